@@ -1,0 +1,29 @@
+# Warnings and code generation for everything built here.
+function(tapegrad_configure target)
+  target_compile_features(${target} PRIVATE cxx_std_20)
+  set_target_properties(${target} PROPERTIES CXX_EXTENSIONS OFF)
+  # Without contraction, a kernel's vector body and its scalar tail round alike.
+  target_compile_options(${target} PRIVATE -Wall -Wextra -Wpedantic -ffp-contract=off)
+endfunction()
+
+# One layer of the library: every source under <name>/src, which may use the libraries listed.
+function(tapegrad_layer name)
+  set(folder ${PROJECT_SOURCE_DIR}/${name})
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/src/*.cpp)
+  if(NOT sources)
+    return()
+  endif()
+  target_include_directories(tapegrad PUBLIC $<BUILD_INTERFACE:${folder}/include>)
+
+  add_library(tapegrad_${name} OBJECT ${sources})
+  tapegrad_configure(tapegrad_${name})
+  set_target_properties(tapegrad_${name} PROPERTIES POSITION_INDEPENDENT_CODE ON
+                                                    VISIBILITY_INLINES_HIDDEN ON)
+  target_compile_options(tapegrad_${name} PRIVATE -fno-semantic-interposition -fno-math-errno)
+  get_target_property(public_headers tapegrad INTERFACE_INCLUDE_DIRECTORIES)
+  target_include_directories(tapegrad_${name} PRIVATE ${PROJECT_SOURCE_DIR} ${public_headers})
+  target_link_libraries(tapegrad_${name} PRIVATE ${ARGN})
+
+  target_sources(tapegrad PRIVATE $<TARGET_OBJECTS:tapegrad_${name}>)
+  target_link_libraries(tapegrad PRIVATE ${ARGN})
+endfunction()

@@ -1,0 +1,112 @@
+#pragma once
+
+#include <complex>
+#include <cstdint>
+#include <iosfwd>
+#include <type_traits>
+
+namespace tapegrad {
+
+/// The type of a tensor's elements.
+enum class DType : uint8_t {
+  Bool,
+  UInt8,
+  Int8,
+  Int16,
+  Int32,
+  Int64,
+  Float16,
+  BFloat16,
+  Float32,
+  Float64,
+  Complex64,
+  Complex128,
+};
+
+/// An element of a Float16 tensor: IEEE 754 binary16.
+struct Float16 {
+  uint16_t bits;
+
+  Float16() = default;
+  explicit Float16(float value) noexcept;
+  operator float() const noexcept;
+};
+
+/// An element of a BFloat16 tensor: the upper half of a float.
+struct BFloat16 {
+  uint16_t bits;
+
+  BFloat16() = default;
+  explicit BFloat16(float value) noexcept;
+  operator float() const noexcept;
+};
+
+/// UInt8 to Int64; not Bool.
+constexpr bool is_integer(DType dtype) { return dtype >= DType::UInt8 && dtype <= DType::Int64; }
+
+/// Float16 to Float64; not the complex dtypes.
+constexpr bool is_floating(DType dtype) {
+  return dtype >= DType::Float16 && dtype <= DType::Float64;
+}
+
+constexpr bool is_complex(DType dtype) { return dtype >= DType::Complex64; }
+
+/// Bytes an element.
+constexpr int64_t element_size(DType dtype) {
+  switch (dtype) {
+    case DType::Bool:
+    case DType::UInt8:
+    case DType::Int8: return 1;
+    case DType::Int16:
+    case DType::Float16:
+    case DType::BFloat16: return 2;
+    case DType::Int32:
+    case DType::Float32: return 4;
+    case DType::Complex128: return 16;
+    default: return 8;
+  }
+}
+
+/// The dtype of a sum of two tensors, by PyTorch's rules.
+DType promote_types(DType a, DType b);
+
+/// The enumerator's name, such as "Float32".
+const char* dtype_name(DType dtype);
+
+std::ostream& operator<<(std::ostream& out, DType dtype);
+
+namespace detail {
+
+template <class T>
+constexpr DType dtype_for() {
+  if constexpr (std::is_same_v<T, bool>) {
+    return DType::Bool;
+  } else if constexpr (std::is_same_v<T, uint8_t>) {
+    return DType::UInt8;
+  } else if constexpr (std::is_integral_v<T> && std::is_signed_v<T> && sizeof(T) <= 2) {
+    return sizeof(T) == 1 ? DType::Int8 : DType::Int16;
+  } else if constexpr (std::is_integral_v<T> && std::is_signed_v<T> && sizeof(T) <= 8) {
+    return sizeof(T) == 4 ? DType::Int32 : DType::Int64;
+  } else if constexpr (std::is_same_v<T, Float16>) {
+    return DType::Float16;
+  } else if constexpr (std::is_same_v<T, BFloat16>) {
+    return DType::BFloat16;
+  } else if constexpr (std::is_same_v<T, float>) {
+    return DType::Float32;
+  } else if constexpr (std::is_same_v<T, double>) {
+    return DType::Float64;
+  } else if constexpr (std::is_same_v<T, std::complex<float>>) {
+    return DType::Complex64;
+  } else {
+    static_assert(std::is_same_v<T, std::complex<double>>, "no DType has elements of this type");
+    return DType::Complex128;
+  }
+}
+
+}  // namespace detail
+
+/// The dtype whose elements are `T`.
+template <class T>
+inline constexpr DType dtype_of = detail::dtype_for<std::remove_cv_t<T>>();
+
+}  // namespace tapegrad

@@ -1,0 +1,23 @@
+#pragma once
+
+// Note [Instruction sets]
+// A kernel file is compiled once for each instruction set through <hwy/foreach_target.h>, and
+// Highway picks one at run time. Include this header first, so that all files agree on the sets,
+// and call kernels through TAPEGRAD_DISPATCH, so that TAPEGRAD_ISA is heeded. Bits may differ
+// between sets, but within one an element's result must not depend on its lane or on a tail.
+
+// On x86 that leaves AVX-512, AVX2, SSE4 and the portable fallback.
+#define HWY_DISABLED_TARGETS (HWY_SSSE3 | HWY_AVX3_DL)
+
+namespace tapegrad {
+
+bool apply_instruction_set_cap();
+
+/// Applies `TAPEGRAD_ISA` the first time it is called.
+inline void prepare_dispatch() {
+  [[maybe_unused]] static const bool done = apply_instruction_set_cap();
+}
+
+}  // namespace tapegrad
+
+#define TAPEGRAD_DISPATCH(kernel) (::tapegrad::prepare_dispatch(), HWY_DYNAMIC_DISPATCH(kernel))
