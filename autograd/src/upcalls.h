@@ -1,0 +1,29 @@
+#pragma once
+
+#include <tapegrad/tensor.h>
+
+#include "tensor/src/selection.h"
+
+// Note [Upcalls]
+// Includes point down the layers. These are all the functions that a layer declares and a higher
+// one defines:
+//   * tensor/ declares `release(History&)` and Tensor's autograd members, defined in autograd/;
+//   * tensor/ declares `to`, `clone`, `contiguous`, the subscripts and the in-place operators,
+//     defined in ops/;
+//   * ops/ declares each node's `backward`, defined in grad_ops/;
+//   * autograd/ declares the functions below, defined in ops/.
+namespace tapegrad::upcalls {
+
+/// a + b, recorded like any op.
+Tensor add(const Tensor& a, const Tensor& b);
+
+/// Sums over the axes along which `shape` was broadcast to x's shape. Recorded like any op.
+Tensor sum_to(const Tensor& x, const Shape& shape);
+
+/// Adds `values` to the selected elements of x, or to all of them, as a recorded write.
+void add_recorded(const Tensor& x, Ref<Selection> selection, const Tensor& values);
+
+/// Adds `values` at `places` in x's storage. Allocates nothing if the places are distinct.
+void add_raw(const Tensor& x, const Places& places, const Tensor& values);
+
+}  // namespace tapegrad::upcalls
