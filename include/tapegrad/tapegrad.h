@@ -1,0 +1,12 @@
+#pragma once
+
+// All of tapegrad but the opt-in <tapegrad/eigen.h> and <tapegrad/distributed.h>.
+
+#include <tapegrad/autograd.h>
+#include <tapegrad/custom_op.h>
+#include <tapegrad/indexing.h>
+#include <tapegrad/indexing_grad.h>
+#include <tapegrad/modes.h>
+#include <tapegrad/runtime.h>
+#include <tapegrad/tensor.h>
+#include <tapegrad/views.h>

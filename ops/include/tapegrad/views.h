@@ -1,0 +1,49 @@
+#pragma once
+
+#include <tapegrad/tensor.h>
+
+#include <vector>
+
+// A view shares its base's elements, version and history: a write through one is seen by all.
+namespace tapegrad {
+
+/// One size may be -1, which is worked out. A view if the strides allow, else a copy.
+Tensor reshape(const Tensor& x, const Shape& shape);
+
+/// Merges the axes from `first` to `last`, both included. A view if the strides allow.
+Tensor flatten(const Tensor& x, int64_t first = 0, int64_t last = -1);
+
+/// Drops the axes named, which must have size one; by default every axis of size one.
+Tensor squeeze(const Tensor& x, const Axes& axes = Axes::all());
+
+/// Inserts axes of size one, at these positions of the result.
+Tensor unsqueeze(const Tensor& x, const Axes& axes);
+
+/// Reverses the order of the axes.
+Tensor transpose(const Tensor& x);
+
+/// Axis i of the result is axis `permutation[i]` of x.
+Tensor transpose(const Tensor& x, const Shape& permutation);
+
+Tensor swapaxes(const Tensor& x, int64_t a, int64_t b);
+
+/// Repeats without copying, so the result refuses writes if anything was repeated.
+Tensor broadcast_to(const Tensor& x, const Shape& shape);
+
+/// Reverses the elements along the axes named.
+Tensor flip(const Tensor& x, const Axes& axes = Axes::all());
+
+/// The elements at `[i, i + offset]` of two axes, as a new last axis.
+Tensor diagonal(const Tensor& x, int64_t offset = 0, int64_t axis1 = 0, int64_t axis2 = 1);
+
+/// Cuts an axis into `sections` equal views.
+std::vector<Tensor> split(const Tensor& x, int64_t sections, int64_t axis = 0);
+
+/// Cuts an axis before each of `points`, as NumPy does: they are positions, not sizes.
+std::vector<Tensor> split(const Tensor& x, const std::vector<int64_t>& points, int64_t axis = 0);
+std::vector<Tensor> split(const Tensor& x, std::initializer_list<int64_t> points, int64_t axis = 0);
+
+/// A view of each slice along an axis, without that axis.
+std::vector<Tensor> unbind(const Tensor& x, int64_t axis = 0);
+
+}  // namespace tapegrad

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <tapegrad/tensor.h>
+
+#include "autograd/src/write.h"
+#include "tensor/src/selection.h"
+
+// The two writes that every other is made of. `selection` picks elements of x; null means all.
+// `values` broadcasts to those, is cast to x's dtype, and may share memory with x.
+namespace tapegrad {
+
+/// Overwrites. The last duplicate wins.
+void assign(const Tensor& x, Ref<Selection> selection, const Operand& values, CallSite site);
+
+/// Adds, duplicates included.
+void add_to(const Tensor& x, Ref<Selection> selection, const Operand& values, CallSite site);
+
+struct AssignBackward final : WriteNode {
+  void backward(BackwardStep& step) override;
+};
+
+struct AddToBackward final : WriteNode {
+  void backward(BackwardStep& step) override;
+};
+
+}  // namespace tapegrad

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "autograd/src/node.h"
+
+namespace tapegrad {
+
+/// `clone` and `to`.
+struct CopyBackward final : NodeOf<1> {
+  void backward(BackwardStep& step) override;
+};
+
+}  // namespace tapegrad
