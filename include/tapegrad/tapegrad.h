@@ -2,11 +2,17 @@
 
 // All of tapegrad but the opt-in <tapegrad/eigen.h> and <tapegrad/distributed.h>.
 
+#include <tapegrad/attention.h>
 #include <tapegrad/autograd.h>
+#include <tapegrad/convolution.h>
 #include <tapegrad/custom_op.h>
 #include <tapegrad/indexing.h>
 #include <tapegrad/indexing_grad.h>
+#include <tapegrad/linalg.h>
 #include <tapegrad/modes.h>
+#include <tapegrad/normalization.h>
+#include <tapegrad/reductions.h>
 #include <tapegrad/runtime.h>
+#include <tapegrad/softmax.h>
 #include <tapegrad/tensor.h>
 #include <tapegrad/views.h>
