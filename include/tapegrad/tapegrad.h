@@ -9,6 +9,7 @@
 #include <tapegrad/indexing.h>
 #include <tapegrad/indexing_grad.h>
 #include <tapegrad/linalg.h>
+#include <tapegrad/maths.h>
 #include <tapegrad/modes.h>
 #include <tapegrad/normalization.h>
 #include <tapegrad/reductions.h>
