@@ -1,4 +1,16 @@
+find_package(Threads REQUIRED)
 find_package(TBB REQUIRED)
 find_package(hwy REQUIRED)
 find_package(spdlog REQUIRED)
 find_package(Eigen3 3.4 REQUIRED NO_MODULE)
+find_package(nlohmann_json 3.9 REQUIRED)
+find_package(ZLIB REQUIRED)
+
+# Debian's CMake package for libzip fails to load unless libzip's command-line tools are installed.
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(tapegrad_libzip REQUIRED IMPORTED_TARGET libzip)
+
+if(TAPEGRAD_WITH_MPI)
+  set(MPI_CXX_SKIP_MPICXX ON)
+  find_package(MPI REQUIRED COMPONENTS CXX)
+endif()

@@ -6,24 +6,28 @@ function(tapegrad_configure target)
   target_compile_options(${target} PRIVATE -Wall -Wextra -Wpedantic -ffp-contract=off)
 endfunction()
 
-# One layer of the library: every source under <name>/src, which may use the libraries listed.
+# One layer of the library: every source under <name>/src. It sees the public headers of the layers
+# declared before it, and may use the libraries listed after LIBRARIES and HEADER_LIBRARIES.
 function(tapegrad_layer name)
+  cmake_parse_arguments(PARSE_ARGV 1 uses "" "" "LIBRARIES;HEADER_LIBRARIES")
   set(folder ${PROJECT_SOURCE_DIR}/${name})
+  target_include_directories(tapegrad PUBLIC $<BUILD_INTERFACE:${folder}/include>)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/src/*.cpp)
   if(NOT sources)
     return()
   endif()
-  target_include_directories(tapegrad PUBLIC $<BUILD_INTERFACE:${folder}/include>)
 
   add_library(tapegrad_${name} OBJECT ${sources})
   tapegrad_configure(tapegrad_${name})
   set_target_properties(tapegrad_${name} PROPERTIES POSITION_INDEPENDENT_CODE ON
                                                     VISIBILITY_INLINES_HIDDEN ON)
   target_compile_options(tapegrad_${name} PRIVATE -fno-semantic-interposition -fno-math-errno)
+  # A parent project that names no build type still gets fast kernels.
+  target_compile_options(tapegrad_${name} PRIVATE "$<$<CONFIG:>:-O3;-DNDEBUG>")
   get_target_property(public_headers tapegrad INTERFACE_INCLUDE_DIRECTORIES)
   target_include_directories(tapegrad_${name} PRIVATE ${PROJECT_SOURCE_DIR} ${public_headers})
-  target_link_libraries(tapegrad_${name} PRIVATE ${ARGN})
+  target_link_libraries(tapegrad_${name} PRIVATE ${uses_LIBRARIES} ${uses_HEADER_LIBRARIES})
 
   target_sources(tapegrad PRIVATE $<TARGET_OBJECTS:tapegrad_${name}>)
-  target_link_libraries(tapegrad PRIVATE ${ARGN})
+  target_link_libraries(tapegrad PRIVATE ${uses_LIBRARIES})
 endfunction()

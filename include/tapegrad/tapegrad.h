@@ -8,6 +8,7 @@
 #include <tapegrad/custom_op.h>
 #include <tapegrad/indexing.h>
 #include <tapegrad/indexing_grad.h>
+#include <tapegrad/io.h>
 #include <tapegrad/linalg.h>
 #include <tapegrad/maths.h>
 #include <tapegrad/modes.h>
