@@ -2,10 +2,13 @@
 
 // All of tapegrad but the opt-in <tapegrad/eigen.h> and <tapegrad/distributed.h>.
 
+#include <tapegrad/arrays.h>
 #include <tapegrad/attention.h>
 #include <tapegrad/autograd.h>
 #include <tapegrad/convolution.h>
+#include <tapegrad/creation.h>
 #include <tapegrad/custom_op.h>
+#include <tapegrad/gradcheck.h>
 #include <tapegrad/indexing.h>
 #include <tapegrad/indexing_grad.h>
 #include <tapegrad/io.h>
@@ -13,8 +16,10 @@
 #include <tapegrad/maths.h>
 #include <tapegrad/modes.h>
 #include <tapegrad/normalization.h>
+#include <tapegrad/random.h>
 #include <tapegrad/reductions.h>
 #include <tapegrad/runtime.h>
 #include <tapegrad/softmax.h>
+#include <tapegrad/sorting.h>
 #include <tapegrad/tensor.h>
 #include <tapegrad/views.h>

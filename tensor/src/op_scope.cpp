@@ -32,7 +32,7 @@ void trace(const char* name, std::span<const Argument> arguments) {
 OpScope::OpScope(const char* name, const std::vector<Tensor>& arguments) {
   if (thread_state.op == nullptr) {
     const PoolVector<Argument> list(arguments.begin(), arguments.end());
-    inspect(name, list);
+    profiled_ = inspect(name, list);
     thread_state.op = name;
     outermost_ = true;
     return;
@@ -42,7 +42,7 @@ OpScope::OpScope(const char* name, const std::vector<Tensor>& arguments) {
   }
 }
 
-void OpScope::inspect(const char* name, std::span<const Argument> arguments) {
+bool OpScope::inspect(const char* name, std::span<const Argument> arguments) {
   const ScopedValue op(thread_state.op, name);
   bool given_nan = false;
   for (const Argument argument : arguments) {
@@ -52,6 +52,9 @@ void OpScope::inspect(const char* name, std::span<const Argument> arguments) {
   }
   thread_state.op_was_given_nan = given_nan;
   if (tracing()) trace(name, arguments);
+  return false;
 }
+
+void OpScope::end_profiled() noexcept {}
 
 }  // namespace tapegrad

@@ -26,8 +26,8 @@ using Arguments = std::initializer_list<Argument>;
 inline constinit std::atomic<int> op_watchers{1};
 
 /// Opens every public op. It refuses undefined arguments, lends the op's name to errors, nodes
-/// and writes, and reports the op to the log and to anomaly detection. Ops called by another op
-/// go by the outer one's name. `name` must live as long as the program.
+/// and writes, and reports the op to the log, the profiler and anomaly detection. Ops called by
+/// another op go by the outer one's name. `name` must live as long as the program.
 class OpScope {
  public:
   explicit OpScope(const char* name, Arguments arguments = {}) {
@@ -41,7 +41,7 @@ class OpScope {
     for (const Argument argument : arguments) {
       unusual = unusual || (argument.tensor != nullptr && !argument.tensor->defined());
     }
-    if (unusual) inspect(name, {arguments.begin(), arguments.size()});
+    if (unusual) profiled_ = inspect(name, {arguments.begin(), arguments.size()});
     thread_state.op = name;
     outermost_ = true;
   }
@@ -50,12 +50,16 @@ class OpScope {
   OpScope& operator=(const OpScope&) = delete;
   ~OpScope() {
     if (outermost_) thread_state.op = nullptr;
+    if (profiled_) end_profiled();
   }
 
  private:
-  static void inspect(const char* name, std::span<const Argument> arguments);
+  /// Returns whether the profiler has started timing the op.
+  static bool inspect(const char* name, std::span<const Argument> arguments);
+  static void end_profiled() noexcept;
 
   bool outermost_ = false;
+  bool profiled_ = false;
 };
 
 /// Opens a call to users' code, such as a hook, so that the ops it calls go by their own names.

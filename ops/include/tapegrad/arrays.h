@@ -1,0 +1,67 @@
+#pragma once
+
+#include <tapegrad/tensor.h>
+
+#include <vector>
+
+// Each returns a new tensor, and means what it means in NumPy.
+namespace tapegrad {
+
+/// Joins tensors along an axis that they have. Dtypes are promoted.
+Tensor concat(const std::vector<Tensor>& tensors, int64_t axis = 0);
+
+/// Joins tensors of one shape along a new axis.
+Tensor stack(const std::vector<Tensor>& tensors, int64_t axis = 0);
+
+/// How many elements to add at each end of an axis.
+struct PadWidth {
+  int64_t before = 0;
+  int64_t after = 0;
+};
+
+/// Around 1 2 3: Reflect gives 3 2 | 1 2 3 | 2 1, Edge 1 1 | 1 2 3 | 3 3, Wrap 2 3 | 1 2 3 | 1 2.
+enum class PadMode { Constant, Reflect, Edge, Wrap };
+
+struct PadOptions {
+  PadMode mode = PadMode::Constant;
+  /// What Constant pads with.
+  Scalar value = 0;
+};
+
+/// `widths` has an entry for each axis from the first, or one entry for all of them.
+Tensor pad(const Tensor& x, const std::vector<PadWidth>& widths, const PadOptions& options = {});
+
+/// Repeats x whole along each axis. `repeats` and the shape are matched from the last axis.
+Tensor tile(const Tensor& x, const Shape& repeats);
+
+/// Moves elements `shift` places on in row-major order; those that fall off re-enter at the start.
+Tensor roll(const Tensor& x, int64_t shift);
+
+/// The same along the axes named, by one shift or by a shift for each.
+Tensor roll(const Tensor& x, int64_t shift, const Axes& axes);
+Tensor roll(const Tensor& x, const Shape& shifts, const Axes& axes);
+
+/// Zeroes what lies above the diagonal `[i, i + offset]` of the last two axes.
+Tensor tril(const Tensor& x, int64_t offset = 0);
+
+/// Zeroes what lies below that diagonal.
+Tensor triu(const Tensor& x, int64_t offset = 0);
+
+/// Running sums along an axis, or of flattened x. Bool and integers give Int64.
+Tensor cumsum(const Tensor& x, int64_t axis);
+Tensor cumsum(const Tensor& x);
+
+/// Adds a last axis of `classes` zeros, with a one at each label. Refuses negative labels.
+Tensor one_hot(const Tensor& labels, int64_t classes, DType dtype = DType::Float32);
+
+struct BincountOptions {
+  /// Summed instead of ones. It has x's shape, and gets a gradient.
+  Tensor weights = {};
+  /// The result is at least this long.
+  int64_t minlength = 0;
+};
+
+/// How often each of 0 to max(x) occurs in the 1-D integer tensor x.
+Tensor bincount(const Tensor& x, const BincountOptions& options = {});
+
+}  // namespace tapegrad
