@@ -100,7 +100,7 @@ Tensor index_put(const Tensor& x, const std::vector<Tensor>& indices, const Oper
 Tensor index_put_(const Tensor& x, const std::vector<Tensor>& indices, const Operand& value,
                   const IndexPutOptions& options = {}, CallSite site = CallSite::here());
 
-/// Puts `value` where the Bool `mask` is true. Both broadcast to x's shape.
+/// Puts `value` where the Bool `mask` is true. Both broadcast; out of place, so may x to the mask.
 Tensor masked_fill(const Tensor& x, const Tensor& mask, const Operand& value);
 Tensor masked_fill_(const Tensor& x, const Tensor& mask, const Operand& value,
                     CallSite site = CallSite::here());
