@@ -1,0 +1,38 @@
+#pragma once
+
+#include "tensor/src/copy.h"
+#include "tensor/src/dtypes.h"
+#include "tensor/src/tensor_impl.h"
+
+// Helpers for the kernels that work on contiguous Float32 or Float64 arrays.
+namespace tapegrad::kernels {
+
+/// Like `visit_dtype`, for a dtype that is Float32 or Float64.
+template <class Visit>
+decltype(auto) visit_float(DType dtype, Visit&& visit) {
+  if (dtype == DType::Float32) return visit.template operator()<float>();
+  return visit.template operator()<double>();
+}
+
+template <class T>
+T* elements_or_null(const Tensor& x) {
+  return x.defined() ? elements<T>(x) : nullptr;
+}
+
+/// x itself if it is undefined or contiguous, else a contiguous copy.
+inline Tensor packed(const Tensor& x) { return !x.defined() || x.is_contiguous() ? x : copy_of(x); }
+
+inline Tensor packed(const Tensor& x, DType dtype) {
+  return x.dtype() == dtype ? packed(x) : copy_of(x, dtype);
+}
+
+/// x with two axes swapped, made contiguous.
+inline Tensor packed_swapped(const Tensor& x, int64_t a, int64_t b) {
+  if (a == b) return packed(x);
+  Layout layout = layout_of(x);
+  std::swap(layout.shape[a], layout.shape[b]);
+  std::swap(layout.strides[a], layout.strides[b]);
+  return copy_of(alias(x, std::move(layout)));
+}
+
+}  // namespace tapegrad::kernels

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <tapegrad/tensor.h>
+
+#include "tensor/src/layout.h"
+
+// Each kernel reduces `axes` of x into `out`, which is contiguous and may have any shape with the
+// right number of elements.
+namespace tapegrad::kernels {
+
+enum class Fold { Sum, Product, Max, Min };
+
+/// Max and Min need real elements, and at least one for each result.
+void fold(const Tensor& out, const Tensor& x, AxisSet axes, Fold how);
+
+/// The sum over `divisor`, for a floating or complex `out`.
+void divided_sum(const Tensor& out, const Tensor& x, AxisSet axes, double divisor);
+
+/// The first position of the Max or Min, where a NaN beats any number.
+void find_extreme(const Tensor& out, const Tensor& x, AxisSet axes, Fold how);
+
+/// The axes that are kept, in order, and then those that are reduced.
+Shape reduced_axes_last(int64_t rank, AxisSet axes);
+
+/// `count` blocks [length, inner] that lie side by side. The first `width` columns of each are
+/// folded into one row of `out`, whose rows are `inner` apart too.
+template <class T>
+struct FoldBlocks {
+  const T* x;
+  T* out;
+  int64_t count;
+  int64_t length;
+  int64_t inner;
+  int64_t width;
+};
+
+template <class T>
+using FoldKernel = void (*)(const FoldBlocks<T>& blocks);
+
+/// The vector kernels for float and double.
+template <class T>
+struct FoldKernels {
+  FoldKernel<T> sum;
+  FoldKernel<T> max;
+  FoldKernel<T> min;
+
+  static FoldKernels best();
+};
+
+}  // namespace tapegrad::kernels
