@@ -1,0 +1,111 @@
+#!/usr/bin/env python3
+"""Prints ops/src/kernels/polynomials.h: near-minimax fits for the vector maths."""
+
+import math
+import struct
+from collections.abc import Callable
+from dataclasses import dataclass
+from decimal import Decimal, getcontext
+
+Function = Callable[[Decimal], Decimal]
+NODES = 160
+ROUNDS = 30
+
+
+def erf(x: Decimal) -> Decimal:
+    """By its Taylor series; the working precision absorbs the cancellation."""
+    pi = Decimal("3.14159265358979323846264338327950288419716939937510")
+    total, term = Decimal(0), x
+    for k in range(300):
+        total += term / (2 * k + 1)
+        term *= -x * x / (k + 1)
+    return total * 2 / pi.sqrt()
+
+
+def tanh(x: Decimal) -> Decimal:
+    return 1 - 2 / ((2 * x).exp() + 1)
+
+
+def atanh(x: Decimal) -> Decimal:
+    return ((1 + x) / (1 - x)).ln() / 2
+
+
+@dataclass
+class Fit:
+    name: str
+    meaning: str
+    target: Function
+    weight: Function
+    low: float
+    high: tuple[float, float]  # for float, for double
+    terms: tuple[int, int]
+
+
+FITS = [
+    Fit("kExp", "exp(r) = 1 + r + r^2 P(r), for |r| <= log(2) / 2.",
+        lambda r: (r.exp() - 1 - r) / (r * r), abs, -0.3467, (0.3467, 0.3467), (5, 11)),
+    Fit("kLog", "2 atanh(s) = 2 s + s^3 P(s^2), for |s| <= 3 - sqrt(8).",
+        lambda z: 2 * (atanh(z.sqrt()) / z.sqrt() - 1) / z, abs, 0, (0.0295, 0.0295), (3, 7)),
+    Fit("kTanh", "tanh(x) = x + x^3 P(x^2), for |x| <= 0.625.",
+        lambda z: (tanh(z.sqrt()) / z.sqrt() - 1) / z, abs, 0, (0.3907, 0.3907), (5, 11)),
+    Fit("kErf", "erf(x) = x + x P(x^2), for |x| <= 1.",
+        lambda z: erf(z.sqrt()) / z.sqrt() - 1, lambda _: Decimal(1), 0, (1, 1), (7, 12)),
+    Fit("kErfTail", "erf(1 + u) = 1 - exp(P(u)), from u = 0 until that rounds to 1.",
+        lambda u: (1 - erf(1 + u)).ln(), lambda u: 1 - erf(1 + u), 0, (3, 5), (7, 17)),
+]  # fmt: skip
+
+
+def solve(rows: list[list[Decimal]]) -> list[Decimal]:
+    """Gauss-Jordan elimination of a positive definite system with its right side appended."""
+    for i in range(len(rows)):
+        pivot = [value / rows[i][i] for value in rows[i]]
+        rows = [[a - row[i] * b for a, b in zip(row, pivot, strict=True)] for row in rows]
+        rows[i] = pivot
+    return [row[-1] for row in rows]
+
+
+def minimax(fit: Fit, high: float, terms: int) -> tuple[list[Decimal], Decimal]:
+    """Lawson's method: least squares, with ever more emphasis where the error is largest."""
+    middle, radius = (high + fit.low) / 2, (high - fit.low) / 2
+    nodes = [Decimal(middle + radius * math.cos(math.pi * (i + 0.5) / NODES)) for i in range(NODES)]
+    samples = []
+    for x in nodes:
+        weight = fit.weight(x)
+        samples.append([weight * x**k for k in range(terms)] + [weight * fit.target(x)])
+    emphasis = [Decimal(1)] * NODES
+    for _ in range(ROUNDS):
+        pairs = list(zip(emphasis, samples, strict=True))
+        normal = [
+            [sum((e * s[i] * s[j] for e, s in pairs), Decimal(0)) for j in range(terms + 1)]
+            for i in range(terms)
+        ]
+        found = solve(normal)
+        errors = [abs(s[-1] - sum(c * s[k] for k, c in enumerate(found))) for s in samples]
+        worst = max(errors)
+        emphasis = [e * error / worst for e, error in zip(emphasis, errors, strict=True)]
+    return found, worst
+
+
+def literal(value: Decimal, kind: str) -> str:
+    if kind == "double":
+        return repr(float(value))
+    return f"{struct.unpack('f', struct.pack('f', float(value)))[0]:.9g}F"
+
+
+def main() -> None:
+    getcontext().prec = 90
+    print("#pragma once\n\n// Made by scripts/fit_polynomials.py. The constant term comes first.")
+    print("namespace tapegrad {\n\ntemplate <class T>\nstruct Polynomials;")
+    for which, kind in enumerate(["float", "double"]):
+        print(f"\ntemplate <>\nstruct Polynomials<{kind}> {{")
+        for fit in FITS:
+            found, worst = minimax(fit, fit.high[which], fit.terms[which])
+            values = ", ".join(literal(value, kind) for value in found)
+            print(f"  /// {fit.meaning} Error {worst:.1e}.")
+            print(f"  static constexpr {kind} {fit.name}[] = {{{values}}};")
+        print("};")
+    print("\n}  // namespace tapegrad")
+
+
+if __name__ == "__main__":
+    main()
