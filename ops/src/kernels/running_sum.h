@@ -1,0 +1,11 @@
+#pragma once
+
+#include <tapegrad/tensor.h>
+
+namespace tapegrad::kernels {
+
+/// A new tensor of the running sums along `axis`. Floating sums are carried in Float64; Bool and
+/// integers give Int64, which wraps.
+Tensor running_sum(const Tensor& x, int64_t axis);
+
+}  // namespace tapegrad::kernels
