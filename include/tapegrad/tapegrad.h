@@ -15,7 +15,9 @@
 #include <tapegrad/linalg.h>
 #include <tapegrad/maths.h>
 #include <tapegrad/modes.h>
+#include <tapegrad/nn.h>
 #include <tapegrad/normalization.h>
+#include <tapegrad/optim.h>
 #include <tapegrad/random.h>
 #include <tapegrad/reductions.h>
 #include <tapegrad/runtime.h>

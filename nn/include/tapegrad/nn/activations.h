@@ -1,0 +1,61 @@
+#pragma once
+
+#include <tapegrad/maths.h>
+#include <tapegrad/nn/module.h>
+
+// The activation functions as layers, for `Sequential`.
+namespace tapegrad::nn {
+
+class ReLU : public Layer {
+ public:
+  Tensor forward(const Tensor& x) override;
+};
+
+class Tanh : public Layer {
+ public:
+  Tensor forward(const Tensor& x) override;
+};
+
+class Sigmoid : public Layer {
+ public:
+  Tensor forward(const Tensor& x) override;
+};
+
+class LogSigmoid : public Layer {
+ public:
+  Tensor forward(const Tensor& x) override;
+};
+
+class SiLU : public Layer {
+ public:
+  Tensor forward(const Tensor& x) override;
+};
+
+class GELU : public Layer {
+ public:
+  explicit GELU(const GeluOptions& options = {}) : options_(options) {}
+  Tensor forward(const Tensor& x) override;
+
+ private:
+  GeluOptions options_;
+};
+
+class ELU : public Layer {
+ public:
+  explicit ELU(double alpha = 1) : alpha_(alpha) {}
+  Tensor forward(const Tensor& x) override;
+
+ private:
+  double alpha_;
+};
+
+class LeakyReLU : public Layer {
+ public:
+  explicit LeakyReLU(double negative_slope = 0.01) : negative_slope_(negative_slope) {}
+  Tensor forward(const Tensor& x) override;
+
+ private:
+  double negative_slope_;
+};
+
+}  // namespace tapegrad::nn

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <tapegrad/nn/module.h>
+#include <tapegrad/optim/optimizer.h>
+#include <tapegrad/path.h>
+
+#include <cstdint>
+#include <map>
+#include <string>
+
+namespace tapegrad::nn {
+
+/// The program's own numbers, such as the step to resume from.
+using Counters = std::map<std::string, int64_t>;
+
+/// Writes one safetensors file with the model's and the optimizer's state, that of the default
+/// generator, and the counters. The old file stays whole until the new one is.
+void save_checkpoint(const Path& path, const Module& model, const optim::Optimizer& optimizer,
+                     const Counters& counters = {});
+
+/// Restores all of that and returns the counters. A file that is damaged, of a newer format or made
+/// for another model or optimizer is a FileError, and changes nothing.
+Counters load_checkpoint(const Path& path, Module& model, optim::Optimizer& optimizer,
+                         CallSite site = CallSite::here());
+
+/// Restores the model alone.
+Counters load_checkpoint(const Path& path, Module& model, CallSite site = CallSite::here());
+
+}  // namespace tapegrad::nn

@@ -1,0 +1,113 @@
+#pragma once
+
+#include <tapegrad/convolution.h>
+#include <tapegrad/nn/module.h>
+
+#include <optional>
+
+// Parameters have PyTorch's names, shapes and initial distributions, so its state dicts load. They
+// start as Float32: see `Module::to`. A parameter that the options leave out is undefined.
+namespace tapegrad::nn {
+
+struct LinearOptions {
+  bool bias = true;
+};
+
+/// From [..., in_features] to [..., out_features].
+class Linear : public Layer {
+ public:
+  Linear(int64_t in_features, int64_t out_features, const LinearOptions& options = {});
+  Tensor forward(const Tensor& x) override;
+
+  Tensor& weight;
+  Tensor& bias;
+};
+
+struct EmbeddingOptions {
+  /// This id gives zeros and no gradient.
+  std::optional<int64_t> padding_idx = std::nullopt;
+};
+
+/// From ids of any shape to their rows of `weight`.
+class Embedding : public Layer {
+ public:
+  Embedding(int64_t num_embeddings, int64_t embedding_dim, const EmbeddingOptions& options = {});
+  Tensor forward(const Tensor& index) override;
+
+  Tensor& weight;
+
+ private:
+  EmbeddingOptions options_;
+};
+
+struct Conv2dOptions {
+  Size2d stride = 1;
+  Size2d padding = 0;
+  Size2d dilation = 1;
+  int64_t groups = 1;
+  bool bias = true;
+};
+
+/// `conv2d` of [N, in_channels, H, W].
+class Conv2d : public Layer {
+ public:
+  Conv2d(int64_t in_channels, int64_t out_channels, Size2d kernel_size,
+         const Conv2dOptions& options = {});
+  Tensor forward(const Tensor& x) override;
+
+  Tensor& weight;
+  Tensor& bias;
+
+ private:
+  Conv2dOptions options_;
+};
+
+class MaxPool2d : public Layer {
+ public:
+  explicit MaxPool2d(Size2d kernel_size, const MaxPool2dOptions& options = {})
+      : kernel_size_(kernel_size), options_(options) {}
+  Tensor forward(const Tensor& x) override;
+
+ private:
+  Size2d kernel_size_;
+  MaxPool2dOptions options_;
+};
+
+class AvgPool2d : public Layer {
+ public:
+  explicit AvgPool2d(Size2d kernel_size, const AvgPool2dOptions& options = {})
+      : kernel_size_(kernel_size), options_(options) {}
+  Tensor forward(const Tensor& x) override;
+
+ private:
+  Size2d kernel_size_;
+  AvgPool2dOptions options_;
+};
+
+/// Merges axes; by default all but the batch's.
+class Flatten : public Layer {
+ public:
+  Flatten() = default;
+  explicit Flatten(int64_t start_dim, int64_t end_dim = -1) : first_(start_dim), last_(end_dim) {}
+  Tensor forward(const Tensor& x) override;
+
+ private:
+  int64_t first_ = 1;
+  int64_t last_ = -1;
+};
+
+/// Zeroes each element with probability `p` and scales the rest by `1 / (1 - p)`, drawing from the
+/// default generator. Returns x itself if `training` is false or `p` is zero.
+Tensor dropout(const Tensor& x, double p = 0.5, bool training = true);
+
+/// `dropout` in training mode.
+class Dropout : public Layer {
+ public:
+  explicit Dropout(double p = 0.5);
+  Tensor forward(const Tensor& x) override;
+
+ private:
+  double p_;
+};
+
+}  // namespace tapegrad::nn

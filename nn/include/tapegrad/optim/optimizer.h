@@ -1,0 +1,73 @@
+#pragma once
+
+#include <tapegrad/autograd.h>
+#include <tapegrad/io.h>
+#include <tapegrad/tensor.h>
+
+#include <cstdint>
+#include <vector>
+
+namespace tapegrad {
+namespace detail {
+
+struct ParameterState;
+class Updates;
+
+}  // namespace detail
+
+namespace optim {
+
+/// What the optimizers share. Parameters come in groups, numbered from 0, each with its own
+/// options.
+class Optimizer {
+ public:
+  Optimizer(Optimizer&& other) noexcept;
+  Optimizer& operator=(Optimizer&& other) noexcept;
+  virtual ~Optimizer();
+
+  /// Drops every parameter's gradient.
+  void zero_grad() const;
+
+  /// Updates each parameter that has a gradient. If it throws, nothing has changed.
+  void step(CallSite site = CallSite::here());
+
+  /// The parameters of all groups, in order.
+  std::vector<Tensor> parameters() const;
+  int64_t num_groups() const noexcept { return static_cast<int64_t>(rates_.size()); }
+
+  /// A group's learning rate, before the factor.
+  double lr(int64_t group = 0) const;
+  /// Sets the learning rate of every group, or of one.
+  void set_lr(double lr);
+  void set_lr(double lr, int64_t group);
+
+  /// Multiplies every group's learning rate: this is where a schedule goes. It starts at 1.
+  double lr_factor() const noexcept { return lr_factor_; }
+  void set_lr_factor(double factor);
+
+  /// The learning rates and each parameter's step count and moments, whose memory is shared.
+  TensorMap state_dict() const;
+
+  /// Copies `state` in. If any entry is missing, extra or misshapen, throws a ValueError that names
+  /// them all, and changes nothing.
+  void load_state_dict(const TensorMap& state);
+
+ protected:
+  explicit Optimizer(const char* name);
+
+  /// `moments` names the state that each of these parameters keeps.
+  void add_group(const std::vector<Tensor>& parameters, double lr,
+                 const std::vector<const char*>& moments);
+
+ private:
+  /// Adds one parameter's update to those of this step.
+  virtual void plan(detail::ParameterState& state, double lr, detail::Updates& updates) const = 0;
+
+  const char* name_;
+  std::vector<detail::ParameterState> states_;
+  std::vector<double> rates_;
+  double lr_factor_ = 1;
+};
+
+}  // namespace optim
+}  // namespace tapegrad
