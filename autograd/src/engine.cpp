@@ -6,6 +6,7 @@
 #include "autograd/src/tape_walk.h"
 #include "tensor/src/fail.h"
 #include "tensor/src/log.h"
+#include "tensor/src/profile_span.h"
 
 namespace tapegrad {
 namespace {
@@ -91,9 +92,10 @@ void BackwardPass::visit(Arrivals& arrivals) {
   }
   if (!any_needed) return;
 
-  if (op_watchers.load(std::memory_order_relaxed) != 0) {
+  if (op_watchers.load(std::memory_order_relaxed) != 0 && log_enabled(LogLevel::Trace)) {
     log_message(LogLevel::Trace, join(node.name(), " backward(", node.dtype(), node.shape(), ")"));
   }
+  const BackwardSpan span(node.name());
   const ScopedValue in_rule(thread_state.in_backward_rule, true);
   BackwardStep step(arrivals, inputs_, asks_for_views_);
   node.backward(step);
@@ -114,7 +116,10 @@ Tensor BackwardPass::gradient_of(const Node& target) {
 }
 
 void BackwardPass::finish(bool retain_graph) {
-  deliver(deliveries_);
+  if (!deliveries_.empty()) {
+    const BackwardSpan span("accumulate_grad");
+    deliver(deliveries_);
+  }
   if (retain_graph) return;
   for (Node* node : ran_with_saves_) {
     for (Saved& saved : node->saved()) saved.release();

@@ -18,6 +18,7 @@
 #include <tapegrad/nn.h>
 #include <tapegrad/normalization.h>
 #include <tapegrad/optim.h>
+#include <tapegrad/profiler.h>
 #include <tapegrad/random.h>
 #include <tapegrad/reductions.h>
 #include <tapegrad/runtime.h>

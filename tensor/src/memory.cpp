@@ -9,6 +9,7 @@
 #include <mutex>
 #include <new>
 
+#include "tensor/src/allocation_meter.h"
 #include "tensor/src/fail.h"
 #include "tensor/src/large_blocks.h"
 
@@ -205,6 +206,10 @@ void count_nodes(int64_t change) noexcept {
 
 int64_t fail_allocation_after(int64_t count) noexcept {
   return allocations_until_failure.exchange(count);
+}
+
+int64_t bytes_allocated_by_thread() noexcept {
+  return this_cache != nullptr ? this_cache->counters.total_bytes.get() : 0;
 }
 
 MemoryStats memory_stats() {

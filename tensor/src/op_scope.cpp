@@ -4,6 +4,7 @@
 #include "tensor/src/fail.h"
 #include "tensor/src/log.h"
 #include "tensor/src/memory.h"
+#include "tensor/src/profile_span.h"
 
 namespace tapegrad {
 namespace {
@@ -52,9 +53,9 @@ bool OpScope::inspect(const char* name, std::span<const Argument> arguments) {
   }
   thread_state.op_was_given_nan = given_nan;
   if (tracing()) trace(name, arguments);
-  return false;
+  return begin_span(name, false);
 }
 
-void OpScope::end_profiled() noexcept {}
+void OpScope::end_profiled() noexcept { end_span(); }
 
 }  // namespace tapegrad

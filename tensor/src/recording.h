@@ -1,0 +1,64 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+namespace tapegrad::detail {
+
+/// One call of an op or of a backward rule.
+struct ProfiledCall {
+  const char* name;
+  bool backward;
+  /// In nanoseconds since the recording began.
+  int64_t start;
+  int64_t nanoseconds;
+  int64_t bytes;
+};
+
+/// Without what the calls spent in other calls.
+struct ProfiledTotals {
+  int64_t calls = 0;
+  int64_t nanoseconds = 0;
+  int64_t bytes = 0;
+};
+
+/// What a profiler has seen on the thread that started it. Any thread may read or stop it.
+class Recording {
+ public:
+  struct Contents {
+    /// By name and direction. One text may be here under several addresses.
+    std::map<std::pair<const char*, bool>, ProfiledTotals> totals;
+    std::vector<ProfiledCall> calls;
+    /// How many calls there was no room for.
+    int64_t dropped = 0;
+  };
+
+  explicit Recording(int64_t max_calls);
+
+  static std::shared_ptr<Recording> start(int64_t max_calls);
+  void stop() noexcept;
+  bool is_stopped() const noexcept { return stopped_.load(std::memory_order_relaxed); }
+
+  /// `call.start` is the clock's reading; `own` is the call without those inside it.
+  void add(ProfiledCall call, const ProfiledTotals& own) noexcept;
+
+  template <class Reader>
+  auto read(const Reader& reader) const {
+    const std::lock_guard lock(mutex_);
+    return reader(contents_);
+  }
+
+ private:
+  const int64_t max_calls_;
+  const int64_t origin_;
+  std::atomic<bool> stopped_{false};
+  mutable std::mutex mutex_;
+  Contents contents_;
+};
+
+}  // namespace tapegrad::detail
