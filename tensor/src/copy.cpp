@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "tensor/src/dtypes.h"
+#include "tensor/src/movers.h"
 #include "tensor/src/parallel.h"
 #include "tensor/src/strided_loop.h"
 
@@ -52,16 +53,10 @@ void convert_run(std::byte* to, const std::byte* from, int64_t count) {
   }
 }
 
-auto mover_for(DType dtype) {
-  return visit_element_size(dtype, []<class T>() { return &move_tile<T>; });
-}
-
 /// Only packed runs are converted, which keeps the 144 pairs of dtypes small. Strided rows pass
 /// through a buffer.
 void copy_converted(const Tensor& to, const Tensor& from) {
-  const auto convert_packed = visit_dtype(to.dtype(), [&]<class To>() {
-    return visit_dtype(from.dtype(), []<class From>() { return &convert_run<To, From>; });
-  });
+  const auto convert_packed = converter_for(to.dtype(), from.dtype());
   const auto move_in = mover_for(from.dtype());
   const auto move_out = mover_for(to.dtype());
   const int64_t to_bytes = element_size(to.dtype());
@@ -96,6 +91,16 @@ void move(const Tensor& to, const LoopOperand& from, bool from_is_packed, bool f
 }
 
 }  // namespace
+
+Mover mover_for(DType dtype) {
+  return visit_element_size(dtype, []<class T>() { return &move_tile<T>; });
+}
+
+Converter converter_for(DType to, DType from) {
+  return visit_dtype(to, [&]<class To>() {
+    return visit_dtype(from, []<class From>() { return &convert_run<To, From>; });
+  });
+}
 
 void copy(const Tensor& to, const Tensor& from) {
   if (to.dtype() != from.dtype()) return copy_converted(to, from);

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <tapegrad/tensor.h>
+
+#include <array>
+#include <initializer_list>
+
+// Note [Element-wise kernels]
+// A kernel sees only packed arrays of the dtypes that it was written for. `map` alone deals with
+// strides, broadcasting, numbers, other dtypes and threads: whatever is not already in that form
+// passes through a buffer that stays in the first-level cache. So an op costs one short loop for
+// each of a few dtypes, and every layout is vectorised.
+namespace tapegrad::kernels {
+
+inline constexpr size_t kMaxInputs = 3;
+
+/// A tensor or a number. It refers to its argument, so do not store one.
+struct Input {
+  const Tensor* tensor = nullptr;
+  const Scalar* number = nullptr;
+
+  Input(const Tensor& x) : tensor(&x) {}
+  Input(const Scalar& value) : number(&value) {}
+  Input(const Operand& operand)
+      : tensor(operand.is_tensor() ? &operand.tensor() : nullptr), number(&operand.number()) {}
+};
+
+using Inputs = std::initializer_list<Input>;
+
+/// `out` may be one of the inputs.
+using PackedLoop = void (*)(void* out, const void* const* inputs, int64_t count);
+
+/// How an op is computed for one dtype.
+struct ElementLoop {
+  PackedLoop run = nullptr;
+  /// The rough cost of an element.
+  float nanoseconds = 0;
+  DType writes = DType::Bool;
+  std::array<DType, kMaxInputs> reads = {};
+};
+
+/// An op's loop for each dtype that it takes.
+class ElementKernel {
+ public:
+  /// Throws DTypeError if the op does not take `dtype`.
+  const ElementLoop& operator[](DType dtype) const {
+    const ElementLoop& loop = loops_[static_cast<size_t>(dtype)];
+    if (loop.run == nullptr) refuse(dtype);
+    return loop;
+  }
+
+  /// `loop` also serves the narrower dtypes of its kind that have none yet: add those first.
+  void add(DType dtype, const ElementLoop& loop);
+
+ private:
+  [[noreturn]] void refuse(DType dtype) const;
+
+  std::array<ElementLoop, static_cast<size_t>(DType::Complex128) + 1> loops_;
+};
+
+/// Fills `out` from `inputs`, which broadcast to it. Any of them may have any dtype and strides.
+/// An input may be the very elements of `out`, but must not overlap it otherwise.
+void map(const ElementLoop& loop, const Tensor& out, Inputs inputs);
+
+}  // namespace tapegrad::kernels
