@@ -26,6 +26,11 @@ inline Tensor packed(const Tensor& x, DType dtype) {
   return x.dtype() == dtype ? packed(x) : copy_of(x, dtype);
 }
 
+/// The elements of a contiguous x under another shape, without history.
+inline Tensor reshaped_alias(const Tensor& x, const Shape& shape) {
+  return alias(x, {shape, contiguous_strides(shape), layout_of(x).offset});
+}
+
 /// x with two axes swapped, made contiguous.
 inline Tensor packed_swapped(const Tensor& x, int64_t a, int64_t b) {
   if (a == b) return packed(x);

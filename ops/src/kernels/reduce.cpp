@@ -189,6 +189,12 @@ void divided_sum(const Tensor& out, const Tensor& x, AxisSet axes, double diviso
   if (is_half(out.dtype())) copy(out, sums);
 }
 
+Tensor sum_of_parts(const Tensor& parts) {
+  Tensor out = allocate(with_axis_removed(parts.shape(), 0), parts.dtype());
+  fold(out, parts, AxisSet(0, parts.shape()), Fold::Sum);
+  return out;
+}
+
 Shape reduced_axes_last(int64_t rank, AxisSet axes) {
   Shape order;
   for (const bool reduced : {false, true}) {

@@ -16,6 +16,9 @@ void fold(const Tensor& out, const Tensor& x, AxisSet axes, Fold how);
 /// The sum over `divisor`, for a floating or complex `out`.
 void divided_sum(const Tensor& out, const Tensor& x, AxisSet axes, double divisor);
 
+/// A new tensor with the sums along the first axis, where threads have left their shares.
+Tensor sum_of_parts(const Tensor& parts);
+
 /// The first position of the Max or Min, where a NaN beats any number.
 void find_extreme(const Tensor& out, const Tensor& x, AxisSet axes, Fold how);
 
