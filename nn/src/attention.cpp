@@ -1,0 +1,131 @@
+#include <tapegrad/attention.h>
+#include <tapegrad/creation.h>
+#include <tapegrad/linalg.h>
+#include <tapegrad/maths.h>
+#include <tapegrad/nn/attention.h>
+#include <tapegrad/nn/init.h>
+#include <tapegrad/views.h>
+
+#include <array>
+#include <limits>
+
+#include "nn/src/checks.h"
+#include "tensor/src/fail.h"
+#include "tensor/src/op_scope.h"
+#include "tensor/src/tensor_impl.h"
+
+namespace tapegrad::nn {
+namespace {
+
+constexpr const char* kName = "MultiheadAttention";
+
+/// The query, the key and the value.
+using Sequences = std::array<Tensor, 3>;
+
+Tensor projection_weight(int64_t embed_dim, int64_t num_heads) {
+  const OpScope scope(kName);
+  if (check_size("embed_dim", embed_dim, 1) % check_size("num_heads", num_heads, 1) != 0) {
+    fail<ShapeError>("num_heads is ", num_heads, "; it needs to divide embed_dim, ", embed_dim);
+  }
+  return init::xavier_uniform_(empty({Shape{3, embed_dim}.numel(), embed_dim}));
+}
+
+void check_sequences(const Sequences& given, int64_t width, bool batch_first) {
+  const auto& [query, key, value] = given;
+  const int64_t batch_axis = batch_first ? 0 : 1;
+  const bool fit = (query.ndim() == 2 || query.ndim() == 3) && key.ndim() == query.ndim() &&
+                   value.shape() == key.shape() && query.size(-1) == width &&
+                   key.size(-1) == width &&
+                   (query.ndim() == 2 || query.size(batch_axis) == key.size(batch_axis));
+  if (!fit) {
+    fail<ShapeError>("query, key and value have shapes ", query.shape(), ", ", key.shape(), " and ",
+                     value.shape(), "; they need ", batch_first ? "[N, L, " : "[L, N, ", width,
+                     "], with one N for all and one L for key and value");
+  }
+}
+
+Sequences project(const Sequences& given, const Tensor& weight, const Tensor& bias) {
+  if (&impl(given[0]) == &impl(given[1]) && &impl(given[0]) == &impl(given[2])) {
+    const std::vector<Tensor> parts = split(linear(given[0], weight, bias), 3, -1);
+    return {parts[0], parts[1], parts[2]};
+  }
+  const std::vector<Tensor> weights = split(weight, 3);
+  const std::vector<Tensor> biases = bias.defined() ? split(bias, 3) : std::vector<Tensor>(3);
+  Sequences projected;
+  for (size_t i = 0; i < 3; ++i) projected[i] = linear(given[i], weights[i], biases[i]);
+  return projected;
+}
+
+/// From any of the layer's layouts to [N, heads, L, E / heads].
+Tensor split_heads(const Tensor& x, int64_t heads, bool batch_first) {
+  const Tensor batched = x.ndim() == 2 ? unsqueeze(x, 0) : batch_first ? x : swapaxes(x, 0, 1);
+  const Shape shape = {batched.size(0), batched.size(1), heads, batched.size(2) / heads};
+  return swapaxes(reshape(batched, shape), 1, 2);
+}
+
+Tensor as_scores(const char* name, const Tensor& mask, DType dtype) {
+  if (is_floating(mask.dtype())) return mask.to(dtype);
+  if (mask.dtype() != DType::Bool) {
+    fail<DTypeError>(name, " is ", mask.dtype(), "; it needs Bool or a floating dtype");
+  }
+  return where(mask, -std::numeric_limits<double>::infinity(), zeros({}, dtype));
+}
+
+/// What the masks add to scores [N, heads, L, S]; undefined if there are none.
+Tensor joint_mask(const AttentionMasks& masks, const Shape& scores, bool batched, DType dtype) {
+  Tensor joint;
+  if (const Tensor& mask = masks.attn_mask; mask.defined()) {
+    const Shape shared = {scores[2], scores[3]};
+    const Shape for_each_head = {scores[0] * scores[1], scores[2], scores[3]};
+    if (mask.shape() != shared && mask.shape() != for_each_head) {
+      fail<ShapeError>("attn_mask has shape ", mask.shape(), "; it needs ", shared, " or ",
+                       for_each_head);
+    }
+    joint = reshape(as_scores("attn_mask", mask, dtype), mask.ndim() == 2 ? shared : scores);
+  }
+  if (const Tensor& mask = masks.key_padding_mask; mask.defined()) {
+    const Shape needed = batched ? Shape{scores[0], scores[3]} : Shape{scores[3]};
+    if (mask.shape() != needed) {
+      fail<ShapeError>("key_padding_mask has shape ", mask.shape(), "; it needs ", needed);
+    }
+    const Tensor padding =
+        reshape(as_scores("key_padding_mask", mask, dtype), {scores[0], 1, 1, scores[3]});
+    joint = joint.defined() ? joint + padding : padding;
+  }
+  return joint;
+}
+
+}  // namespace
+
+MultiheadAttention::MultiheadAttention(int64_t embed_dim, int64_t num_heads,
+                                       const MultiheadAttentionOptions& options)
+    : in_proj_weight(register_parameter("in_proj_weight", projection_weight(embed_dim, num_heads))),
+      in_proj_bias(
+          register_parameter("in_proj_bias", options.bias ? zeros({3 * embed_dim}) : Tensor())),
+      out_proj(register_module("out_proj", Linear(embed_dim, embed_dim, {.bias = options.bias}))),
+      num_heads_(num_heads),
+      options_(options) {
+  if (options.bias) init::zeros_(out_proj.bias);
+}
+
+Tensor MultiheadAttention::forward(const Tensor& x) { return forward(x, x, x); }
+
+Tensor MultiheadAttention::forward(const Tensor& query, const Tensor& key, const Tensor& value,
+                                   const AttentionMasks& masks) {
+  const OpScope scope(kName, {query, key, value});
+  const Sequences given = {query, key, value};
+  check_sequences(given, in_proj_weight.size(1), options_.batch_first);
+  Sequences heads = project(given, in_proj_weight, in_proj_bias);
+  for (Tensor& x : heads) x = split_heads(x, num_heads_, options_.batch_first);
+
+  const bool batched = query.ndim() == 3;
+  const Shape scores = {heads[0].size(0), num_heads_, heads[0].size(2), heads[1].size(2)};
+  const Tensor attended =
+      scaled_dot_product_attention(heads[0], heads[1], heads[2],
+                                   {.is_causal = options_.is_causal,
+                                    .mask = joint_mask(masks, scores, batched, heads[0].dtype())});
+  const Shape order = options_.batch_first ? Shape{0, 2, 1, 3} : Shape{2, 0, 1, 3};
+  return out_proj(reshape(transpose(attended, order), query.shape()));
+}
+
+}  // namespace tapegrad::nn

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstdint>
+#include <variant>
+
+namespace tapegrad::kernels {
+
+struct SgdRule {
+  double lr;
+  double weight_decay;
+  /// The new buffer is `momentum * buffer + gradient_share * gradient`. Zero means no buffer.
+  double momentum;
+  double gradient_share;
+  bool nesterov;
+};
+
+struct AdamRule {
+  /// The learning rate over the first moment's bias correction.
+  double step_size;
+  /// One over the root of the second moment's bias correction.
+  double deviation_scale;
+  double beta1;
+  double beta2;
+  double eps;
+  double weight_decay;
+  /// The factor of AdamW's decay.
+  double shrink;
+};
+
+struct AdagradRule {
+  double lr;
+  double weight_decay;
+  double eps;
+};
+
+/// Multiplies the values, then limits their magnitude. It reads no gradient.
+struct ClipRule {
+  double factor;
+  double limit;
+};
+
+using UpdateRule = std::variant<SgdRule, AdamRule, AdagradRule, ClipRule>;
+
+/// Neighbouring elements of a parameter, and what belongs to them. Unused arrays are null.
+template <class T>
+struct UpdateRun {
+  T* values;
+  const T* gradient;
+  T* first_moment;
+  T* second_moment;
+  int64_t count;
+};
+
+/// Applies the rule in one pass. An element's result does not depend on the run that it is in.
+void update(const UpdateRule& rule, const UpdateRun<float>& run);
+void update(const UpdateRule& rule, const UpdateRun<double>& run);
+
+}  // namespace tapegrad::kernels

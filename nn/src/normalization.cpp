@@ -1,0 +1,58 @@
+#include <tapegrad/creation.h>
+#include <tapegrad/nn/normalization.h>
+#include <tapegrad/normalization.h>
+
+#include "nn/src/checks.h"
+#include "tensor/src/op_scope.h"
+
+namespace tapegrad::nn {
+
+LayerNorm::LayerNorm(const Shape& normalized_shape, const LayerNormOptions& options)
+    : weight(register_parameter("weight", {})),
+      bias(register_parameter("bias", {})),
+      normalized_shape_(normalized_shape),
+      eps_(options.eps) {
+  const OpScope scope("LayerNorm");
+  check_not_negative("eps", options.eps);
+  for (const int64_t size : normalized_shape) check_size("a size of normalized_shape", size);
+  if (!options.elementwise_affine) return;
+  weight = ones(normalized_shape).requires_grad_();
+  if (options.bias) bias = zeros(normalized_shape).requires_grad_();
+}
+
+Tensor LayerNorm::forward(const Tensor& x) {
+  return layer_norm(x, normalized_shape_, weight, bias, {.eps = eps_});
+}
+
+BatchNorm::BatchNorm(int64_t num_features, const BatchNormOptions& options)
+    : weight(register_parameter("weight", {})),
+      bias(register_parameter("bias", {})),
+      running_mean(register_buffer("running_mean", {})),
+      running_var(register_buffer("running_var", {})),
+      num_batches_tracked(register_buffer("num_batches_tracked", {})),
+      options_(options) {
+  const OpScope scope("BatchNorm");
+  const Shape shape = {check_size("num_features", num_features)};
+  check_not_negative("eps", options.eps);
+  check_probability("momentum", options.momentum);
+  if (options.affine) {
+    weight = ones(shape).requires_grad_();
+    bias = zeros(shape).requires_grad_();
+  }
+  if (options.track_running_stats) {
+    running_mean = zeros(shape);
+    running_var = ones(shape);
+    num_batches_tracked = zeros({}, DType::Int64);
+  }
+}
+
+Tensor BatchNorm::forward(const Tensor& x) {
+  Tensor y = batch_norm(x, running_mean, running_var, weight, bias,
+                        {.training = is_training() || !options_.track_running_stats,
+                         .momentum = options_.momentum,
+                         .eps = options_.eps});
+  if (is_training() && options_.track_running_stats) num_batches_tracked += 1;
+  return y;
+}
+
+}  // namespace tapegrad::nn

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <tapegrad/io.h>
+#include <tapegrad/nn/module.h>
+
+#include <set>
+#include <string>
+#include <vector>
+
+#include "tensor/src/write_log.h"
+
+namespace tapegrad {
+
+/// Matches a state dict against what its owner needs, and gathers every mismatch.
+class StateMatch {
+ public:
+  explicit StateMatch(const TensorMap& given) : given_(given) {}
+
+  /// A copy of an entry as `dtype`; undefined if it is missing or does not fit.
+  Tensor take(const std::string& name, const Shape& shape, DType dtype);
+
+  void complain(const std::string& name, const std::string& fault);
+
+  /// Throws ValueError if there was a mismatch, or an entry was never taken.
+  void check(const char* owner);
+
+ private:
+  const TensorMap& given_;
+  std::set<std::string> taken_;
+  std::string faults_;
+};
+
+/// Loads a module in two steps: the constructor may throw but changes nothing.
+class ModuleLoad {
+ public:
+  ModuleLoad(const nn::Module& module, const TensorMap& state, CallSite site);
+  void commit();
+
+ private:
+  struct Copy {
+    Tensor to;
+    Tensor from;
+  };
+
+  std::vector<Copy> copies_;
+  std::vector<PendingWrite> writes_;
+};
+
+}  // namespace tapegrad
