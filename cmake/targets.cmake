@@ -6,6 +6,11 @@ function(tapegrad_configure target)
   target_compile_options(${target} PRIVATE -Wall -Wextra -Wpedantic -ffp-contract=off)
 endfunction()
 
+# Releases are compatible in source, not in binary, so a shared library's name has the full version.
+function(tapegrad_version target)
+  set_target_properties(${target} PROPERTIES VERSION ${PROJECT_VERSION})
+endfunction()
+
 # One layer of the library: every source under <name>/src. It sees the public headers of the layers
 # declared before it, and may use the libraries listed after LIBRARIES and HEADER_LIBRARIES.
 function(tapegrad_layer name)
@@ -15,6 +20,9 @@ function(tapegrad_layer name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/src/*.cpp)
   if(NOT sources)
     return()
+  endif()
+  if(TAPEGRAD_SANITIZE MATCHES "thread")
+    list(TRANSFORM sources REPLACE "/tensor/src/workers.cpp$" "/tensor/tsan/workers.cpp")
   endif()
 
   add_library(tapegrad_${name} OBJECT ${sources})

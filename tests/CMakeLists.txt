@@ -1,5 +1,9 @@
 find_package(GTest REQUIRED)
 
+if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang" AND TAPEGRAD_SANITIZE MATCHES "address")
+  add_subdirectory(fuzz)
+endif()
+
 # Tests are many and short, so compiling them takes longer than running them.
 add_compile_options(-O0)
 
@@ -13,6 +17,7 @@ target_link_libraries(test_support PUBLIC tapegrad::tapegrad GTest::gtest TBB::t
 file(GLOB test_files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*_test.cpp)
 list(TRANSFORM test_files REPLACE "/.*" "" OUTPUT_VARIABLE folders)
 list(REMOVE_DUPLICATES folders)
+list(REMOVE_ITEM folders distributed)
 foreach(folder IN LISTS folders)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   add_executable(${folder}_tests ${sources})
@@ -21,3 +26,25 @@ foreach(folder IN LISTS folders)
   add_test(NAME ${folder} COMMAND ${folder}_tests --gtest_brief=1)
   include(${folder}/extra.cmake OPTIONAL)
 endforeach()
+
+# Open MPI on loopback and shared memory only, as any user, with more ranks than cores.
+set(mpi_on_this_machine OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+    OMPI_MCA_rmaps_base_oversubscribe=1 OMPI_MCA_mpi_yield_when_idle=1 OMPI_MCA_plm=isolated
+    OMPI_MCA_oob_tcp_if_include=lo OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader
+    OMPI_MCA_btl_vader_single_copy_mechanism=none)
+if(TAPEGRAD_WITH_MPI)
+  add_subdirectory(distributed)
+endif()
+
+if(NOT TAPEGRAD_SANITIZE)
+  add_subdirectory(docs)
+
+  set(check ${CMAKE_COMMAND} -E env CXX=${CMAKE_CXX_COMPILER} ${mpi_on_this_machine}
+            ${CMAKE_CURRENT_SOURCE_DIR}/package/check)
+  if(TAPEGRAD_INSTALL)
+    add_test(NAME package_installed COMMAND ${check} installed ${PROJECT_BINARY_DIR})
+  endif()
+  if(EXISTS ${PROJECT_SOURCE_DIR}/.git)
+    add_test(NAME package_fetched COMMAND ${check} fetched --compile-only)
+  endif()
+endif()

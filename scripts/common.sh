@@ -1,0 +1,76 @@
+# shellcheck shell=bash disable=SC2034
+# What the scripts share. Source it.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+jobs=${CMAKE_BUILD_PARALLEL_LEVEL:-$(getconf _NPROCESSORS_ONLN)}
+
+# Debian's packages, by what needs them.
+build_packages=(g++ cmake ninja-build pkg-config libtbb-dev libhwy-dev libspdlog-dev libeigen3-dev
+                nlohmann-json3-dev zlib1g-dev libzip-dev)
+test_packages=("${build_packages[@]}" libgtest-dev libopenmpi-dev openmpi-bin qemu-user git
+               dataset-fashion-mnist)
+sanitizer_packages=("${build_packages[@]}" libgtest-dev clang libclang-rt-dev llvm python3)
+lint_packages=("${test_packages[@]}" clang clang-format clang-tidy libclang-rt-dev shellcheck
+               libbenchmark-dev python3-dev python3-venv)
+
+say() { printf '==> %s\n' "$*" >&2; }
+
+# Prints the comment at the top of the running script.
+usage() { sed -n '2,/^[^#]/s/^# \{0,1\}//p' "$0"; }
+
+# install_missing PACKAGE...
+install_missing() {
+  if ! command -v apt-get >/dev/null || ! command -v dpkg-query >/dev/null; then
+    say "This system has no apt. If the next step fails, install its equivalents of: $*"
+    return
+  fi
+  local package missing=() as_root=()
+  for package in $(printf '%s\n' "$@" | sort -u); do
+    dpkg-query -W -f '${db:Status-Status}\n' "$package" 2>/dev/null | grep -qx installed ||
+      missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  if ((EUID != 0)); then
+    if ! command -v sudo >/dev/null; then
+      say "Packages are missing. As root, run: apt-get install ${missing[*]}"
+      exit 1
+    fi
+    as_root=(sudo)
+  fi
+  say "Installing ${missing[*]}"
+  # One unreachable source is no reason to stop: the install says if anything is really missing.
+  "${as_root[@]}" apt-get update -qq >&2 || true
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -qq -y --no-install-recommends "${missing[@]}" >&2
+}
+
+# Puts the pinned Python tools into .venv, and that on the PATH.
+use_python_tools() {
+  local venv=$root/.venv pins=$root/scripts/requirements.txt
+  if ! cmp -s "$pins" "$venv/requirements.txt"; then
+    say "Installing Python tools into $venv"
+    python3 -m venv "$venv"
+    "$venv/bin/python" -m pip install --quiet --disable-pip-version-check -r "$pins" >&2
+    cp "$pins" "$venv/requirements.txt"
+  fi
+  export PATH=$venv/bin:$PATH
+}
+
+# configure PRESET [CMAKE_ARGUMENT...]: sets `build` to the preset's folder. A folder that is
+# already configured keeps its generator and settings.
+configure() {
+  local preset=$1 first_time=()
+  shift
+  build=$root/build-$preset
+  [[ $preset != release ]] || build=$root/build
+  if [[ ! -f $build/CMakeCache.txt ]]; then
+    first_time=(--preset "$preset")
+    if [[ -z ${CMAKE_CXX_COMPILER_LAUNCHER:-} ]] && command -v ccache >/dev/null; then
+      first_time+=(-DCMAKE_CXX_COMPILER_LAUNCHER=ccache)
+    fi
+  fi
+  cmake -S "$root" -B "$build" --log-level=WARNING "${first_time[@]}" "$@" >/dev/null
+}
+
+# compile TARGET...: builds in the folder that was last configured.
+compile() { cmake --build "$build" --parallel "$jobs" --target "$@" >&2; }
