@@ -3,6 +3,7 @@ set_source_files_properties(ops/coverage_test.cpp PROPERTIES
 
 # These loop over the large samples.
 set_source_files_properties(ops/op_table.cpp ops/operands.cpp support/array.cpp support/expect.cpp
+                            support/plain_indexing.cpp support/plain_subscript.cpp
                             PROPERTIES COMPILE_OPTIONS -O2)
 
 foreach(isa avx2 sse4 baseline)

@@ -12,10 +12,10 @@ Array::Array(const Shape& sizes, DType type) : shape(sizes), dtype(type), values
 
 Array::Array(const Tensor& x) : shape(x.shape()), dtype(x.dtype()), values(x.to_vector<Value>()) {}
 
-int64_t Array::offset(const Position& position) const {
-  if (position.ndim() != ndim()) throw std::out_of_range("a reference used the wrong rank");
+int64_t offset_in(const Shape& shape, const Position& position) {
+  if (position.ndim() != shape.ndim()) throw std::out_of_range("a reference used the wrong rank");
   int64_t place = 0;
-  for (int64_t axis = 0; axis < ndim(); ++axis) {
+  for (int64_t axis = 0; axis < shape.ndim(); ++axis) {
     if (position[axis] < 0 || position[axis] >= shape[axis]) {
       throw std::out_of_range("a reference went outside its array");
     }

@@ -20,6 +20,9 @@ using Value = std::complex<double>;
 /// One coordinate an axis.
 using Position = Shape;
 
+/// How many positions come before this one. Throws std::out_of_range if it is outside the shape.
+int64_t offset_in(const Shape& shape, const Position& position);
+
 /// What references compute on: plain values in row-major order, with no code of the library's.
 struct Array {
   Shape shape;
@@ -34,8 +37,8 @@ struct Array {
   int64_t ndim() const { return shape.ndim(); }
   int64_t numel() const { return static_cast<int64_t>(values.size()); }
 
-  /// The place in `values`. Throws std::out_of_range for a position outside the shape.
-  int64_t offset(const Position& position) const;
+  /// The place in `values`.
+  int64_t offset(const Position& position) const { return offset_in(shape, position); }
   Value& at(const Position& position) { return values[offset(position)]; }
   const Value& at(const Position& position) const { return values[offset(position)]; }
   double real(const Position& position) const { return at(position).real(); }

@@ -1,0 +1,318 @@
+#include <tapegrad/arrays.h>
+#include <tapegrad/sorting.h>
+
+#include <algorithm>
+#include <tuple>
+
+#include "tests/ops/op_table.h"
+
+namespace test {
+namespace {
+
+Array tabulate(const Shape& shape, DType dtype, const std::function<Value(Position)>& element) {
+  Array out(shape, dtype);
+  for (const Position& position : positions(shape)) out.at(position) = element(position);
+  return out;
+}
+
+DType summed(DType dtype) { return dtype < DType::Float16 ? DType::Int64 : dtype; }
+
+Array reshaped(Array x, const Shape& shape) {
+  x.shape = shape;
+  return x;
+}
+
+Array plain_concat(const Arrays& parts, int64_t axis) {
+  Shape shape = parts[0].shape;
+  for (size_t i = 1; i < parts.size(); ++i) shape[axis] += parts[i].shape[axis];
+  return tabulate(shape, parts[0].dtype, [&](Position at) {
+    const Array* part = parts.data();
+    while (at[axis] >= part->shape[axis]) at[axis] -= part++->shape[axis];
+    return part->at(at);
+  });
+}
+
+Array plain_stack(Arrays parts, int64_t axis) {
+  std::vector<int64_t> shape = parts[0].shape;
+  shape.insert(shape.begin() + from_end(axis, parts[0].ndim() + 1), 1);
+  for (Array& part : parts) part.shape = shape;
+  return plain_concat(parts, axis);
+}
+
+Array plain_pad(const Array& x, const std::vector<tg::PadWidth>& widths, tg::PadMode mode) {
+  const auto width = [&](int64_t axis) { return widths[widths.size() == 1 ? 0 : axis]; };
+  Shape shape = x.shape;
+  for (int64_t axis = 0; axis < x.ndim(); ++axis)
+    shape[axis] += width(axis).before + width(axis).after;
+  return tabulate(shape, x.dtype, [&](Position at) {
+    for (int64_t axis = 0; axis < x.ndim(); ++axis) {
+      const int64_t last = x.shape[axis] - 1;
+      int64_t& i = at[axis] -= width(axis).before;
+      while (i < 0 || i > last) {
+        if (mode == tg::PadMode::Constant) return Value(7);
+        if (mode == tg::PadMode::Wrap) {
+          i += i < 0 ? last + 1 : -last - 1;
+        } else if (mode == tg::PadMode::Edge || last == 0) {
+          i = i < 0 ? 0 : last;
+        } else {
+          i = i < 0 ? -i : 2 * last - i;
+        }
+      }
+    }
+    return x.at(at);
+  });
+}
+
+Array plain_tile(Array x, std::vector<int64_t> repeats) {
+  std::vector<int64_t> sizes = x.shape;
+  while (sizes.size() < repeats.size()) sizes.insert(sizes.begin(), 1);
+  while (repeats.size() < sizes.size()) repeats.insert(repeats.begin(), 1);
+  x.shape = sizes;
+  for (size_t axis = 0; axis < sizes.size(); ++axis) repeats[axis] *= sizes[axis];
+  return tabulate(repeats, x.dtype, [&](Position at) {
+    for (int64_t axis = 0; axis < x.ndim(); ++axis) at[axis] %= sizes[axis];
+    return x.at(at);
+  });
+}
+
+Array plain_roll(const Array& x, int64_t shift, int64_t axis) {
+  return tabulate(x.shape, x.dtype, [&](Position at) {
+    at[axis] = from_end((at[axis] - shift) % x.shape[axis], x.shape[axis]);
+    return x.at(at);
+  });
+}
+
+Array plain_triangle(const Array& x, int64_t offset, bool lower) {
+  const Shape shape = x.ndim() == 1 ? Shape{x.numel(), x.numel()} : x.shape;
+  return tabulate(shape, x.dtype, [&](const Position& at) {
+    const int64_t diagonal = at[-1] - at[-2];
+    return (lower ? diagonal <= offset : diagonal >= offset) ? x.broadcast_at(at) : Value();
+  });
+}
+
+Array plain_cumsum(Array x, int64_t axis) {
+  x.dtype = summed(x.dtype);
+  for (const Position& at : positions(x.shape)) {
+    Position before = at;
+    if (before[axis]-- > 0) x.at(at) += x.at(before);
+  }
+  return x;
+}
+
+Array plain_bincount(const Array& x, const Array* weights, int64_t length) {
+  for (const Value bin : x.values) length = std::max(length, static_cast<int64_t>(bin.real()) + 1);
+  Array out({length}, weights != nullptr ? summed(weights->dtype) : DType::Int64);
+  for (int64_t i = 0; i < x.numel(); ++i) {
+    out.at({x.integer({i})}) += weights != nullptr ? weights->values[i] : 1;
+  }
+  return out;
+}
+
+/// The values and positions of the first `count`, or of all if that is negative.
+Arrays plain_sort(const Array& x, int64_t axis, bool descending, int64_t count = -1) {
+  if (x.ndim() == 0) return {x, Array({}, DType::Int64)};
+  Shape shape = x.shape;
+  if (count >= 0) shape[axis] = count;
+  Arrays out{Array(shape, x.dtype), Array(shape, DType::Int64)};
+  for (Position at : positions(shape)) {
+    if (at[axis] != 0) continue;
+    std::vector<std::tuple<double, double, int64_t>> line;
+    const double sign = descending ? -1 : 1;
+    for (; at[axis] < x.shape[axis]; ++at[axis]) {
+      line.emplace_back(sign * x.at(at).real(), sign * x.at(at).imag(), at[axis]);
+    }
+    std::sort(line.begin(), line.end());
+    for (at[axis] = 0; at[axis] < shape[axis]; ++at[axis]) {
+      const auto [real, imaginary, position] = line[at[axis]];
+      out[0].at(at) = sign * Value(real, imaginary);
+      out[1].at(at) = static_cast<double>(position);
+    }
+  }
+  return out;
+}
+
+Tensors both(const tg::TopkResult& result) { return {result.values, result.indices}; }
+
+void add_joining_rows() {
+  for (const int64_t axis : {0, -1}) {
+    const auto sized = [=](int64_t along, int64_t across) {
+      return numbers(axis == 0 ? Shape{along, across} : Shape{across, along});
+    };
+    op("concat", CALL(tg::concat(in, axis)),
+       [=](const Arrays& in) { return plain_concat(in, axis); })
+        .sample({sized(2, 3), sized(0, 3), sized(1, 3)})
+        .sample({sized(2, 0), sized(1, 0)})
+        .sample({numbers({3})})
+        .large({sized(300, 200), sized(201, 200)})
+        .refuses<tg::ShapeError>({sized(2, 3), sized(2, 4)}, "tensor 1 has shape")
+        .refuses<tg::ShapeError>({numbers({2, 2}), numbers({2})}, "tensor 1 has shape")
+        .refuses<tg::ShapeError>({numbers({}), numbers({})}, "use stack")
+        .refuses<tg::ShapeError>({numbers({2})}, CALL(tg::concat(in, 1)), "axis 1")
+        .refuses<tg::ValueError>({}, "no tensors");
+    op("stack", CALL(tg::stack(in, axis)), [=](const Arrays& in) { return plain_stack(in, axis); })
+        .sample({numbers({2, 3}), numbers({2, 3})})
+        .sample({numbers({}), numbers({}), numbers({})})
+        .sample({numbers({0, 2})})
+        .large({numbers({250, 200}), numbers({250, 200})})
+        .refuses<tg::ShapeError>({numbers({2}), numbers({3})}, "same shape")
+        .refuses<tg::ShapeError>({numbers({2})}, CALL(tg::stack(in, 2)), "axis 2");
+  }
+}
+
+void add_pad_rows() {
+  using enum tg::PadMode;
+  const std::vector<tg::PadWidth> widths{{1, 0}, {7, 2}};
+  for (const tg::PadMode mode : {Constant, Reflect, Edge, Wrap}) {
+    Row& row = op("pad", CALL(tg::pad(in[0], widths, {.mode = mode, .value = 7})),
+                  [=](const Arrays& in) { return plain_pad(in[0], widths, mode); })
+                   .sample({numbers({2, 3})})
+                   .sample({numbers({1, 2})})
+                   .refuses<tg::ShapeError>({numbers({2})}, "2 widths");
+    if (mode == Constant || mode == Reflect) row.large({numbers({300, 300})});
+    if (mode == Constant) {
+      row.sample({numbers({0, 2})});
+    } else {
+      row.refuses<tg::ShapeError>({numbers({0, 2})}, "no elements");
+    }
+  }
+  op("pad", CALL(tg::pad(in[0], {{0, 1}}, {.mode = Edge})),
+     [](const Arrays& in) {
+       return plain_pad(in[0], {{0, 1}}, Edge);
+     })
+      .sample({numbers({2, 1, 2})})
+      .sample({numbers({})})
+      .refuses<tg::ShapeError>({numbers({2})}, CALL(tg::pad(in[0], {{-1, 0}})), "crop")
+      .refuses<tg::ShapeError>({numbers({2})}, CALL(tg::pad(in[0], {{INT64_MAX, INT64_MAX}})),
+                               "overflow");
+}
+
+void add_rearranging_rows() {
+  op("tile", CALL(tg::tile(in[0], {2, 3})),
+     [](const Arrays& in) {
+       return plain_tile(in[0], {2, 3});
+     })
+      .sample({numbers({2, 1, 2})})
+      .sample({numbers({2})})
+      .sample({numbers({})})
+      .sample({numbers({0, 2})})
+      .large({numbers({150, 120})})
+      .refuses<tg::ShapeError>({numbers({2})}, CALL(tg::tile(in[0], {-1})), "negative")
+      .refuses<tg::ShapeError>({numbers({2})}, CALL(tg::tile(in[0], {INT64_MAX})), "overflow");
+  for (const Shape& repeats : {Shape{}, Shape{0, 1}}) {
+    op("tile", CALL(tg::tile(in[0], repeats)), [=](const Arrays& in) {
+      return plain_tile(in[0], repeats);
+    }).sample({numbers({3})});
+  }
+  op("roll", CALL(tg::roll(in[0], -8)),
+     [](const Arrays& in) {
+       return reshaped(plain_roll(reshaped(in[0], {in[0].numel()}), -8, 0), in[0].shape);
+     })
+      .sample({numbers({2, 3})})
+      .sample({numbers({})})
+      .sample({numbers({0, 3})});
+  op("roll", CALL(tg::roll(in[0], {1, -5, 7}, {0, -1, 0})),
+     [](const Arrays& in) { return plain_roll(plain_roll(in[0], 8, 0), -5, -1); })
+      .sample({numbers({3, 2, 3})})
+      .sample({numbers({3, 0})})
+      .large({numbers({300, 301})})
+      .refuses<tg::ShapeError>({numbers({2})}, CALL(tg::roll(in[0], 1, 1)), "axis 1")
+      .refuses<tg::ShapeError>({numbers({2})}, CALL(tg::roll(in[0], {1, 2, 3}, {0, 0})), "2 axes");
+  for (const int64_t offset : {int64_t{0}, int64_t{-1}, INT64_MAX, INT64_MIN}) {
+    for (const bool lower : {true, false}) {
+      Row& row = op(lower ? "tril" : "triu", CALL((lower ? tg::tril : tg::triu)(in[0], offset)),
+                    [=](const Arrays& in) { return plain_triangle(in[0], offset, lower); })
+                     .sample({numbers({2, 3, 2})});
+      if (offset != -1) continue;
+      row.sample({numbers({3})})
+          .sample({numbers({2, 0})})
+          .large({numbers({8, 400, 30})})
+          .refuses<tg::ShapeError>({numbers({})}, "0-d");
+    }
+  }
+}
+
+void add_summing_rows() {
+  for (const int64_t axis : {0, -1}) {
+    op("cumsum", CALL(tg::cumsum(in[0], axis)),
+       [=](const Arrays& in) { return plain_cumsum(in[0], axis); })
+        .sample({numbers({3, 2, 2})})
+        .sample({numbers({0, 2})})
+        .large({numbers({150, 600})})
+        .refuses<tg::ShapeError>({numbers({2})}, CALL(tg::cumsum(in[0], 1)), "axis 1");
+  }
+  op("cumsum", CALL(tg::cumsum(in[0])),
+     [](const Arrays& in) { return plain_cumsum(reshaped(in[0], {in[0].numel()}), 0); })
+      .sample({numbers({2, 3})})
+      .sample({numbers({})});
+  op("one_hot", CALL(tg::one_hot(in[0], 4)),
+     [](const Arrays& in) {
+       Shape shape = in[0].shape;
+       shape.push_back(4);
+       return tabulate(shape, DType::Float32, [&](const Position& at) {
+         return in[0].integer(Position(at.begin(), at.end() - 1)) == at[-1] ? 1 : 0;
+       });
+     })
+      .no_gradient()
+      .sample({indices({2, 3}, 0, 4)})
+      .sample({indices({}, 0, 4)})
+      .sample({indices({0}, 0, 4)})
+      .large({indices({25'000}, 0, 4)})
+      .refuses<tg::IndexError>({indices_of({2}, {0, 4})}, "is 4")
+      .refuses<tg::IndexError>({indices_of({1}, {-1})}, "is -1")
+      .refuses<tg::DTypeError>({numbers({2})}, "Int32 or Int64");
+  op("bincount", CALL(tg::bincount(in[0])),
+     [](const Arrays& in) { return plain_bincount(in[0], nullptr, 0); })
+      .no_gradient()
+      .sample({indices({9}, 0, 5)})
+      .sample({indices({0}, 0, 5)})
+      .large({indices({100'000}, 0, 500)})
+      .refuses<tg::IndexError>({indices_of({2}, {1, -1})}, "x[1] is -1")
+      .refuses<tg::ShapeError>({indices({2, 2}, 0, 2)}, "one axis")
+      .refuses<tg::DTypeError>({numbers({2})}, "integer");
+  // An undefined `weights` means none, so the row hands over a clone, which refuses one.
+  op("bincount", CALL(tg::bincount(in[0], {.weights = in[1].clone(), .minlength = 4})),
+     [](const Arrays& in) { return plain_bincount(in[0], &in[1], 4); })
+      .sample({indices({7}, 0, 3), numbers({7})})
+      .sample({indices({5}, 3, 7), numbers({5})})
+      .sample({indices({0}, 0, 3), numbers({0})})
+      .refuses<tg::ShapeError>({indices({2}, 0, 2), numbers({3})}, "weights has shape");
+}
+
+void add_sorting_rows() {
+  for (const bool down : {false, true}) {
+    const int64_t axis = down ? 0 : -1;
+    op("sort", CALL(tg::sort(in[0], axis, {.descending = down})),
+       [=](const Arrays& in) { return plain_sort(in[0], axis, down)[0]; })
+        .sample({numbers({3, 4})})
+        .sample({numbers({})})
+        .sample({numbers({2, 0})})
+        .large({numbers({40, 500})})
+        .refuses<tg::ShapeError>({numbers({2})}, CALL(tg::sort(in[0], 1)), "axis 1");
+    op("argsort", CALL(tg::argsort(in[0], axis, {.descending = down})),
+       [=](const Arrays& in) { return plain_sort(in[0], axis, down)[1]; })
+        .no_gradient()
+        .sample({numbers({5, 2, 4})})
+        .sample({numbers({300})})
+        .sample({numbers({0})})
+        .large({numbers({40, 500})});
+    op("topk", CALL(both(tg::topk(in[0], 2, axis, {.largest = down}))),
+       [=](const Arrays& in) { return plain_sort(in[0], axis, down, 2); })
+        .sample({numbers({3, 4})})
+        .sample({numbers({40})})
+        .sample({numbers({2, 0, 2})})
+        .large({numbers({200, 200})})
+        .refuses<tg::ShapeError>({numbers({1})}, "k is 2");
+  }
+}
+
+}  // namespace
+
+OP_ROWS(arrays) {
+  add_joining_rows();
+  add_pad_rows();
+  add_rearranging_rows();
+  add_summing_rows();
+  add_sorting_rows();
+}
+
+}  // namespace test
