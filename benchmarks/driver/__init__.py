@@ -1,0 +1,1 @@
+"""Runs the workers side by side, and reports what they measured."""
