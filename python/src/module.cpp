@@ -1,0 +1,43 @@
+#include "binder.h"
+
+namespace tapegrad::python {
+namespace {
+
+void bind_everything(const nb::module_& module) {
+  translate_errors();
+  to_python(DType::Bool);  // Looks the dtypes up while no other thread can be asking.
+
+  nb::class_<Tensor> tensor(module, "Tensor", nb::is_weak_referenceable(), nb::is_final(),
+                            "A strided array that can record the ops on it. Make one with "
+                            "tensor(), from_dlpack(), zeros() and the like.");
+  // Makes NumPy leave `array + tensor` to the tensor.
+  tensor.attr("__array_priority__") = 1000;
+
+  const Binder bind(module, tensor);
+  bind_tensor(bind);
+  bind_subscripts(bind);
+  bind_creation(bind);
+  bind_maths(bind);
+  bind_indexing(bind);
+  bind_shaping(bind);
+  bind_numerics(bind);
+  bind_autograd(bind);
+  bind_runtime(bind);
+
+  // A second namespace, so that the package can take every name of the first.
+  const auto training = nb::borrow<nb::module_>(PyImport_AddModule("tapegrad._training"));
+  bind_modules(training);
+  bind_layers(training);
+  bind_optim(training);
+
+  nb::module_::import_("atexit").attr("register")(nb::cpp_function(drop_callbacks));
+}
+
+}  // namespace
+}  // namespace tapegrad::python
+
+NB_MODULE(_core, module) {
+  module.doc() = "The compiled part of tapegrad. Import its names from the package.";
+  module.attr("__version__") = TAPEGRAD_PYTHON_VERSION;
+  tapegrad::python::bind_everything(module);
+}

@@ -1,0 +1,170 @@
+"""Guards, custom ops and gradient checks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ContextDecorator
+from typing import TYPE_CHECKING, Any
+
+from tapegrad import _core, errors
+from tapegrad._core import Tensor
+
+if TYPE_CHECKING:
+    from tapegrad._results import GradcheckReport
+
+__all__ = [
+    "CustomContext",
+    "CustomOp",
+    "detect_anomaly",
+    "enable_grad",
+    "gradcheck",
+    "gradgradcheck",
+    "no_grad",
+    "preserve_saved",
+]
+
+_GRAD, _PRESERVE_SAVED, _DETECT_ANOMALY = range(3)
+
+
+class _Guard(ContextDecorator):
+    """Sets one of this thread's modes for a `with` block or a decorated function."""
+
+    _mode: int
+    _on = True
+
+    def __enter__(self) -> None:
+        _core._open_guard(self._mode, self._on)
+
+    def __exit__(self, *exception: object) -> None:
+        _core._close_guard(self._mode)
+
+
+class no_grad(_Guard):
+    """Ops on this thread record nothing, and leaves may be written."""
+
+    _mode = _GRAD
+    _on = False
+
+
+class enable_grad(_Guard):
+    """Turns recording back on, as inside `no_grad`, a hook or a custom op."""
+
+    _mode = _GRAD
+
+
+class preserve_saved(_Guard):
+    """Writes on this thread first copy aside what they replace, so backward can still use it."""
+
+    _mode = _PRESERVE_SAVED
+
+
+class detect_anomaly(_Guard):
+    """The first op on this thread to make a NaN, forward or backward, raises AutogradError."""
+
+    _mode = _DETECT_ANOMALY
+
+
+class CustomContext:
+    """Carries what a call's backward needs from its forward: saved tensors, and any attribute."""
+
+    def __init__(self, needs: Sequence[bool], saved: Sequence[Any] = ()) -> None:
+        self._needs = needs
+        self._saved = tuple(saved)
+
+    def save_for_backward(self, *tensors: Tensor | None) -> None:
+        """In forward: keeps tensors for backward, checked against writes like any op's."""
+        self._saved = tensors
+
+    @property
+    def saved_tensors(self) -> tuple[Any, ...]:
+        """In backward: what was saved, in the same order."""
+        return self._saved
+
+    def needs_grad(self, input: int) -> bool:
+        """Whether the gradient of this input is wanted."""
+        return self._needs[input]
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+        def __setattr__(self, name: str, value: Any) -> None: ...
+
+
+class CustomOp:
+    """An op with its own backward, and any number of inputs and outputs.
+
+    `forward(context, *inputs, **options)` runs unrecorded and returns a tensor or a tuple of them.
+    `backward(context, *gradients)` returns a gradient for each input, where None means zeros.
+    """
+
+    def __init__(
+        self, name: str, forward: Callable[..., Any], backward: Callable[..., Any]
+    ) -> None:
+        if not (callable(forward) and callable(backward)):
+            raise errors.DTypeError(f"CustomOp: the forward and backward of {name} must be callable")
+        self._name = name
+        self._forward = forward
+        self._backward = backward
+
+    def __call__(self, *inputs: Tensor, **options: Any) -> Any:
+        """Runs the op. Keywords go to `forward` as they are, and get no gradient."""
+        gives_one = False
+
+        def forward(needs: list[bool], given: list[Tensor]) -> tuple[Any, Any, Any]:
+            nonlocal gives_one
+            context = CustomContext(needs)
+            outputs = self._forward(context, *given, **options)
+            gives_one = isinstance(outputs, Tensor)
+            saved, context._saved = context._saved, ()
+            return outputs, saved, _with_attributes(self._backward, vars(context))
+
+        outputs = _core._call_custom_op(self._name, forward, inputs)
+        return outputs[0] if gives_one else tuple(outputs)
+
+
+def _with_attributes(
+    backward: Callable[..., Any], attributes: dict[str, Any]
+) -> Callable[..., Any]:
+    """What the tape keeps. Each pass gets a context of its own, so that none holds a tensor."""
+
+    def run(needs: list[bool], saved: list[Tensor], gradients: list[Tensor]) -> Any:
+        context = CustomContext(needs, saved)
+        context.__dict__ = attributes | vars(context)
+        return backward(context, *gradients)
+
+    return run
+
+
+def gradcheck(
+    function: Callable[..., Any],
+    inputs: Tensor | Iterable[Tensor],
+    *,
+    eps: float = 1e-6,
+    atol: float = 1e-6,
+    rtol: float = 1e-4,
+    fast: bool = False,
+    seed: int = 0,
+    module: Any = None,
+) -> GradcheckReport:
+    """Compares backward of `function(*inputs)` with finite differences, on 64-bit copies.
+
+    `fast` compares random projections instead of every derivative. The parameters of `module` are
+    checked too; if `function` is itself an `nn.Module`, it is the default.
+    """
+    owner = function if module is None and hasattr(function, "_native_tree") else module
+    check = _core._gradcheck if owner is None else owner._native_tree().gradcheck
+    return check(function, inputs, eps, atol, rtol, fast, seed)
+
+
+def gradgradcheck(
+    function: Callable[..., Any],
+    inputs: Tensor | Iterable[Tensor],
+    *,
+    eps: float = 1e-6,
+    atol: float = 1e-6,
+    rtol: float = 1e-4,
+    fast: bool = False,
+    seed: int = 0,
+) -> GradcheckReport:
+    """The same for second derivatives: `gradcheck` of the function's backward."""
+    return _core._gradgradcheck(function, inputs, eps, atol, rtol, fast, seed)

@@ -1,0 +1,105 @@
+"""The results that have named fields."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+if TYPE_CHECKING:
+    from tapegrad._core import Tensor
+
+__all__ = [
+    "GeneratorState",
+    "GradcheckElement",
+    "GradcheckReport",
+    "MemoryStats",
+    "RowGrad",
+    "SafetensorsFile",
+    "SignAndLogDet",
+    "TopkResult",
+    "WriteGrads",
+]
+
+
+class WriteGrads(NamedTuple):
+    """The gradients of a write. That of the values is None if they were a number."""
+
+    x_grad: Tensor
+    values_grad: Tensor | None
+
+
+class RowGrad(NamedTuple):
+    """A gradient that is zero outside some rows of axis 0."""
+
+    rows: Tensor
+    values: Tensor
+
+
+class TopkResult(NamedTuple):
+    """The elements picked, and where along the axis each was."""
+
+    values: Tensor
+    indices: Tensor
+
+
+class SignAndLogDet(NamedTuple):
+    """A determinant, as `sign * exp(logabsdet)`."""
+
+    sign: Tensor
+    logabsdet: Tensor
+
+
+class SafetensorsFile(NamedTuple):
+    """The tensors of a file, and the free text that it holds beside them."""
+
+    tensors: dict[str, Tensor]
+    metadata: dict[str, str]
+
+
+class GeneratorState(NamedTuple):
+    """All that a generator holds."""
+
+    seed: int
+    offset: int
+
+
+class MemoryStats(NamedTuple):
+    """Memory held for elements, tensor headers, the tape and scratch space, over all threads."""
+
+    live_bytes: int
+    peak_bytes: int
+    cached_bytes: int
+    total_bytes: int
+    total_allocations: int
+    live_nodes: int
+
+
+class GradcheckElement(NamedTuple):
+    """One element of one of a function's inputs or outputs."""
+
+    tensor: int
+    coordinates: tuple[int, ...]
+    imaginary: bool
+
+
+class GradcheckReport(NamedTuple):
+    """The outcome of a check, and the derivative that came out worst. True if the check passed."""
+
+    verdict: Literal["passed", "kink", "wrong_gradient", "not_finite"]
+    checked: int
+    failed: int
+    input: GradcheckElement
+    output: GradcheckElement
+    analytic: float
+    numerical: float
+    left_slope: float
+    right_slope: float
+    tolerance: float
+    projected: bool
+    order: int
+    text: str
+
+    def __bool__(self) -> bool:
+        return self.verdict == "passed"
+
+    def __repr__(self) -> str:
+        return self.text

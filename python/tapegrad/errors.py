@@ -1,0 +1,46 @@
+"""The errors that tapegrad raises. Each is also the built-in exception that Python would raise."""
+
+import builtins
+
+__all__ = [
+    "AutogradError",
+    "DTypeError",
+    "Error",
+    "FileError",
+    "IndexError",
+    "OutOfMemoryError",
+    "ShapeError",
+    "ValueError",
+]
+
+
+class Error(Exception):
+    """The base of everything tapegrad raises. The message starts with the name of the op."""
+
+
+class IndexError(Error, builtins.IndexError):
+    """An index is out of range, or a subscript is malformed."""
+
+
+class ShapeError(Error, builtins.ValueError):
+    """A rank, size or axis does not fit."""
+
+
+class DTypeError(Error, TypeError):
+    """An op does not take this dtype or type, or a number does not fit a dtype."""
+
+
+class ValueError(Error, builtins.ValueError):
+    """Any other bad argument, such as an option out of range or a read-only destination."""
+
+
+class AutogradError(Error, RuntimeError):
+    """A gradient cannot be computed, or a write would make it wrong."""
+
+
+class FileError(Error, OSError):
+    """A file is missing, damaged or cannot be written."""
+
+
+class OutOfMemoryError(Error, MemoryError):
+    """An allocation failed, even after the cache was given back."""

@@ -1,0 +1,176 @@
+"""Optimizers with PyTorch's update rules and defaults, gradient clipping and schedules."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from tapegrad._core import Tensor
+from tapegrad._training import (
+    NativeOptimizer,
+    clip_grad_norm_,
+    clip_grad_value_,
+    cosine_schedule,
+    warmup_schedule,
+)
+
+if TYPE_CHECKING:
+    from tapegrad.typing import TensorLike
+
+__all__ = [
+    "SGD",
+    "Adagrad",
+    "Adam",
+    "AdamW",
+    "Optimizer",
+    "clip_grad_norm_",
+    "clip_grad_value_",
+    "cosine_schedule",
+    "warmup_schedule",
+]
+
+
+class Optimizer:
+    """What the optimizers share. Parameters come in groups, numbered from 0."""
+
+    _add_group: str
+
+    def __init__(self, parameters: Tensor | Iterable[Tensor], **options: Any) -> None:
+        self._native = NativeOptimizer()
+        self._options = options
+        self.add_param_group(parameters)
+
+    def add_param_group(self, parameters: Tensor | Iterable[Tensor], **options: Any) -> None:
+        """Adds a group. The options that it does not name are those of the first."""
+        if unknown := options.keys() - self._options.keys():
+            raise TypeError(f"{type(self).__name__} has no option {', '.join(sorted(unknown))}")
+        options = self._options | options
+        if "betas" in options:
+            options["beta1"], options["beta2"] = options.pop("betas")
+        getattr(self._native, self._add_group)(parameters, **options)
+
+    def zero_grad(self) -> None:
+        """Drops every parameter's gradient."""
+        self._native.zero_grad()
+
+    def step(self) -> None:
+        """Updates each parameter that has a gradient. If it raises, nothing has changed."""
+        self._native.step()
+
+    def parameters(self) -> list[Tensor]:
+        """The parameters of all groups, in order."""
+        return self._native.parameters()
+
+    def num_groups(self) -> int:
+        """How many groups there are."""
+        return self._native.num_groups()
+
+    def lr(self, group: int = 0) -> float:
+        """A group's learning rate, before the factor."""
+        return self._native.lr(group)
+
+    def set_lr(self, lr: float, group: int | None = None) -> None:
+        """Sets the learning rate of every group, or of one."""
+        self._native.set_lr(lr, group)
+
+    def lr_factor(self) -> float:
+        """What multiplies every group's learning rate. It starts at 1."""
+        return self._native.lr_factor()
+
+    def set_lr_factor(self, factor: float) -> None:
+        """Sets that factor: this is where a schedule goes."""
+        self._native.set_lr_factor(factor)
+
+    def state_dict(self) -> dict[str, Tensor]:
+        """The learning rates, and each parameter's step count and moments."""
+        return self._native.state_dict()
+
+    def load_state_dict(self, state: Mapping[str, TensorLike]) -> None:
+        """Copies `state` in. A mismatch raises ValueError and changes nothing."""
+        self._native.load_state_dict(state)
+
+
+class SGD(Optimizer):
+    """Without momentum and weight decay, a step on a table costs only the rows looked up."""
+
+    _add_group = "add_sgd"
+
+    def __init__(
+        self,
+        parameters: Tensor | Iterable[Tensor],
+        lr: float = 1e-3,
+        momentum: float = 0,
+        dampening: float = 0,
+        weight_decay: float = 0,
+        nesterov: bool = False,
+    ) -> None:
+        super().__init__(
+            parameters,
+            lr=lr,
+            momentum=momentum,
+            dampening=dampening,
+            weight_decay=weight_decay,
+            nesterov=nesterov,
+        )
+
+
+class Adam(Optimizer):
+    """With `lazy`, rows whose gradient is all zeros are left alone, moments included."""
+
+    _add_group = "add_adam"
+
+    def __init__(
+        self,
+        parameters: Tensor | Iterable[Tensor],
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        lazy: bool = False,
+    ) -> None:
+        super().__init__(
+            parameters, lr=lr, betas=betas, eps=eps, weight_decay=weight_decay, lazy=lazy
+        )
+
+
+class AdamW(Optimizer):
+    """Adam with the weight decay kept apart from the gradient."""
+
+    _add_group = "add_adamw"
+
+    def __init__(
+        self,
+        parameters: Tensor | Iterable[Tensor],
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 1e-2,
+        lazy: bool = False,
+    ) -> None:
+        super().__init__(
+            parameters, lr=lr, betas=betas, eps=eps, weight_decay=weight_decay, lazy=lazy
+        )
+
+
+class Adagrad(Optimizer):
+    """Without weight decay, a step on a table costs only the rows looked up."""
+
+    _add_group = "add_adagrad"
+
+    def __init__(
+        self,
+        parameters: Tensor | Iterable[Tensor],
+        lr: float = 1e-2,
+        lr_decay: float = 0,
+        weight_decay: float = 0,
+        initial_accumulator_value: float = 0,
+        eps: float = 1e-10,
+    ) -> None:
+        super().__init__(
+            parameters,
+            lr=lr,
+            lr_decay=lr_decay,
+            weight_decay=weight_decay,
+            initial_accumulator_value=initial_accumulator_value,
+            eps=eps,
+        )

@@ -1,0 +1,43 @@
+"""What the annotations of tapegrad's functions stand for. Importing this imports NumPy."""
+
+import os
+from collections.abc import Iterable, Sequence
+from types import EllipsisType
+from typing import Any, Literal, SupportsIndex, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tapegrad._core import Tensor
+from tapegrad._dtypes import DType
+
+__all__ = [
+    "DTypeLike",
+    "FanMode",
+    "Integers",
+    "Number",
+    "PadMode",
+    "PathLike",
+    "Reduce",
+    "Reduction",
+    "Subscript",
+    "TakeMode",
+    "TensorLike",
+]
+
+Number: TypeAlias = bool | int | float | complex | np.number[Any] | np.bool_
+TensorLike: TypeAlias = Tensor | NDArray[Any] | Sequence[Any] | Number
+DTypeLike: TypeAlias = DType | str | np.dtype[Any] | type[np.generic]
+Integers: TypeAlias = SupportsIndex | Iterable[SupportsIndex]
+PathLike: TypeAlias = str | os.PathLike[str]
+
+_Item: TypeAlias = (
+    SupportsIndex | slice | EllipsisType | np.bool_ | NDArray[Any] | Sequence[Any] | None
+)
+Subscript: TypeAlias = _Item | tuple[_Item, ...]
+
+FanMode: TypeAlias = Literal["fan_in", "fan_out"]
+PadMode: TypeAlias = Literal["constant", "reflect", "edge", "wrap"]
+Reduce: TypeAlias = Literal["assign", "add", "mul", "multiply", "mean", "amin", "amax"]
+Reduction: TypeAlias = Literal["mean", "sum", "none"]
+TakeMode: TypeAlias = Literal["raise", "wrap", "clip"]
