@@ -1,0 +1,45 @@
+#pragma once
+
+#include <tapegrad/tensor.h>
+
+#include <cstdint>
+
+// Note [Attention]
+// Queries go through in blocks, whose weights live only in the cache and are computed again for
+// backward. A block's scores are stored with a row for each key, so that the softmax runs down the
+// columns and needs no sums across a vector.
+namespace tapegrad::kernels {
+
+/// Operands of one dtype, Float32 or Float64, with any strides and at least one key.
+struct Attention {
+  Tensor query;
+  Tensor key;
+  Tensor value;
+  /// Added to the scores, unless undefined. Its last two axes have their full sizes.
+  Tensor mask;
+  double scale;
+  bool is_causal;
+};
+
+/// `out` is contiguous and not empty, and the operands' batch axes broadcast to its own.
+void attend(const Tensor& out, const Attention& operands);
+
+/// The gradients have the batch axes of `grad`. They are contiguous, or undefined if not wanted.
+void attend_grad(const Tensor& of_query, const Tensor& of_key, const Tensor& of_value,
+                 const Attention& operands, const Tensor& grad);
+
+/// A block's width is a multiple of this, which no vector exceeds.
+inline constexpr int64_t kQueryUnit = 16;
+
+/// Vector kernels over contiguous [keys, width], on one thread.
+template <class T>
+struct AttentionKernels {
+  /// Turns scores into weights. Column c sees only the keys up to `last_seen + c`.
+  void (*softmax)(T* scores, int64_t keys, int64_t width, int64_t last_seen);
+  /// Turns the gradient of the weights into that of the scores, times `scale`.
+  void (*softmax_grad)(T* grad, const T* weights, int64_t keys, int64_t width, T scale);
+
+  static AttentionKernels best();
+};
+
+}  // namespace tapegrad::kernels

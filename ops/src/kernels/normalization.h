@@ -1,0 +1,77 @@
+#pragma once
+
+#include <cstdint>
+
+// All arrays here are contiguous, of float or double.
+namespace tapegrad::kernels {
+
+/// Rows of a layer norm, with the weight that each is multiplied by, or null.
+template <class T>
+struct NormalizedRows {
+  const T* x;
+  const T* weight;
+  /// The mean and the reciprocal standard deviation of each row, side by side.
+  T* statistics;
+  int64_t rows;
+  int64_t length;
+
+  NormalizedRows part(int64_t first, int64_t count) const {
+    return {x + first * length, weight, statistics + 2 * first, count, length};
+  }
+};
+
+/// `(x - centre) * factor + shift`, plus `extra * extra_factor` if `extra` is not null.
+template <class T>
+struct Affine {
+  const T* x;
+  const T* centre;
+  const T* factor;
+  const T* shift;
+  const T* extra = nullptr;
+  const T* extra_factor = nullptr;
+};
+
+/// The terms `a - a_centre` and `(a - a_centre) * (b - b_centre)`.
+template <class T>
+struct MomentTerms {
+  const T* a;
+  const T* a_centre;
+  const T* b;
+  const T* b_centre;
+};
+
+/// Vector kernels, on one thread.
+template <class T>
+struct NormalizationKernels {
+  /// Also writes the statistics. The bias may be null.
+  void (*layer_norm)(T* out, NormalizedRows<T> rows, const T* bias, T eps);
+  /// Writes the gradient of x, and adds to those of weight and bias. Each may be null.
+  void (*layer_norm_grad)(T* of_x, T* of_weight, T* of_bias, NormalizedRows<T> rows, const T* grad);
+
+  /// With one set of coefficients for the whole row.
+  void (*affine_row)(T* out, Affine<T> terms, int64_t length);
+  void (*sum_row_moments)(T* first, T* second, MomentTerms<T> terms, int64_t length);
+  /// With a set of coefficients, and a pair of sums to add to, for each element.
+  void (*affine_columns)(T* out, Affine<T> terms, int64_t length);
+  void (*add_column_moments)(T* first, T* second, MomentTerms<T> terms, int64_t length);
+
+  static NormalizationKernels best();
+};
+
+/// How a batch norm sees its operand.
+struct Channels {
+  int64_t samples;
+  int64_t count;
+  /// Elements in one channel of one sample.
+  int64_t plane;
+};
+
+/// The means of both terms over each channel, whose centres have an entry a channel.
+template <class T>
+void channel_moments(T* first, T* second, const MomentTerms<T>& terms, const Channels& channels);
+
+/// The coefficients have an entry a channel.
+template <class T>
+void channel_affine(T* out, const Affine<T>& terms, const Channels& channels);
+
+}  // namespace tapegrad::kernels
