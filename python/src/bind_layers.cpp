@@ -35,6 +35,7 @@ NativeModule native(Layer layer) {
   if constexpr (std::is_same_v<Layer, nn::BatchNorm>) {
     result.slots["running_mean"] = &owned->running_mean;
     result.slots["running_var"] = &owned->running_var;
+    result.slots["num_batches_tracked"] = &owned->num_batches_tracked;
   }
   if constexpr (std::is_same_v<Layer, nn::MultiheadAttention>) {
     result.slots["in_proj_weight"] = &owned->in_proj_weight;

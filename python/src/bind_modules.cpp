@@ -30,7 +30,7 @@ Layer& as(Self self) {
 nb::object listed(const nn::NamedTensors& tensors) {
   nb::list list;
   for (const auto& [name, x] : tensors) list.append(nb::make_tuple(to_python(name), to_python(x)));
-  return std::move(list);
+  return list;
 }
 
 void add_tensor(Self self, const std::string& name, const OwnTensor& x, bool is_parameter) {

@@ -150,7 +150,7 @@ nb::object load(const Path& path, NativeModule& model, Argument optimizer, CallS
   });
   nb::dict counters;
   for (const auto& [name, value] : numbers) counters[to_python(name)] = value;
-  return std::move(counters);
+  return counters;
 }
 
 }  // namespace

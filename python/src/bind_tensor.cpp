@@ -20,7 +20,7 @@ nb::object item(Self x) {
   return nb::steal(PyComplex_FromDoubles(value.real(), value.imag()));
 }
 
-nb::object to_numpy(Self x) {
+nb::object to_numpy(const Tensor& x) {
   if (x.dtype() == DType::BFloat16) {
     throw DTypeError("numpy: NumPy has no BFloat16; convert with to(tapegrad.float32)");
   }
@@ -28,11 +28,11 @@ nb::object to_numpy(Self x) {
 }
 
 /// BFloat16 widened, which loses nothing.
-nb::object values_of(Self x) {
-  return to_numpy({x.dtype() == DType::BFloat16 ? x.detach().to(DType::Float32) : x});
+nb::object values_of(const Tensor& x) {
+  return to_numpy(x.dtype() == DType::BFloat16 ? x.detach().to(DType::Float32) : x);
 }
 
-nb::object to_dlpack(Self x, nb::handle stream, nb::handle max_version, nb::handle device,
+nb::object to_dlpack(const Tensor& x, nb::handle stream, nb::handle max_version, nb::handle device,
                      std::optional<bool> copy) {
   const Tensor source = copy.value_or(false) ? x.detach().clone() : x;
   if (source.is_read_only() && (max_version.is_none() || max_version[0] < nb::int_(1))) {

@@ -119,5 +119,6 @@ void bind_runtime(const Binder& bind);
 void bind_modules(const nb::module_& module);
 void bind_layers(const nb::module_& module);
 void bind_optim(const nb::module_& module);
+void bind_profiler(const nb::module_& module);
 
 }  // namespace tapegrad::python

@@ -29,6 +29,7 @@ void bind_everything(const nb::module_& module) {
   bind_modules(training);
   bind_layers(training);
   bind_optim(training);
+  bind_profiler(training);
 
   nb::module_::import_("atexit").attr("register")(nb::cpp_function(drop_callbacks));
 }

@@ -40,13 +40,13 @@ nb::object to_python(Tensor x) {
 nb::object to_python(const std::vector<Tensor>& tensors) {
   nb::list list;
   for (const Tensor& x : tensors) list.append(to_python(x));
-  return std::move(list);
+  return list;
 }
 
 nb::object to_python(const TensorMap& tensors) {
   nb::dict dictionary;
   for (const auto& [name, x] : tensors) dictionary[to_python(name)] = to_python(x);
-  return std::move(dictionary);
+  return dictionary;
 }
 
 nb::object to_python(const TensorPair& pair) {

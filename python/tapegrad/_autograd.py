@@ -101,7 +101,9 @@ class CustomOp:
         self, name: str, forward: Callable[..., Any], backward: Callable[..., Any]
     ) -> None:
         if not (callable(forward) and callable(backward)):
-            raise errors.DTypeError(f"CustomOp: the forward and backward of {name} must be callable")
+            raise errors.DTypeError(
+                f"CustomOp: the forward and backward of {name} must be callable"
+            )
         self._name = name
         self._forward = forward
         self._backward = backward

@@ -1,7 +1,8 @@
-"""The results that have named fields."""
+"""The results that have named fields. Those that may gain fields are not tuples."""
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 if TYPE_CHECKING:
@@ -12,6 +13,7 @@ __all__ = [
     "GradcheckElement",
     "GradcheckReport",
     "MemoryStats",
+    "OpProfile",
     "RowGrad",
     "SafetensorsFile",
     "SignAndLogDet",
@@ -62,7 +64,8 @@ class GeneratorState(NamedTuple):
     offset: int
 
 
-class MemoryStats(NamedTuple):
+@dataclass(frozen=True)
+class MemoryStats:
     """Memory held for elements, tensor headers, the tape and scratch space, over all threads."""
 
     live_bytes: int
@@ -73,15 +76,28 @@ class MemoryStats(NamedTuple):
     live_nodes: int
 
 
-class GradcheckElement(NamedTuple):
+@dataclass(frozen=True)
+class OpProfile:
+    """The totals of one op in one direction, without what it spent in other ops."""
+
+    name: str
+    backward: bool
+    calls: int
+    seconds: float
+    bytes: int
+
+
+@dataclass(frozen=True)
+class GradcheckElement:
     """One element of one of a function's inputs or outputs."""
 
     tensor: int
-    coordinates: tuple[int, ...]
+    index: tuple[int, ...]
     imaginary: bool
 
 
-class GradcheckReport(NamedTuple):
+@dataclass(frozen=True, repr=False)
+class GradcheckReport:
     """The outcome of a check, and the derivative that came out worst. True if the check passed."""
 
     verdict: Literal["passed", "kink", "wrong_gradient", "not_finite"]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from tapegrad import _training
-from tapegrad._core import Tensor
+from tapegrad._core import Tensor, default_generator
 from tapegrad.nn._module import Module
 
 if TYPE_CHECKING:
@@ -33,9 +33,35 @@ class _Builtin(Module):
 
     _native: _training.NativeModule
 
-    def _adopt(self, native: _training.NativeModule) -> None:
-        own = {n: x for n, x in native.named_parameters() + native.named_buffers() if "." not in n}
-        vars(self).update(native.slots() | own, _native=native)
+    def _build(self, constructor: str, *arguments: Any) -> None:
+        self._adopt(getattr(_training, constructor)(*arguments), (constructor, *arguments))
+
+    def _adopt(self, native: _training.NativeModule, recipe: tuple[Any, ...]) -> None:
+        vars(self).update(native.slots() | _own_tensors(native), _native=native, _recipe=recipe)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_native"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Builds the C++ layer again, without using up random numbers."""
+        vars(self).update(state)
+        constructor, *arguments = state["_recipe"]
+        random_state = default_generator().state()
+        native = getattr(_training, constructor)(*arguments)
+        default_generator().set_state(random_state)
+        self._move_into(native)
+
+    def _move_into(self, native: _training.NativeModule) -> None:
+        for name, fresh in (native.slots() | _own_tensors(native)).items():
+            held = vars(self)[name]
+            if fresh is not None and name not in native.slots():
+                native.to(held.dtype)
+                fresh.detach().copy_(held.detach())
+                vars(self)[name] = fresh.requires_grad_(held.requires_grad)
+            elif held is not None:
+                native.fill_slot(name, held)
+        native.train(self.training)
+        vars(self)["_native"] = native
 
     def __setattr__(self, name: str, value: Any) -> None:
         native = vars(self).get("_native")
@@ -56,6 +82,11 @@ class _Builtin(Module):
         return self._native
 
 
+def _own_tensors(native: _training.NativeModule) -> dict[str, Tensor]:
+    named = native.named_parameters() + native.named_buffers()
+    return {name: x for name, x in named if "." not in name}
+
+
 def _would_register(value: Any) -> bool:
     is_parameter = isinstance(value, Tensor) and value.requires_grad and value.is_leaf
     return is_parameter or isinstance(value, Module)
@@ -73,7 +104,7 @@ class Linear(_Layer):
     bias: Tensor | None
 
     def __init__(self, in_features: int, out_features: int, bias: bool = True) -> None:
-        self._adopt(_training.linear_layer(in_features, out_features, bias))
+        self._build("linear_layer", in_features, out_features, bias)
 
 
 class Embedding(_Layer):
@@ -84,7 +115,7 @@ class Embedding(_Layer):
     def __init__(
         self, num_embeddings: int, embedding_dim: int, padding_idx: int | None = None
     ) -> None:
-        self._adopt(_training.embedding_layer(num_embeddings, embedding_dim, padding_idx))
+        self._build("embedding_layer", num_embeddings, embedding_dim, padding_idx)
 
 
 class Conv2d(_Layer):
@@ -104,10 +135,16 @@ class Conv2d(_Layer):
         groups: int = 1,
         bias: bool = True,
     ) -> None:
-        self._adopt(
-            _training.conv2d_layer(
-                in_channels, out_channels, kernel_size, stride, padding, dilation, groups, bias
-            )
+        self._build(
+            "conv2d_layer",
+            in_channels,
+            out_channels,
+            kernel_size,
+            stride,
+            padding,
+            dilation,
+            groups,
+            bias,
         )
 
 
@@ -115,7 +152,7 @@ class Dropout(_Layer):
     """`dropout` in training mode."""
 
     def __init__(self, p: float = 0.5) -> None:
-        self._adopt(_training.dropout_layer(p))
+        self._build("dropout_layer", p)
 
 
 class LayerNorm(_Layer):
@@ -131,7 +168,7 @@ class LayerNorm(_Layer):
         elementwise_affine: bool = True,
         bias: bool = True,
     ) -> None:
-        self._adopt(_training.layer_norm_layer(normalized_shape, eps, elementwise_affine, bias))
+        self._build("layer_norm_layer", normalized_shape, eps, elementwise_affine, bias)
 
 
 class BatchNorm(_Layer):
@@ -150,9 +187,7 @@ class BatchNorm(_Layer):
         affine: bool = True,
         track_running_stats: bool = True,
     ) -> None:
-        self._adopt(
-            _training.batch_norm_layer(num_features, eps, momentum, affine, track_running_stats)
-        )
+        self._build("batch_norm_layer", num_features, eps, momentum, affine, track_running_stats)
 
 
 BatchNorm1d = BatchNorm
@@ -175,9 +210,13 @@ class MultiheadAttention(_Builtin):
         batch_first: bool = False,
         is_causal: bool = False,
     ) -> None:
-        self._adopt(_training.attention_layer(embed_dim, num_heads, bias, batch_first, is_causal))
-        vars(self)["out_proj"] = Linear.__new__(Linear)
-        self.out_proj._adopt(self._native.out_proj())
+        self._build("attention_layer", embed_dim, num_heads, bias, batch_first, is_causal)
+        out_proj = vars(self)["out_proj"] = Linear.__new__(Linear)
+        out_proj._adopt(self._native.out_proj(), ("linear_layer", embed_dim, embed_dim, bias))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self.out_proj._move_into(self._native.out_proj())
 
     def forward(
         self,
@@ -207,10 +246,8 @@ class _Recurrent(_Builtin):
         dropout: float = 0,
         bidirectional: bool = False,
     ) -> None:
-        make = getattr(_training, self._constructor)
-        self._adopt(
-            make(input_size, hidden_size, num_layers, bias, batch_first, dropout, bidirectional)
-        )
+        options = num_layers, bias, batch_first, dropout, bidirectional
+        self._build(self._constructor, input_size, hidden_size, *options)
 
 
 class GRU(_Recurrent):

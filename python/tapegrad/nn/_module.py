@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -68,11 +69,11 @@ class Module:
 
     def named_parameters(self) -> list[tuple[str, Tensor]]:
         """The parameters of this module and of all below it. A tied one is listed once."""
-        return self._native_tree().named_parameters()
+        return self._as_attributes(self._native_tree().named_parameters())
 
     def named_buffers(self) -> list[tuple[str, Tensor]]:
         """The same for buffers."""
-        return self._native_tree().named_buffers()
+        return self._as_attributes(self._native_tree().named_buffers())
 
     def parameters(self) -> list[Tensor]:
         """`named_parameters` without the names."""
@@ -112,6 +113,10 @@ class Module:
     def load_state_dict(self, state: Mapping[str, TensorLike]) -> None:
         """Copies `state` in. A mismatch raises a ValueError that names every entry at fault."""
         self._native_tree().load_state_dict(state)
+
+    def _as_attributes(self, named: list[tuple[str, Tensor]]) -> list[tuple[str, Tensor]]:
+        """The very objects that the attributes hold, so that they can be keys of a dictionary."""
+        return [(name, operator.attrgetter(name)(self)) for name, _ in named]
 
     def _native_tree(self) -> _training.NativeModule:
         """A C++ module over the same tensors. It is made anew, since attributes may change."""
