@@ -58,13 +58,21 @@ void clip_all(const PoolVector<Held>& gradients, const kernels::ClipRule& rule, 
   for (auto& [slot, clipped] : replacements) slot->replace(std::move(clipped));
 }
 
+double norm_of(const Tensor& x, double order) {
+  const auto in = [&](DType dtype) {
+    return norm(x.to(dtype), Axes::all(), {.ord = order}).item<double>();
+  };
+  const double quick = in(compute_dtype(x.dtype()));
+  // The squares of an exploded gradient overflow long before its elements do.
+  return quick == kInfinity ? in(promote_types(x.dtype(), DType::Float64)) : quick;
+}
+
 double joint_norm(const PoolVector<Held>& gradients, double order) {
   PoolVector<double> norms;
   double largest = 0;
   for (const Held& held : gradients) {
     if (held.values.numel() == 0) continue;
-    const Tensor wide = held.values.to(compute_dtype(held.values.dtype()));
-    norms.push_back(norm(wide, Axes::all(), {.ord = order}).item<double>());
+    norms.push_back(norm_of(held.values, order));
     if (std::isnan(norms.back())) return norms.back();
     largest = std::max(largest, norms.back());
   }

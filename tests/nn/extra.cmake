@@ -1,0 +1,1 @@
+target_compile_definitions(nn_tests PRIVATE FIXTURES="${CMAKE_CURRENT_LIST_DIR}")
