@@ -15,3 +15,8 @@ foreach(source IN LISTS example_sources)
   target_link_libraries(${name} PRIVATE example_support)
   add_dependencies(examples ${name})
 endforeach()
+
+if(TAPEGRAD_WITH_MPI)
+  target_compile_definitions(fashion_mnist PRIVATE TAPEGRAD_WITH_MPI)
+  target_link_libraries(fashion_mnist PRIVATE tapegrad::distributed)
+endif()

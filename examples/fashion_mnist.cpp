@@ -1,13 +1,16 @@
-// Classifies Fashion-MNIST with a perceptron or a convolutional net.
+// Classifies Fashion-MNIST with a perceptron or a convolutional net. In a build with MPI, mpirun
+// spreads each batch over several processes.
 
 #include <tapegrad/tapegrad.h>
 
 #include <algorithm>
+#include <chrono>
 #include <cstdio>
 
 #include "support/flags.h"
 #include "support/text.h"
 #include "support/training.h"
+#include "support/world.h"
 
 namespace tg = tapegrad;
 namespace nn = tapegrad::nn;
@@ -108,7 +111,7 @@ void train(example::Flags& flags) {
                                  "holds the four IDX files, gzipped or not");
   const bool cnn = flags.choice("--model", {"mlp", "cnn"}, "the net") == "cnn";
   const int64_t epochs = flags.integer("--epochs", 5, "passes over the training set");
-  const int64_t batch_size = flags.integer("--batch-size", 128, "images in a step");
+  const int64_t batch_size = flags.integer("--batch-size", 128, "images in a step, over all ranks");
   const double lr = flags.number("--lr", 4e-3, "the peak learning rate");
   const auto checkpoint = flags.text("--checkpoint", "FILE", "", "saves each epoch, and resumes");
   const int64_t stop_after = flags.integer("--stop-after", epochs, "stops after this epoch");
@@ -118,27 +121,35 @@ void train(example::Flags& flags) {
 
   const Dataset training = load(folder, "train");
   const Dataset test = load(folder, "t10k");
+  const example::World world;
+  const bool leads = world.rank() == 0;
   nn::Sequential model = cnn ? make_cnn() : make_mlp();
+  world.broadcast_(model);
   tg::optim::AdamW optimizer(model.parameters(), {.lr = lr});
-  nn::Batches batches(training.size(), batch_size, {.seed = static_cast<uint64_t>(seed)});
+  nn::Batches batches =
+      world.batches(training.size(), batch_size, {.seed = static_cast<uint64_t>(seed)});
   const int64_t steps = epochs * batches.size();
 
   example::Checkpointer checkpoints(
       checkpoint, model, optimizer,
       {{"--epochs", epochs}, {"--batch-size", batch_size}, {"--seed", seed}, {"steps", steps}});
-  int64_t step = checkpoints.resume();
-  example::LossCurve curve(csv, step);
+  const int64_t first_step = checkpoints.resume();
+  example::LossCurve curve(leads ? csv : "", first_step);
+  const int64_t bytes_before = world.bytes_sent();
+  const auto start = std::chrono::steady_clock::now();
 
+  int64_t step = first_step;
   for (int64_t epoch = step / batches.size(); epoch < std::min(epochs, stop_after); ++epoch) {
     const std::string label = "epoch " + std::to_string(epoch + 1) + "/" + std::to_string(epochs);
-    nn::ProgressBar bar(batches.size(), {.label = label, .log_lines = 2});
+    nn::ProgressBar bar(batches.size(), {.label = label, .log_lines = 2, .quiet = !leads});
     double total_loss = 0;
     for (int64_t done = 1; done <= batches.size(); ++done, ++step) {
       const tg::Tensor batch = batches.at(step);
       const tg::Tensor labels = tg::index_select(training.labels, batch);
       const tg::Tensor loss = tg::cross_entropy(model(training.pixels(batch)), labels);
       optimizer.zero_grad();
-      loss.backward();
+      (loss * batches.weight(step)).backward();
+      world.average_gradients(model);
       optimizer.set_lr_factor(
           tg::optim::cosine_schedule(step, steps, {.warmup_steps = steps / 20}));
       optimizer.step();
@@ -147,7 +158,17 @@ void train(example::Flags& flags) {
       total_loss += loss.item<double>();
       bar.advance("loss " + example::fixed(total_loss / static_cast<double>(done), 4));
     }
-    checkpoints.save(step);
+    if (leads) checkpoints.save(step);
+  }
+  if (!leads) return;
+
+  if (const auto taken = static_cast<double>(step - first_step); taken > 0) {
+    const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+    std::printf("%.2f s an epoch\n", elapsed.count() / taken * static_cast<double>(batches.size()));
+    if (world.size() > 1) {
+      std::printf("%d ranks, each sending %.0f bytes a step\n", static_cast<int>(world.size()),
+                  static_cast<double>(world.bytes_sent() - bytes_before) / taken);
+    }
   }
   report(confusion_matrix(model, test));
 }

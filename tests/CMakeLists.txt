@@ -17,7 +17,7 @@ target_link_libraries(test_support PUBLIC tapegrad::tapegrad GTest::gtest TBB::t
 file(GLOB test_files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*_test.cpp)
 list(TRANSFORM test_files REPLACE "/.*" "" OUTPUT_VARIABLE folders)
 list(REMOVE_DUPLICATES folders)
-list(REMOVE_ITEM folders distributed)
+list(REMOVE_ITEM folders distributed examples)
 foreach(folder IN LISTS folders)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   add_executable(${folder}_tests ${sources})
@@ -34,6 +34,9 @@ set(mpi_on_this_machine OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=
     OMPI_MCA_btl_vader_single_copy_mechanism=none)
 if(TAPEGRAD_WITH_MPI)
   add_subdirectory(distributed)
+endif()
+if(TAPEGRAD_BUILD_EXAMPLES)
+  add_subdirectory(examples)
 endif()
 
 if(NOT TAPEGRAD_SANITIZE)

@@ -1,8 +1,10 @@
 #include "support/text.h"
 
+#include <iconv.h>
 #include <tapegrad/errors.h>
 
 #include <algorithm>
+#include <bit>
 #include <cerrno>
 #include <charconv>
 #include <cmath>
@@ -10,6 +12,7 @@
 #include <cstring>
 #include <filesystem>
 #include <memory>
+#include <system_error>
 
 namespace example {
 namespace {
@@ -18,6 +21,7 @@ namespace fs = std::filesystem;
 using tapegrad::FileError;
 
 constexpr char32_t kByteOrderMark = 0xFEFF;
+constexpr const char* kUtf32 = std::endian::native == std::endian::little ? "UTF-32LE" : "UTF-32BE";
 
 [[noreturn]] void fail_at(const std::string& path, int64_t line, const std::string& fault) {
   throw FileError("'" + path + "', line " + std::to_string(line) + ": " + fault);
@@ -37,23 +41,25 @@ std::string read_bytes(const std::string& path) {
   return bytes;
 }
 
-/// Takes one character off the front of `bytes`; nothing if that is not UTF-8.
-std::optional<char32_t> take_character(std::string_view& bytes) {
-  const auto lead = static_cast<unsigned char>(bytes[0]);
-  const size_t length = lead < 0x80 ? 1 : lead < 0xE0 ? 2 : lead < 0xF0 ? 3 : 4;
-  if ((lead & 0xC0) == 0x80 || lead > 0xF4 || length > bytes.size()) return std::nullopt;
-  char32_t character = length == 1 ? lead : lead & (0x7FU >> length);
-  for (const char byte : bytes.substr(1, length - 1)) {
-    if ((byte & 0xC0) != 0x80) return std::nullopt;
-    character = character << 6 | (byte & 0x3FU);
+/// Converts as much of `text` as is valid, and leaves the rest there.
+template <class To, class From>
+std::basic_string<To> convert(const char* to, const char* from,
+                              std::basic_string_view<From>& text) {
+  iconv_t converter = iconv_open(to, from);
+  if (converter == reinterpret_cast<iconv_t>(-1)) {
+    throw std::system_error(errno, std::generic_category(), "iconv_open");
   }
-  constexpr char32_t kSmallestOfLength[] = {0, 0, 0x80, 0x800, 0x10000};
-  const bool surrogate = character >= 0xD800 && character <= 0xDFFF;
-  if (character < kSmallestOfLength[length] || character > 0x10FFFF || surrogate) {
-    return std::nullopt;
-  }
-  bytes.remove_prefix(length);
-  return character;
+  // A character takes at most four bytes either way.
+  std::basic_string<To> result(text.size() * 4 / sizeof(To), 0);
+  auto* in = reinterpret_cast<char*>(const_cast<From*>(text.data()));
+  auto* out = reinterpret_cast<char*>(result.data());
+  size_t in_left = text.size() * sizeof(From);
+  size_t out_left = result.size() * sizeof(To);
+  iconv(converter, &in, &in_left, &out, &out_left);
+  iconv_close(converter);
+  text.remove_prefix(text.size() - in_left / sizeof(From));
+  result.resize(result.size() - out_left / sizeof(To));
+  return result;
 }
 
 /// Sorted, since a folder's own order differs between machines.
@@ -83,19 +89,17 @@ std::optional<Number> parse(std::string_view text) {
 
 std::u32string read_text(const std::string& path) {
   const std::string bytes = read_bytes(path);
-  if (bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF")) {
-    fail_at(path, 1, "this is UTF-16; save the file as UTF-8");
-  }
+  std::string_view rest = std::string_view(bytes).substr(0, bytes.find('\0'));
   std::u32string text;
-  text.reserve(bytes.size());
-  for (std::string_view rest = bytes; !rest.empty();) {
-    if (rest.starts_with("\r\n")) rest.remove_prefix(1);
-    const char32_t character = take_character(rest).value_or(0);
-    if (character == 0) {
-      fail_at(path, std::count(text.begin(), text.end(), U'\n') + 1,
-              "this is not UTF-8 text; save the file as UTF-8");
-    }
-    if (character != kByteOrderMark) text.push_back(character == U'\r' ? U'\n' : character);
+  char32_t previous = 0;
+  for (const char32_t c : convert<char32_t>(kUtf32, "UTF-8", rest)) {
+    const bool dropped = c == kByteOrderMark || (c == U'\n' && previous == U'\r');
+    if (!dropped) text.push_back(c == U'\r' ? U'\n' : c);
+    previous = c;
+  }
+  if (rest.data() != bytes.data() + bytes.size()) {
+    fail_at(path, std::count(text.begin(), text.end(), U'\n') + 1,
+            "this is not UTF-8 text; save the file as UTF-8");
   }
   return text;
 }
@@ -110,24 +114,12 @@ std::u32string read_text_or_docs(const std::string& path) {
 }
 
 std::optional<std::u32string> from_utf8(std::string_view bytes) {
-  std::u32string characters;
-  while (!bytes.empty()) {
-    const std::optional<char32_t> character = take_character(bytes);
-    if (!character) return std::nullopt;
-    characters.push_back(*character);
-  }
-  return characters;
+  std::u32string characters = convert<char32_t>(kUtf32, "UTF-8", bytes);
+  return bytes.empty() ? std::optional(std::move(characters)) : std::nullopt;
 }
 
 std::string to_utf8(std::u32string_view characters) {
-  constexpr char32_t kLeadBits[] = {0, 0xC0, 0xE0, 0xF0};
-  std::string bytes;
-  for (const char32_t c : characters) {
-    int trailing = c < 0x80 ? 0 : c < 0x800 ? 1 : c < 0x10000 ? 2 : 3;
-    bytes.push_back(static_cast<char>(kLeadBits[trailing] | c >> (6 * trailing)));
-    while (trailing-- > 0) bytes.push_back(static_cast<char>(0x80 | (c >> (6 * trailing) & 0x3F)));
-  }
-  return bytes;
+  return convert<char>("UTF-8", kUtf32, characters);
 }
 
 Table::Table(std::string path) : path_(std::move(path)), text_(to_utf8(read_text(path_))) {}
