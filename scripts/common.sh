@@ -11,7 +11,7 @@ test_packages=("${build_packages[@]}" libgtest-dev libopenmpi-dev openmpi-bin qe
                dataset-fashion-mnist)
 sanitizer_packages=("${build_packages[@]}" libgtest-dev clang libclang-rt-dev llvm python3)
 lint_packages=("${test_packages[@]}" clang clang-format clang-tidy libclang-rt-dev shellcheck
-               libbenchmark-dev python3-dev python3-venv)
+               python3-dev python3-venv)
 
 say() { printf '==> %s\n' "$*" >&2; }
 

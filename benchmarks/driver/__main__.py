@@ -106,7 +106,9 @@ def run(options: argparse.Namespace, saved: Results) -> Results:
 
 def publish(results: Results, threads: list[int]) -> None:
     """Fills the page between each `<!-- title -->` and the next `<!-- end -->`."""
-    missing = [w.name for s in SUITES.values() for w in s if key(w.name, max(threads)) not in results.rows]
+    missing = [
+        w.name for s in SUITES.values() for w in s if key(w.name, max(threads)) not in results.rows
+    ]
     if missing or not results.costs:
         raise BenchmarkError(f"only a whole run is published; this lacks {missing or 'the costs'}")
     sections = Report(results, threads).sections()

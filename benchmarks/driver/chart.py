@@ -43,7 +43,9 @@ def chart(results: Results, threads: Sequence[int]) -> str:
             for n, colour in colours.items():
                 if ratio := ratios.get(key(workload.name, n)):
                     start, end = sorted((place(1), place(ratio)))
-                    parts.append(box(start, y, end - start, BAR - 1, colour if ratio >= 1 else LOSS))
+                    parts.append(
+                        box(start, y, end - start, BAR - 1, colour if ratio >= 1 else LOSS)
+                    )
                     parts.append(text(end + 4, y + BAR - 2, figure(ratio), 'font-size="9"'))
                 y += BAR
             y += 4

@@ -146,6 +146,18 @@ void* try_allocate(size_t bytes) {
                                  : std::max<size_t>(bytes, 1));
 }
 
+/// Made ahead, for when there is no room even for a message: copying it allocates nothing.
+const OutOfMemoryError kNoRoomAtAll("tapegrad: out of memory; drop some tensors or their tape");
+
+[[noreturn]] void fail_out_of_memory(size_t bytes) {
+  try {
+    fail<OutOfMemoryError>("could not allocate ", bytes, " bytes with ", memory_stats().live_bytes,
+                           " in use; use smaller tensors or drop some");
+  } catch (const std::bad_alloc&) {
+    throw OutOfMemoryError(kNoRoomAtAll);
+  }
+}
+
 [[gnu::noinline]] void* allocate_uncached(size_t bytes) {
   if (!cache_was_opened) {
     cache_was_opened = true;
@@ -158,10 +170,7 @@ void* try_allocate(size_t bytes) {
     empty_cache();
     block = try_allocate(bytes);
   }
-  if (block == nullptr) {
-    fail<OutOfMemoryError>("could not allocate ", bytes, " bytes with ", memory_stats().live_bytes,
-                           " in use; use smaller tensors or drop some");
-  }
+  if (block == nullptr) fail_out_of_memory(bytes);
   update_counters([&](Counters& counters) { counters.count_allocation(bytes); });
   if (bytes > kLargestSmallBlock) {
     const std::lock_guard lock(registry.mutex);

@@ -220,7 +220,7 @@ void add_element_writes() {
       .sample({numbers({3, 4}), mask({4}), numbers({})})
       .sample({numbers({0, 4}), mask({4}), numbers({})})
       .large({numbers({263, 401}), mask({263, 401}), numbers({})})
-      .refuses<tg::ShapeError>({numbers({3}), mask({2, 3}), numbers({})}, "[2, 3]")
+      .refuses<tg::ShapeError>({numbers({4}), mask({2, 3}), numbers({})}, "[2, 3]")
       .refuses<tg::DTypeError>({numbers({3}), indices({3}, 0, 2), numbers({})}, "Bool");
   op("masked_scatter", CALL(tg::masked_scatter(in[0], in[1], in[2])),
      [](const Arrays& in) { return written(in[0], pick_masked(in[0].shape, in[1]), in[2]); })

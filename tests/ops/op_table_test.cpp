@@ -292,8 +292,11 @@ TEST_P(OpTable, RefusesBadOperands) {
   for (size_t place = 0; place < row.samples.at(0).size(); ++place) {
     Tensors operands = draw(row.samples[0], each_of(row.accepted).back());
     operands[place] = Tensor();
-    EXPECT_TRUE(throws<tg::ValueError>([&] { row.call(operands); })) << "undefined " << place;
-    EXPECT_TRUE(!row.twin || throws<tg::ValueError>([&] { row.twin(operands); })) << place;
+    const bool in_subscript =
+        row.name.ends_with("item") && row.samples[0][place].role != Input::Role::Numbers;
+    const auto refused = in_subscript ? throws<tg::IndexError> : throws<tg::ValueError>;
+    EXPECT_TRUE(refused([&] { row.call(operands); }, {})) << "undefined " << place;
+    EXPECT_TRUE(!row.twin || refused([&] { row.twin(operands); }, {})) << place;
   }
 }
 

@@ -28,7 +28,7 @@ using Step = void (*)(const Tensor& x, const Tensor& h, int64_t t, Tensor& sum);
 enum class Mode { Plain, PreserveSaved, CreateGraph };
 
 int64_t bytes_for(Step step, int64_t steps, Mode mode) {
-  const Tensor x = tg::full({steps + 1, kWidth}, 0.125).requires_grad_();
+  const Tensor x = tg::full({steps + 1, kWidth}, 1.0).requires_grad_();
   const int64_t before = tg::memory_stats().total_bytes;
   std::optional<tg::PreserveSavedGuard> guard;
   if (mode == Mode::PreserveSaved) guard.emplace();
