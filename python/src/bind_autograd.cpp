@@ -19,8 +19,7 @@ using Self = const OwnTensor&;
 nb::object register_hook(Self x, Argument hook) {
   if (PyCallable_Check(hook.value.ptr()) == 0) hook.refuse("a callable");
   return nb::cast(x.register_hook([kept = Kept::callback(hook.value)](const Tensor& gradient) {
-    const nb::gil_scoped_acquire gil;
-    return returned_tensor(kept.get()(to_python(gradient)), "a hook");
+    return with_gil([&] { return returned_tensor(kept.get()(to_python(gradient)), "a hook"); });
   }));
 }
 
@@ -41,11 +40,12 @@ Tensors call_custom_op(const std::string& name, nb::handle forward, const Tensor
     return returned_tensors(nb::object(results[0]), "a custom op's forward");
   };
   const auto run_backward = [count](CustomContext& context, const Tensors& gradients) {
-    const nb::gil_scoped_acquire gil;
-    const nb::object backward = std::any_cast<const Kept&>(context.state()).get();
-    return returned_tensors(backward(needs_of(context, count), to_python(context.saved_tensors()),
-                                     to_python(gradients)),
-                            "a custom op's backward");
+    return with_gil([&] {
+      const nb::object backward = std::any_cast<const Kept&>(context.state()).get();
+      return returned_tensors(backward(needs_of(context, count), to_python(context.saved_tensors()),
+                                       to_python(gradients)),
+                              "a custom op's backward");
+    });
   };
   return CustomOp(name, run_forward, run_backward)(inputs.tensors());
 }

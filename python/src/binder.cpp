@@ -52,12 +52,13 @@ using Handle = nb::handle;
 template <bool IsMethod, size_t... Position>
 nb::object create(const Definition& definition, std::index_sequence<Position...>) {
   const Function* function = definition.function;
+  const nb::name name(definition.signature.name.c_str());
   if constexpr (IsMethod) {
     const auto forward = [function](nb::handle self, Handle<Position>... values) {
       std::array<nb::handle, sizeof...(Position) + 1> arguments{self, values...};
       return call_function(*function, arguments);
     };
-    return nb::cpp_function(forward, nb::is_method(), nb::scope(definition.scope),
+    return nb::cpp_function(forward, nb::is_method(), nb::scope(definition.scope), name,
                             nb::sig(definition.text), definition.doc,
                             describe(definition, Position + 1)...);
   } else {
@@ -65,7 +66,7 @@ nb::object create(const Definition& definition, std::index_sequence<Position...>
       std::array<nb::handle, sizeof...(Position)> arguments{values...};
       return call_function(*function, arguments);
     };
-    return nb::cpp_function(forward, nb::scope(definition.scope), nb::sig(definition.text),
+    return nb::cpp_function(forward, nb::scope(definition.scope), name, nb::sig(definition.text),
                             definition.doc, describe(definition, Position)...);
   }
 }

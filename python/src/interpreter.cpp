@@ -61,8 +61,7 @@ void resume(PyThreadState* thread) noexcept {
   try {
     PyEval_RestoreThread(thread);
   } catch (...) {
-    // An exiting interpreter ends a daemon thread by unwinding it, which would abort here.
-    for (;;) pause();
+    wait_for_exit();
   }
 }
 
@@ -92,6 +91,10 @@ const char* error_name(const Error& error) {
 }
 
 }  // namespace
+
+void wait_for_exit() noexcept {
+  for (;;) pause();
+}
 
 LibraryScope::LibraryScope(bool release_gil) noexcept
     : suspended_(release_gil ? PyEval_SaveThread() : nullptr) {

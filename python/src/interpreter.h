@@ -3,6 +3,7 @@
 #include <nanobind/nanobind.h>
 #include <tapegrad/call_site.h>
 
+#include <exception>
 #include <memory>
 
 // Note [Crossing the GIL]
@@ -29,6 +30,26 @@ template <class Body>
 auto without_gil(const Body& body) {
   const LibraryScope scope(true);
   return body();
+}
+
+/// An exiting interpreter ends a daemon thread by unwinding it, which would abort in C++ code. The
+/// thread waits here instead.
+[[noreturn]] void wait_for_exit() noexcept;
+
+/// Runs `body`, which calls back into Python, on a thread that may not hold the GIL.
+template <class Body>
+auto with_gil(const Body& body) {
+  PyGILState_STATE state{};
+  try {
+    state = PyGILState_Ensure();
+    auto result = body();
+    PyGILState_Release(state);
+    return result;
+  } catch (...) {
+    if (!std::current_exception()) wait_for_exit();
+    PyGILState_Release(state);
+    throw;
+  }
 }
 
 /// A Python object that the library owns. It may be copied and destroyed without the GIL.

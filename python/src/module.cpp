@@ -26,6 +26,7 @@ void bind_everything(const nb::module_& module) {
 
   // A second namespace, so that the package can take every name of the first.
   const auto training = nb::borrow<nb::module_>(PyImport_AddModule("tapegrad._training"));
+  training.attr("__file__") = module.attr("__file__");
   bind_modules(training);
   bind_layers(training);
   bind_optim(training);

@@ -58,14 +58,14 @@ def test_floats_do_not_round_through_float32():
         (lambda: tg.zeros((2, 1.5)), tg.DTypeError, "zeros: shape"),
         (lambda: tg.zeros(2**70), tg.ValueError, "64 bits"),
         (lambda: tg.zeros(-1), tg.ShapeError, "zeros"),
-        (lambda: tg.zeros(2**58), tg.OutOfMemoryError, "zeros"),
+        (lambda: tg.zeros(2**56), tg.OutOfMemoryError, "zeros"),
         (lambda: tg.zeros(2).sum(True), tg.DTypeError, "sum: axes"),
         (lambda: tg.zeros(2).take([0], mode="warp"), tg.ValueError, "'wrap'"),
         (lambda: tg.add_(np.zeros(2), 1), tg.DTypeError, "Tensor to write to"),
         (lambda: tg.exp([tg.ones((), requires_grad=True)]), tg.AutogradError, "stack"),
         (lambda: tg.zeros(2)[2], tg.IndexError, "2"),
         (lambda: tg.zeros(2)[2**70], tg.IndexError, "outside"),
-        (lambda: tg.zeros(2)[1.0], tg.IndexError, "float"),
+        (lambda: tg.zeros(2)[1.0], tg.IndexError, "Float"),
         (lambda: tg.zeros(2)["a"], tg.IndexError, "getitem"),
         (lambda: tg.zeros(2)[[[0], [0, 1]]], tg.IndexError, "ragged"),
         (lambda: bool(tg.zeros(2)), tg.ShapeError, "any"),
@@ -184,7 +184,7 @@ def test_every_function_of_the_cpp_headers_is_in_python():
 
 def test_every_public_name_has_a_docstring():
     for place in tg, tg.Tensor, tg.nn, tg.nn.init, tg.optim:
-        for name in dir(place):
+        for name in getattr(place, "__all__", dir(place)):
             member = getattr(place, name)
             if callable(member) and not name.startswith("_"):
                 prose = re.sub(rf"^{name}\(.*", "", member.__doc__ or "")

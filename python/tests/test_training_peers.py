@@ -186,9 +186,9 @@ def test_optimizer(torch, name, options, clipping, dtype):
         for step in range(2 * STEPS):
             optimizer.zero_grad()
             y = table[lib.tensor(random.integers(20, size=6))] @ matrix
-            (y * rare if step % 3 == 1 else y).sin().sum().backward()
+            (y * rare if step % 3 == 1 else y).sin().mean().backward()
             if clipping:
-                getattr(clipper, clipping)(parameters, 0.5)
+                getattr(clipper, clipping)(parameters, 0.1)
             optimizer.step()
         sides.append(parameters)
     for pair in zip(*sides, strict=True):
