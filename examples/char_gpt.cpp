@@ -113,7 +113,7 @@ tg::Tensor sample(Gpt& model, tg::Tensor ids, int64_t count, int64_t context, do
 
 void train(example::Flags& flags) {
   const auto path = flags.argument("FILE", false, "UTF-8 text; tapegrad's docs by default");
-  const int64_t steps = flags.integer("--steps", 1500, "training steps");
+  const int64_t steps = flags.integer("--steps", 2000, "training steps");
   const int64_t batch_size = flags.integer("--batch-size", 16, "windows in a step");
   const Sizes sizes = {.context = flags.integer("--context", 64, "characters in a window"),
                        .width = flags.integer("--width", 96, "features for each character"),

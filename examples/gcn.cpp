@@ -13,6 +13,7 @@
 
 namespace tg = tapegrad;
 namespace nn = tapegrad::nn;
+using example::in_quotes;
 
 namespace {
 
@@ -59,21 +60,26 @@ Papers read_papers(const std::string& path) {
   Papers papers;
   example::Table table(path);
   for (example::Row row; table.next(row);) {
-    if (row.fields.size() < 3) table.fail(row, "it needs an id, features and a class");
+    if (row.fields.size() < 3)
+      table.fail(row, "it needs an id, features and a class, between tabs");
     if (papers.labels.empty()) papers.words = row.fields.size() - 2;
     if (row.fields.size() != papers.words + 2) {
       table.fail(row, "it has " + std::to_string(row.fields.size()) + " fields, and the first " +
                           std::to_string(papers.words + 2));
     }
     const size_t paper = papers.labels.size();
-    const std::string id(row.fields.front());
-    if (!papers.row_of_id.emplace(id, paper).second) table.fail(row, "'" + id + "' is a repeat");
+    if (!papers.row_of_id.emplace(row.fields.front(), paper).second) {
+      table.fail(row, in_quotes(row.fields.front()) + " is a repeat");
+    }
+    if (row.text.ends_with('\t') && example::parse_number(row.fields.back())) {
+      table.fail(row, "the class after the last tab is empty; add it, or remove that tab");
+    }
 
     std::vector<double> counts;
     double total = 0;
     for (size_t word = 1; word <= papers.words; ++word) {
       const std::optional<double> count = example::parse_number(row.fields[word]);
-      if (!count) table.fail(row, "'" + std::string(row.fields[word]) + "' is not a number");
+      if (!count) table.fail(row, in_quotes(row.fields[word]) + " is not a number");
       total += std::abs(counts.emplace_back(*count));
     }
     for (size_t word = 0; word < papers.words; ++word) {
@@ -95,10 +101,10 @@ Entries read_citations(const std::string& path, const Papers& papers) {
   const auto paper_at = [&](size_t field) {
     const auto found = papers.row_of_id.find(row.fields[field]);
     if (found != papers.row_of_id.end()) return found->second;
-    table.fail(row, "no paper has the id '" + std::string(row.fields[field]) + "'");
+    table.fail(row, "no paper has the id " + in_quotes(row.fields[field]));
   };
   do {
-    if (row.fields.size() != 2) table.fail(row, "it needs two ids");
+    if (row.fields.size() != 2) table.fail(row, "it needs two ids with a tab between");
     neighbours[paper_at(0)].insert(paper_at(1));
     neighbours[paper_at(1)].insert(paper_at(0));
   } while (table.next(row));
@@ -152,6 +158,8 @@ void train(example::Flags& flags) {
   const Sparse adjacency =
       read_citations(example::only_file_in(folder, ".cites"), papers).matrix(count);
   const tg::Tensor labels = tg::from_vector(papers.labels);
+  std::printf("%zu papers, %zu words, %zu classes\n", papers.labels.size(), papers.words,
+              papers.classes.size());
 
   Gcn model(papers.words, hidden, papers.classes.size());
   tg::optim::Adam optimizer(model.first, {.lr = lr, .weight_decay = 5e-4});

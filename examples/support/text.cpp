@@ -129,13 +129,16 @@ bool Table::next(Row& row) {
   while (row.fields.empty() && position_ < text_.size()) {
     const size_t end = std::min(text_.find('\n', position_), text_.size());
     const std::string_view line = std::string_view(text_).substr(position_, end - position_);
-    for (size_t first = line.find_first_not_of(" \t"); first != std::string_view::npos;) {
-      const size_t last = line.find_first_of(" \t", first);
-      row.fields.push_back(line.substr(first, last - first));
-      first = line.find_first_not_of(" \t", last);
-    }
     position_ = end + 1;
     row.line = ++line_;
+    row.text = line;
+    for (size_t first = line.find_first_not_of(" \t"); first != std::string_view::npos;) {
+      const bool quoted = line[first] == '"';
+      const size_t last = quoted ? line.find('"', ++first) : line.find_first_of(" \t", first);
+      if (quoted && last == std::string_view::npos) fail(row, "a quote is not closed");
+      row.fields.push_back(line.substr(first, last - first));
+      first = line.find_first_not_of(" \t", quoted ? last + 1 : last);
+    }
   }
   return !row.fields.empty();
 }
@@ -161,6 +164,8 @@ bool file_exists(const std::string& path) {
 std::optional<int64_t> parse_integer(std::string_view text) { return parse<int64_t>(text); }
 
 std::optional<double> parse_number(std::string_view text) { return parse<double>(text); }
+
+std::string in_quotes(std::string_view text) { return std::string("'").append(text) + "'"; }
 
 std::string fixed(double value, int digits) {
   char text[400];

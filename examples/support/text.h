@@ -22,10 +22,11 @@ std::string to_utf8(std::u32string_view characters);
 struct Row {
   /// Counted from 1.
   int64_t line;
+  std::string_view text;
   std::vector<std::string_view> fields;
 };
 
-/// The lines of a file that are not blank, cut at spaces and tabs.
+/// The lines of a file that are not blank, cut at the spaces and tabs outside double quotes.
 class Table {
  public:
   explicit Table(std::string path);
@@ -50,6 +51,8 @@ bool file_exists(const std::string& path);
 /// Nothing unless the whole text is one finite number.
 std::optional<int64_t> parse_integer(std::string_view text);
 std::optional<double> parse_number(std::string_view text);
+
+std::string in_quotes(std::string_view text);
 
 /// With this many digits after the point.
 std::string fixed(double value, int digits);

@@ -243,11 +243,14 @@ TEST_F(Gcn, LearnsFromCitationsHoweverTheFilesWereSaved) {
   run_on(content_, cites_);
   const Outcome plain = train(kCommand, 60);
   const string curve = read("loss.csv");
+  EXPECT_TRUE(plain.out.starts_with("30 papers, 4 words, 3 classes\n"));
   EXPECT_TRUE(plain.out.ends_with("\ntest accuracy 100.00%\n")) << plain.out;
   for (size_t i = 0; i < typed_otherwise(cites_).size(); ++i) {
     EXPECT_EQ(run_on(typed_otherwise(content_)[i], typed_otherwise(cites_)[i]).out, plain.out) << i;
     EXPECT_EQ(read("loss.csv"), curve) << i;
   }
+  const string quoted = replaced(replaced(content_, "class_", "\"class "), "\n", "\"\n");
+  EXPECT_EQ(run_on(quoted, replaced(cites_, "p0", "\"p0\"")).out, plain.out);
 }
 
 TEST_F(Gcn, ABadLineIsNamedByItsNumber) {
@@ -259,6 +262,9 @@ TEST_F(Gcn, ABadLineIsNamedByItsNumber) {
   EXPECT_TRUE(fails(with_paper("q 1 0"), {"tiny.content', line 31", "3 fields"}));
   EXPECT_TRUE(fails(with_paper("p4 1 0 0 0 c"), {"line 31", "'p4' is a repeat"}));
   EXPECT_TRUE(fails(with_paper("q 1 0 0 0 caf\xE9"), {"line 31", "UTF-8"}));
+  EXPECT_TRUE(fails(with_paper("q 1 0 0 0 \"c"), {"line 31", "quote"}));
+  EXPECT_TRUE(
+      fails(run_on("p\t1\t0\t\n", cites_), {"line 1", "class after the last tab is empty"}));
   EXPECT_TRUE(fails(with_citation("p1 q"), {"tiny.cites', line 16", "'q'"}));
   EXPECT_TRUE(fails(with_citation("p1"), {"tiny.cites', line 16", "two ids"}));
   EXPECT_TRUE(fails(run_on(content_, "\n"), {"tiny.cites' holds no citations"}));
