@@ -1,6 +1,8 @@
 # cmake -DROOT=… -DOUTPUT=… -P extract_snippets.cmake
 # Writes every ```cpp block of README.md and docs/ into one source. A block becomes the body of a
 # function or, if it has a `main`, a namespace. Errors point at the Markdown file.
+cmake_minimum_required(VERSION 3.21)
+
 file(GLOB_RECURSE pages ${ROOT}/docs/*.md)
 set(includes "#include <tapegrad/tapegrad.h>\n#include <iostream>\n")
 set(snippets "")
