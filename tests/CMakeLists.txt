@@ -13,6 +13,14 @@ tapegrad_configure(test_support)
 target_include_directories(test_support PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(test_support PUBLIC tapegrad::tapegrad GTest::gtest TBB::tbb Eigen3::Eigen)
 
+# Runs some of a folder's tests again on each instruction set that the best one may hide.
+function(tapegrad_test_lower_isas folder filter)
+  foreach(isa avx2 sse4 baseline)
+    add_test(NAME ${folder}_${isa} COMMAND ${folder}_tests --gtest_brief=1 --gtest_filter=${filter})
+    set_tests_properties(${folder}_${isa} PROPERTIES ENVIRONMENT TAPEGRAD_ISA=${isa} LABELS isa)
+  endforeach()
+endfunction()
+
 # Each folder with *_test.cpp files is one program, <folder>_tests, made of all its sources.
 file(GLOB test_files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*_test.cpp)
 list(TRANSFORM test_files REPLACE "/.*" "" OUTPUT_VARIABLE folders)

@@ -5,6 +5,7 @@
 #include "ops/src/kernels/factorization.h"
 #include "ops/src/kernels/floats.h"
 #include "ops/src/linalg_nodes.h"
+#include "ops/src/maths_nodes.h"
 
 namespace tapegrad {
 namespace {
@@ -98,7 +99,9 @@ SignAndLogDet slogdet(const Tensor& a) {
   sign = kernels::packed(sign, dtype);
   logabsdet = kernels::packed(logabsdet, real_dtype(dtype));
   if (auto* node = record<LogAbsDetBackward>(logabsdet, {a})) node->save(0, a);
-  if (auto* node = is_complex(dtype) ? record<DetSignBackward>(sign, {a}) : nullptr) {
+  if (!is_complex(dtype)) {
+    record<FlatBackward>(sign, {a});
+  } else if (auto* node = record<DetSignBackward>(sign, {a})) {
     node->save(0, a);
     node->save_result(1, sign);
   }

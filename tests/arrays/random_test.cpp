@@ -181,7 +181,7 @@ TEST(Random, GivesTheBitsThatItAlwaysHas) {
     const int64_t size = x.numel() * tg::element_size(x.dtype());
     for (int64_t i = 0; i < size; ++i) hash = hash * 1'000'003 + bytes[i];
   }
-  EXPECT_EQ(hash, 0U);
+  EXPECT_EQ(hash, 10045131257524913623U);
 }
 
 TEST(Random, ResumesFromAStateAndKeepsGeneratorsApart) {

@@ -15,8 +15,6 @@ Array tabulate(const Shape& shape, DType dtype, const std::function<Value(Positi
   return out;
 }
 
-DType summed(DType dtype) { return dtype < DType::Float16 ? DType::Int64 : dtype; }
-
 Array reshaped(Array x, const Shape& shape) {
   x.shape = shape;
   return x;
@@ -91,7 +89,7 @@ Array plain_triangle(const Array& x, int64_t offset, bool lower) {
 }
 
 Array plain_cumsum(Array x, int64_t axis) {
-  x.dtype = summed(x.dtype);
+  x.dtype = as_summed(x.dtype);
   for (const Position& at : positions(x.shape)) {
     Position before = at;
     if (before[axis]-- > 0) x.at(at) += x.at(before);
@@ -101,7 +99,7 @@ Array plain_cumsum(Array x, int64_t axis) {
 
 Array plain_bincount(const Array& x, const Array* weights, int64_t length) {
   for (const Value bin : x.values) length = std::max(length, static_cast<int64_t>(bin.real()) + 1);
-  Array out({length}, weights != nullptr ? summed(weights->dtype) : DType::Int64);
+  Array out({length}, weights != nullptr ? as_summed(weights->dtype) : DType::Int64);
   for (int64_t i = 0; i < x.numel(); ++i) {
     out.at({x.integer({i})}) += weights != nullptr ? weights->values[i] : 1;
   }

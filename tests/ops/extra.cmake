@@ -6,7 +6,9 @@ set_source_files_properties(ops/op_table.cpp ops/operands.cpp support/array.cpp 
                             support/plain_indexing.cpp support/plain_subscript.cpp
                             PROPERTIES COMPILE_OPTIONS -O2)
 
-foreach(isa avx2 sse4 baseline)
-  add_test(NAME ops_${isa} COMMAND ops_tests --gtest_brief=1)
-  set_tests_properties(ops_${isa} PROPERTIES ENVIRONMENT TAPEGRAD_ISA=${isa} LABELS isa)
+# The values and gradients of the families that have a kernel for each instruction set.
+set(vector_tests "")
+foreach(family vectorised reductions softmax products convolution normalization attention)
+  string(APPEND vector_tests "*Reference*/${family}_*:*TheSame*/${family}_*:")
 endforeach()
+tapegrad_test_lower_isas(ops ${vector_tests})

@@ -107,6 +107,7 @@ Row& Row::view() {
 
 DType as_same(DType dtype) { return dtype; }
 DType as_bool(DType /*dtype*/) { return DType::Bool; }
+DType as_summed(DType dtype) { return dtype < DType::Float16 ? DType::Int64 : dtype; }
 DType as_floating(DType dtype) { return dtype < DType::Float16 ? DType::Float32 : dtype; }
 
 DType as_real(DType dtype) {

@@ -56,6 +56,11 @@ using Reference = std::function<Results<Array>(const Arrays& in)>;
 /// A Call that returns an expression in the operands `in`, and captures by value.
 #define CALL(...) [=](const ::test::Tensors& in) { return __VA_ARGS__; }
 
+/// An optional operand, such as a bias. A row's first sample leaves those out.
+inline Tensor if_given(const Tensors& in, size_t place) {
+  return place < in.size() ? in[place] : Tensor();
+}
+
 /// How to make one operand: see the functions below.
 struct Input {
   enum class Role { Numbers, Indices, Fixed };
@@ -158,6 +163,8 @@ void tested_by(const std::vector<std::string>& functions, const std::string& tes
 using ResultDType = DType (*)(DType);
 DType as_same(DType dtype);
 DType as_bool(DType dtype);
+/// Int64 for Bool and integers.
+DType as_summed(DType dtype);
 /// Float32 for Bool and integers.
 DType as_floating(DType dtype);
 /// The dtype of a complex number's parts.

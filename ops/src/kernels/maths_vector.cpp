@@ -40,8 +40,7 @@ void add_maths_loops(kernels::MathsKernels& k) {
   define<1>(k.softplus, kPolynomial, [](auto d, auto x) HWY_ATTR { return softplus_of(d, x); });
   define<1>(k.log_sigmoid, kPolynomial,
             [](auto d, auto x) HWY_ATTR { return hn::Neg(softplus_of(d, hn::Neg(x))); });
-  define<1>(k.silu, kPolynomial,
-            [](auto d, auto x) HWY_ATTR { return hn::Mul(stopped_below(d, x), sigmoid_of(d, x)); });
+  define<1>(k.silu, kPolynomial, [](auto d, auto x) HWY_ATTR { return silu_of(d, x); });
   define<1>(k.gelu, kPolynomial,
             [](auto d, auto x) HWY_ATTR { return hn::Mul(stopped_below(d, x), gelu_gate(d, x)); });
   define<1>(k.gelu_tanh, kPolynomial, [](auto d, auto x) HWY_ATTR {

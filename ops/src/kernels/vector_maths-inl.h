@@ -90,6 +90,29 @@ HWY_INLINE hn::Vec<D> moderate_exp_plus(D d, hn::Vec<D> x) {
   return hn::MulAdd(q, scale, Addend == 0 ? scale : hn::Add(scale, hn::Set(d, Addend)));
 }
 
+/// `factor * exp(x)` in one rounding, for an x that is at most a little beyond exp's range.
+template <class D>
+HWY_INLINE hn::Vec<D> times_exp(D d, hn::Vec<D> factor, hn::Vec<D> x) {
+  auto exponent = hn::Zero(hn::RebindToUnsigned<D>());
+  const auto q = split_exp<2 * Constants<hn::TFromD<D>>::kBias>(d, x, exponent);
+  // 2^n comes in two factors, since it may be out of range when the result is not.
+  const auto half = hn::ShiftRight<1>(exponent);
+  const auto first = hn::Mul(factor, power_of_two(d, half));
+  return hn::Mul(hn::MulAdd(q, first, first), power_of_two(d, hn::Sub(exponent, half)));
+}
+
+/// `top / (1 + e)`, for a finite top and e from 0 to 1.
+template <class D>
+HWY_INLINE hn::Vec<D> over_one_plus(D d, hn::Vec<D> top, hn::Vec<D> e) {
+  const auto one = hn::Set(d, 1);
+  const auto sum = hn::Add(one, e);
+  const auto quotient = hn::Div(top, sum);
+  // Makes up for what the sum rounded away; 1 - e / 2 is near enough to 1 / sum.
+  const auto lost = hn::Sub(e, hn::Sub(sum, one));
+  const auto relative = hn::Mul(lost, hn::NegMulAdd(e, hn::Set(d, 0.5), one));
+  return hn::NegMulAdd(quotient, relative, quotient);
+}
+
 }  // namespace vector_maths
 
 template <class D>
@@ -99,13 +122,7 @@ HWY_INLINE hn::Vec<D> exp_of(D d, hn::Vec<D> x) {
   // Masked scores are common, and many processors are slow to underflow: keep those lanes out.
   const auto vanishes = hn::Lt(x, hn::Set(d, C::kExpLowest));
   x = at_most(hn::IfThenZeroElse(vanishes, x), hn::Set(d, C::kExpHighest));
-  auto exponent = hn::Zero(hn::RebindToUnsigned<D>());
-  const auto q = split_exp<2 * C::kBias>(d, x, exponent);
-  // 2^n comes in two factors, since it may be out of range when the result is not.
-  const auto half = hn::ShiftRight<1>(exponent);
-  const auto first = power_of_two(d, half);
-  const auto second = power_of_two(d, hn::Sub(exponent, half));
-  return hn::IfThenZeroElse(vanishes, hn::Mul(hn::MulAdd(q, first, first), second));
+  return hn::IfThenZeroElse(vanishes, times_exp(d, hn::Set(d, 1), x));
 }
 
 /// exp(x) - 1, for x that is not positive.
@@ -173,14 +190,20 @@ HWY_INLINE hn::Vec<D> tanh_of(D d, hn::Vec<D> x) {
 
 template <class D>
 HWY_INLINE hn::Vec<D> sigmoid_of(D d, hn::Vec<D> x) {
-  const auto one = hn::Set(d, 1);
   const auto e = exp_of(d, hn::Neg(hn::Abs(x)));
-  const auto sum = hn::Add(one, e);
-  const auto quotient = hn::Div(hn::IfThenElse(hn::Lt(x, hn::Zero(d)), e, one), sum);
-  // Makes up for what the sum rounded away; 1 - e / 2 is near enough to 1 / sum.
-  const auto lost = hn::Sub(e, hn::Sub(sum, one));
-  const auto relative = hn::Mul(lost, hn::NegMulAdd(e, hn::Set(d, 0.5), one));
-  return hn::NegMulAdd(quotient, relative, quotient);
+  const auto top = hn::IfThenElse(hn::Lt(x, hn::Zero(d)), e, hn::Set(d, 1));
+  return vector_maths::over_one_plus(d, top, e);
+}
+
+/// x sigmoid(x). Far below zero it has digits that an underflowing sigmoid has lost.
+template <class D>
+HWY_INLINE hn::Vec<D> silu_of(D d, hn::Vec<D> x) {
+  using namespace vector_maths;
+  const auto flat = hn::Set(d, 8 - Constants<hn::TFromD<D>>::kExpLowest);
+  const auto a = at_most(hn::Abs(x), flat);
+  const auto top = hn::IfThenElse(hn::Lt(x, hn::Zero(d)), times_exp(d, a, hn::Neg(a)), a);
+  const auto size = over_one_plus(d, top, times_exp(d, hn::Set(d, 1), hn::Neg(a)));
+  return hn::IfThenElse(hn::Gt(x, flat), x, hn::CopySignToAbs(size, x));
 }
 
 template <class D>

@@ -1,0 +1,192 @@
+// The vector kernels against the C library in a wider type.
+#include <gtest/gtest.h>
+#include <tapegrad/tapegrad.h>
+
+#include <bit>
+#include <cmath>
+#include <iomanip>
+#include <limits>
+#include <numbers>
+
+#include "tests/support/array.h"
+#include "tests/support/expect.h"
+
+namespace test {
+namespace {
+
+constexpr double kMostUlps = 2.5;
+
+struct Function {
+  const char* name;
+  Tensor (*op)(const Tensor&);
+  double (*in_double)(double);
+  long double (*in_long_double)(long double);
+  /// The error is counted in units of x's last place, where that is larger than the result's.
+  bool on_scale_of_x = false;
+};
+
+template <class Formula>
+Function function(const char* name, Tensor (*op)(const Tensor&), Formula formula,
+                  bool on_scale_of_x = false) {
+  return {name, op, formula, formula, on_scale_of_x};
+}
+
+template <class W>
+W logistic(W x) {
+  return x < 0 ? std::exp(x) / (1 + std::exp(x)) : 1 / (1 + std::exp(-x));
+}
+
+template <class W>
+W softplus(W x) {
+  return x > 0 ? x + std::log1p(std::exp(-x)) : std::log1p(std::exp(x));
+}
+
+/// `x * gate`, with its limit where the gate has closed.
+template <class W>
+W gated(W x, W gate) {
+  return gate == 0 ? -W{0} : x * gate;
+}
+
+std::vector<Function> functions() {
+  return {function("sqrt", tg::sqrt, [](auto x) { return std::sqrt(x); }),
+          function("rsqrt", tg::rsqrt, [](auto x) { return 1 / std::sqrt(x); }),
+          function("exp", tg::exp, [](auto x) { return std::exp(x); }),
+          function("log", tg::log, [](auto x) { return std::log(x); }),
+          function("tanh", tg::tanh, [](auto x) { return std::tanh(x); }),
+          function("erf", tg::erf, [](auto x) { return std::erf(x); }),
+          function("sigmoid", tg::sigmoid, [](auto x) { return logistic(x); }),
+          function("softplus", tg::softplus, [](auto x) { return softplus(x); }),
+          function("log_sigmoid", tg::log_sigmoid, [](auto x) { return -softplus(-x); }),
+          function(
+              "elu", [](const Tensor& x) { return tg::elu(x); },
+              [](auto x) { return x > 0 ? x : std::expm1(x); }),
+          function("silu", tg::silu, [](auto x) { return gated(x, logistic(x)); }),
+          function(
+              "gelu", [](const Tensor& x) { return tg::gelu(x); },
+              []<class W>(W x) { return gated(x, std::erfc(-x / std::numbers::sqrt2_v<W>) / 2); },
+              true),
+          function(
+              "gelu_tanh", [](const Tensor& x) { return tg::gelu(x, {.approximate = true}); },
+              []<class W>(W x) {
+                const W slope = std::sqrt(8 / std::numbers::pi_v<W>);
+                return gated(x, logistic(slope * (x + x * x * x * 44715 / 1000000)));
+              },
+              true)};
+}
+
+/// Bit patterns spread over every exponent, the ranges in which the functions bend, overflow and
+/// underflow, and the neighbours of the special values and of the places where kernels switch.
+template <class T>
+std::vector<T> arguments(int64_t count) {
+  using Bits = std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>;
+  using Limits = std::numeric_limits<T>;
+  const T edge = std::log(Limits::max());
+  const T floor = std::log(Limits::denorm_min());
+  std::vector<T> values;
+  Random random(1);
+  const Bits step = std::numeric_limits<Bits>::max() / static_cast<Bits>(count) | 1U;
+  for (int64_t i = 0; i < count; ++i) {
+    values.push_back(std::bit_cast<T>(static_cast<Bits>(step * static_cast<Bits>(i))));
+    for (const double reach : {2.0, 20.0, -1.05 * floor}) {
+      values.push_back(static_cast<T>((2 * random.unit() - 1) * reach));
+    }
+  }
+  for (const T centre : {T{0}, Limits::min(), T{0.625}, T{1}, std::numbers::sqrt2_v<T>, edge, floor,
+                         std::log(Limits::min()), Limits::infinity(), Limits::quiet_NaN()}) {
+    for (const T towards : {-Limits::infinity(), Limits::infinity()}) {
+      T x = centre;
+      for (int i = 0; i < 200; ++i, x = std::nextafter(x, towards))
+        values.insert(values.end(), {x, -x});
+    }
+  }
+  return values;
+}
+
+/// Infinite where a NaN, an infinity or the sign of a zero is wrong.
+template <class T, class W>
+double ulps(T found, W exact, T scale) {
+  using Limits = std::numeric_limits<T>;
+  if (std::isnan(exact) || std::isnan(found)) {
+    return std::isnan(exact) && std::isnan(found) ? 0 : HUGE_VAL;
+  }
+  if (std::signbit(found) != std::signbit(exact)) return HUGE_VAL;
+  if (found == static_cast<T>(exact) && std::isinf(found)) return 0;
+  if (exact == 0 && scale == 0 && found != 0) return HUGE_VAL;
+  const W size = std::max({std::abs(exact), W{std::abs(scale)}, W{Limits::min()}});
+  const W unit = std::ldexp(W{Limits::epsilon()}, std::min(std::ilogb(size), Limits::max_exponent));
+  return static_cast<double>(std::abs(found - exact) / unit);
+}
+
+class Accuracy : public testing::TestWithParam<Function> {
+ protected:
+  template <class T, class W>
+  void expect_accurate(W (*reference)(W), int64_t count) {
+    const std::vector<T> x = arguments<T>(count);
+    const std::vector<T> found = GetParam().op(tg::from_vector(x)).template to_vector<T>();
+    double worst = 0;
+    size_t place = 0;
+    for (size_t i = 0; i < x.size(); ++i) {
+      const double error = ulps(found[i], reference(x[i]), GetParam().on_scale_of_x ? x[i] : 0);
+      if (error <= worst) continue;
+      worst = std::isnan(error) ? HUGE_VAL : error;
+      place = i;
+    }
+    RecordProperty("ulps", std::to_string(worst));
+    EXPECT_LE(worst, kMostUlps) << std::setprecision(17) << "at " << x[place] << ": "
+                                << found[place] << ", not " << reference(x[place]);
+  }
+};
+
+TEST_P(Accuracy, OfFloat32) { expect_accurate<float>(GetParam().in_double, 250'000); }
+
+TEST_P(Accuracy, OfFloat64) {
+  if (std::numeric_limits<long double>::digits < 64) GTEST_SKIP() << "there is no wider type";
+  expect_accurate<double>(GetParam().in_long_double, 50'000);
+}
+
+TEST_P(Accuracy, DoesNotDependOnTheLane) {
+  for (const DType dtype : {DType::Float32, DType::Float64}) {
+    const Tensor x = tg::linspace(0.01, 9, 37, dtype);
+    const Tensor together = GetParam().op(x);
+    for (int64_t i = 0; i < x.numel(); ++i)
+      EXPECT_TRUE(is_identical(GetParam().op(x[i]), together[i]));
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(, Accuracy, testing::ValuesIn(functions()),
+                         [](const auto& tested) { return std::string(tested.param.name); });
+
+// One chain of Float32 additions would be off by over a part in a hundred at this length.
+TEST(AccuracyOfSums, HardlyFallsWithTheLength) {
+  constexpr int64_t kCount = 3'000'000;
+  constexpr double kTenth = 0.1F;
+  const Tensor x = tg::full({kCount}, kTenth);
+  const auto expect_near = [](const Tensor& sums, double exact, const char* what) {
+    for (const double sum : sums.to_vector<double>()) EXPECT_NEAR(sum / exact, 1, 5e-6) << what;
+  };
+  const Tensor columns = tg::reshape(x, {-1, 3});
+  expect_near(tg::sum(x), kTenth * kCount, "all");
+  expect_near(tg::sum(tg::flip(x)[tg::Slice({}, {}, 2)]), kTenth * kCount / 2, "strided");
+  expect_near(tg::sum(columns, 0), kTenth * kCount / 3, "columns");
+  expect_near(tg::mean(tg::reshape(x, {-1, 3, 4}), {0, 2}), kTenth, "two axes");
+  expect_near(tg::cumsum(x)[-1], kTenth * kCount, "running");
+  expect_near(tg::matmul(x, x), kTenth * kTenth * kCount, "dot");
+  expect_near(tg::softmax(x, 0)[0], 1.0 / kCount, "softmax");
+
+  const Tensor bias = tg::zeros({3}).requires_grad_();
+  (columns + bias).backward(columns);
+  expect_near(bias.grad(), kTenth * kCount / 3, "the gradient of a broadcast");
+}
+
+TEST(AccuracyOfSums, SurvivesALargeMeanInTheNormalisations) {
+  const Tensor steps = tg::reshape(tg::arange(4096) % 4, {-1, 1}).to(DType::Float32);
+  const Tensor expected = (steps - 1.5) / std::sqrt(1.25);
+  const Tensor x = steps + 4000;
+  EXPECT_TRUE(is_close(tg::layer_norm(x, x.shape(), {}, {}, {.eps = 0}), expected, 1e-5));
+  EXPECT_TRUE(
+      is_close(tg::batch_norm(x, {}, {}, {}, {}, {.training = true, .eps = 0}), expected, 1e-5));
+  EXPECT_NEAR(tg::var(x).item<double>(), 1.25, 1e-5);
+}
+
+}  // namespace
+}  // namespace test
