@@ -8,13 +8,13 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 # A type, or the first function, field or constant on a line of a formatted header.
 DECLARATION = re.compile(
-    r"(?:  )?(?:(?:struct|class|enum class|using) (\w+)|[\w\[][^(=;{]*?[ &*](\w+)(?:\(| =|;))"
+    r"(?:  )?(?:(?:struct|class|enum class) (\w+)|[\w\[][^(=;{]*?[ &*](\w+)(?:\(| =|;))"
 )
 PRIVATE = re.compile(
     r"^namespace (?:tapegrad::)?detail \{.*?^\}  // namespace|^ (?:private|protected):.*?^\};",
     re.DOTALL | re.MULTILINE,
 )
-NO_DECLARATION = re.compile(r"\s*(template|return|friend|if|for|switch|namespace|using \w+::)\b")
+NO_DECLARATION = re.compile(r"\s*(template|return|friend|if|for|switch|namespace)\b|\s+using")
 
 
 def names_in(header: Path) -> Iterator[str]:

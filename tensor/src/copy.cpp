@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "tensor/src/bulk.h"
 #include "tensor/src/dtypes.h"
 #include "tensor/src/movers.h"
 #include "tensor/src/parallel.h"
@@ -41,6 +42,7 @@ void move_tile(const Tile& tile) {
     } else if (long_rows && from_step == 0) {
       fill_row(to, count, *from);
     } else {
+#pragma GCC unroll 4
       for (int64_t i = 0; i < count; ++i) to[i * to_step] = from[i * from_step];
     }
   }
@@ -78,16 +80,34 @@ void copy_converted(const Tensor& to, const Tensor& from) {
   });
 }
 
+/// `to` is contiguous. A null `from` stands for zeros.
+void stream_to(const Tensor& to, const std::byte* from) {
+  constexpr int64_t kBlock = 4096;
+  const int64_t bytes = to.numel() * element_size(to.dtype());
+  split_work(ceil_div(bytes, kBlock), kNanosecondsPerByte * kBlock,
+             [&](int64_t first, int64_t last) {
+               const int64_t start = first * kBlock;
+               bulk().stream(bytes_of(to) + start, from != nullptr ? from + start : nullptr,
+                             std::min(last * kBlock, bytes) - start);
+             });
+}
+
 void move(const Tensor& to, const LoopOperand& from, bool from_is_packed, bool from_is_single) {
   const double cost = kNanosecondsPerByte * static_cast<double>(from.element_bytes);
   const auto mover = mover_for(to.dtype());
-  if (to.is_contiguous() && (from_is_packed || from_is_single) &&
-      static_cast<double>(to.numel()) * cost < kSerialNanoseconds) {
-    mover({{bytes_of(to), from.data}, {1, from_is_packed ? 1 : 0}, {}, to.numel(), 1});
-  } else {
-    const bool streams = to.is_contiguous() && (from_is_packed || from_is_single);
-    for_each_tile({to, from}, streams ? cost : std::max(cost, 0.5), mover);
+  if (!to.is_contiguous() || !(from_is_packed || from_is_single)) {
+    return for_each_tile({to, from}, std::max(cost, 0.5), mover);
   }
+  if (static_cast<double>(to.numel()) * cost < kSerialNanoseconds) {
+    return mover({{bytes_of(to), from.data}, {1, from_is_packed ? 1 : 0}, {}, to.numel(), 1});
+  }
+  if (to.numel() * from.element_bytes >= kStreamedBytes) {
+    if (from_is_packed) return stream_to(to, from.data);
+    if (std::count(from.data, from.data + from.element_bytes, std::byte{0}) == from.element_bytes) {
+      return stream_to(to, nullptr);
+    }
+  }
+  for_each_tile({to, from}, cost, mover);
 }
 
 }  // namespace

@@ -30,6 +30,14 @@ SizeClass size_class(size_t bytes) {
   return {(static_cast<size_t>(shift) << kStepBits) + steps, steps << shift};
 }
 
+/// When no more can be mapped, malloc may still hold room that small blocks have left. Such a block
+/// starts at an odd cache line, which tells it from a mapped one.
+void* allocate_on_heap(size_t bytes) {
+  void* block = nullptr;
+  if (posix_memalign(&block, 2 * kCacheLine, bytes + kCacheLine) != 0) return nullptr;
+  return static_cast<std::byte*>(block) + kCacheLine;
+}
+
 void* system_allocate(size_t bytes) {
   if (!kPoolBlocks || bytes < kHugePage) {
     void* block = nullptr;
@@ -38,7 +46,7 @@ void* system_allocate(size_t bytes) {
   // Huge pages need an aligned range: map too much, then trim both ends.
   void* mapped =
       mmap(nullptr, bytes + kHugePage, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (mapped == MAP_FAILED) return nullptr;
+  if (mapped == MAP_FAILED) return allocate_on_heap(bytes);
   const size_t head = -reinterpret_cast<uintptr_t>(mapped) % kHugePage;
   std::byte* block = static_cast<std::byte*>(mapped) + head;
   if (head > 0) munmap(mapped, head);
@@ -52,6 +60,8 @@ void* system_allocate(size_t bytes) {
 void system_free(void* block, size_t bytes) {
   if (!kPoolBlocks || bytes < kHugePage) {
     std::free(block);
+  } else if (reinterpret_cast<uintptr_t>(block) % kHugePage != 0) {
+    std::free(static_cast<std::byte*>(block) - kCacheLine);
   } else {
     munmap(block, bytes);
   }

@@ -19,12 +19,13 @@ T conjugate(T value) {
 }
 
 /// One row's backward. `x_grad` starts as a copy of `out_grad`. `work` and `counts` are as wide as
-/// the row, and only the places addressed are touched.
+/// the row. They are set up whole, since a pass in order is what the hardware can fetch ahead.
 template <class T, class Position>
 struct Row {
   using Real = decltype(std::abs(T{}));
 
   const RowReduction& reduction;
+  int64_t width;
   int64_t count;
   const Position* positions;
   const T* x;
@@ -41,9 +42,10 @@ struct Row {
 
   /// The product of the earlier participants on the way up, and of the later ones on the way down.
   void products() const {
-    const bool has_self = reduction.include_self && x != nullptr;
-    for (int64_t j = 0; j < count; ++j) {
-      work[positions[j]] = has_self ? conjugate(x[positions[j]]) : T{1};
+    if (reduction.include_self && x != nullptr) {
+      std::transform(x, x + width, work, conjugate<T>);
+    } else {
+      std::fill_n(work, width, T{1});
     }
     for (int64_t j = 0; j < count; ++j) {
       values_grad[j] = work[positions[j]];
@@ -57,7 +59,7 @@ struct Row {
 
   void means() const {
     const Real self = reduction.include_self ? 1 : 0;
-    for (int64_t j = 0; j < count; ++j) counts[positions[j]] = 0;
+    std::fill_n(counts, width, 0);
     for (int64_t j = 0; j < count; ++j) ++counts[positions[j]];
     for (int64_t j = 0; j < count; ++j) {
       const Position place = positions[j];
@@ -67,10 +69,8 @@ struct Row {
 
   void extremes() const {
     const bool has_self = reduction.include_self;
-    for (int64_t j = 0; j < count; ++j) {
-      counts[positions[j]] = 0;
-      if (has_self) work[positions[j]] = x[positions[j]];
-    }
+    std::fill_n(counts, width, 0);
+    if (has_self) std::copy_n(x, width, work);
     fold_extremes(reduction, work, positions, values, count);
     // A NaN can only be among the participants if the result is NaN. No branches: ties are random.
     const auto ties = [](T value, T extreme) {
@@ -115,6 +115,7 @@ void run_rows(const RowReduction& reduction, const Position* positions, const Te
       };
       std::copy_n(row_of(out_grad), width, row_of(grads.x_grad));
       Row<T, Position>{reduction,
+                       width,
                        count,
                        positions + r * count,
                        row_of(x),

@@ -29,12 +29,18 @@ IndexedKernel moving_kernel(DType dtype, const Places& places) {
 
 Tensor gather(const Tensor& x, const Places& places) {
   Tensor out = allocate(places.layout.shape, x.dtype());
-  run_indexed(x, places, out, Order::Any, moving_kernel<Load>(x.dtype(), places));
+  IndexedKernel kernel = moving_kernel<Load>(x.dtype(), places);
+  const bool is_large = out.numel() * element_size(x.dtype()) >= kStreamedBytes;
+  kernel.packed_rows = is_large ? bulk().stream_rows : bulk().copy_rows;
+  kernel.written = kDense;
+  run_indexed(x, places, out, Order::Any, kernel);
   return out;
 }
 
 void scatter(const Tensor& x, const Places& places, const Tensor& values) {
-  run_indexed(x, places, values, Order::RowMajor, moving_kernel<Store>(x.dtype(), places));
+  IndexedKernel kernel = moving_kernel<Store>(x.dtype(), places);
+  kernel.packed_rows = bulk().copy_rows;
+  run_indexed(x, places, values, Order::RowMajor, kernel);
 }
 
 }  // namespace tapegrad::kernels

@@ -15,9 +15,6 @@ constexpr double kNanosecondsPerPosition = 1;
 // Threads that divide a row take at least this much of it.
 constexpr int64_t kColumnBlockBytes = 1024;
 
-// Threads that divide the destinations each read all positions, which shorter rows do not repay.
-constexpr int64_t kShortestSharedRowBytes = 32;
-
 StridedLoop loop_over(const Tensor& x, const Places& places, const Tensor& dense) {
   static constinit int32_t only_position = 0;
   const Layout& layout = places.layout;
@@ -35,6 +32,48 @@ StridedLoop loop_over(const Tensor& x, const Places& places, const Tensor& dense
 /// Elements at different points of a walked axis never share a place.
 bool is_walked(const StridedLoop& loop, int axis) { return loop.stride(kIndexed, axis) != 0; }
 
+/// Runs an IndexedKernel on tiles of one loop.
+struct TileRunner {
+  const IndexedKernel& kernel;
+  Addressing addressing;
+  int64_t element_bytes;
+  bool wide_positions;
+
+  void operator()(const Tile& tile) const {
+    if (kernel.packed_rows == nullptr || tile.step[kPositions] != 0 || tile.step[kDense] != 1 ||
+        tile.step[kIndexed] != 1) {
+      return kernel.any_tile(tile, addressing);
+    }
+    wide_positions ? run_packed<int64_t>(tile) : run_packed<int32_t>(tile);
+  }
+
+  template <class Position>
+  void run_packed(const Tile& tile) const {
+    const bool gathers = kernel.written == kDense;
+    const bool skips = addressing.shares > 1;
+    RowPairs rows;
+    rows.row_bytes = tile.columns * element_bytes;
+    rows.to_is_scattered = !gathers;
+    rows.from_is_scattered = gathers || skips;
+    std::byte** indexed = gathers ? rows.from : rows.to;
+    std::byte** dense = gathers ? rows.to : rows.from;
+    const Addressing own = addressing;
+    const Tile at = tile;
+    for (int64_t row = 0; row < at.rows;) {
+      int64_t count = 0;
+      for (; row < at.rows && count < RowPairs::kCapacity; ++row) {
+        const int64_t position = *at.row<Position>(kPositions, row);
+        const int64_t offset = row * at.row_step[kIndexed] + position * own.scale;
+        indexed[count] = at.data[kIndexed] + offset * element_bytes;
+        dense[count] = at.data[kDense] + row * at.row_step[kDense] * element_bytes;
+        count += !skips || own.owns(position) ? 1 : 0;
+      }
+      rows.count = count;
+      kernel.packed_rows(rows);
+    }
+  }
+};
+
 void split_axis(const StridedLoop& loop, int axis, int64_t block, double nanoseconds,
                 TileKernel kernel) {
   const int64_t size = loop.size(axis);
@@ -44,15 +83,16 @@ void split_axis(const StridedLoop& loop, int axis, int64_t block, double nanosec
   });
 }
 
-void split_destinations(const StridedLoop& loop, Addressing addressing, int64_t element_bytes,
-                        int threads, IndexedKernel kernel) {
-  const auto row_bytes = static_cast<uint64_t>(std::abs(addressing.scale) * element_bytes);
+void split_destinations(const StridedLoop& loop, TileRunner runner, int threads) {
+  Addressing& addressing = runner.addressing;
+  const auto row_bytes = static_cast<uint64_t>(std::abs(addressing.scale) * runner.element_bytes);
   addressing.shares = static_cast<uint32_t>(threads);
   addressing.low_bits = static_cast<int>(std::bit_width(kColumnBlockBytes / (row_bytes + 1)));
   split_work(threads, kSerialNanoseconds, [&](int64_t first, int64_t last) {
-    Addressing own = addressing;
-    for (own.share = static_cast<uint32_t>(first); own.share < last; ++own.share) {
-      loop.run([&](const Tile& tile) { kernel(tile, own); });
+    TileRunner own = runner;
+    for (int64_t share = first; share < last; ++share) {
+      own.addressing.share = static_cast<uint32_t>(share);
+      loop.run(own);
     }
   });
 }
@@ -60,12 +100,12 @@ void split_destinations(const StridedLoop& loop, Addressing addressing, int64_t 
 }  // namespace
 
 void run_indexed(const Tensor& x, const Places& places, const Tensor& dense, Order order,
-                 IndexedKernel kernel) {
+                 const IndexedKernel& kernel) {
   StridedLoop loop = loop_over(x, places, dense);
   if (loop.numel() == 0) return;
-  const Addressing addressing{places.scale};
-  const auto run_tile = [&](const Tile& tile) { kernel(tile, addressing); };
   const int64_t element_bytes = element_size(x.dtype());
+  const bool wide = places.positions.defined() && places.positions.dtype() == DType::Int64;
+  const TileRunner run_tile{kernel, {places.scale}, element_bytes, wide};
   const bool has_slices = loop.stride(kPositions, 0) == 0;
   const double each = kNanosecondsPerByte * static_cast<double>(element_bytes) +
                       kNanosecondsPerPosition / static_cast<double>(has_slices ? loop.size(0) : 1);
@@ -88,7 +128,7 @@ void run_indexed(const Tensor& x, const Places& places, const Tensor& dense, Ord
   const int64_t row_bytes = loop.size(0) * element_bytes;
   if (has_slices && row_bytes >= kShortestSharedRowBytes &&
       row_bytes < threads * kColumnBlockBytes) {
-    return split_destinations(loop, addressing, element_bytes, threads, kernel);
+    return split_destinations(loop, run_tile, threads);
   }
   if (is_walked(loop, 0)) {
     const int64_t lines = ceil_div(ceil_div(row_bytes, threads), kCacheLine);

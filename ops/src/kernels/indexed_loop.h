@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "tensor/src/bulk.h"
 #include "tensor/src/memory.h"
 #include "tensor/src/places.h"
 #include "tensor/src/strided_loop.h"
@@ -14,6 +15,9 @@ namespace tapegrad::kernels {
 inline constexpr int kDense = 0;
 inline constexpr int kIndexed = 1;
 inline constexpr int kPositions = 2;
+
+/// Threads that divide the destinations each read all positions, which shorter rows do not repay.
+inline constexpr int64_t kShortestSharedRowBytes = 32;
 
 /// What a tile kernel needs besides its tile.
 struct Addressing {
@@ -31,7 +35,13 @@ struct Addressing {
   }
 };
 
-using IndexedKernel = void (*)(const Tile&, const Addressing&);
+struct IndexedKernel {
+  void (*any_tile)(const Tile&, const Addressing&);
+  /// Optional: takes over wherever each position stands for a row that is packed on both sides.
+  RowsKernel packed_rows = nullptr;
+  /// The operand that `packed_rows` writes.
+  int written = kIndexed;
+};
 
 /// Which of several elements with one place is visited first.
 enum class Order { Any, RowMajor, Reversed };
@@ -39,55 +49,58 @@ enum class Order { Any, RowMajor, Reversed };
 /// Runs `kernel` over `places` in x's storage. Threads never share a place unless the order is
 /// Any, so the result does not depend on their number. Never allocates.
 void run_indexed(const Tensor& x, const Places& places, const Tensor& dense, Order order,
-                 IndexedKernel kernel);
-
-inline void prefetch_row(const void* first, int64_t bytes) {
-  // The hardware follows a row by itself once it has seen its start.
-  constexpr int64_t kHead = 8 * kCacheLine;
-  for (int64_t at = 0; at < std::min(bytes, kHead); at += kCacheLine) {
-    __builtin_prefetch(static_cast<const std::byte*>(first) + at);
-  }
-}
-
-template <class T, class Step>
-void pair_packed(T* __restrict indexed, T* __restrict dense, int64_t count) {
-  for (int64_t i = 0; i < count; ++i) Step::apply(indexed[i], dense[i]);
-}
+                 const IndexedKernel& kernel);
 
 /// A tile in which each row has one position.
 template <class T, class Position, class Step>
 void pair_slices(const Tile& tile, const Addressing& addressing) {
-  constexpr int64_t kBatch = 256;
   constexpr int64_t kAhead = 8;
   const int64_t columns = tile.columns;
   const int64_t dense_step = tile.step[kDense];
   const int64_t indexed_step = tile.step[kIndexed];
-  const int64_t row_bytes = indexed_step == 1 ? columns * int64_t{sizeof(T)} : 1;
-  T* indexed_rows[kBatch];
-  T* dense_rows[kBatch];
-  for (int64_t first = 0; first < tile.rows; first += kBatch) {
-    int64_t count = 0;
-    for (int64_t row = first; row < std::min(first + kBatch, tile.rows); ++row) {
-      const int64_t position = *tile.row<Position>(kPositions, row);
-      indexed_rows[count] = tile.row<T>(kIndexed, row) + position * addressing.scale;
-      dense_rows[count] = tile.row<T>(kDense, row);
-      count += addressing.owns(position) ? 1 : 0;
-    }
-    for (int64_t at = 0; at < count; ++at) {
-      if (at + kAhead < count) {
-        prefetch_row(indexed_rows[at + kAhead], row_bytes);
-        if (addressing.shares > 1) prefetch_row(dense_rows[at + kAhead], row_bytes);
-      }
-      T* indexed = indexed_rows[at];
-      T* dense = dense_rows[at];
-      if (dense_step == 1 && indexed_step == 1) {
-        pair_packed<T, Step>(indexed, dense, columns);
-      } else {
-        for (int64_t i = 0; i < columns; ++i) {
-          Step::apply(indexed[i * indexed_step], dense[i * dense_step]);
-        }
+  const auto position = [&](int64_t row) { return *tile.row<Position>(kPositions, row); };
+  const auto slice = [&](int64_t row) {
+    return tile.row<T>(kIndexed, row) + position(row) * addressing.scale;
+  };
+  for (int64_t row = 0; row < tile.rows; ++row) {
+    if (row + kAhead < tile.rows) __builtin_prefetch(slice(row + kAhead));
+    if (!addressing.owns(position(row))) continue;
+    T* __restrict indexed = slice(row);
+    T* __restrict dense = tile.row<T>(kDense, row);
+    if (dense_step == 1 && indexed_step == 1) {
+      for (int64_t i = 0; i < columns; ++i) Step::apply(indexed[i], dense[i]);
+    } else {
+#pragma GCC unroll 4
+      for (int64_t i = 0; i < columns; ++i) {
+        Step::apply(indexed[i * indexed_step], dense[i * dense_step]);
       }
     }
+  }
+}
+
+/// A tile in which each element has its own position, and all three operands are packed. The
+/// hardware cannot foresee scattered places, so where they fill much of each row, the next row is
+/// fetched whole, a share with each run of elements.
+template <class T, class Position, class Step>
+void pair_packed_elements(const Tile& tile) {
+  constexpr int64_t kRun = 8;
+  const int64_t columns = tile.columns;
+  const int64_t row_step = tile.row_step[kIndexed];
+  const int64_t whole_share = row_step * kRun / columns;
+  const bool is_dense = row_step > 0 && whole_share * sizeof(T) <= 2 * kCacheLine;
+  for (int64_t row = 0; row < tile.rows; ++row) {
+    T* __restrict indexed = tile.row<T>(kIndexed, row);
+    T* __restrict dense = tile.row<T>(kDense, row);
+    const Position* __restrict positions = tile.row<Position>(kPositions, row);
+    const int64_t share = is_dense && row + 1 < tile.rows ? whole_share : 0;
+    const T* next = share > 0 ? indexed + row_step : indexed;
+    int64_t i = 0;
+    for (; i + kRun <= columns; i += kRun, next += share) {
+      __builtin_prefetch(next);
+      __builtin_prefetch(next + share / 2);
+      for (int64_t j = i; j < i + kRun; ++j) Step::apply(indexed[positions[j]], dense[j]);
+    }
+    for (; i < columns; ++i) Step::apply(indexed[positions[i]], dense[i]);
   }
 }
 
@@ -99,19 +112,16 @@ void pair_elements(const Tile& tile, const Addressing& addressing) {
   const int64_t dense_step = tile.step[kDense];
   const int64_t indexed_step = tile.step[kIndexed];
   const int64_t position_step = tile.step[kPositions];
-  const bool packed = scale == 1 && indexed_step == 0 && position_step == 1 && dense_step == 1;
+  if (scale == 1 && indexed_step == 0 && position_step == 1 && dense_step == 1) {
+    return pair_packed_elements<T, Position, Step>(tile);
+  }
   for (int64_t row = 0; row < tile.rows; ++row) {
     T* indexed = tile.row<T>(kIndexed, row);
     T* dense = tile.row<T>(kDense, row);
     const Position* positions = tile.row<Position>(kPositions, row);
-    if (packed) {
-#pragma GCC unroll 4
-      for (int64_t i = 0; i < columns; ++i) Step::apply(indexed[positions[i]], dense[i]);
-    } else {
-      for (int64_t i = 0; i < columns; ++i) {
-        const int64_t offset = i * indexed_step + positions[i * position_step] * scale;
-        Step::apply(indexed[offset], dense[i * dense_step]);
-      }
+    for (int64_t i = 0; i < columns; ++i) {
+      const int64_t offset = i * indexed_step + positions[i * position_step] * scale;
+      Step::apply(indexed[offset], dense[i * dense_step]);
     }
   }
 }
@@ -129,7 +139,7 @@ void pair_tile(const Tile& tile, const Addressing& addressing) {
 template <class T, class Step>
 IndexedKernel indexed_kernel(const Places& places) {
   const bool wide = places.positions.defined() && places.positions.dtype() == DType::Int64;
-  return wide ? &pair_tile<T, int64_t, Step> : &pair_tile<T, int32_t, Step>;
+  return {wide ? &pair_tile<T, int64_t, Step> : &pair_tile<T, int32_t, Step>};
 }
 
 }  // namespace tapegrad::kernels

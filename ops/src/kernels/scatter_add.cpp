@@ -1,9 +1,11 @@
+#include <algorithm>
 #include <type_traits>
 
 #include "ops/src/kernels/gather_scatter.h"
 #include "ops/src/kernels/indexed_loop.h"
 #include "tensor/src/copy.h"
 #include "tensor/src/dtypes.h"
+#include "tensor/src/parallel.h"
 #include "tensor/src/selection.h"
 
 namespace tapegrad::kernels {
@@ -49,13 +51,68 @@ void add_widened(const Tensor& x, const Places& places, const Tensor& values) {
   scatter(x, in_x, copy_of(sums, x.dtype()));
 }
 
+void add_in_order(const Tensor& x, const Places& places, const Tensor& values) {
+  IndexedKernel kernel = adding_kernel(x.dtype(), places);
+  if (x.dtype() == DType::Float32) kernel.packed_rows = bulk().add_float_rows;
+  if (x.dtype() == DType::Float64) kernel.packed_rows = bulk().add_double_rows;
+  run_indexed(x, places, values, Order::RowMajor, kernel);
+}
+
+/// Numbers and short rows give threads nothing to divide but the list of positions. Where x is
+/// small beside that list, it pays to cut the list into parts that each have a sum of their own.
+/// Their number depends on the shapes alone: see Note [Same bits at any thread count].
+int64_t parts_to_sum_apart(const Tensor& x, const Places& places) {
+  constexpr int64_t kMostParts = 32;
+  constexpr int64_t kSmallestPart = 1 << 16;
+  const Layout& layout = places.layout;
+  if (!places.positions.defined() || places.distinct || !x.is_contiguous()) return 1;
+  const int64_t parts = layout.shape.numel() / std::max(2 * x.numel(), kSmallestPart);
+  if (parts < 2 || layout.strides[0] != 0) return 1;
+  int64_t row_bytes = element_size(x.dtype());
+  for (int64_t axis = 1; axis < layout.shape.ndim(); ++axis) {
+    if (layout.strides[axis] != 0) row_bytes *= layout.shape[axis];
+  }
+  return row_bytes < kShortestSharedRowBytes ? std::min({parts, layout.shape[0], kMostParts}) : 1;
+}
+
+void add_in_parts(const Tensor& x, const Places& places, const Tensor& values, int64_t parts) {
+  struct Part {
+    Tensor sum;
+    Places places;
+    Tensor values;
+  };
+  const Layout all_values = broadcast(layout_of(values), places.layout.shape);
+  const int64_t length = places.layout.shape[0];
+  PoolVector<Part> list;
+  for (int64_t part = 0; part < parts; ++part) {
+    const int64_t first = length * part / parts;
+    const int64_t count = length * (part + 1) / parts - first;
+    // Adding negative zero changes nothing, not even the sign of a zero.
+    Tensor sum = part == 0 ? x : filled(x.shape(), std::complex(-0.0, -0.0), x.dtype());
+    Places own = places;
+    own.layout.shape[0] = count;
+    own.layout.offset += layout_of(sum).offset - layout_of(x).offset;
+    const int64_t skipped = layout_of(places.positions).offset + first * places.position_strides[0];
+    own.positions = alias(places.positions, {{}, {}, skipped});
+    list.push_back(
+        {std::move(sum), std::move(own), alias(values, narrowed(all_values, 0, first, count))});
+  }
+  const Places whole(layout_of(x));
+  split_work(parts, kSerialNanoseconds, [&](int64_t first, int64_t last) {
+    for (int64_t at = first; at < last; ++at)
+      add_in_order(list[at].sum, list[at].places, list[at].values);
+  });
+  for (int64_t at = 1; at < parts; ++at) add_in_order(x, whole, list[at].sum);
+}
+
 }  // namespace
 
 void scatter_add(const Tensor& x, const Places& places, const Tensor& values) {
   if (is_half(x.dtype()) && places.positions.defined() && !places.distinct) {
     return add_widened(x, places, values);
   }
-  run_indexed(x, places, values, Order::RowMajor, adding_kernel(x.dtype(), places));
+  const int64_t parts = parts_to_sum_apart(x, places);
+  parts > 1 ? add_in_parts(x, places, values, parts) : add_in_order(x, places, values);
 }
 
 }  // namespace tapegrad::kernels

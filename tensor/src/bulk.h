@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+// Kernels that memory alone limits, built for each instruction set.
+namespace tapegrad::kernels {
+
+/// A result this large would leave a usual last-level cache before it is read again. *Streaming*
+/// stores write it past the cache, which spares reading its old contents first.
+inline constexpr int64_t kStreamedBytes = int64_t{8} << 20;
+
+/// Packed rows of one length, each with its destination. They are visited in order.
+struct RowPairs {
+  static constexpr int64_t kCapacity = 512;
+
+  int64_t row_bytes;
+  int64_t count = 0;
+  /// Which rows lie where the hardware cannot foresee them.
+  bool to_is_scattered;
+  bool from_is_scattered;
+  std::byte* to[kCapacity];
+  std::byte* from[kCapacity];
+};
+
+using RowsKernel = void (*)(const RowPairs& rows);
+
+struct BulkKernels {
+  /// A null `from` stands for zeros.
+  void (*stream)(std::byte* to, const std::byte* from, int64_t bytes);
+  RowsKernel copy_rows;
+  /// Streams if the destinations, which lie end to end, are whole cache lines; else copies.
+  RowsKernel stream_rows;
+  RowsKernel add_float_rows;
+  RowsKernel add_double_rows;
+};
+
+const BulkKernels& bulk();
+
+}  // namespace tapegrad::kernels

@@ -1,0 +1,71 @@
+// Sizes at which the kernels change their method: streaming stores, and sums made in parts.
+
+#include <tapegrad/tapegrad.h>
+
+#include <cmath>
+#include <cstring>
+
+#include "tensor/src/bulk.h"
+#include "tests/support/array.h"
+#include "tests/support/expect.h"
+#include "tests/support/leaks.h"
+
+namespace test {
+namespace {
+
+using LargeOperands = LeakChecked;
+constexpr int64_t kStreamed = tg::kernels::kStreamedBytes;
+
+TEST_F(LargeOperands, AreCopiedAndZeroedAtAnyAlignment) {
+  const Tensor source = tg::randint(2, 256, {kStreamed + 200}, DType::UInt8);
+  const Tensor zeros = tg::bernoulli({kStreamed + 200}, 0, DType::UInt8);
+  for (const auto& [first, length] : {std::pair{64, kStreamed}, std::pair{1, kStreamed + 77}}) {
+    const Tensor x = tg::ones_like(source);
+    const uint8_t* written = x.data<uint8_t>() + first;
+    const tg::Slice part(first, first + length);
+    x.at(part) = source[tg::Slice(3, 3 + length)];
+    EXPECT_EQ(std::memcmp(written, source.data<uint8_t>() + 3, length), 0);
+    x.at(part) = 0;
+    EXPECT_EQ(std::memcmp(written, zeros.data<uint8_t>(), length), 0);
+    EXPECT_TRUE(written[-1] == 1 && written[length] == 1);
+  }
+}
+
+TEST_F(LargeOperands, AreGatheredInRowsOfAnyLength) {
+  const ThreadCount threads(3);
+  for (const int64_t width : {2, 3, 7, 31, 37, 64, 192, 1000, 1024, 1100}) {
+    const int64_t rows = width < 37 ? 1000 : kStreamed / width + 5;
+    const Tensor table = tg::randint(0, 256, {50, width}, DType::UInt8);
+    const Tensor index = tg::randint(0, 50, {rows});
+    const Tensor picked = tg::index_select(table, index);
+    const auto* from = table.data<uint8_t>();
+    const auto* found = picked.data<uint8_t>();
+    const auto* ids = index.data<int64_t>();
+    int64_t wrong = 0;
+    for (int64_t row = 0; row < rows; ++row) {
+      wrong += std::memcmp(found + row * width, from + ids[row] * width, width) != 0 ? 1 : 0;
+    }
+    EXPECT_EQ(wrong, 0) << width;
+  }
+}
+
+TEST_F(LargeOperands, AreSummedInPartsIntoAView) {
+  constexpr int64_t kCount = 200'003;
+  const Tensor index = tg::randint(0, 9, {kCount}, DType::Int32);
+  const Tensor values = tg::randint(-3, 9, {kCount, 3}, DType::Float32);
+  std::vector<double> expected(33, -0.0);
+  for (int64_t i = 0; i < kCount; ++i) {
+    const int row = 1 + index.data<int32_t>()[i];
+    for (int j = 0; j < 3; ++j) expected[row * 3 + j] += values.data<float>()[i * 3 + j];
+  }
+  for (const int count : {1, 3}) {
+    const ThreadCount threads(count);
+    const Tensor x = tg::full({11, 3}, -0.0);
+    tg::index_add_(x[tg::Slice(1, {})], index, 0, values);
+    EXPECT_TRUE(has_values(x, expected));
+    EXPECT_TRUE(std::signbit(x[-1][0].item<float>()));
+  }
+}
+
+}  // namespace
+}  // namespace test
