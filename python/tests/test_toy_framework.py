@@ -5,9 +5,10 @@ import sys
 
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
 import toytorch
 import train_graph_net
-from numpy.testing import assert_allclose, assert_array_equal
 
 
 def test_the_example_learns():

@@ -170,7 +170,7 @@ OPTIMIZERS = [
 @pytest.mark.parametrize("clipping", [None, "clip_grad_norm_", "clip_grad_value_"])
 @pytest.mark.parametrize(("name", "options"), OPTIMIZERS, ids=str)
 def test_optimizer(torch, name, options, clipping, dtype):
-    """A table with a gradient of rows, a dense matrix, and a second group that is not always used."""
+    """A table with a gradient of rows, a dense matrix, and a group that is not always used."""
     sides = []
     for lib, clipper in (tg, tg.optim), (torch, torch.nn.utils):
         random = np.random.default_rng(0)

@@ -1,0 +1,98 @@
+"""NumPy's spelling of each op that it has."""
+
+import numpy as np
+
+from comparison.draw import Array
+
+REFUSALS = TypeError, ValueError, IndexError, OverflowError, ZeroDivisionError
+gradients = None
+
+
+def tensor(array, tracked):
+    return array.values
+
+
+operand = np.copy
+
+
+def array(result):
+    values = np.asarray(result)
+    return Array(values, values.dtype.name)
+
+
+def writing(write):
+    def op(x, *args, **options):
+        write(x, *args, **options)
+        return x
+
+    return op
+
+
+def reducing(function):
+    return lambda x, axes, keepdim, **options: function(x, axes, keepdims=keepdim, **options)
+
+
+def updating(function):
+    return lambda x, *operands: function(x, *operands, out=x)
+
+
+def dtype_last(function):
+    return lambda *args: function(*args[:-1], dtype=args[-1].replace("bfloat16", "float32"))
+
+
+def pad(x, widths, mode, value):
+    return np.pad(x, widths, mode, **({"constant_values": value} if mode == "constant" else {}))
+
+
+def argsort(x, axis, descending):
+    if not descending:
+        return np.argsort(x, axis, kind="stable")
+    backwards = np.argsort(np.flip(x, axis), axis, kind="stable")
+    return x.shape[axis] - 1 - np.flip(backwards, axis)
+
+
+def index_put(x, indices, value, accumulate):
+    (np.add.at if accumulate else np.ndarray.__setitem__)(x, tuple(indices), value)
+
+
+SAME_NAME = """add subtract multiply divide floor_divide remainder pow maximum minimum atan2
+negative abs sign square sqrt exp expm1 log log1p log2 sin cos tan sinh cosh tanh asin acos atan floor ceil
+round trunc conj real imag isnan isinf isfinite equal not_equal less less_equal greater
+greater_equal logical_and logical_or logical_xor logical_not bitwise_and bitwise_or bitwise_xor
+bitwise_not where clip allclose array_equal reshape squeeze transpose swapaxes broadcast_to flip
+diagonal split concat stack tile roll tril triu cumsum bincount matmul outer zeros_like ones_like
+full_like""".split()  # noqa: SIM905
+REDUCTIONS = ["sum", "mean", "prod", "max", "min", "argmax", "argmin", "all", "any", "var"]
+
+OPS = {
+    **{name: getattr(np, name) for name in SAME_NAME},
+    **{name: getattr(np.linalg, name) for name in ["solve", "inv", "cholesky", "slogdet"]},
+    **{name: reducing(getattr(np, name)) for name in REDUCTIONS},
+    **{
+        f"{n}_": updating(getattr(np, n)) for n in ["add", "subtract", "multiply", "divide", "clip"]
+    },
+    **{
+        n: dtype_last(getattr(np, n))
+        for n in ["zeros", "ones", "full", "eye", "arange", "linspace"]
+    },
+    "to": dtype_last(np.ndarray.astype),
+    "reciprocal": lambda x: 1 / x,
+    "stddev": reducing(np.std),
+    "norm": lambda x, axes, keepdim, ord: np.linalg.vector_norm(
+        x, axis=axes, keepdims=keepdim, ord=ord
+    ),
+    "fill_": writing(np.ndarray.fill),
+    "copy_": writing(np.copyto),
+    "unsqueeze": np.expand_dims,
+    "unbind": lambda x, axis: np.unstack(x, axis=axis),
+    "pad": pad,
+    "sort": lambda x, axis, descending: np.flip(np.sort(x, axis), axis if descending else ()),
+    "argsort": argsort,
+    "nonzero": np.argwhere,
+    "take": lambda x, index, mode: np.take(x, index, mode=mode),
+    "index_select": np.take,
+    "getitem": np.ndarray.__getitem__,
+    "setitem": writing(np.ndarray.__setitem__),
+    "index_put": writing(index_put),
+    "index_put_": writing(index_put),
+}

@@ -1,0 +1,155 @@
+"""PaddlePaddle's spelling of each op that it has."""
+
+import operator
+
+import paddle
+from paddle.nn import functional
+
+from comparison.draw import Array
+from comparison.in_numpy import writing
+
+REFUSALS = Exception
+TRUSTS_INDICES = True
+paddle.disable_signal_handler()
+
+
+def tensor(array, tracked):
+    x = paddle.to_tensor(array.values).astype(array.dtype).detach()
+    x.stop_gradient = not tracked
+    return x
+
+
+operand = paddle.clone
+
+
+def array(result):
+    result = (result if paddle.is_tensor(result) else paddle.to_tensor(result)).detach()
+    values = result.astype("float32") if result.dtype == paddle.bfloat16 else result
+    return Array(values.numpy().copy(), str(result.dtype).removeprefix("paddle."))
+
+
+def gradients(seeds, leaves):
+    seeds = [(output, seed) for output, seed in seeds if not output.stop_gradient]
+    if not seeds:
+        return [None] * len(leaves)
+    paddle.autograd.backward(*map(list, zip(*seeds, strict=True)))
+    return [leaf.grad for leaf in leaves]
+
+
+def like(x, value):
+    return value if paddle.is_tensor(value) else paddle.to_tensor(value).astype(x.dtype)
+
+
+def of_tensors(function):
+    return lambda a, b: function(like(b, a), like(a, b))
+
+
+def reducing(function):
+    return lambda x, axes, keepdim: function(x, axis=axes, keepdim=keepdim)
+
+
+def dtype_last(function):
+    return lambda *args: function(*args[:-1], dtype=args[-1])
+
+
+def unbiased_or_not(function):
+    return lambda x, axes, keepdim, ddof: function(x, axes, unbiased=ddof == 1, keepdim=keepdim)
+
+
+def pad(x, widths, mode, value):
+    ends = [end for width in reversed(widths) for end in width]
+    mode = {"edge": "replicate", "wrap": "circular"}.get(mode, mode)
+    return functional.pad(x[None, None], ends, mode, float(value))[0, 0]
+
+
+def batched(function):
+    """Paddle takes no single image."""
+    return lambda x, *args, **options: (
+        function(x, *args, **options) if x.ndim == 4 else function(x[None], *args, **options)[0]
+    )
+
+
+def avg_pool2d(x, kernel, count_include_pad, **options):
+    return functional.avg_pool2d(x, kernel, exclusive=not count_include_pad, **options)
+
+
+def layer_norm(x, shape, weight, bias, eps):
+    flat = [None if each is None else each.flatten() for each in (weight, bias)]
+    return functional.layer_norm(x[None], shape, *flat, eps)[0]
+
+
+def batch_norm(x, mean, variance, weight, bias, training, eps):
+    """Paddle's backward needs both a weight and a bias."""
+    weight = paddle.ones_like(mean) if weight is None else weight
+    bias = paddle.zeros_like(mean) if bias is None else bias
+    return functional.batch_norm(x, mean, variance, weight, bias, training, epsilon=eps)
+
+
+def cross_entropy(x, labels, **options):
+    return functional.cross_entropy(x.moveaxis(min(1, x.ndim - 1), -1), labels, **options)
+
+
+SAME_NAME = """abs sign square reciprocal sqrt rsqrt exp expm1 log log1p log2 sin cos tan sinh cosh
+tanh asin acos atan erf floor ceil round trunc conj real imag isnan isinf isfinite logical_not
+bitwise_not where clip allclose reshape flatten squeeze unsqueeze transpose broadcast_to diagonal
+unbind concat stack tile roll tril triu cumsum bincount matmul outer zeros_like ones_like full_like
+nonzero topk index_select gather gather_nd take_along_axis take index_sample masked_select scatter
+scatter_ scatter_nd scatter_nd_add index_add index_add_ index_fill index_fill_ masked_fill
+masked_fill_ masked_scatter masked_scatter_ put_along_axis""".split()  # noqa: SIM905
+FUNCTIONAL = """sigmoid log_sigmoid softplus relu relu_ leaky_relu elu silu gelu softmax log_softmax
+one_hot embedding mse_loss l1_loss binary_cross_entropy binary_cross_entropy_with_logits
+kl_div""".split()  # noqa: SIM905
+OPERATORS = {
+    "add": "add", "subtract": "sub", "multiply": "mul", "divide": "truediv", "pow": "pow",
+    "remainder": "mod", "equal": "eq", "not_equal": "ne", "less": "lt",
+    "less_equal": "le", "greater": "gt", "greater_equal": "ge", "bitwise_and": "and_",
+    "bitwise_or": "or_", "bitwise_xor": "xor", "negative": "neg", "getitem": "getitem",
+}  # fmt: skip
+TAKE_NO_NUMBER = ["maximum", "minimum", "atan2", "logical_and", "logical_or", "logical_xor"]
+TAKE_NO_NUMBER += ["add_", "subtract_", "multiply_", "divide_"]
+REDUCTIONS = ["sum", "mean", "prod", "argmax", "argmin", "all", "any", "logsumexp"]
+
+OPS = {
+    **{name: getattr(paddle, name) for name in SAME_NAME},
+    **{name: getattr(functional, name) for name in FUNCTIONAL},
+    **{name: getattr(operator, symbol) for name, symbol in OPERATORS.items()},
+    **{name: getattr(paddle.linalg, name) for name in ["solve", "inv", "cholesky"]},
+    **{name: of_tensors(getattr(paddle.Tensor, name)) for name in TAKE_NO_NUMBER},
+    **{name: reducing(getattr(paddle, name)) for name in REDUCTIONS},
+    **{
+        n: dtype_last(getattr(paddle, n))
+        for n in ["zeros", "ones", "full", "eye", "arange", "linspace"]
+    },
+    "to": paddle.cast,
+    "put_along_axis_": paddle.Tensor.put_along_axis_,
+    "fill_": paddle.Tensor.fill_,
+    "clip_": paddle.Tensor.clip_,
+    "array_equal": paddle.equal_all,
+    "max": reducing(paddle.amax),
+    "min": reducing(paddle.amin),
+    "var": unbiased_or_not(paddle.var),
+    "stddev": unbiased_or_not(paddle.std),
+    "norm": lambda x, axes, keepdim, ord: paddle.linalg.vector_norm(x, ord, axes, keepdim),
+    "sort": lambda x, axis, descending: paddle.sort(x, axis, descending, stable=True),
+    "argsort": lambda x, axis, descending: paddle.argsort(x, axis, descending, stable=True),
+    "flip": lambda x, axes: x.flip(list(range(x.ndim)) if axes is None else axes),
+    "swapaxes": paddle.swapaxes,
+    "split": paddle.tensor_split,
+    "pad": pad,
+    "slogdet": lambda a: paddle.linalg.slogdet(a).unbind(),
+    "index_put": lambda x, at, value, accumulate: x.index_put(at, like(x, value), accumulate),
+    "index_put_": lambda x, at, value, accumulate: x.index_put_(at, like(x, value), accumulate),
+    "setitem": writing(operator.setitem),
+    "linear": lambda x, weight, bias: functional.linear(x, weight.T, bias),
+    "conv2d": batched(functional.conv2d),
+    "max_pool2d": batched(functional.max_pool2d),
+    "avg_pool2d": batched(avg_pool2d),
+    "layer_norm": layer_norm,
+    "batch_norm": batch_norm,
+    "cross_entropy": cross_entropy,
+    "nll_loss": lambda x, labels, **options: functional.nll_loss(
+        x, labels.astype("int64"), **options
+    ),
+    "huber_loss": functional.smooth_l1_loss,
+    "floor_divide": of_tensors(operator.floordiv),
+}

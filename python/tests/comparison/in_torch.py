@@ -1,0 +1,183 @@
+"""PyTorch's spelling of each op that it has."""
+
+import torch
+from torch.nn import functional
+
+from comparison.draw import Array
+from comparison.in_numpy import writing
+
+REFUSALS = RuntimeError, TypeError, ValueError, IndexError, AssertionError, NotImplementedError
+TRUSTS_INDICES = False
+torch.set_num_threads(1)
+
+
+def tensor(array, tracked):
+    return torch.tensor(array.values, dtype=getattr(torch, array.dtype), requires_grad=tracked)
+
+
+operand = torch.clone
+
+
+def array(result):
+    result = torch.as_tensor(result).detach()
+    values = result.float() if result.dtype == torch.bfloat16 else result
+    return Array(values.numpy(force=True).copy(), str(result.dtype).removeprefix("torch."))
+
+
+def gradients(seeds, leaves):
+    seeds = [(output, seed) for output, seed in seeds if output.requires_grad]
+    if not seeds:
+        return [None] * len(leaves)
+    outputs, given = zip(*seeds, strict=True)
+    return torch.autograd.grad(outputs, leaves, given, allow_unused=True)
+
+
+def of_tensors(function):
+    """For functions that take no numbers: a number becomes a tensor of the result's dtype."""
+
+    def op(a, b):
+        dtype = torch.result_type(a, b)
+        return function(
+            *(x if torch.is_tensor(x) else torch.tensor(x, dtype=dtype) for x in (a, b))
+        )
+
+    return op
+
+
+def reducing(function):
+    return lambda x, axes, keepdim: function(x, dim=axes, keepdim=keepdim)
+
+
+def dtype_last(function):
+    return lambda *args: function(*args[:-1], dtype=getattr(torch, args[-1]))
+
+
+def every(x, axes):
+    return tuple(range(x.ndim)) if axes is None else (axes,) if isinstance(axes, int) else axes
+
+
+def like(x, value):
+    return value if torch.is_tensor(value) else torch.tensor(value, dtype=x.dtype)
+
+
+def prod(x, axis, keepdim):
+    return x.prod().reshape([1] * x.ndim * keepdim) if axis is None else x.prod(axis, keepdim)
+
+
+def pad(x, widths, mode, value):
+    ends = [end for width in reversed(widths) for end in width]
+    mode = {"edge": "replicate", "wrap": "circular"}.get(mode, mode)
+    return functional.pad(x[None], ends, mode, value)[0]
+
+
+def spread(x, index, axis):
+    shape = list(x.shape)
+    shape[axis] = index.shape[axis]
+    return index.expand(shape)
+
+
+def take_along_axis(x, index, axis, broadcast):
+    return x.take_along_dim(index.long(), axis) if broadcast else x.gather(axis, index)
+
+
+def put_along_axis(x, index, values, axis, reduce, include_self, broadcast):
+    index = spread(x, index, axis) if broadcast else index
+    values = like(x, values).expand(index.shape)
+    if reduce == "assign":
+        return x.scatter(axis, index, values)
+    reduce = {"add": "sum", "mul": "prod"}.get(reduce, reduce)
+    return x.scatter_reduce(axis, index, values, reduce, include_self=include_self)
+
+
+def scatter(x, index, updates, overwrite):
+    if overwrite:
+        return x.index_copy(0, index.long(), updates)
+    return x.index_fill(0, index.long(), 0).index_add(0, index, updates)
+
+
+def attention(query, key, value, mask, **options):
+    return functional.scaled_dot_product_attention(query, key, value, mask, **options)
+
+
+def labelled(loss):
+    return lambda x, labels, **options: loss(x, labels.long(), **options)
+
+
+SAME_NAME = """add subtract multiply divide floor_divide remainder pow negative abs sign square
+reciprocal sqrt rsqrt exp expm1 log log1p log2 sin cos tan sinh cosh tanh asin acos atan erf sigmoid
+relu relu_ floor ceil round trunc conj real imag isnan isinf isfinite logical_not bitwise_and
+bitwise_or bitwise_xor bitwise_not where clip clip_ allclose reshape flatten unsqueeze swapaxes
+broadcast_to diagonal unbind concat stack tile tril triu cumsum bincount matmul outer softmax
+log_softmax zeros_like ones_like full_like nonzero masked_select""".split()  # noqa: SIM905
+FUNCTIONAL = """softplus leaky_relu elu silu linear conv2d max_pool2d avg_pool2d layer_norm
+batch_norm mse_loss l1_loss smooth_l1_loss huber_loss binary_cross_entropy
+binary_cross_entropy_with_logits kl_div embedding""".split()  # noqa: SIM905
+TAKE_NO_NUMBER = ["maximum", "minimum", "atan2", "logical_and", "logical_or", "logical_xor"]
+
+WRITES = {
+    "scatter": scatter,
+    "index_add": lambda x, index, axis, value: x.index_add(axis, index, value),
+    "index_copy": lambda x, index, axis, value: x.index_copy(axis, index.long(), value),
+    "index_fill": lambda x, index, axis, value: x.index_fill(axis, index.long(), value),
+    "index_put": lambda x, at, value, accumulate: x.index_put(at, like(x, value), accumulate),
+    "put_along_axis": put_along_axis,
+}
+METHODS = """add_ subtract_ multiply_ divide_ fill_ copy_ masked_fill masked_fill_ masked_scatter
+masked_scatter_"""
+OPS = {
+    **{name: getattr(torch, name) for name in SAME_NAME},
+    **{name: getattr(functional, name) for name in FUNCTIONAL},
+    **{name: getattr(torch.Tensor, name) for name in METHODS.split()},
+    **{name: getattr(torch.linalg, name) for name in ["solve", "inv", "cholesky", "slogdet"]},
+    **{name: of_tensors(getattr(torch, name)) for name in TAKE_NO_NUMBER},
+    **{n: reducing(getattr(torch, n)) for n in ["sum", "mean", "argmax", "argmin", "all", "any"]},
+    **{
+        n: dtype_last(getattr(torch, n))
+        for n in ["zeros", "ones", "full", "eye", "arange", "linspace"]
+    },
+    **WRITES,
+    **{f"{name}_": write for name, write in WRITES.items()},
+    "equal": lambda a, b: a == b,
+    "not_equal": lambda a, b: a != b,
+    "less": lambda a, b: a < b,
+    "less_equal": lambda a, b: a <= b,
+    "greater": lambda a, b: a > b,
+    "greater_equal": lambda a, b: a >= b,
+    "sign": torch.sgn,
+    "array_equal": torch.equal,
+    "to": dtype_last(torch.Tensor.to),
+    "log_sigmoid": functional.logsigmoid,
+    "gelu": lambda x, approximate: functional.gelu(
+        x, approximate="tanh" if approximate else "none"
+    ),
+    "max": reducing(torch.amax),
+    "min": reducing(torch.amin),
+    "prod": prod,
+    "logsumexp": lambda x, axes, keepdim: x.logsumexp(every(x, axes), keepdim),
+    "var": lambda x, axes, keepdim, ddof: x.var(axes, correction=ddof, keepdim=keepdim),
+    "stddev": lambda x, axes, keepdim, ddof: x.std(axes, correction=ddof, keepdim=keepdim),
+    "norm": lambda x, axes, keepdim, ord: torch.linalg.vector_norm(x, ord, axes, keepdim),
+    "sort": lambda x, axis, descending: x.sort(dim=axis, descending=descending, stable=True)[0],
+    "argsort": lambda x, axis, descending: x.argsort(dim=axis, descending=descending, stable=True),
+    "topk": torch.topk,
+    "squeeze": lambda x, axes: x.squeeze(every(x, axes)),
+    "flip": lambda x, axes: x.flip(every(x, axes)),
+    "transpose": torch.permute,
+    "split": torch.tensor_split,
+    "pad": pad,
+    "roll": lambda x, shift, axes: x.roll(shift, () if axes is None else axes),
+    "one_hot": lambda labels, classes: functional.one_hot(labels.long(), classes),
+    "index_select": lambda x, index, axis: x.index_select(axis, index),
+    "index_sample": lambda x, index: x.gather(1, index),
+    "take_along_axis": take_along_axis,
+    "take": lambda x, index, mode: x.take(
+        {"raise": index, "wrap": index % max(x.numel(), 1), "clip": index.clip(0, x.numel() - 1)}[
+            mode
+        ].long()
+    ),
+    "getitem": torch.Tensor.__getitem__,
+    "setitem": writing(torch.Tensor.__setitem__),
+    "scaled_dot_product_attention": attention,
+    "nll_loss": labelled(functional.nll_loss),
+    "cross_entropy": labelled(functional.cross_entropy),
+}
