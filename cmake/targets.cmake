@@ -6,6 +6,25 @@ function(tapegrad_configure target)
   target_compile_options(${target} PRIVATE -Wall -Wextra -Wpedantic -ffp-contract=off)
 endfunction()
 
+# Compiles a target's sources a folder at a time, since most of a file's time goes to the standard
+# headers. -DCMAKE_UNITY_BUILD=OFF gives quicker rebuilds instead.
+function(tapegrad_compile_by_folder target)
+  if(DEFINED CMAKE_UNITY_BUILD AND NOT CMAKE_UNITY_BUILD)
+    return()
+  endif()
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+  get_target_property(sources ${target} SOURCES)
+  foreach(source IN LISTS sources)
+    # A kernel that includes itself once for each instruction set stays alone.
+    file(STRINGS ${source} includes_itself REGEX "foreach_target.h>$" LIMIT_COUNT 1)
+    cmake_path(GET source PARENT_PATH folder)
+    cmake_path(GET folder FILENAME folder)
+    if(NOT includes_itself)
+      set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${folder})
+    endif()
+  endforeach()
+endfunction()
+
 # Releases are compatible in source, not in binary, so a shared library's name has the full version.
 function(tapegrad_version target)
   set_target_properties(${target} PROPERTIES VERSION ${PROJECT_VERSION})
@@ -18,15 +37,13 @@ function(tapegrad_layer name)
   set(folder ${PROJECT_SOURCE_DIR}/${name})
   target_include_directories(tapegrad PUBLIC $<BUILD_INTERFACE:${folder}/include>)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/src/*.cpp)
-  if(NOT sources)
-    return()
-  endif()
   if(TAPEGRAD_SANITIZE MATCHES "thread")
     list(TRANSFORM sources REPLACE "/tensor/src/workers.cpp$" "/tensor/tsan/workers.cpp")
   endif()
 
   add_library(tapegrad_${name} OBJECT ${sources})
   tapegrad_configure(tapegrad_${name})
+  tapegrad_compile_by_folder(tapegrad_${name})
   set_target_properties(tapegrad_${name} PROPERTIES POSITION_INDEPENDENT_CODE ON
                                                     VISIBILITY_INLINES_HIDDEN ON)
   target_compile_options(tapegrad_${name} PRIVATE -fno-semantic-interposition -fno-math-errno)

@@ -8,10 +8,10 @@
 namespace tapegrad {
 namespace {
 
-constexpr uint64_t kLargestHeader = 1 << 20;
+constexpr uint64_t kLargestNpyHeader = 1 << 20;
 constexpr size_t kAlignment = 64;
 
-constexpr StoredType kTypes[] = {
+constexpr StoredType kNpyTypes[] = {
     {"b1", DType::Bool},        {"u1", DType::UInt8},       {"i1", DType::Int8},
     {"i2", DType::Int16},       {"i4", DType::Int32},       {"i8", DType::Int64},
     {"f2", DType::Float16},     {"f4", DType::Float32},     {"f8", DType::Float64},
@@ -113,8 +113,8 @@ class HeaderParser {
       source_.fail("it holds Python objects as a pickle, which is never loaded because that could ",
                    "run code; save a numeric array");
     }
-    const auto* type = std::ranges::find(kTypes, name, &StoredType::name);
-    if (type == std::end(kTypes)) {
+    const auto* type = std::ranges::find(kNpyTypes, name, &StoredType::name);
+    if (type == std::end(kNpyTypes)) {
       source_.fail("no dtype matches the type ", in_quotes(descr), "; convert it before saving");
     }
     header_.array.type = *type;
@@ -143,15 +143,16 @@ NpyHeader read_npy_header(Source& source) {
     source.fail("it has format version ", major, ".", minor, "; 1.0, 2.0 and 3.0 can be read");
   }
   const uint64_t length = from_little_endian(source.read(major == 1 ? 2 : 4, "the header"));
-  if (length > kLargestHeader) {
-    source.fail("damaged: it claims a header of ", length, " bytes; the limit is ", kLargestHeader);
+  if (length > kLargestNpyHeader) {
+    source.fail("damaged: it claims a header of ", length, " bytes; the limit is ",
+                kLargestNpyHeader);
   }
   return HeaderParser(source, source.read(length, "the header")).parse();
 }
 
 std::string npy_header_for(const Tensor& x, std::string_view what) {
-  const auto* type = std::ranges::find(kTypes, x.dtype(), &StoredType::dtype);
-  if (type == std::end(kTypes)) {
+  const auto* type = std::ranges::find(kNpyTypes, x.dtype(), &StoredType::dtype);
+  if (type == std::end(kNpyTypes)) {
     fail<DTypeError>(what, " is ", x.dtype(), ", which NumPy lacks; convert it with ",
                      "to(DType::Float32), or use save_safetensors");
   }

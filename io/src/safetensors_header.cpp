@@ -11,7 +11,7 @@ namespace {
 
 using Json = nlohmann::json;
 
-constexpr StoredType kTypes[] = {
+constexpr StoredType kSafetensorsTypes[] = {
     {"BOOL", DType::Bool},       {"U8", DType::UInt8},        {"I8", DType::Int8},
     {"I16", DType::Int16},       {"I32", DType::Int32},       {"I64", DType::Int64},
     {"F16", DType::Float16},     {"BF16", DType::BFloat16},   {"F32", DType::Float32},
@@ -67,8 +67,8 @@ class HeaderReader final : public nlohmann::json_sax<Json> {
     if (place_ == Place::Fields && in_metadata()) {
       header_.metadata[field_] = text;
     } else if (place_ == Place::Fields && field_ == "dtype") {
-      const auto* type = std::ranges::find(kTypes, text, &StoredType::name);
-      if (type == std::end(kTypes)) {
+      const auto* type = std::ranges::find(kSafetensorsTypes, text, &StoredType::name);
+      if (type == std::end(kSafetensorsTypes)) {
         source_.fail("no dtype matches the type ", in_quotes(text), " of ", in_quotes(name_),
                      "; convert it before saving");
       }
@@ -172,8 +172,8 @@ std::string to_json(const SafetensorsHeader& header) {
 }
 
 const StoredType* safetensors_type(DType dtype) {
-  const auto* type = std::ranges::find(kTypes, dtype, &StoredType::dtype);
-  return type == std::end(kTypes) ? nullptr : type;
+  const auto* type = std::ranges::find(kSafetensorsTypes, dtype, &StoredType::dtype);
+  return type == std::end(kSafetensorsTypes) ? nullptr : type;
 }
 
 }  // namespace tapegrad

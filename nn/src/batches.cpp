@@ -11,7 +11,7 @@
 namespace tapegrad::nn {
 namespace {
 
-constexpr const char* kName = "Batches";
+constexpr const char* kBatchesName = "Batches";
 
 /// Keeps the order apart from the weights that the same seed draws.
 constexpr uint64_t kShuffleStream = 0x9e3779b97f4a7c15;
@@ -26,7 +26,7 @@ Tensor shuffled(int64_t count, uint64_t seed, int64_t epoch) {
 
 Batches::Batches(int64_t count, int64_t batch_size, const BatchesOptions& options)
     : count_(count), batch_size_(batch_size), options_(options) {
-  const OpScope scope(kName);
+  const OpScope scope(kBatchesName);
   if (options.rank < 0 || options.rank >= options.world_size) {
     fail<ValueError>("rank is ", options.rank, ", outside [0, ", options.world_size, ")");
   }
@@ -47,7 +47,7 @@ Batches::Share Batches::share_at(int64_t step) const {
 }
 
 Tensor Batches::at(int64_t step) {
-  const OpScope scope(kName);
+  const OpScope scope(kBatchesName);
   const Share share = share_at(step);
   if (!options_.shuffle) return arange(share.begin, share.end);
   if (const int64_t epoch = step / size_; epoch != ordered_epoch_) {
@@ -58,7 +58,7 @@ Tensor Batches::at(int64_t step) {
 }
 
 std::vector<Tensor> Batches::epoch(int64_t number) {
-  const OpScope scope(kName);
+  const OpScope scope(kBatchesName);
   if (number < 0 || number >= INT64_MAX / size_) {
     fail<IndexError>("the epoch is ", number, ", outside [0, ", INT64_MAX / size_, ")");
   }
@@ -68,7 +68,7 @@ std::vector<Tensor> Batches::epoch(int64_t number) {
 }
 
 double Batches::weight(int64_t step) const {
-  const OpScope scope(kName);
+  const OpScope scope(kBatchesName);
   const Share share = share_at(step);
   return static_cast<double>(share.end - share.begin) * static_cast<double>(options_.world_size) /
          static_cast<double>(share.whole);

@@ -15,10 +15,6 @@
 namespace tapegrad {
 namespace {
 
-Shape batch_of(const Tensor& x) {
-  return subshape(x.shape(), 0, std::max<int64_t>(x.ndim() - 2, 0));
-}
-
 Shape checked_batch(const Tensor& query, const Tensor& key, const Tensor& value) {
   std::optional<Shape> batch = try_broadcast_shapes(batch_of(query), batch_of(key));
   if (batch) batch = try_broadcast_shapes(*batch, batch_of(value));

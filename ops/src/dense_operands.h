@@ -1,6 +1,7 @@
 #pragma once
 
 #include "autograd/src/history.h"
+#include "ops/src/elementwise.h"
 
 // What the reductions, products and layers do to their arguments before a kernel sees them.
 namespace tapegrad {
@@ -18,9 +19,9 @@ inline DType promoted_dtype(Arguments arguments) {
   return dtype;
 }
 
-/// The dtype of a result that has fractions: Float32 for Bool and integers.
-constexpr DType fractional(DType dtype) {
-  return is_differentiable(dtype) ? dtype : DType::Float32;
+/// The axes before the last two.
+inline Shape batch_of(const Tensor& x) {
+  return subshape(x.shape(), 0, x.ndim() > 2 ? x.ndim() - 2 : 0);
 }
 
 inline DType checked_real(DType dtype) {

@@ -10,8 +10,6 @@
 namespace tapegrad {
 namespace {
 
-Shape batch_of(const Tensor& a) { return subshape(a.shape(), 0, a.ndim() - 2); }
-
 void check_square(const Tensor& a) {
   if (a.ndim() < 2 || a.size(-1) != a.size(-2)) {
     fail<ShapeError>("a has shape ", a.shape(), "; it needs square matrices, [..., n, n]");

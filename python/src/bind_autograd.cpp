@@ -77,7 +77,7 @@ nb::object check(nb::handle function, const TensorList& inputs, double eps, doub
   return to_python(Check(function_to_check(function), inputs, {eps, atol, rtol, fast, seed}));
 }
 
-void bind_members(const Binder& bind) {
+void bind_gradient_members(const Binder& bind) {
   bind.method("requires_grad_(x, on=True)",
               "Makes this tensor a leaf that gathers gradients, or stops that.",
               [](Self x, bool on) { return x.requires_grad_(on); });
@@ -155,7 +155,7 @@ void bind_functions(const Binder& bind) {
 }  // namespace
 
 void bind_autograd(const Binder& bind) {
-  bind_members(bind);
+  bind_gradient_members(bind);
   bind_functions(bind);
 }
 

@@ -40,18 +40,18 @@ nn::Batches& read(Argument argument, As<nn::Batches>) {
 
 namespace {
 
-using Self = NativeOptimizer&;
+using ThisOptimizer = NativeOptimizer&;
 
 template <class Kind, class Options>
-void add_adam_group(Self self, const TensorList& parameters, double lr, double beta1, double beta2,
-                    double eps, double weight_decay, bool lazy) {
+void add_adam_group(ThisOptimizer self, const TensorList& parameters, double lr, double beta1,
+                    double beta2, double eps, double weight_decay, bool lazy) {
   self.add_group<Kind>(parameters, Options{lr, {beta1, beta2}, eps, weight_decay, lazy});
 }
 
 void bind_optimizer(const nb::module_& module) {
   const Binder bind(module, nb::class_<NativeOptimizer>(module, "NativeOptimizer").def(nb::init()));
   bind.method("add_sgd(optimizer, parameters, lr, momentum, dampening, weight_decay, nesterov)", "",
-              [](Self self, const TensorList& parameters, double lr, double momentum,
+              [](ThisOptimizer self, const TensorList& parameters, double lr, double momentum,
                  double dampening, double weight_decay, bool nesterov) {
                 self.add_group<optim::SGD>(
                     parameters, optim::SGDOptions{lr, momentum, dampening, weight_decay, nesterov});
@@ -64,27 +64,33 @@ void bind_optimizer(const nb::module_& module) {
       "add_adagrad(optimizer, parameters, lr, lr_decay, weight_decay, initial_accumulator_value, "
       "eps)",
       "",
-      [](Self self, const TensorList& parameters, double lr, double lr_decay, double weight_decay,
-         double initial, double eps) {
+      [](ThisOptimizer self, const TensorList& parameters, double lr, double lr_decay,
+         double weight_decay, double initial, double eps) {
         self.add_group<optim::Adagrad>(
             parameters, optim::AdagradOptions{lr, lr_decay, weight_decay, initial, eps});
       });
-  bind.method("zero_grad(optimizer)", "", [](Self self) { self.get().zero_grad(); });
-  bind.long_method("step(optimizer)", "", [](Self self, CallSite site) { self.get().step(site); });
-  bind.method("parameters(optimizer)", "", [](Self self) { return self.get().parameters(); });
-  bind.method("num_groups(optimizer)", "", [](Self self) { return self.get().num_groups(); });
+  bind.method("zero_grad(optimizer)", "", [](ThisOptimizer self) { self.get().zero_grad(); });
+  bind.long_method("step(optimizer)", "",
+                   [](ThisOptimizer self, CallSite site) { self.get().step(site); });
+  bind.method("parameters(optimizer)", "",
+              [](ThisOptimizer self) { return self.get().parameters(); });
+  bind.method("num_groups(optimizer)", "",
+              [](ThisOptimizer self) { return self.get().num_groups(); });
   bind.method("lr(optimizer, group)", "",
-              [](Self self, int64_t group) { return self.get().lr(group); });
+              [](ThisOptimizer self, int64_t group) { return self.get().lr(group); });
   bind.method("set_lr(optimizer, lr, group=None)", "",
-              [](Self self, double lr, std::optional<int64_t> group) {
+              [](ThisOptimizer self, double lr, std::optional<int64_t> group) {
                 group ? self.get().set_lr(lr, *group) : self.get().set_lr(lr);
               });
-  bind.method("lr_factor(optimizer)", "", [](Self self) { return self.get().lr_factor(); });
+  bind.method("lr_factor(optimizer)", "",
+              [](ThisOptimizer self) { return self.get().lr_factor(); });
   bind.method("set_lr_factor(optimizer, factor)", "",
-              [](Self self, double factor) { self.get().set_lr_factor(factor); });
-  bind.method("state_dict(optimizer)", "", [](Self self) { return self.get().state_dict(); });
-  bind.long_method("load_state_dict(optimizer, state)", "",
-                   [](Self self, const TensorMap& state) { self.get().load_state_dict(state); });
+              [](ThisOptimizer self, double factor) { self.get().set_lr_factor(factor); });
+  bind.method("state_dict(optimizer)", "",
+              [](ThisOptimizer self) { return self.get().state_dict(); });
+  bind.long_method(
+      "load_state_dict(optimizer, state)", "",
+      [](ThisOptimizer self, const TensorMap& state) { self.get().load_state_dict(state); });
 }
 
 void bind_helpers(const Binder& bind) {
@@ -132,7 +138,7 @@ void bind_batches(const nb::module_& module) {
               [](nn::Batches& self, int64_t step) { return self.weight(step); });
 }
 
-void save(const Path& path, NativeModule& model, Self optimizer, Argument counters) {
+void save(const Path& path, NativeModule& model, ThisOptimizer optimizer, Argument counters) {
   nn::Counters numbers;
   for (const auto [name, value] : nb::cast<nb::dict>(counters.value)) {
     numbers[read(counters.item(name), As<std::string>())] =

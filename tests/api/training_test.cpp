@@ -42,7 +42,7 @@ TEST(ReleasedTraining, Layers) {
       .eps = 1e-5, .momentum = 0.1, .affine = true, .track_running_stats = true};
   const nn::LayerNormOptions layer{.eps = 1e-5, .elementwise_affine = true, .bias = true};
   nn::Sequential net(nn::Conv2d(1, 2, 3, sliding), nn::BatchNorm2d(2, batch), nn::MaxPool2d(2),
-                     nn::AvgPool2d(2), nn::Flatten(), nn::LayerNorm({2}, layer), nn::ReLU(),
+                     nn::AvgPool2d(2), nn::Flatten(), nn::LayerNorm(2, layer), nn::ReLU(),
                      nn::Tanh(), nn::Sigmoid(), nn::LogSigmoid(), nn::SiLU(), nn::GELU(),
                      nn::ELU(1), nn::LeakyReLU(0.1), nn::Dropout(0.1));
   const nn::BatchNorm& norm = net.append(nn::BatchNorm1d(2));

@@ -68,7 +68,7 @@ struct Channel {
 };
 
 /// The part of one operand that a call of the loop takes.
-struct Block {
+struct Patch {
   std::byte* data;
   int64_t step;
   int64_t row_step;
@@ -79,7 +79,7 @@ struct Block {
   bool is_packed() const { return step == 1 && (rows == 1 || row_step == columns); }
 };
 
-void read_block(const Channel& channel, const Block& from, std::byte* to) {
+void read_block(const Channel& channel, const Patch& from, std::byte* to) {
   Buffer unconverted;
   std::byte* packed = from.data;
   if (!from.is_packed()) {
@@ -94,7 +94,7 @@ void read_block(const Channel& channel, const Block& from, std::byte* to) {
   if (channel.convert != nullptr) channel.convert(to, packed, from.count());
 }
 
-void write_block(const Channel& channel, std::byte* from, const Block& to) {
+void write_block(const Channel& channel, std::byte* from, const Patch& to) {
   Buffer converted;
   if (channel.convert != nullptr) {
     if (to.is_packed()) return channel.convert(to.data, from, to.count());
@@ -122,12 +122,12 @@ class TileFeeder {
     const int64_t capacity = kBufferBytes / widest_;
     const int64_t rows = joins_rows(tile) ? std::max<int64_t>(capacity / tile.columns, 1) : 1;
     Buffer buffers[kMaxOperands];
-    Block held[kMaxOperands] = {};
+    Patch held[kMaxOperands] = {};
     for (int64_t row = 0; row < tile.rows; row += rows) {
       for (int64_t column = 0; column < tile.columns; column += capacity) {
         const auto block_of = [&](int operand) {
           const int64_t offset = row * tile.row_step[operand] + column * tile.step[operand];
-          return Block{tile.data[operand] + offset * channels_[operand].element_bytes,
+          return Patch{tile.data[operand] + offset * channels_[operand].element_bytes,
                        tile.step[operand], tile.row_step[operand],
                        std::min(capacity, tile.columns - column), std::min(rows, tile.rows - row)};
         };
@@ -135,7 +135,7 @@ class TileFeeder {
         for (int operand = 1; operand < operands_; ++operand) {
           packed[operand - 1] = fetch(operand, block_of(operand), buffers[operand], held[operand]);
         }
-        const Block out = block_of(0);
+        const Patch out = block_of(0);
         const bool direct = out.is_packed() && channels_[0].convert == nullptr;
         run_(direct ? out.data : buffers[0].bytes, packed, out.count());
         if (!direct) write_block(channels_[0], buffers[0].bytes, out);
@@ -156,7 +156,7 @@ class TileFeeder {
   }
 
   /// A broadcast operand asks for the block that its buffer holds again and again.
-  const void* fetch(int operand, const Block& block, Buffer& buffer, Block& held) const {
+  const void* fetch(int operand, const Patch& block, Buffer& buffer, Patch& held) const {
     if (block.is_packed() && channels_[operand].convert == nullptr) return block.data;
     if (block.data != held.data || block.count() > held.count()) {
       read_block(channels_[operand], block, buffer.bytes);

@@ -11,8 +11,6 @@ constexpr float kRounding = 1.5;
 constexpr float kDividing = 8;
 
 constexpr Types<bool, int32_t, int64_t> kWhole;
-constexpr Types<float, double> kFloating;
-constexpr Types<Complex> kComplex;
 constexpr Types<bool, int32_t, int64_t, float, double> kOrdered;
 constexpr Types<bool, int32_t, int64_t, float, double, Complex> kAll;
 

@@ -9,8 +9,6 @@ namespace {
 
 constexpr float kCall = 10;
 
-constexpr Types<float, double> kFloating;
-constexpr Types<Complex> kComplex;
 constexpr Types<float, double, Complex> kFractional;
 
 Complex complex_expm1(Complex z) {

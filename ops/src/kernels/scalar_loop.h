@@ -14,6 +14,9 @@ using Complex = std::complex<double>;
 template <class... T>
 struct Types {};
 
+inline constexpr Types<float, double> kFloating;
+inline constexpr Types<Complex> kComplex;
+
 /// Loops over bytes are vectorised, and loops over bools are not.
 template <class T>
 using Stored = std::conditional_t<std::is_same_v<T, bool>, uint8_t, T>;
