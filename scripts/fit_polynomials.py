@@ -8,18 +8,33 @@ from dataclasses import dataclass
 from decimal import Decimal, getcontext
 
 Function = Callable[[Decimal], Decimal]
+PI = Decimal("3.14159265358979323846264338327950288419716939937510")
 NODES = 160
 ROUNDS = 30
 
 
 def erf(x: Decimal) -> Decimal:
     """By its Taylor series; the working precision absorbs the cancellation."""
-    pi = Decimal("3.14159265358979323846264338327950288419716939937510")
     total, term = Decimal(0), x
     for k in range(300):
         total += term / (2 * k + 1)
         term *= -x * x / (k + 1)
-    return total * 2 / pi.sqrt()
+    return total * 2 / PI.sqrt()
+
+
+def scaled_tail(x: Decimal) -> Decimal:
+    """The standard normal tail beyond x times exp(x^2 / 2); far out, by a continued fraction."""
+    if x < 6:
+        return (1 - erf(x / Decimal(2).sqrt())) / 2 * (x * x / 2).exp()
+    fraction = x
+    for k in range(300, 0, -1):
+        fraction = x + k / fraction
+    return 1 / (fraction * (2 * PI).sqrt())
+
+
+def unfolded(w: Decimal) -> Decimal:
+    """The x for which w is x / (3 + x)."""
+    return 3 * w / (1 - w)
 
 
 def tanh(x: Decimal) -> Decimal:
@@ -52,6 +67,9 @@ FITS = [
         lambda z: erf(z.sqrt()) / z.sqrt() - 1, lambda _: Decimal(1), 0, (1, 1), (7, 12)),
     Fit("kErfTail", "erf(1 + u) = 1 - exp(P(u)), from u = 0 until that rounds to 1.",
         lambda u: (1 - erf(1 + u)).ln(), lambda u: 1 - erf(1 + u), 0, (3, 5), (7, 17)),
+    Fit("kNormalTail", "Q(x) = exp(-x^2 / 2) (1 - w) P(w) for w = x / (3 + x), until it vanishes.",
+        lambda w: scaled_tail(unfolded(w)) / (1 - w),
+        lambda w: (-unfolded(w) ** 2 / 2).exp() + Decimal("0.01"), 0, (0.83, 0.93), (8, 23)),
 ]  # fmt: skip
 
 

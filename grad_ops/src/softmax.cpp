@@ -31,6 +31,19 @@ Tensor along_last_axis(const Tensor& y, const Tensor& grad, bool logarithmic) {
   return out;
 }
 
+/// Both are contiguous.
+Tensor down_columns(const Tensor& y, const Tensor& grad, int64_t axis, bool logarithmic) {
+  Tensor out = allocate(y.shape(), y.dtype());
+  if (y.numel() == 0) return out;
+  kernels::visit_float(y.dtype(), [&]<class T>() {
+    const auto kernel = kernels::SoftmaxKernels<T>::best().columns_grad;
+    kernels::for_each_column_band(y.shape(), axis, [&](int64_t at, kernels::ColumnBand band) {
+      kernel(elements<T>(out) + at, elements<T>(y) + at, elements<T>(grad) + at, band, logarithmic);
+    });
+  });
+  return out;
+}
+
 /// All three are contiguous.
 Tensor cross_entropy_grad(const Tensor& logits, const Tensor& labels, const Tensor& grad,
                           int64_t ignore_index) {
@@ -64,6 +77,9 @@ void SoftmaxBackward::backward(BackwardStep& step) {
   if (thread_state.grad_enabled) {
     return step.send(0, logarithmic ? grad - exp(y) * sum(grad, axis, true)
                                     : y * (grad - sum(grad * y, axis, true)));
+  }
+  if (kernels::suits_columns(y.shape(), axis)) {
+    return step.send(0, down_columns(kernels::packed(y), kernels::packed(grad), axis, logarithmic));
   }
   const auto swapped = [&](const Tensor& x) {
     return kernels::packed_swapped(x, axis, y.ndim() - 1);

@@ -24,15 +24,34 @@ Tensor along_last_axis(const Tensor& x, bool logarithmic) {
   return out;
 }
 
+/// x is contiguous.
+Tensor down_columns(const Tensor& x, int64_t axis, bool logarithmic) {
+  Tensor out = allocate(x.shape(), x.dtype());
+  if (x.numel() == 0) return out;
+  kernels::visit_float(x.dtype(), [&]<class T>() {
+    const auto kernel = kernels::SoftmaxKernels<T>::best().columns;
+    kernels::for_each_column_band(x.shape(), axis, [&](int64_t at, kernels::ColumnBand band) {
+      kernel(elements<T>(out) + at, elements<T>(x) + at, band, logarithmic);
+    });
+  });
+  return out;
+}
+
+Tensor along_axis(const Tensor& x, int64_t axis, bool logarithmic) {
+  if (kernels::suits_columns(x.shape(), axis))
+    return down_columns(kernels::packed(x), axis, logarithmic);
+  const int64_t last = x.ndim() - 1;
+  const Tensor rows = along_last_axis(kernels::packed_swapped(x, axis, last), logarithmic);
+  return kernels::packed_swapped(rows, axis, last);
+}
+
 Tensor normalized(const char* op, const Tensor& x, int64_t axis, bool logarithmic) {
   const OpScope scope(op, {x});
   axis = checked_axis(axis, x.shape(), std::max<int64_t>(x.ndim(), 1));
   if (x.ndim() == 0) return squeeze(normalized(op, unsqueeze(x, 0), 0, logarithmic)).clone();
   const DType dtype = fractional(checked_real(x.dtype()));
   const Tensor wide = for_computing(x, dtype);
-  const int64_t last = x.ndim() - 1;
-  const Tensor rows = along_last_axis(kernels::packed_swapped(wide, axis, last), logarithmic);
-  const Tensor out = kernels::packed_swapped(rows, axis, last);
+  const Tensor out = along_axis(wide, axis, logarithmic);
   if (auto* node = record<SoftmaxBackward>(out, {wide}, axis, logarithmic))
     node->save_result(0, out);
   return out.to(dtype);

@@ -172,6 +172,7 @@ TEST(AccuracyOfSums, HardlyFallsWithTheLength) {
   expect_near(tg::cumsum(x)[-1], kTenth * kCount, "running");
   expect_near(tg::matmul(x, x), kTenth * kTenth * kCount, "dot");
   expect_near(tg::softmax(x, 0)[0], 1.0 / kCount, "softmax");
+  expect_near(tg::softmax(tg::reshape(x, {-1, 20}), 0)[0], 20.0 / kCount, "softmax of columns");
 
   const Tensor bias = tg::zeros({3}).requires_grad_();
   (columns + bias).backward(columns);

@@ -153,8 +153,10 @@ TEST(Extremes, ANanWinsWhereverItLies) {
     const Tensor x = tg::arange(37, Float32);
     x.at(place) = kNan;
     const Tensor columns = tg::stack({x, x}, 1);
+    const Tensor planes = tg::tile(x, {40, 1, 1});
     for (const Tensor& found :
          {tg::max(x), tg::min(x), tg::max(columns, 0)[1], tg::logsumexp(x), tg::softmax(x, 0)[5],
+          tg::softmax(tg::tile(columns, {1, 10}), 0)[{5, 3}], tg::max_pool2d(planes, {1, 37})[1],
           tg::relu(x)[place], tg::maximum(1, x)[place], tg::clip(x, 0, 1)[place],
           tg::max_pool2d(tg::reshape(x, {1, 1, -1}), {1, 37})}) {
       EXPECT_TRUE(has_values(found, {kNan})) << place;

@@ -264,6 +264,12 @@ OP_ROWS(convolution) {
                  CALL(tg::max_pool2d(in[0], {3, 2}, {.stride = Size2d(2, 1), .padding = 1})),
                  pooled({3, 2}, overlapping, Pool::Largest)))
       .dtypes(kReals);
+  for (const int64_t stride : {2, 3}) {
+    op("max_pool2d", CALL(tg::max_pool2d(in[0], 3, {.stride = stride, .padding = 1})),
+       pooled(3, {.stride = stride, .padding = 1}, Pool::Largest))
+        .dtypes(kReals)
+        .sample({numbers({9, 4, 19})});
+  }
   with_images(op("avg_pool2d", CALL(tg::avg_pool2d(in[0], 2, {.padding = 1})),
                  pooled(2, {.stride = 2, .padding = 1}, Pool::MeanWithPadding)));
   with_images(op("avg_pool2d", CALL(tg::avg_pool2d(in[0], {3, 2}, {Size2d(2, 1), 1, false})),

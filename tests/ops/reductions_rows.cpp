@@ -230,7 +230,7 @@ OP_ROWS(reductions) { add_fold_rows(); }
 OP_ROWS(statistics) { add_statistic_rows(); }
 
 OP_ROWS(softmax) {
-  for (const int64_t axis : {-1, 0}) {
+  for (const int64_t axis : {-1, -2}) {
     const auto logs = [=](const Arrays& in) { return plain_log_softmax(in[0], axis); };
     const auto shares = [=](const Arrays& in) {
       Array out = logs(in);
@@ -239,7 +239,11 @@ OP_ROWS(softmax) {
     };
     for (Row* row : {&op("softmax", CALL(tg::softmax(in[0], axis)), shares),
                      &op("log_softmax", CALL(tg::log_softmax(in[0], axis)), logs)}) {
-      with_unary_samples(*row, -3, 3).dtypes(kReals).sample({numbers({70, 2, 2})});
+      for (const Shape& shape : {Shape{2, 3}, Shape{0, 19}, Shape{70, 2, 2}, Shape{2, 3, 19}}) {
+        row->sample({numbers(shape)});
+      }
+      row->dtypes(kReals).large({numbers({2, 139, 301})});
+      if (axis == -1) row->sample({numbers({})});
     }
   }
   cross_entropy_row({})

@@ -63,10 +63,12 @@ void add_activation_slopes(kernels::MathsGradKernels& k) {
     return hn::Mul(g, gated_slope(d, sigmoid_of(d, x), stopped(d, x)));
   });
   define<2>(k.gelu, kPolynomial, [](auto d, auto g, auto x) HWY_ATTR {
-    x = stopped(d, x);
-    const auto bell = exp_of(d, hn::Mul(hn::Mul(x, x), hn::Set(d, -0.5)));
-    const auto scaled = hn::Mul(x, hn::Set(d, kernels::kNormalPeak));
-    return hn::Mul(g, hn::MulAdd(scaled, bell, gelu_gate(d, x)));
+    const auto a = vector_maths::at_most(hn::Abs(x), hn::Set(d, kernels::kGateFlat));
+    const auto factor =
+        hn::NegMulAdd(a, hn::Set(d, kernels::kNormalPeak), scaled_normal_tail(d, a));
+    // The slopes at x and -x add up to one.
+    const auto below = hn::Mul(factor, bell_of(d, a));
+    return hn::Mul(g, hn::IfThenElse(hn::Lt(x, hn::Zero(d)), below, hn::Sub(hn::Set(d, 1), below)));
   });
   define<2>(k.gelu_tanh, kPolynomial, [](auto d, auto g, auto x) HWY_ATTR {
     x = stopped(d, x);

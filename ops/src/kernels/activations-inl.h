@@ -21,11 +21,18 @@ HWY_INLINE hn::Vec<D> stopped_below(D d, hn::Vec<D> x) {
   return hn::IfThenElse(hn::Lt(x, limit), limit, x);
 }
 
-/// The standard normal distribution function.
+/// The standard normal tail beyond x, which is not negative, over `exp(-x^2 / 2)`. GELU and its
+/// slope are each that exponential times a smooth factor.
 template <class D>
-HWY_INLINE hn::Vec<D> gelu_gate(D d, hn::Vec<D> x) {
-  const auto half = hn::Set(d, 0.5);
-  return hn::MulAdd(erf_of(d, hn::Mul(x, hn::Set(d, std::numbers::sqrt2 / 2))), half, half);
+HWY_INLINE hn::Vec<D> scaled_normal_tail(D d, hn::Vec<D> x) {
+  const auto w = hn::Div(x, hn::Add(x, hn::Set(d, 3)));
+  const auto p = vector_maths::polynomial(d, w, Polynomials<hn::TFromD<D>>::kNormalTail);
+  return hn::NegMulAdd(w, p, p);
+}
+
+template <class D>
+HWY_INLINE hn::Vec<D> bell_of(D d, hn::Vec<D> x) {
+  return exp_of(d, hn::Mul(hn::Mul(x, x), hn::Set(d, -0.5)));
 }
 
 template <class D>

@@ -14,8 +14,12 @@ namespace tapegrad::kernels::HWY_NAMESPACE {
 
 template <class T>
 HWY_INLINE void copy_lanes(T* to, const T* from, int64_t count) {
-  for_lanes<T>(count,
-               [=](auto d, int64_t i) HWY_ATTR { hn::StoreU(hn::LoadU(d, from + i), d, to + i); });
+  const auto move = [=](auto d, int64_t i)
+                        HWY_ATTR { hn::StoreU(hn::LoadU(d, from + i), d, to + i); };
+  if (count < kLanes<T>) return for_lanes<T>(count, move);
+  // The last vector overlaps the one before, so there is no tail.
+  for (int64_t i = 0; i + kLanes<T> < count; i += kLanes<T>) move(Full<T>(), i);
+  move(Full<T>(), count - kLanes<T>);
 }
 
 #if HWY_TARGET != HWY_SCALAR

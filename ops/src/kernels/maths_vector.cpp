@@ -41,8 +41,11 @@ void add_maths_loops(kernels::MathsKernels& k) {
   define<1>(k.log_sigmoid, kPolynomial,
             [](auto d, auto x) HWY_ATTR { return hn::Neg(softplus_of(d, hn::Neg(x))); });
   define<1>(k.silu, kPolynomial, [](auto d, auto x) HWY_ATTR { return silu_of(d, x); });
-  define<1>(k.gelu, kPolynomial,
-            [](auto d, auto x) HWY_ATTR { return hn::Mul(stopped_below(d, x), gelu_gate(d, x)); });
+  define<1>(k.gelu, kPolynomial, [](auto d, auto x) HWY_ATTR {
+    const auto a = vector_maths::at_most(hn::Abs(x), hn::Set(d, kernels::kGateFlat));
+    const auto shortfall = hn::Mul(a, scaled_normal_tail(d, a));
+    return hn::CopySign(hn::NegMulAdd(shortfall, bell_of(d, a), relu_of(d, x)), x);
+  });
   define<1>(k.gelu_tanh, kPolynomial, [](auto d, auto x) HWY_ATTR {
     return hn::Mul(stopped_below(d, x), gelu_tanh_gate(d, x));
   });

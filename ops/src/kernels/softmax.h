@@ -1,13 +1,25 @@
 #pragma once
 
+#include <tapegrad/shape.h>
+
 #include <algorithm>
 #include <cstdint>
 
+#include "tensor/src/layout.h"
 #include "tensor/src/parallel.h"
 
 namespace tapegrad::kernels {
 
-/// Vector kernels over `rows` contiguous rows of `length` elements, on one thread.
+/// Neighbouring columns, each of `length` elements that are `step` apart.
+struct ColumnBand {
+  static constexpr int64_t kWidest = 256;
+
+  int64_t length;
+  int64_t step;
+  int64_t width;
+};
+
+/// Vector kernels on one thread. The first take `rows` contiguous rows of `length` elements.
 template <class T>
 struct SoftmaxKernels {
   /// `out` may be x.
@@ -16,6 +28,9 @@ struct SoftmaxKernels {
   /// The gradients, from the result y. For softmax, `out` may be `grad`.
   void (*softmax_grad)(T* out, const T* y, const T* grad, int64_t rows, int64_t length);
   void (*log_softmax_grad)(T* out, const T* y, const T* grad, int64_t rows, int64_t length);
+
+  void (*columns)(T* out, const T* x, ColumnBand band, bool logarithmic);
+  void (*columns_grad)(T* out, const T* y, const T* grad, ColumnBand band, bool logarithmic);
 
   static SoftmaxKernels best();
 };
@@ -30,6 +45,27 @@ void for_each_softmax_band(int64_t rows, int64_t length, const Body& body) {
   const int64_t band = softmax_band(length);
   split_work(rows, 10 + 0.6 * static_cast<double>(length), [&](int64_t first, int64_t last) {
     for (; first < last; first += band) body(first, std::min(band, last - first));
+  });
+}
+
+/// Whether enough elements follow `axis` to fill vectors. If not, it is moved to the end.
+inline bool suits_columns(const Shape& shape, int64_t axis) {
+  return subshape(shape, axis + 1, shape.ndim()).numel() >= 16;
+}
+
+/// Calls `body(offset, band)` for the columns along `axis` of a contiguous array.
+template <class Body>
+void for_each_column_band(const Shape& shape, int64_t axis, const Body& body) {
+  const int64_t length = shape[axis];
+  const int64_t step = subshape(shape, axis + 1, shape.ndim()).numel();
+  const int64_t bands = ceil_div(step, ColumnBand::kWidest);
+  const auto each = static_cast<double>(length * std::min(step, ColumnBand::kWidest));
+  split_work(subshape(shape, 0, axis).numel() * bands, each, [&](int64_t at, int64_t last) {
+    for (; at < last; ++at) {
+      const int64_t column = at % bands * ColumnBand::kWidest;
+      body(at / bands * length * step + column,
+           ColumnBand{length, step, std::min(ColumnBand::kWidest, step - column)});
+    }
   });
 }
 

@@ -101,10 +101,107 @@ void log_softmax_grad_rows(T* out, const T* y, const T* grad, int64_t rows, int6
   }
 }
 
+/// The sum of each column's terms, where `terms(row)` points at those of one row. Blocks of rows
+/// keep the error of a long sum small.
+template <class T, class Terms>
+HWY_INLINE void sum_columns(T* totals, ColumnBand band, Terms terms) {
+  constexpr int64_t kBlock = 128;
+  double wide[ColumnBand::kWidest] = {};
+  for (int64_t first = 0; first < band.length; first += kBlock) {
+    std::fill_n(totals, band.width, T{0});
+    for (int64_t row = first; row < std::min(first + kBlock, band.length); ++row) {
+      const T* values = terms(row);
+      for_lanes<T>(band.width, [=](auto d, int64_t i) HWY_ATTR {
+        hn::StoreU(hn::Add(hn::LoadU(d, totals + i), hn::LoadU(d, values + i)), d, totals + i);
+      });
+    }
+    for (int64_t i = 0; i < band.width; ++i) wide[i] += totals[i];
+  }
+  for (int64_t i = 0; i < band.width; ++i) totals[i] = static_cast<T>(wide[i]);
+}
+
+/// Asks for a row some way down, which is too far off for the processor to foresee.
+template <class T>
+HWY_INLINE void prefetch_ahead(const T* x, int64_t row, ColumnBand band) {
+  constexpr int64_t kAhead = 4;
+  constexpr int64_t kLine = 64 / sizeof(T);
+  if (row + kAhead >= band.length || band.width == band.step) return;
+  for (int64_t i = 0; i < band.width; i += kLine) {
+    __builtin_prefetch(x + (row + kAhead) * band.step + i);
+  }
+}
+
+template <class T>
+void softmax_columns(T* out, const T* x, ColumnBand band, bool logarithmic) {
+  T largest[ColumnBand::kWidest];
+  T totals[ColumnBand::kWidest];
+  T shares[ColumnBand::kWidest];
+  std::copy_n(x, band.width, largest);
+  // A NaN that the maximum misses still reaches the whole column, through its sum.
+  for (int64_t row = 1; row < band.length; ++row) {
+    prefetch_ahead(x, row, band);
+    for_lanes<T>(band.width, [&, from = x + row * band.step](auto d, int64_t i) HWY_ATTR {
+      hn::StoreU(hn::Max(hn::LoadU(d, largest + i), hn::LoadU(d, from + i)), d, largest + i);
+    });
+  }
+  const auto shifted = [&](auto d, int64_t row, int64_t i) HWY_ATTR {
+    return hn::Sub(hn::LoadU(d, x + row * band.step + i), hn::LoadU(d, largest + i));
+  };
+  sum_columns(totals, band, [&](int64_t row) HWY_ATTR {
+    prefetch_ahead(x, row, band);
+    for_lanes<T>(band.width, [&](auto d, int64_t i)
+                                 HWY_ATTR { hn::StoreU(shifted(d, row, i), d, shares + i); });
+    T* to = logarithmic ? shares : out + row * band.step;
+    exponentiate(to, shares, band.width);
+    return to;
+  });
+  for (int64_t i = 0; i < band.width; ++i)
+    totals[i] = logarithmic ? std::log(totals[i]) : 1 / totals[i];
+  for (int64_t row = 0; row < band.length; ++row) {
+    prefetch_ahead(logarithmic ? x : out, row, band);
+    for_lanes<T>(band.width, [&, to = out + row * band.step](auto d, int64_t i) HWY_ATTR {
+      const auto total = hn::LoadU(d, totals + i);
+      hn::StoreU(
+          logarithmic ? hn::Sub(shifted(d, row, i), total) : hn::Mul(hn::LoadU(d, to + i), total),
+          d, to + i);
+    });
+  }
+}
+
+template <class T>
+void softmax_grad_columns(T* out, const T* y, const T* grad, ColumnBand band, bool logarithmic) {
+  T totals[ColumnBand::kWidest];
+  T line[ColumnBand::kWidest];
+  sum_columns(totals, band, [&](int64_t row) HWY_ATTR {
+    prefetch_ahead(grad, row, band);
+    const int64_t at = row * band.step;
+    if (logarithmic) return grad + at;
+    prefetch_ahead(y, row, band);
+    for_lanes<T>(band.width, [&](auto d, int64_t i) HWY_ATTR {
+      hn::StoreU(hn::Mul(hn::LoadU(d, y + at + i), hn::LoadU(d, grad + at + i)), d, line + i);
+    });
+    return static_cast<const T*>(line);
+  });
+  for (int64_t row = 0; row < band.length; ++row) {
+    prefetch_ahead(y, row, band);
+    prefetch_ahead(grad, row, band);
+    const int64_t at = row * band.step;
+    if (logarithmic) exponentiate(line, y + at, band.width);
+    for_lanes<T>(band.width, [&](auto d, int64_t i) HWY_ATTR {
+      const auto g = hn::LoadU(d, grad + at + i);
+      const auto total = hn::LoadU(d, totals + i);
+      hn::StoreU(logarithmic ? hn::NegMulAdd(hn::LoadU(d, line + i), total, g)
+                             : hn::Mul(hn::LoadU(d, y + at + i), hn::Sub(g, total)),
+                 d, out + at + i);
+    });
+  }
+}
+
 template <class T>
 void list_for(SoftmaxKernels<T>* table) {
   if (table == nullptr) return;
-  *table = {softmax_rows<T>, log_softmax_rows<T>, softmax_grad_rows<T>, log_softmax_grad_rows<T>};
+  *table = {softmax_rows<T>,          log_softmax_rows<T>, softmax_grad_rows<T>,
+            log_softmax_grad_rows<T>, softmax_columns<T>,  softmax_grad_columns<T>};
 }
 
 void list_softmax_kernels(SoftmaxKernels<float>* narrow, SoftmaxKernels<double>* wide) {
