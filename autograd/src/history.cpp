@@ -42,12 +42,17 @@ void pass_on_retention(const Tensor& x, Node& node) {
   }
 }
 
+Edge exchange_node(const Tensor& x, Edge node) noexcept {
+  History& history = impl(x).history;
+  if (history.slot != nullptr && history.slot->source() != nullptr) {
+    history.slot->set_source(node.get());
+  }
+  return Edge::adopt(std::exchange(history.node, node.release()));
+}
+
 void set_history(const Tensor& x, Edge node) noexcept {
   TensorImpl& self = impl(x);
-  if (self.history.slot != nullptr && self.history.slot->source() != nullptr) {
-    self.history.slot->set_source(node.get());
-  }
-  const Edge previous = Edge::adopt(std::exchange(self.history.node, node.release()));
+  const Edge previous = exchange_node(x, std::move(node));
   self.history.version = self.storage->version;
   self.history.tracked = true;
   self.history.leaf = false;

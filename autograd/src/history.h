@@ -38,7 +38,10 @@ Edge edge_of(const Tensor& x);
 /// Lets x's retained gradient come from `node` too. Call it before `set_history`: it may throw.
 void pass_on_retention(const Tensor& x, Node& node);
 
-/// Makes `node` the origin of x's present values.
+/// Gives x, and its retained gradient, another node. Returns the one that it had.
+Edge exchange_node(const Tensor& x, Edge node) noexcept;
+
+/// Makes `node` the origin of the present values of x, which is no view.
 void set_history(const Tensor& x, Edge node) noexcept;
 
 /// Sets the edges of `node`, one for each argument, and seals it as the running op.

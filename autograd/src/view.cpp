@@ -1,7 +1,9 @@
 #include "autograd/src/view.h"
 
 #include <algorithm>
+#include <atomic>
 #include <memory>
+#include <mutex>
 
 #include "autograd/src/backward_step.h"
 #include "autograd/src/history.h"
@@ -64,6 +66,21 @@ void extend_route(PoolVector<Layout>& route, const Shape& shape, ViewTransform t
   }
 }
 
+/// A view's node is up to date while these two agree.
+std::atomic_ref<int64_t> stamp_of(const Tensor& view) {
+  return std::atomic_ref(impl(view).history.version);
+}
+int64_t stamp_of_base(const Tensor& view) {
+  return static_cast<int64_t>(impl(base_of(view)).history.node->number()) + 1;
+}
+
+/// Returns the node that the view had.
+Edge attach(const Tensor& view, Edge node) noexcept {
+  Edge previous = exchange_node(view, std::move(node));
+  stamp_of(view).store(stamp_of_base(view), std::memory_order_release);
+  return previous;
+}
+
 }  // namespace
 
 Tensor make_destination_view(const Tensor& x, ViewTransform transform) {
@@ -92,18 +109,25 @@ Tensor make_view(const Tensor& x, ViewTransform transform) {
     node->set_parent(edge_of(x), transform(contiguous_layout(x.shape())).value());
   }
   node->seal(current_op(), view.shape(), view.dtype());
-  set_history(view, std::move(node));
+  attach(view, std::move(node));
   return view;
 }
 
 void refresh_view(const Tensor& view) {
-  Node* cached = impl(view).history.node;
-  const Node* base = impl(base_of(view)).history.node;
-  if (cached != nullptr && cached->edges()[ViewBackward::kBase].get() == base) return;
+  const int64_t wanted = stamp_of_base(view);
+  if (stamp_of(view).load(std::memory_order_acquire) == wanted) return;
+
+  // Threads that only read a view may all find it out of date. Dropping its old node can run users'
+  // code, so that waits until the lock is gone.
+  static constinit std::mutex mutex;
+  Edge previous;
+  const std::lock_guard lock(mutex);
+  if (stamp_of(view).load(std::memory_order_relaxed) == wanted) return;
+  const Node* cached = impl(view).history.node;
   auto node = make_ref<ViewBackward>(view);
   node->seal(cached != nullptr ? cached->name() : "view", view.shape(), view.dtype());
   pass_on_retention(view, *node);
-  set_history(view, std::move(node));
+  previous = attach(view, std::move(node));
 }
 
 Tensor view_region(const Tensor& gradient, const Layout& layout) {

@@ -7,7 +7,9 @@
 // between sets, but within one an element's result must not depend on its lane or on a tail.
 
 // On x86 that leaves AVX-512, AVX2, SSE4 and the portable fallback.
+#ifndef HWY_DISABLED_TARGETS
 #define HWY_DISABLED_TARGETS (HWY_SSSE3 | HWY_AVX3_DL)
+#endif
 
 namespace tapegrad {
 

@@ -20,7 +20,7 @@ struct History {
   Node* node = nullptr;
   /// Owned. The stored gradient, if this tensor has been given room for one.
   GradSlot* slot = nullptr;
-  /// For a base: the storage's version when `node` was last right.
+  /// When `node` was last right: for a base the storage's version, for a view its base's node.
   int64_t version = 0;
   /// For a base: whether ops on it are recorded.
   bool tracked = false;

@@ -89,6 +89,17 @@ TEST_F(UserThreads, LoseNoUpdateToSharedLeaves) {
                          {kSteps, kThreads * kSteps, 0}));
 }
 
+TEST_F(UserThreads, ReadAViewWhoseBaseHasChanged) {
+  for (int round = 0; round < 50; ++round) {
+    const Tensor w = tg::ones({}).requires_grad_();
+    const Tensor base = tg::ones({2}) * w;
+    const Tensor view = base[0];
+    base.at(0) = 3 * w;
+    on_threads([&](int) { (view * 2).backward({.retain_graph = true}); });
+    EXPECT_TRUE(has_values(w.grad(), {6 * kThreads}));
+  }
+}
+
 TEST_F(UserThreads, ShareARetainedTape) {
   const Tensor x = tg::full({8}, 3.0).requires_grad_();
   const Tensor y = x * x;
