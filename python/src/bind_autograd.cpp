@@ -14,8 +14,6 @@
 namespace tapegrad::python {
 namespace {
 
-using Self = const OwnTensor&;
-
 nb::object register_hook(Self x, Argument hook) {
   if (PyCallable_Check(hook.value.ptr()) == 0) hook.refuse("a callable");
   return nb::cast(x.register_hook([kept = Kept::callback(hook.value)](const Tensor& gradient) {
@@ -77,7 +75,7 @@ nb::object check(nb::handle function, const TensorList& inputs, double eps, doub
   return to_python(Check(function_to_check(function), inputs, {eps, atol, rtol, fast, seed}));
 }
 
-void bind_gradient_members(const Binder& bind) {
+void bind_autograd_members(const Binder& bind) {
   bind.method("requires_grad_(x, on=True)",
               "Makes this tensor a leaf that gathers gradients, or stops that.",
               [](Self x, bool on) { return x.requires_grad_(on); });
@@ -110,7 +108,7 @@ void bind_gradient_members(const Binder& bind) {
               register_hook);
 }
 
-void bind_functions(const Binder& bind) {
+void bind_autograd_functions(const Binder& bind) {
   bind.long_function(
       "grad(outputs, inputs, grad_outputs=None, retain_graph=None, create_graph=False, "
       "allow_unused=False)",
@@ -155,8 +153,8 @@ void bind_functions(const Binder& bind) {
 }  // namespace
 
 void bind_autograd(const Binder& bind) {
-  bind_gradient_members(bind);
-  bind_functions(bind);
+  bind_autograd_members(bind);
+  bind_autograd_functions(bind);
 }
 
 }  // namespace tapegrad::python

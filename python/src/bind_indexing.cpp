@@ -24,8 +24,6 @@ Reduce read(Argument argument, As<Reduce>) {
 
 namespace {
 
-using In = const Tensor&;
-
 TensorPair pair(const WriteGrads& grads) { return {"WriteGrads", grads.x_grad, grads.values_grad}; }
 
 /// For a backward kernel that has no options.

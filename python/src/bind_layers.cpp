@@ -23,9 +23,6 @@ FanMode read(Argument argument, As<FanMode>) {
 
 namespace {
 
-using In = const Tensor&;
-using Maybe = const MaybeTensor&;
-
 template <class Layer>
 NativeModule native(Layer layer) {
   const auto owned = std::make_shared<Layer>(std::move(layer));
@@ -109,16 +106,15 @@ void bind_losses(const Binder& bind) {
                 [](In input, In target, Reduction how, double delta) {
                   return nn::huber_loss(input, target, {how, delta});
                 });
-  bind.function(
-      "nll_loss(input, target, reduction='mean', ignore_index=-100, weight=None)",
-      "Minus the log-probability at each label.",
-      [](In input, In target, Reduction how, int64_t ignore_index, Maybe weight) {
-        return nn::nll_loss(input, target, {how, ignore_index, weight.value_or(Tensor())});
-      });
+  bind.function("nll_loss(input, target, reduction='mean', ignore_index=-100, weight=None)",
+                "Minus the log-probability at each label.",
+                [](In input, In target, Reduction how, int64_t ignore_index, Maybe weight) {
+                  return nn::nll_loss(input, target, {how, ignore_index, or_undefined(weight)});
+                });
   bind.function("binary_cross_entropy(input, target, reduction='mean', weight=None)",
                 "-target * log(input) - (1 - target) * log(1 - input).",
                 [](In input, In target, Reduction how, Maybe weight) {
-                  return nn::binary_cross_entropy(input, target, {how, weight.value_or(Tensor())});
+                  return nn::binary_cross_entropy(input, target, {how, or_undefined(weight)});
                 });
   bind.function(
       "binary_cross_entropy_with_logits(input, target, reduction='mean', weight=None, "
@@ -126,7 +122,7 @@ void bind_losses(const Binder& bind) {
       "binary_cross_entropy of sigmoid(input), without underflow.",
       [](In input, In target, Reduction how, Maybe weight, Maybe pos_weight) {
         return nn::binary_cross_entropy_with_logits(
-            input, target, {how, weight.value_or(Tensor()), pos_weight.value_or(Tensor())});
+            input, target, {how, or_undefined(weight), or_undefined(pos_weight)});
       });
   bind.function("kl_div(input, target, reduction='mean', log_target=False)",
                 "target * (log(target) - input), for log-probabilities input.",

@@ -18,12 +18,8 @@ nb::object to_python(NativeModule native) { return nb::cast(std::move(native)); 
 
 namespace {
 
-using ThisModule = NativeModule&;
-using In = const Tensor&;
-using Maybe = const MaybeTensor&;
-
 template <class Layer>
-Layer& as(ThisModule self) {
+Layer& as(NativeModule& self) {
   return dynamic_cast<Layer&>(*self.module);
 }
 
@@ -33,15 +29,16 @@ nb::object listed(const nn::NamedTensors& tensors) {
   return list;
 }
 
-void add_tensor(ThisModule self, const std::string& name, const OwnTensor& x, bool is_parameter) {
+void add_tensor(NativeModule& self, const std::string& name, const OwnTensor& x,
+                bool is_parameter) {
   // Assigning afterwards leaves a frozen parameter frozen.
   Tensor& slot = is_parameter ? self.module->register_parameter(name, {})
                               : self.module->register_buffer(name, {});
   slot = x;
 }
 
-nb::object check_module(ThisModule self, nb::handle function, const TensorList& inputs, double eps,
-                        double atol, double rtol, bool fast, uint64_t seed) {
+nb::object check_module(NativeModule& self, nb::handle function, const TensorList& inputs,
+                        double eps, double atol, double rtol, bool fast, uint64_t seed) {
   return to_python(
       gradcheck(*self.module, function_to_check(function), inputs, {eps, atol, rtol, fast, seed}));
 }
@@ -50,28 +47,29 @@ void bind_tree(const Binder& bind) {
   bind.function("empty_module()", "", [] { return NativeModule{std::make_shared<nn::Module>()}; });
   bind.method("add_tensor(module, name, x, is_parameter)", "", add_tensor);
   bind.method("add_child(module, name, child)", "",
-              [](ThisModule self, const std::string& name, NativeModule& child) {
+              [](NativeModule& self, const std::string& name, NativeModule& child) {
                 self.module->register_module(name, child.module);
               });
-  bind.method("slots(module) -> dict[str, Tensor | None]", "", [](ThisModule self) {
+  bind.method("slots(module) -> dict[str, Tensor | None]", "", [](NativeModule& self) {
     TensorMap tensors;
     for (const auto& [name, slot] : self.slots) tensors[name] = *slot;
     return tensors;
   });
   bind.method("fill_slot(module, name, x)", "",
-              [](ThisModule self, const std::string& name, const OwnTensor& x) {
+              [](NativeModule& self, const std::string& name, const OwnTensor& x) {
                 *self.slots.at(name) = x;
               });
   bind.method("named_parameters(module) -> list[tuple[str, Tensor]]", "",
-              [](ThisModule self) { return listed(self.module->named_parameters()); });
+              [](NativeModule& self) { return listed(self.module->named_parameters()); });
   bind.method("named_buffers(module) -> list[tuple[str, Tensor]]", "",
-              [](ThisModule self) { return listed(self.module->named_buffers()); });
-  bind.method("train(module, on)", "", [](ThisModule self, bool on) { self.module->train(on); });
+              [](NativeModule& self) { return listed(self.module->named_buffers()); });
+  bind.method("train(module, on)", "", [](NativeModule& self, bool on) { self.module->train(on); });
   bind.long_method("to(module, dtype)", "",
-                   [](ThisModule self, DType dtype) { self.module->to(dtype); });
-  bind.method("state_dict(module)", "", [](ThisModule self) { return self.module->state_dict(); });
+                   [](NativeModule& self, DType dtype) { self.module->to(dtype); });
+  bind.method("state_dict(module)", "",
+              [](NativeModule& self) { return self.module->state_dict(); });
   bind.long_method("load_state_dict(module, state)", "",
-                   [](ThisModule self, const TensorMap& state, CallSite site) {
+                   [](NativeModule& self, const TensorMap& state, CallSite site) {
                      self.module->load_state_dict(state, site);
                    });
   bind.method("gradcheck(module, function, inputs, eps, atol, rtol, fast, seed) -> GradcheckReport",
@@ -80,24 +78,24 @@ void bind_tree(const Binder& bind) {
 
 void bind_forwards(const Binder& bind) {
   bind.long_method("forward(module, x)", "",
-                   [](ThisModule self, In x) { return as<nn::Layer>(self)(x); });
+                   [](NativeModule& self, In x) { return as<nn::Layer>(self)(x); });
   bind.long_method("attend(module, query, key, value, attn_mask=None, key_padding_mask=None)", "",
-                   [](ThisModule self, In query, In key, In value, Maybe mask, Maybe padding) {
+                   [](NativeModule& self, In query, In key, In value, Maybe mask, Maybe padding) {
                      return as<nn::MultiheadAttention>(self)(
-                         query, key, value, {mask.value_or(Tensor()), padding.value_or(Tensor())});
+                         query, key, value, {or_undefined(mask), or_undefined(padding)});
                    });
-  bind.method("out_proj(module)", "", [](ThisModule self) {
+  bind.method("out_proj(module)", "", [](NativeModule& self) {
     nn::Linear& layer = as<nn::MultiheadAttention>(self).out_proj;
     return NativeModule{{self.module, &layer}, {{"weight", &layer.weight}, {"bias", &layer.bias}}};
   });
-  bind.long_method("run_gru(module, x, h_0=None)", "", [](ThisModule self, In x, Maybe h_0) {
-    const nn::GRUResult result = as<nn::GRU>(self)(x, h_0.value_or(Tensor()));
+  bind.long_method("run_gru(module, x, h_0=None)", "", [](NativeModule& self, In x, Maybe h_0) {
+    const nn::GRUResult result = as<nn::GRU>(self)(x, or_undefined(h_0));
     return Tensors{result.output, result.h_n};
   });
   bind.long_method("run_lstm(module, x, h_0=None, c_0=None)", "",
-                   [](ThisModule self, In x, Maybe h_0, Maybe c_0) {
+                   [](NativeModule& self, In x, Maybe h_0, Maybe c_0) {
                      const nn::LSTMResult result =
-                         as<nn::LSTM>(self)(x, h_0.value_or(Tensor()), c_0.value_or(Tensor()));
+                         as<nn::LSTM>(self)(x, or_undefined(h_0), or_undefined(c_0));
                      return Tensors{result.output, result.h_n, result.c_n};
                    });
 }

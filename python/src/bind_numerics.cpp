@@ -12,11 +12,6 @@
 namespace tapegrad::python {
 namespace {
 
-using In = const Tensor&;
-using Maybe = const MaybeTensor&;
-
-Tensor given(Maybe x) { return x.value_or(Tensor()); }
-
 void bind_reductions(const Binder& bind) {
   bind.op("sum(x, axes=None, keepdim=False)", "The sum. Bool and integers give int64.", sum);
   bind.op("mean(x, axes=None, keepdim=False)", "The mean. Bool and integers give float32.", mean);
@@ -50,7 +45,7 @@ void bind_reductions(const Binder& bind) {
 void bind_linear_algebra(const Binder& bind) {
   bind.op("matmul(a, b)", "a @ b. The axes before the last two are a batch.", matmul);
   bind.op("linear(x, weight, bias=None)", "x @ weight.T + bias.",
-          [](In x, In weight, Maybe bias) { return linear(x, weight, given(bias)); });
+          [](In x, In weight, Maybe bias) { return linear(x, weight, or_undefined(bias)); });
   bind.op("outer(a, b)", "out[i][j] = a[i] * b[j], of the flattened operands.", outer);
   bind.op("solve(a, b)", "The x for which a @ x is b.", solve);
   bind.op("inv(a)", "The inverse of each matrix.", inv);
@@ -71,13 +66,14 @@ void bind_softmax(const Binder& bind) {
       [](In logits, In labels, Reduction reduction, int64_t ignore_index, double label_smoothing,
          Maybe weight) {
         return cross_entropy(logits, labels,
-                             {reduction, ignore_index, label_smoothing, given(weight)});
+                             {reduction, ignore_index, label_smoothing, or_undefined(weight)});
       });
   bind.op(
       "scaled_dot_product_attention(query, key, value, is_causal=False, mask=None, scale=None)",
       "softmax(query @ key.T * scale) @ value. A bool mask is true where a query may see a key.",
       [](In query, In key, In value, bool is_causal, Maybe mask, std::optional<double> scale) {
-        return scaled_dot_product_attention(query, key, value, {is_causal, given(mask), scale});
+        return scaled_dot_product_attention(query, key, value,
+                                            {is_causal, or_undefined(mask), scale});
       });
 }
 
@@ -86,7 +82,7 @@ void bind_images(const Binder& bind) {
           "Cross-correlates x [N, C, H, W] with weight [out, C / groups, height, width].",
           [](In x, In weight, Maybe bias, Size2d stride, Size2d padding, Size2d dilation,
              int64_t groups) {
-            return conv2d(x, weight, given(bias), {stride, padding, dilation, groups});
+            return conv2d(x, weight, or_undefined(bias), {stride, padding, dilation, groups});
           });
   bind.op("max_pool2d(x, kernel_size, stride=None, padding=0)",
           "The largest element of each window.",
@@ -105,7 +101,7 @@ void bind_normalization(const Binder& bind) {
   bind.op("layer_norm(x, normalized_shape, weight=None, bias=None, eps=1e-5)",
           "Normalises over the last axes, whose sizes are normalized_shape.",
           [](In x, const Shape& normalized_shape, Maybe weight, Maybe bias, double eps) {
-            return layer_norm(x, normalized_shape, given(weight), given(bias), {eps});
+            return layer_norm(x, normalized_shape, or_undefined(weight), or_undefined(bias), {eps});
           });
   bind.op(
       "batch_norm(x, running_mean: Tensor | None, running_var: Tensor | None, weight=None, "
@@ -115,7 +111,8 @@ void bind_normalization(const Binder& bind) {
          const std::optional<OwnTensor>& running_var, Maybe weight, Maybe bias, bool training,
          double momentum, double eps, CallSite site) {
         return batch_norm(x, running_mean.value_or(OwnTensor()), running_var.value_or(OwnTensor()),
-                          given(weight), given(bias), {training, momentum, eps}, site);
+                          or_undefined(weight), or_undefined(bias), {training, momentum, eps},
+                          site);
       });
 }
 

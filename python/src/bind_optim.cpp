@@ -40,10 +40,8 @@ nn::Batches& read(Argument argument, As<nn::Batches>) {
 
 namespace {
 
-using ThisOptimizer = NativeOptimizer&;
-
 template <class Kind, class Options>
-void add_adam_group(ThisOptimizer self, const TensorList& parameters, double lr, double beta1,
+void add_adam_group(NativeOptimizer& self, const TensorList& parameters, double lr, double beta1,
                     double beta2, double eps, double weight_decay, bool lazy) {
   self.add_group<Kind>(parameters, Options{lr, {beta1, beta2}, eps, weight_decay, lazy});
 }
@@ -51,7 +49,7 @@ void add_adam_group(ThisOptimizer self, const TensorList& parameters, double lr,
 void bind_optimizer(const nb::module_& module) {
   const Binder bind(module, nb::class_<NativeOptimizer>(module, "NativeOptimizer").def(nb::init()));
   bind.method("add_sgd(optimizer, parameters, lr, momentum, dampening, weight_decay, nesterov)", "",
-              [](ThisOptimizer self, const TensorList& parameters, double lr, double momentum,
+              [](NativeOptimizer& self, const TensorList& parameters, double lr, double momentum,
                  double dampening, double weight_decay, bool nesterov) {
                 self.add_group<optim::SGD>(
                     parameters, optim::SGDOptions{lr, momentum, dampening, weight_decay, nesterov});
@@ -64,33 +62,33 @@ void bind_optimizer(const nb::module_& module) {
       "add_adagrad(optimizer, parameters, lr, lr_decay, weight_decay, initial_accumulator_value, "
       "eps)",
       "",
-      [](ThisOptimizer self, const TensorList& parameters, double lr, double lr_decay,
+      [](NativeOptimizer& self, const TensorList& parameters, double lr, double lr_decay,
          double weight_decay, double initial, double eps) {
         self.add_group<optim::Adagrad>(
             parameters, optim::AdagradOptions{lr, lr_decay, weight_decay, initial, eps});
       });
-  bind.method("zero_grad(optimizer)", "", [](ThisOptimizer self) { self.get().zero_grad(); });
+  bind.method("zero_grad(optimizer)", "", [](NativeOptimizer& self) { self.get().zero_grad(); });
   bind.long_method("step(optimizer)", "",
-                   [](ThisOptimizer self, CallSite site) { self.get().step(site); });
+                   [](NativeOptimizer& self, CallSite site) { self.get().step(site); });
   bind.method("parameters(optimizer)", "",
-              [](ThisOptimizer self) { return self.get().parameters(); });
+              [](NativeOptimizer& self) { return self.get().parameters(); });
   bind.method("num_groups(optimizer)", "",
-              [](ThisOptimizer self) { return self.get().num_groups(); });
+              [](NativeOptimizer& self) { return self.get().num_groups(); });
   bind.method("lr(optimizer, group)", "",
-              [](ThisOptimizer self, int64_t group) { return self.get().lr(group); });
+              [](NativeOptimizer& self, int64_t group) { return self.get().lr(group); });
   bind.method("set_lr(optimizer, lr, group=None)", "",
-              [](ThisOptimizer self, double lr, std::optional<int64_t> group) {
+              [](NativeOptimizer& self, double lr, std::optional<int64_t> group) {
                 group ? self.get().set_lr(lr, *group) : self.get().set_lr(lr);
               });
   bind.method("lr_factor(optimizer)", "",
-              [](ThisOptimizer self) { return self.get().lr_factor(); });
+              [](NativeOptimizer& self) { return self.get().lr_factor(); });
   bind.method("set_lr_factor(optimizer, factor)", "",
-              [](ThisOptimizer self, double factor) { self.get().set_lr_factor(factor); });
+              [](NativeOptimizer& self, double factor) { self.get().set_lr_factor(factor); });
   bind.method("state_dict(optimizer)", "",
-              [](ThisOptimizer self) { return self.get().state_dict(); });
+              [](NativeOptimizer& self) { return self.get().state_dict(); });
   bind.long_method(
       "load_state_dict(optimizer, state)", "",
-      [](ThisOptimizer self, const TensorMap& state) { self.get().load_state_dict(state); });
+      [](NativeOptimizer& self, const TensorMap& state) { self.get().load_state_dict(state); });
 }
 
 void bind_helpers(const Binder& bind) {
@@ -138,7 +136,7 @@ void bind_batches(const nb::module_& module) {
               [](nn::Batches& self, int64_t step) { return self.weight(step); });
 }
 
-void save(const Path& path, NativeModule& model, ThisOptimizer optimizer, Argument counters) {
+void save(const Path& path, NativeModule& model, Self optimizer, Argument counters) {
   nn::Counters numbers;
   for (const auto [name, value] : nb::cast<nb::dict>(counters.value)) {
     numbers[read(counters.item(name), As<std::string>())] =

@@ -12,13 +12,11 @@ ProfilerGuard& read(Argument argument, As<ProfilerGuard>) {
 
 namespace {
 
-using ThisProfiler = ProfilerGuard&;
-
 nb::object start(int64_t max_trace_events) {
   return nb::cast(new ProfilerGuard({max_trace_events}), nb::rv_policy::take_ownership);
 }
 
-nb::object ops(ThisProfiler self) {
+nb::object ops(ProfilerGuard& self) {
   const nb::object type = package_attribute("_results", "OpProfile");
   nb::list list;
   for (const OpProfile& op : self.ops()) {
@@ -32,13 +30,13 @@ nb::object ops(ThisProfiler self) {
 void bind_profiler(const nb::module_& module) {
   const Binder bind(module, nb::class_<ProfilerGuard>(module, "NativeProfiler"));
   bind.function("start_profiler(max_trace_events) -> NativeProfiler", "", start);
-  bind.method("stop(profiler)", "", [](ThisProfiler self) { self.stop(); });
+  bind.method("stop(profiler)", "", [](ProfilerGuard& self) { self.stop(); });
   bind.method("ops(profiler) -> list[OpProfile]", "", ops);
-  bind.method("table(profiler)", "", [](ThisProfiler self) { return self.table(); });
+  bind.method("table(profiler)", "", [](ProfilerGuard& self) { return self.table(); });
   bind.long_method("chrome_trace(profiler)", "",
-                   [](ThisProfiler self) { return self.chrome_trace(); });
+                   [](ProfilerGuard& self) { return self.chrome_trace(); });
   bind.long_method("save_chrome_trace(profiler, path)", "",
-                   [](ThisProfiler self, const Path& path) { self.save_chrome_trace(path); });
+                   [](ProfilerGuard& self, const Path& path) { self.save_chrome_trace(path); });
 }
 
 }  // namespace tapegrad::python

@@ -37,8 +37,6 @@ PadWidths read(Argument argument, As<PadWidths>) {
 
 namespace {
 
-using In = const Tensor&;
-
 Tensors split_at(In x, Argument sections, int64_t axis) {
   const Integers integers = read(sections, As<Integers>());
   const Tensor* given = tensor_in(sections.value);
@@ -101,7 +99,7 @@ void bind_arrays(const Binder& bind) {
   bind.op("bincount(x, weights=None, minlength=0)",
           "How often each of 0 to max(x) occurs, or the sum of its weights.",
           [](In x, const MaybeTensor& weights, int64_t minlength) {
-            return bincount(x, {weights.value_or(Tensor()), minlength});
+            return bincount(x, {or_undefined(weights), minlength});
           });
 }
 

@@ -10,8 +10,6 @@
 namespace tapegrad::python {
 namespace {
 
-using Self = const OwnTensor&;
-
 nb::object item(Self x) {
   if (x.dtype() == DType::Bool) return to_python(x.item<bool>());
   if (is_integer(x.dtype())) return to_python(x.item<int64_t>());

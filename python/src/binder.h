@@ -106,6 +106,13 @@ class Binder {
   nb::handle type_;
 };
 
+// The commonest parameters of bound functions.
+using Self = const OwnTensor&;
+using In = const Tensor&;
+using Maybe = const MaybeTensor&;
+
+inline Tensor or_undefined(Maybe x) { return x.value_or(Tensor()); }
+
 // One function a source file, each for one part of the API.
 void bind_tensor(const Binder& bind);
 void bind_subscripts(const Binder& bind);

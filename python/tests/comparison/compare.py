@@ -5,7 +5,6 @@ import faulthandler
 import functools
 import importlib
 import multiprocessing
-import os
 import zlib
 from collections import Counter
 from dataclasses import dataclass, field
@@ -19,7 +18,7 @@ from comparison.differences import DIFFERENCES
 from comparison.draw import Array, Call, Draw
 from comparison.outcome import Outcome, aspects_that_differ, differing_gradients, run, same_values
 
-CALLS_AN_OP = int(os.environ.get("TAPEGRAD_COMPARISON_CALLS", "100"))
+CALLS_AN_OP = 100
 
 
 @dataclass

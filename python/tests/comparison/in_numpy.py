@@ -52,16 +52,21 @@ def argsort(x, axis, descending):
 
 
 def index_put(x, indices, value, accumulate):
-    (np.add.at if accumulate else np.ndarray.__setitem__)(x, tuple(indices), value)
+    indices = tuple(indices)
+    if accumulate:
+        # Left to broadcast a 1-D value itself, `add.at` reads past the end of it.
+        np.add.at(x, indices, np.broadcast_to(value, x[indices].shape))
+    else:
+        x[indices] = value
 
 
 SAME_NAME = """add subtract multiply divide floor_divide remainder pow maximum minimum atan2
-negative abs sign square sqrt exp expm1 log log1p log2 sin cos tan sinh cosh tanh asin acos atan floor ceil
-round trunc conj real imag isnan isinf isfinite equal not_equal less less_equal greater
-greater_equal logical_and logical_or logical_xor logical_not bitwise_and bitwise_or bitwise_xor
-bitwise_not where clip allclose array_equal reshape squeeze transpose swapaxes broadcast_to flip
-diagonal split concat stack tile roll tril triu cumsum bincount matmul outer zeros_like ones_like
-full_like""".split()  # noqa: SIM905
+negative abs sign square sqrt exp expm1 log log1p log2 sin cos tan sinh cosh tanh asin acos atan
+floor ceil round trunc conj real imag isnan isinf isfinite equal not_equal less less_equal
+greater greater_equal logical_and logical_or logical_xor logical_not bitwise_and bitwise_or
+bitwise_xor bitwise_not where clip allclose array_equal reshape squeeze transpose swapaxes
+broadcast_to flip diagonal split concat stack tile roll tril triu cumsum bincount matmul outer
+zeros_like ones_like full_like""".split()  # noqa: SIM905
 REDUCTIONS = ["sum", "mean", "prod", "max", "min", "argmax", "argmin", "all", "any", "var"]
 
 OPS = {

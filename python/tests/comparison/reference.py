@@ -176,7 +176,7 @@ def batch_norm(x, mean, variance, weight, bias, training, eps):
 
 
 def attention(query, key, value, is_causal, mask, scale):
-    scores = query @ key.swapaxes(-1, -2) * (scale or query.shape[-1] ** -0.5)
+    scores = (query + 0.0) @ key.swapaxes(-1, -2) * (scale or query.shape[-1] ** -0.5)
     mask = np.tri(*scores.shape[-2:], dtype=bool) if is_causal else mask
     if mask is not None:
         scores = np.where(mask, scores, -np.inf) if mask.dtype == bool else scores + mask
