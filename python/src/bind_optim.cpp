@@ -136,7 +136,7 @@ void bind_batches(const nb::module_& module) {
               [](nn::Batches& self, int64_t step) { return self.weight(step); });
 }
 
-void save(const Path& path, NativeModule& model, Self optimizer, Argument counters) {
+void save(const Path& path, NativeModule& model, NativeOptimizer& optimizer, Argument counters) {
   nn::Counters numbers;
   for (const auto [name, value] : nb::cast<nb::dict>(counters.value)) {
     numbers[read(counters.item(name), As<std::string>())] =

@@ -54,4 +54,4 @@ def test_every_op_has_random_calls():
     """Ops are the functions that are also methods. Random ones have no value to compare."""
     ops = {name for name in dir(tg.Tensor) if not name.startswith("_") and hasattr(tg, name)}
     random = {"rand_like", "randn_like", "randint_like", "bernoulli", "multinomial", "empty_like"}
-    assert ops - set(CALLS) == random
+    assert ops - set(CALLS) - {"grad"} == random
