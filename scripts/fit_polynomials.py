@@ -37,6 +37,12 @@ def unfolded(w: Decimal) -> Decimal:
     return 3 * w / (1 - w)
 
 
+def alternating_series(z: Decimal, first: int) -> Decimal:
+    """-1 / first! + z / (first + 2)! - ...: what follows the leading terms of sin or cos."""
+    terms = (-((-z) ** k) / math.factorial(first + 2 * k) for k in range(40))
+    return sum(terms, Decimal(0))
+
+
 def tanh(x: Decimal) -> Decimal:
     return 1 - 2 / ((2 * x).exp() + 1)
 
@@ -63,6 +69,10 @@ FITS = [
         lambda z: 2 * (atanh(z.sqrt()) / z.sqrt() - 1) / z, abs, 0, (0.0295, 0.0295), (3, 7)),
     Fit("kTanh", "tanh(x) = x + x^3 P(x^2), for |x| <= 0.625.",
         lambda z: (tanh(z.sqrt()) / z.sqrt() - 1) / z, abs, 0, (0.3907, 0.3907), (5, 11)),
+    Fit("kSin", "sin(r) = r + r^3 P(r^2), for |r| <= pi / 4.",
+        lambda z: alternating_series(z, 3), abs, 0, (0.62, 0.62), (3, 6)),
+    Fit("kCos", "cos(r) = 1 + r^2 P(r^2), for |r| <= pi / 4.",
+        lambda z: alternating_series(z, 2), abs, 0, (0.62, 0.62), (4, 7)),
     Fit("kErf", "erf(x) = x + x P(x^2), for |x| <= 1.",
         lambda z: erf(z.sqrt()) / z.sqrt() - 1, lambda _: Decimal(1), 0, (1, 1), (7, 12)),
     Fit("kErfTail", "erf(1 + u) = 1 - exp(P(u)), from u = 0 until that rounds to 1.",

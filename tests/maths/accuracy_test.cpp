@@ -52,6 +52,8 @@ std::vector<Function> functions() {
           function("rsqrt", tg::rsqrt, [](auto x) { return 1 / std::sqrt(x); }),
           function("exp", tg::exp, [](auto x) { return std::exp(x); }),
           function("log", tg::log, [](auto x) { return std::log(x); }),
+          function("sin", tg::sin, [](auto x) { return std::sin(x); }),
+          function("cos", tg::cos, [](auto x) { return std::cos(x); }),
           function("tanh", tg::tanh, [](auto x) { return std::tanh(x); }),
           function("erf", tg::erf, [](auto x) { return std::erf(x); }),
           function("sigmoid", tg::sigmoid, [](auto x) { return logistic(x); }),
@@ -75,7 +77,8 @@ std::vector<Function> functions() {
 }
 
 /// Bit patterns spread over every exponent, the ranges in which the functions bend, overflow and
-/// underflow, and the neighbours of the special values and of the places where kernels switch.
+/// underflow, and the neighbours of special values, of quarter turns and of the places where
+/// kernels switch.
 template <class T>
 std::vector<T> arguments(int64_t count) {
   using Bits = std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>;
@@ -90,6 +93,11 @@ std::vector<T> arguments(int64_t count) {
     for (const double reach : {2.0, 20.0, -1.05 * floor}) {
       values.push_back(static_cast<T>((2 * random.unit() - 1) * reach));
     }
+  }
+  for (int64_t i = 0; i < count / 10; ++i) {
+    const double quarter_turns = std::floor(std::exp2(28 * random.unit()));
+    const double miss = std::exp2(-Limits::digits * random.unit());
+    values.push_back(static_cast<T>(quarter_turns * std::numbers::pi / 2 + miss));
   }
   for (const T centre : {T{0}, Limits::min(), T{0.625}, T{1}, std::numbers::sqrt2_v<T>, edge, floor,
                          std::log(Limits::min()), Limits::infinity(), Limits::quiet_NaN()}) {
@@ -147,6 +155,7 @@ TEST_P(Accuracy, OfFloat64) {
 TEST_P(Accuracy, DoesNotDependOnTheLane) {
   for (const DType dtype : {DType::Float32, DType::Float64}) {
     const Tensor x = tg::linspace(0.01, 9, 37, dtype);
+    x.at(5) = 1e20;
     const Tensor together = GetParam().op(x);
     for (int64_t i = 0; i < x.numel(); ++i)
       EXPECT_TRUE(is_identical(GetParam().op(x[i]), together[i]));

@@ -237,11 +237,15 @@ OP_ROWS(convolution) {
       .sample(filters({0, 2, 3, 3}, {2, 2, 2, 2}))
       .sample(filters({2, 0, 3, 3}, {2, 0, 2, 2}))
       .sample(filters({2, 2, 3, 3}, {0, 2, 2, 2}))
+      .large(filters({7, 23, 9, 11}, {19, 23, 1, 1}))
       .large(filters({9, 1, 20, 21}, {18, 1, 3, 3}))
       .refuses<tg::ShapeError>(filters({1, 2, 3, 3}, {2, 3, 2, 2}), "channels")
       .refuses<tg::ShapeError>(filters({1, 1, 3, 3}, {1, 1, 4, 1}), "does not fit")
       .refuses<tg::ValueError>(filters({1, 1, 3, 3}, {1, 1, 2, 2}),
                                CALL(tg::conv2d(in[0], in[1], {}, {.stride = 0})), "stride");
+  conv2d_row({.groups = 2})
+      .sample({numbers({2, 2, 7, 7}), numbers({4, 1, 1, 1})})
+      .sample(filters({1, 16, 6, 9}, {10, 8, 1, 1}));
   conv2d_row({.padding = 1})
       .sample({numbers({1, 2, 2, 3}), numbers({2, 2, 3, 3})})
       .sample(filters({2, 3, 2, 2}, {2, 3, 1, 1}))

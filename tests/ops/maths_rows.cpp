@@ -59,8 +59,6 @@ void add_function_rows() {
   unary(OF_ONE(expm1), ANY(std::exp(x) - 1.0), as_floating);
   unary(OF_ONE(log1p), ANY(std::log(1.0 + x)), as_floating, -0.5);
   unary(OF_ONE(log2), ANY(std::log(x) / std::log(2.0)), as_floating, 0.2);
-  unary(OF_ONE(sin), ANY(std::sin(x)), as_floating);
-  unary(OF_ONE(cos), ANY(std::cos(x)), as_floating);
   unary(OF_ONE(tan), ANY(std::tan(x)), as_floating, -1.2, 1.2);
   unary(OF_ONE(sinh), ANY(std::sinh(x)), as_floating);
   unary(OF_ONE(cosh), ANY(std::cosh(x)), as_floating);
@@ -160,6 +158,8 @@ OP_ROWS(vectorised) {
   unary(OF_ONE(rsqrt), ANY(1.0 / std::sqrt(x)), as_floating, 0.2);
   unary(OF_ONE(exp), ANY(std::exp(x)), as_floating);
   unary(OF_ONE(log), ANY(std::log(x)), as_floating, 0.2);
+  unary(OF_ONE(sin), ANY(std::sin(x)), as_floating);
+  unary(OF_ONE(cos), ANY(std::cos(x)), as_floating);
   unary(OF_ONE(tanh), ANY(std::tanh(x)), as_floating, -1.2, 1.2);
   unary(OF_ONE(erf), REAL(std::erf(x)), as_floating);
   unary(OF_ONE(sigmoid), ANY(1.0 / (1.0 + std::exp(-x))), as_floating, -2, 2);

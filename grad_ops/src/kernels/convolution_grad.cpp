@@ -80,8 +80,7 @@ class WeightGradSummer {
         c_(c),
         offsets_(offsets),
         padded_(c, offsets.images),
-        band_(c.unfolds() ? c.taps * c.band_rows() * c.windows.output().width
-                          : kBandPixels * c.out_channels) {}
+        band_(c.unfolds() ? c.unfolding_room() : kBandPixels * c.out_channels) {}
 
   void add_bundle(T* sums, int64_t bundle, int64_t group) {
     const int64_t first = bundle * offsets_.images;
@@ -94,8 +93,9 @@ class WeightGradSummer {
  private:
   void add_in_place(T* sums, const T* source, Matrix<T> grad, int64_t images) {
     const int64_t channels = c_.out_channels;
-    for (int64_t pixel = 0; pixel < c_.pixels; pixel += kBandPixels) {
-      const int64_t count = std::min(kBandPixels, c_.pixels - pixel);
+    const int64_t step = even_band(c_.pixels);
+    for (int64_t pixel = 0; pixel < c_.pixels; pixel += step) {
+      const int64_t count = std::min(step, c_.pixels - pixel);
       for (int64_t image = 0; images > 1 && image < images; ++image) {
         GemmKernels<T>::best().copy_matrix(&band_[image * count * channels], channels,
                                            grad.from(c_.output_at(image, 0), 0), count, channels);
@@ -119,11 +119,10 @@ class WeightGradSummer {
     for (int64_t row = 0; row < output.height; row += band_rows) {
       const int64_t rows = std::min(band_rows, output.height - row);
       const int64_t count = rows * output.width;
-      unfold(band_.data(), source, c_, offsets_, row, rows);
       gemm<T>({.rows = c_.taps,
                .columns = c_.out_channels,
                .depth = count,
-               .a = {band_.data(), count, 1},
+               .a = unfold(band_.data(), source, c_, offsets_, row, rows),
                .b = grad.from(row * output.width, 0),
                .out = sums,
                .out_row_step = c_.out_channels,

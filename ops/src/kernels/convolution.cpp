@@ -27,8 +27,9 @@ void convolve_in_place(const Convolution& c, const WindowOffsets& offsets, Opera
     const int64_t first = item / c.groups * offsets.images;
     const int64_t images = std::min(offsets.images, c.batch - first);
     const T* source = padded.load(at.x, first, images, group);
-    for (int64_t pixel = 0; pixel < c.pixels; pixel += kBandPixels) {
-      const int64_t count = std::min(kBandPixels, c.pixels - pixel);
+    const int64_t step = even_band(c.pixels);
+    for (int64_t pixel = 0; pixel < c.pixels; pixel += step) {
+      const int64_t count = std::min(step, c.pixels - pixel);
       gemm<T>({.rows = images * count,
                .columns = channels,
                .depth = c.taps,
@@ -54,7 +55,7 @@ void convolve_unfolded(const Convolution& c, const WindowOffsets& offsets, Opera
   const int64_t channels = c.out_channels;
   const int64_t band_rows = c.band_rows();
   PaddedImages<T> padded(c, 1);
-  const Scratch<T> band(c.taps * band_rows * output.width);
+  const Scratch<T> band(c.unfolding_room());
   for (int64_t item = first_item; item < last_item; ++item) {
     const int64_t group = item % c.groups;
     const T* source = padded.load(at.x, item / c.groups, 1, group);
@@ -65,12 +66,11 @@ void convolve_unfolded(const Convolution& c, const WindowOffsets& offsets, Opera
     for (int64_t row = 0; row < output.height; row += band_rows) {
       const int64_t rows = std::min(band_rows, output.height - row);
       const int64_t count = rows * output.width;
-      unfold(band.data(), source, c, offsets, row, rows);
       gemm<T>({.rows = channels,
                .columns = count,
                .depth = c.taps,
                .a = {at.weight + group * c.taps * channels, 1, channels},
-               .b = {band.data(), count, 1},
+               .b = unfold(band.data(), source, c, offsets, row, rows),
                .out = out + row * output.width,
                .out_row_step = c.pixels,
                .accumulate = at.bias != nullptr});
@@ -136,10 +136,11 @@ const T* PaddedImages<T>::load(const T* x, int64_t first, int64_t count, int64_t
 }
 
 template <class T>
-void unfold(T* to, const T* image, const Convolution& c, const WindowOffsets& offsets,
-            int64_t first_row, int64_t rows) {
+Matrix<T> unfold(T* to, const T* image, const Convolution& c, const WindowOffsets& offsets,
+                 int64_t first_row, int64_t rows) {
   const auto copy_matrix = GemmKernels<T>::best().copy_matrix;
   const int64_t width = c.windows.output().width;
+  if (c.is_pointwise()) return {image + first_row * width, c.pixels, 1};
   const Size2d stride = c.windows.stride;
   const Matrix<T> lines{image + offsets.of_pixels[first_row * width],
                         stride.height * c.windows.padded().width, stride.width};
@@ -148,14 +149,15 @@ void unfold(T* to, const T* image, const Convolution& c, const WindowOffsets& of
                 {lines.data + offsets.of_taps[tap], lines.row_step, lines.column_step}, rows,
                 width);
   }
+  return {to, rows * width, 1};
 }
 
 template class PaddedImages<float>;
 template class PaddedImages<double>;
-template void unfold(float*, const float*, const Convolution&, const WindowOffsets&, int64_t,
-                     int64_t);
-template void unfold(double*, const double*, const Convolution&, const WindowOffsets&, int64_t,
-                     int64_t);
+template Matrix<float> unfold(float*, const float*, const Convolution&, const WindowOffsets&,
+                              int64_t, int64_t);
+template Matrix<double> unfold(double*, const double*, const Convolution&, const WindowOffsets&,
+                               int64_t, int64_t);
 
 Tensor convolve(const Tensor& x, const Tensor& weight, const Tensor& bias,
                 const Conv2dOptions& options) {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "ops/src/kernels/gemm.h"
 #include "ops/src/kernels/windows.h"
 #include "tensor/src/memory.h"
 #include "tensor/src/parallel.h"
@@ -11,8 +12,8 @@
 // Note [Convolution as a product]
 // A group's result is its windows [pixels, taps] times its weights [taps, channels]. The windows
 // are not copied out: gemm finds each element by a pixel's offset plus a tap's. That vectorises
-// along the output channels, so with very few of those the windows are unfolded instead, a band at
-// a time, and the product vectorises along the pixels.
+// along the output channels, so with very few of those, or 1 x 1 weights, the windows are unfolded
+// instead, a band at a time, and the product vectorises along the pixels.
 namespace tapegrad::kernels {
 
 /// The sizes of a convolution. Channels are counted within one group.
@@ -32,7 +33,12 @@ struct Convolution {
   int64_t padded_size;
 
   bool is_padded() const { return windows.padding != Size2d(0); }
-  bool unfolds() const { return out_channels < 4; }
+  /// Whether an image is its own unfolded windows, and has enough of them to fill the vectors.
+  bool is_pointwise() const {
+    return windows.kernel == Size2d(1) && windows.stride == Size2d(1) && !is_padded() &&
+           pixels >= 48;
+  }
+  bool unfolds() const { return out_channels < 4 || is_pointwise(); }
   /// Where a group of an image starts in x, and in the result.
   int64_t input_at(int64_t image, int64_t group) const {
     return (image * groups + group) * in_channels * area(windows.input);
@@ -43,12 +49,23 @@ struct Convolution {
   /// How many rows of output make a band of unfolded windows that fits the cache.
   int64_t band_rows() const {
     const Size2d output = windows.output();
+    if (is_pointwise()) return output.height;
     return std::clamp<int64_t>(65536 / taps / output.width, 1, output.height);
+  }
+  /// How many elements `unfold` needs.
+  int64_t unfolding_room() const {
+    return is_pointwise() ? 1 : taps * band_rows() * windows.output().width;
   }
 };
 
-/// Pixels a product: enough to repay the packing of the weights.
-inline constexpr int64_t kBandPixels = 240;
+/// The most pixels a product: enough to repay the packing of the weights.
+inline constexpr int64_t kBandPixels = 288;
+
+/// The size of even bands for so many pixels, since a short last one would not repay that packing.
+inline int64_t even_band(int64_t pixels) {
+  constexpr int64_t kStrip = 6;
+  return ceil_div(pixels, ceil_div(pixels, kBandPixels) * kStrip) * kStrip;
+}
 
 /// Where the windows lie in a bundle of padded images. Small images come several to a bundle.
 struct WindowOffsets {
@@ -73,10 +90,10 @@ class PaddedImages {
   Scratch<T> planes_;
 };
 
-/// Copies out of a padded image the windows [taps, pixels] of `rows` rows of output.
+/// The windows [taps, pixels] of `rows` rows of output, copied to `to` if they must be.
 template <class T>
-void unfold(T* to, const T* image, const Convolution& c, const WindowOffsets& offsets,
-            int64_t first_row, int64_t rows);
+Matrix<T> unfold(T* to, const T* image, const Convolution& c, const WindowOffsets& offsets,
+                 int64_t first_row, int64_t rows);
 
 /// x is [N, C, H, W]. All are Float32 or all Float64, with any strides; bias may be undefined.
 Tensor convolve(const Tensor& x, const Tensor& weight, const Tensor& bias,

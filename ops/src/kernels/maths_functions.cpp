@@ -44,8 +44,6 @@ void add_function_loops(MathsKernels& k) {
   define(k.log1p, kFloating, kCall, [](auto x) { return std::log1p(x); });
   define(k.log2, kFloating, kCall, [](auto x) { return std::log2(x); });
 
-  define(k.sin, kFractional, kCall, [](auto x) { return std::sin(x); });
-  define(k.cos, kFractional, kCall, [](auto x) { return std::cos(x); });
   define(k.tan, kFractional, kCall, [](auto x) { return std::tan(x); });
   define(k.sinh, kFractional, kCall, [](auto x) { return std::sinh(x); });
   define(k.cosh, kFractional, kCall, [](auto x) { return std::cosh(x); });
@@ -61,6 +59,8 @@ void add_function_loops(MathsKernels& k) {
   define(k.log, kComplex, kCall, [](Complex z) { return std::log(z); });
   define(k.log1p, kComplex, kCall, [](Complex z) { return complex_log1p(z); });
   define(k.log2, kComplex, kCall, [](Complex z) { return std::log(z) / std::numbers::ln2; });
+  define(k.sin, kComplex, kCall, [](Complex z) { return std::sin(z); });
+  define(k.cos, kComplex, kCall, [](Complex z) { return std::cos(z); });
   define(k.tanh, kComplex, kCall, [](Complex z) { return std::tanh(z); });
   define(k.sigmoid, kComplex, kCall, [](Complex z) { return complex_sigmoid(z); });
 }

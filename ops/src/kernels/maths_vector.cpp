@@ -32,6 +32,8 @@ void add_maths_loops(kernels::MathsKernels& k) {
 
   define<1>(k.exp, kPolynomial, [](auto d, auto x) HWY_ATTR { return exp_of(d, x); });
   define<1>(k.log, kPolynomial, [](auto d, auto x) HWY_ATTR { return log_of(d, x); });
+  define<1>(k.sin, kPolynomial, [](auto d, auto x) HWY_ATTR { return sine_of<false>(d, x); });
+  define<1>(k.cos, kPolynomial, [](auto d, auto x) HWY_ATTR { return sine_of<true>(d, x); });
   define<1>(k.tanh, kPolynomial, [](auto d, auto x) HWY_ATTR { return tanh_of(d, x); });
   define<1>(k.erf, kPolynomial, [](auto d, auto x) HWY_ATTR { return erf_of(d, x); });
   define<1>(k.sigmoid, kPolynomial, [](auto d, auto x) HWY_ATTR { return sigmoid_of(d, x); });

@@ -11,6 +11,7 @@
 
 #include <hwy/highway.h>
 
+#include <cmath>
 #include <cstddef>
 #include <limits>
 #include <numbers>
@@ -34,6 +35,12 @@ struct Constants : Polynomials<T> {
   /// log(2) in two parts. The first is short enough that its product with an exponent is exact.
   static constexpr T kLn2High = kIsFloat ? 0x1.62e4p-1 : 0x1.62e42fefap-1;
   static constexpr T kLn2Low = kIsFloat ? 1.4286068203094173e-06 : 1.6465949582897082e-12;
+  /// pi / 2 in three parts. The first two have exact products with any whole number up to
+  /// kFarAngle.
+  static constexpr T kQuarterTurn[] = {kIsFloat ? 0x1.92p0 : 0x1.921fb5p0,
+                                       kIsFloat ? 0x1.fb4p-12 : 0x1.110b46p-26,
+                                       kIsFloat ? 7.549789954891882e-08 : 6.123233995736766e-17};
+  static constexpr T kFarAngle = kIsFloat ? 0x1p12 : 0x1p26;
   /// Beyond these, exp rounds to zero or infinity.
   static constexpr T kExpLowest = kIsFloat ? -104 : -746;
   static constexpr T kExpHighest = kIsFloat ? 89 : 710;
@@ -113,6 +120,15 @@ HWY_INLINE hn::Vec<D> over_one_plus(D d, hn::Vec<D> top, hn::Vec<D> e) {
   return hn::NegMulAdd(quotient, relative, quotient);
 }
 
+/// Has the C library compute the sine or cosine in the lanes that `needed` selects.
+template <bool Cosine, class D>
+HWY_NOINLINE hn::Vec<D> with_library_sine(D d, hn::Mask<D> needed, hn::Vec<D> x, hn::Vec<D> y) {
+  hn::TFromD<D> lanes[hn::MaxLanes(d)];
+  hn::StoreU(hn::IfThenElseZero(needed, x), d, lanes);
+  for (auto& angle : lanes) angle = Cosine ? std::cos(angle) : std::sin(angle);
+  return hn::IfThenElse(needed, hn::LoadU(d, lanes), y);
+}
+
 }  // namespace vector_maths
 
 template <class D>
@@ -186,6 +202,36 @@ HWY_INLINE hn::Vec<D> tanh_of(D d, hn::Vec<D> x) {
   const auto outer =
       hn::Sub(hn::Set(d, 1), hn::Div(hn::Set(d, 2), moderate_exp_plus<1>(d, hn::Add(a, a))));
   return hn::CopySignToAbs(hn::IfThenElse(hn::Lt(a, hn::Set(d, 0.625)), inner, outer), x);
+}
+
+template <bool Cosine, class D>
+HWY_INLINE hn::Vec<D> sine_of(D d, hn::Vec<D> x) {
+  using namespace vector_maths;
+  using T = hn::TFromD<D>;
+  using C = Constants<T>;
+  const hn::RebindToUnsigned<D> du;
+
+  // x = n pi / 2 + r, where only the last subtraction rounds. A cosine is a quarter turn ahead.
+  const auto rounder = hn::Set(d, C::kRounder + (Cosine ? 1 : 0));
+  const auto rounded = hn::MulAdd(x, hn::Set(d, 2 * std::numbers::inv_pi_v<T>), rounder);
+  const auto n = hn::Sub(rounded, rounder);
+  const auto rest = hn::Mul(n, hn::Set(d, C::kQuarterTurn[2]));
+  const auto r = hn::Sub(hn::NegMulAdd(n, hn::Set(d, C::kQuarterTurn[1]),
+                                       hn::NegMulAdd(n, hn::Set(d, C::kQuarterTurn[0]), x)),
+                         rest);
+
+  const auto z = hn::Mul(r, r);
+  const auto sine = hn::CopySign(hn::MulAdd(hn::Mul(r, z), polynomial(d, z, C::kSin), r), r);
+  const auto cosine = hn::MulAdd(z, polynomial(d, z, C::kCos), hn::Set(d, 1));
+  const auto quarters = hn::BitCast(du, rounded);
+  const auto is_odd = hn::RebindMask(d, hn::TestBit(quarters, hn::Set(du, 1)));
+  const auto sign = hn::ShiftLeft<8 * sizeof(T) - 1>(hn::ShiftRight<1>(quarters));
+  const auto y = hn::Xor(hn::IfThenElse(is_odd, cosine, sine), hn::BitCast(d, sign));
+
+  // Far out, or very near a multiple of pi / 2, r needs more digits of pi.
+  const auto hard = hn::Or(hn::Gt(hn::Abs(x), hn::Set(d, C::kFarAngle)),
+                           hn::Lt(hn::Abs(r), hn::Mul(hn::Abs(rest), hn::Set(d, 8))));
+  return HWY_LIKELY(hn::AllFalse(d, hard)) ? y : with_library_sine<Cosine>(d, hard, x, y);
 }
 
 template <class D>
