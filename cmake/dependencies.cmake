@@ -1,10 +1,17 @@
 find_package(Threads REQUIRED)
-find_package(TBB REQUIRED)
-find_package(hwy REQUIRED)
-find_package(spdlog REQUIRED)
-find_package(Eigen3 3.4 REQUIRED NO_MODULE)
-find_package(nlohmann_json 3.9 REQUIRED)
-find_package(ZLIB REQUIRED)
+
+# A conda environment on the PATH would lend its fmt to the system's spdlog, which then fails to
+# compile. To use libraries from there, name it in CMAKE_PREFIX_PATH.
+function(tapegrad_find_libraries)
+  set(CMAKE_FIND_USE_SYSTEM_ENVIRONMENT_PATH OFF)
+  find_package(TBB REQUIRED)
+  find_package(hwy REQUIRED)
+  find_package(spdlog REQUIRED)
+  find_package(Eigen3 3.4 REQUIRED NO_MODULE)
+  find_package(nlohmann_json 3.9 REQUIRED)
+  find_package(ZLIB REQUIRED)
+endfunction()
+tapegrad_find_libraries()
 
 # Debian's CMake package for libzip fails to load unless libzip's command-line tools are installed.
 find_package(PkgConfig REQUIRED)
