@@ -38,6 +38,7 @@ void bind_everything(const nb::module_& module) {
 }  // namespace
 }  // namespace tapegrad::python
 
+// NOLINTNEXTLINE(performance-unnecessary-value-param): the macro declares the parameter.
 NB_MODULE(_core, module) {
   module.doc() = "The compiled part of tapegrad. Import its names from the package.";
   module.attr("__version__") = TAPEGRAD_PYTHON_VERSION;
