@@ -30,7 +30,7 @@ class BackwardStep {
   /// The same before it is made dense, for rules that edit it or pass it on.
   Gradient& gradient() { return own_.gradient; }
 
-  Tensor saved(int slot) { return own_.node->unpack(slot); }
+  Tensor saved(int slot) const { return own_.node->unpack(slot); }
 
   bool needs(int64_t input) const { return arrivals(input) != nullptr; }
   /// Only for an input that is needed.

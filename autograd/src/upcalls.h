@@ -21,7 +21,7 @@ Tensor add(const Tensor& a, const Tensor& b);
 Tensor sum_to(const Tensor& x, const Shape& shape);
 
 /// Adds `values` to the selected elements of x, or to all of them, as a recorded write.
-void add_recorded(const Tensor& x, Ref<Selection> selection, const Tensor& values);
+void add_recorded(const Tensor& x, const Ref<Selection>& selection, const Tensor& values);
 
 /// Adds `values` at `places` in x's storage. Allocates nothing if the places are distinct.
 void add_raw(const Tensor& x, const Places& places, const Tensor& values);

@@ -42,8 +42,8 @@ bool check_write(const Tensor& x, Arguments sources) {
   return true;
 }
 
-void write_in_place(const Tensor& x, Ref<Selection> selection, Ref<WriteNode> node, Argument values,
-                    CallSite site, FunctionRef<void()> kernel) {
+void write_in_place(const Tensor& x, const Ref<Selection>& selection, Ref<WriteNode> node,
+                    Argument values, CallSite site, FunctionRef<void()> kernel) {
   const Tensor& base = base_of(x);
   if (node) {
     node->region = region_in_base(x, selection);

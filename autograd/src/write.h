@@ -21,7 +21,7 @@ bool check_write(const Tensor& x, Arguments sources);
 
 /// Every write goes through here. `kernel` changes the selected elements of x, or all of them, and
 /// may throw only before it has changed any. `node` is null unless `check_write` returned true.
-void write_in_place(const Tensor& x, Ref<Selection> selection, Ref<WriteNode> node, Argument values,
-                    CallSite site, FunctionRef<void()> kernel);
+void write_in_place(const Tensor& x, const Ref<Selection>& selection, Ref<WriteNode> node,
+                    Argument values, CallSite site, FunctionRef<void()> kernel);
 
 }  // namespace tapegrad

@@ -59,7 +59,7 @@ template <class T, class Place>
 void add_at_places(const Tensor& out, const Tensor& places, const Tensor& grad) {
   const int64_t size = kernels::area(kernels::plane_of(out.shape()));
   const int64_t pixels = kernels::area(kernels::plane_of(grad.shape()));
-  split_work(out.numel() / size, static_cast<double>(pixels + size / 8),
+  split_work(out.numel() / size, static_cast<double>(8 * pixels + size) / 8,
              [&](int64_t first, int64_t last) {
                for (int64_t plane = first; plane < last; ++plane) {
                  T* to = elements<T>(out) + plane * size;

@@ -74,12 +74,23 @@ class Differences {
     return std::min(0x1p-50 * size / std::abs(length_), 100 * options_.atol);
   }
 
+  /// Over all outputs. In a tie of three, the median is flat in each input; only its neighbours
+  /// bend.
+  double sharpest_bend() const {
+    double sharpest = 0;
+    for (size_t i = 0; i < after_.size(); ++i) {
+      const double here = probe_.values()[i];
+      sharpest = std::max(sharpest, std::abs((after_[i] - here) - (here - before_[i])));
+    }
+    return sharpest / std::abs(length_);
+  }
+
   GradcheckVerdict verdict_on(const GradcheckReport& entry, Direction of) {
     const double error = std::abs(entry.analytic - entry.numerical);
     const double bend = std::abs(entry.right_slope - entry.left_slope);
     if (!std::isfinite(error) || !std::isfinite(bend)) return GradcheckVerdict::NotFinite;
     if (error <= entry.tolerance) return GradcheckVerdict::Passed;
-    if (error <= bend) return GradcheckVerdict::Kink;
+    if (error <= bend || error <= sharpest_bend()) return GradcheckVerdict::Kink;
     // In the middle of a jump both sides agree, but on a slope that grows as the step shrinks.
     if (just_after_.empty()) {
       just_after_ = probe_.values_after(first_, steps_, 0.5);

@@ -13,11 +13,11 @@ namespace tapegrad {
 namespace {
 
 /// The gradient of every read: `out_grad` added to zeros at the places read.
-Tensor read_grad(const Shape& source, DType dtype, Ref<Selection> selection,
+Tensor read_grad(const Shape& source, DType dtype, const Ref<Selection>& selection,
                  const Tensor& out_grad) {
   check_out_grad(out_grad, selection->shape, dtype);
   Tensor gradient = kernels::filled(source, 0, dtype);
-  add_to(gradient, std::move(selection), out_grad, {});
+  add_to(gradient, selection, out_grad, {});
   return gradient;
 }
 

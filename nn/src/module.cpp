@@ -152,6 +152,7 @@ void Module::requires_grad_(bool on) const {
   for (const Tensor& parameter : parameters()) parameter.requires_grad_(on);
 }
 
+// NOLINTNEXTLINE(readability-make-member-function-const): it changes what the members hold.
 void Module::to(DType dtype) {
   const OpScope scope("Module::to");
   check_valid(dtype);

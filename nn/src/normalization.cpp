@@ -1,9 +1,12 @@
 #include <tapegrad/creation.h>
+#include <tapegrad/maths.h>
 #include <tapegrad/nn/normalization.h>
 #include <tapegrad/normalization.h>
 
 #include "nn/src/checks.h"
+#include "tensor/src/copy.h"
 #include "tensor/src/op_scope.h"
+#include "tensor/src/write_log.h"
 
 namespace tapegrad::nn {
 
@@ -47,11 +50,22 @@ BatchNorm::BatchNorm(int64_t num_features, const BatchNormOptions& options)
 }
 
 Tensor BatchNorm::forward(const Tensor& x) {
+  // The count's write is prepared first, so that it cannot fail once the statistics have moved.
+  const bool counts = is_training() && options_.track_running_stats;
+  const Tensor count = counts ? num_batches_tracked + 1 : Tensor();
+  std::optional<PendingWrite> write;
+  if (counts) {
+    check_writable(num_batches_tracked);
+    write.emplace(num_batches_tracked, nullptr, CallSite::here());
+  }
   Tensor y = batch_norm(x, running_mean, running_var, weight, bias,
                         {.training = is_training() || !options_.track_running_stats,
                          .momentum = options_.momentum,
                          .eps = options_.eps});
-  if (is_training() && options_.track_running_stats) num_batches_tracked += 1;
+  if (counts) {
+    kernels::copy(num_batches_tracked, count);
+    write->commit();
+  }
   return y;
 }
 

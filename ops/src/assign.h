@@ -10,10 +10,10 @@
 namespace tapegrad {
 
 /// Overwrites. The last duplicate wins.
-void assign(const Tensor& x, Ref<Selection> selection, const Operand& values, CallSite site);
+void assign(const Tensor& x, const Ref<Selection>& selection, const Operand& values, CallSite site);
 
 /// Adds, duplicates included.
-void add_to(const Tensor& x, Ref<Selection> selection, const Operand& values, CallSite site);
+void add_to(const Tensor& x, const Ref<Selection>& selection, const Operand& values, CallSite site);
 
 struct AssignBackward final : WriteNode {
   void backward(BackwardStep& step) override;

@@ -10,6 +10,7 @@
 #include "ops/src/kernels/floats.h"
 #include "ops/src/normalization_nodes.h"
 #include "tensor/src/parallel.h"
+#include "tensor/src/write_log.h"
 
 namespace tapegrad {
 namespace {
@@ -136,8 +137,13 @@ void move_running(const Tensor& running_mean, const Tensor& running_var, const T
   const double unbiased = static_cast<double>(samples) / static_cast<double>(samples - 1);
   const Tensor mean = running_mean * (1 - momentum) + moments[0] * momentum;
   const Tensor variance = running_var * (1 - momentum) + moments[1] * (momentum * unbiased);
-  copy_(running_mean, mean, site);
-  copy_(running_var, variance, site);
+  // Both change or neither does.
+  PendingWrite mean_write(running_mean, nullptr, site);
+  PendingWrite variance_write(running_var, nullptr, site);
+  kernels::copy(running_mean, mean);
+  kernels::copy(running_var, variance);
+  mean_write.commit();
+  variance_write.commit();
 }
 
 }  // namespace

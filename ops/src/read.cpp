@@ -61,7 +61,7 @@ Tensor embedding(const Tensor& index, const Tensor& table, const EmbeddingOption
   const OpScope scope("embedding", {index, table});
   EmbeddingRows rows = select_embedding_rows(table.shape(), index, options);
   Tensor out = read(table, std::move(rows.in_table));
-  if (rows.padding) assign(out, std::move(rows.padding), 0, {});
+  if (rows.padding) assign(out, rows.padding, 0, {});
   return out;
 }
 

@@ -35,8 +35,8 @@ Tensor get(const Tensor& x, Items items) {
 
 void set(const Tensor& x, Items items, const Operand& value, CallSite site) {
   const OpScope scope("setitem", {x, value});
-  Destination destination = destination_of(x, items);
-  assign(destination.view, std::move(destination.selection), value, site);
+  const Destination destination = destination_of(x, items);
+  assign(destination.view, destination.selection, value, site);
 }
 
 using InPlaceOp = Tensor (*)(const Tensor&, const Operand&, CallSite);

@@ -17,8 +17,11 @@ template <class Term>
 Tensor sequence(int64_t count, DType dtype, const Term& term) {
   if (dtype == DType::Bool) fail<DTypeError>("cannot count in Bool; use a numeric dtype");
   if (count > 0) {
-    check_fits(term(0), dtype);
-    check_fits(term(count - 1), dtype);
+    for (const auto end : {term(0), term(count - 1)}) {
+      const Scalar number = end;
+      const bool is_real = is_complex(number.dtype()) && std::imag(end) == 0;
+      check_fits(is_real ? Scalar(std::real(end)) : number, dtype);
+    }
   }
   Tensor out = allocate({count}, dtype);
   visit_dtype(dtype, [&]<class T>() {

@@ -96,6 +96,7 @@ TEST_F(Gradcheck, TellsAKinkFromAWrongGradient) {
   EXPECT_NE(to_string(report).find("0 on the left and 1 on the right"), std::string::npos);
   EXPECT_EQ(tg::gradcheck(OF_X(tg::relu(x)), tensor(3e-7)).verdict, Kink);
   EXPECT_EQ(tg::gradcheck(OF_X(tg::floor(x)), at_zero).verdict, Kink);
+  EXPECT_EQ(tg::gradcheck(OF_X(tg::sort(x)), tensor({2.0, 2.0, 2.0})).verdict, Kink);
   EXPECT_EQ(tg::gradcheck(OF_X(tg::sign(x)), at_zero).verdict, Kink);
   EXPECT_EQ(tg::gradcheck(OF_X(tg::relu(x) * x.detach() + tg::relu(x)), at_zero).verdict,
             WrongGradient);

@@ -118,6 +118,20 @@ TEST_F(AllocationFailure, InAWriteUnderAGuard) {
   });
 }
 
+TEST_F(AllocationFailure, InBatchNormMovesAllStatisticsOrNone) {
+  const Tensor x = tg::tensor({{1.0}, {5.0}});
+  bool threw = true;
+  for (int64_t point = 0; threw; ++point) {
+    tg::nn::BatchNorm layer(1, {.momentum = 1});
+    tg::fail_allocation_after(point);
+    threw = throws<tg::OutOfMemoryError>([&] { layer(x); });
+    tg::fail_allocation_after(-1);
+    EXPECT_TRUE(has_values(layer.running_mean, {threw ? 0.0 : 3.0}));
+    EXPECT_TRUE(has_values(layer.running_var, {threw ? 1.0 : 8.0}));
+    EXPECT_TRUE(has_values(layer.num_batches_tracked, {threw ? 0.0 : 1.0}));
+  }
+}
+
 TEST_F(AllocationFailure, InBackward) {
   expect_no_trace([](const Scene& s) { s.loss().backward(); });
   expect_no_trace([](const Scene& s) { s.loss().backward({.create_graph = true}); });

@@ -99,7 +99,7 @@ void Program::add_loss() {
 
 Variable Program::any_variable(bool writable) {
   for (;;) {
-    const Variable x = one_of(random, variables);
+    Variable x = one_of(random, variables);
     if ((x.writable || !writable) && (x.elements.places.size() > 1 || random.chance(0.3))) return x;
   }
 }

@@ -9,6 +9,7 @@
 
 #include "tests/support/expect.h"
 #include "tests/support/leaks.h"
+#include "tests/support/sanitizers.h"
 
 namespace test {
 namespace {
@@ -110,7 +111,7 @@ bool check_program(uint64_t seed, double preserve_rate) {
 
 class RandomPrograms : public LeakChecked {
  protected:
-  static constexpr int kCount = 2000;
+  static constexpr int kCount = kSanitized ? 400 : 2000;
 
   static int count_refusals(int first_seed, double preserve_rate) {
     int refusals = 0;

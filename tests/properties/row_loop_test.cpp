@@ -13,6 +13,7 @@
 #include "tests/support/array.h"
 #include "tests/support/expect.h"
 #include "tests/support/leaks.h"
+#include "tests/support/sanitizers.h"
 
 namespace test {
 namespace {
@@ -20,6 +21,7 @@ namespace {
 using tg::Slice;
 
 constexpr int64_t kWidth = 8;
+constexpr int64_t kSteps = kSanitized ? 100 : 1'000;
 
 /// Step t of a loop over the leaf x and the buffer h, both [steps + 1, kWidth]. It may add to
 /// `sum`.
@@ -48,7 +50,7 @@ class RowLoop : public LeakChecked {
                                            Mode::Plain, Mode::PreserveSaved, Mode::CreateGraph}) {
     for (const Mode mode : modes) {
       // Ten times the steps, with room for vectors that double. A quadratic loop gives 100.
-      EXPECT_LT(bytes_for(step, 10'000, mode), 13 * bytes_for(step, 1'000, mode))
+      EXPECT_LT(bytes_for(step, 10 * kSteps, mode), 13 * bytes_for(step, kSteps, mode))
           << "mode " << static_cast<int>(mode);
     }
   }

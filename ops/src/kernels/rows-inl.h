@@ -16,6 +16,7 @@
 
 /// Defines `Table<T>::best()` for float and double. `list`, a dispatched function, fills in the
 /// tables that it is given.
+// NOLINTBEGIN(bugprone-macro-parentheses): `Table` names a template.
 #define TAPEGRAD_DEFINE_BEST(Table, list)                                \
   template <class T>                                                     \
   auto Table<T>::best()->Table {                                         \
@@ -29,6 +30,7 @@
   }                                                                      \
   template struct Table<float>; /* NOLINT(bugprone-macro-parentheses) */ \
   template struct Table<double> /* NOLINT(bugprone-macro-parentheses) */
+// NOLINTEND(bugprone-macro-parentheses)
 #endif
 
 HWY_BEFORE_NAMESPACE();
