@@ -6,6 +6,7 @@
 
 #include "ops/src/kernels/gemm.h"
 #include "tensor/src/memory.h"
+#include "tensor/src/parallel.h"
 #include "tensor/src/simd.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -23,7 +24,7 @@ namespace {
 // A strip of a, kStripRows by kDepthBlock, stays in the first-level cache while the panels of a
 // block of b stream past it from the second.
 constexpr int64_t kDepthBlock = 256;
-constexpr int64_t kBlockRowBytes = 1024;
+constexpr int64_t kBlockBytes = 256 * 1024;
 constexpr int64_t kStripRows = 6;
 constexpr int64_t kPackedRows = 8 * kStripRows;
 constexpr int64_t kCachedBytes = 32 * 1024;
@@ -85,8 +86,12 @@ HWY_NOINLINE void multiply_tile(const Strip<T>& a, const T* b, int64_t b_step, i
   TAPEGRAD_UNROLL for (int r = 0; r < Rows; ++r) {
     row[r] = a.row[r];
     TAPEGRAD_UNROLL for (int v = 0; v < Vectors; ++v) sums[r][v] = hn::Zero(d);
+    if (r < a.rows) {
+      __builtin_prefetch(destination.out + r * destination.out_step);
+      __builtin_prefetch(destination.out + r * destination.out_step + columns - 1);
+    }
   }
-#pragma GCC unroll 2
+#pragma GCC unroll 4
   for (int64_t k = 0; k < a.depth; ++k) {
     const int64_t at = Indirect ? a.offsets[k] : k * a.step;
     hn::Vec<Full<T>> right[Vectors];
@@ -161,8 +166,13 @@ void pack(const Block<T>& b) {
 }
 
 template <class T>
-void multiply_strip(const Strip<T>& a, const Block<T>& b, const Destination<T>& to) {
+void multiply_strip(const Strip<T>& a, int64_t to_next_strip, const Block<T>& b,
+                    const Destination<T>& to) {
   for (int64_t column = 0; column < b.columns; column += kPanelColumns<T>) {
+    // Each panel fetches a part of the next strip, unless that is 0 elements away.
+    for (int64_t r = 0; to_next_strip != 0 && column < a.depth && r < kStripRows; ++r) {
+      __builtin_prefetch(a.row[r] + to_next_strip + column);
+    }
     const bool packed = column >= b.in_place;
     const T* panel = packed ? b.panel(column) : b.source.data + column;
     const int64_t step = packed ? kPanelColumns<T> : b.source.row_step;
@@ -179,8 +189,10 @@ void multiply_strip(const Strip<T>& a, const Block<T>& b, const Destination<T>& 
 /// cache line.
 template <class T>
 void pack_strips(T* to, Matrix<T> a, int64_t rows, int64_t depth) {
+  constexpr int64_t kAhead = 8;
   for (int64_t k = 0; k < depth; ++k) {
     for (int64_t row = 0; row + kStripRows <= rows; row += kStripRows) {
+      if (k + kAhead < depth) __builtin_prefetch(a.from(row, k + kAhead).data);
       std::memcpy(to + row * depth + k * kStripRows, a.from(row, k).data, kStripRows * sizeof(T));
     }
   }
@@ -190,11 +202,13 @@ template <class T>
 void multiply_block(const Product<T>& p, int64_t k, const Block<T>& b, const Destination<T>& to,
                     T* strips) {
   const int64_t* offsets = p.row_offsets != nullptr ? p.depth_offsets + k : nullptr;
-  for (int64_t row = 0; row < p.rows; row += kStripRows) {
+  for (int64_t row = 0, rows = 0; row < p.rows; row += rows) {
     if (strips != nullptr && row % kPackedRows == 0) {
       pack_strips(strips, p.a.from(row, k), std::min(kPackedRows, p.rows - row), b.depth);
     }
-    const int64_t rows = std::min(kStripRows, p.rows - row);
+    // Seven or eight last rows go as two strips of four, the shortest that keeps the units busy.
+    const int64_t left = p.rows - row;
+    rows = strips == nullptr && (left == 7 || left == 8) ? 4 : std::min(kStripRows, left);
     const Matrix<T> a = strips != nullptr && rows == kStripRows
                             ? Matrix<T>{strips + row % kPackedRows * b.depth, 1, kStripRows}
                             : p.a.from(row, k);
@@ -203,7 +217,8 @@ void multiply_block(const Product<T>& p, int64_t k, const Block<T>& b, const Des
       const int64_t at = std::min(r, rows - 1);
       strip.row[r] = offsets ? p.a.data + p.row_offsets[row + at] : a.from(at, 0).data;
     }
-    multiply_strip(strip, b, to.from(row, 0));
+    const bool fetches = !offsets && a.column_step == 1 && row + 2 * kStripRows <= p.rows;
+    multiply_strip(strip, fetches ? kStripRows * a.row_step : 0, b, to.from(row, 0));
   }
 }
 
@@ -241,26 +256,27 @@ template <class T>
 void by_panels(const Product<T>& p) {
   constexpr int64_t kWidth = kPanelColumns<T>;
   constexpr int64_t kBytes = sizeof(T);
-  constexpr int64_t kBlockColumns = kBlockRowBytes / kBytes;
   if (p.rows == 1 && p.b.column_step == 1 && p.columns >= kWidth && p.row_offsets == nullptr) {
     return multiply_row(p);
   }
   const int64_t depth = std::min(p.depth, kDepthBlock);
+  // Blocks of equal width, so that a is not packed again for the sake of a sliver.
+  const int64_t blocks = std::max<int64_t>(ceil_div(p.columns * depth * kBytes, kBlockBytes), 1);
+  const int64_t block_columns = ceil_div(p.columns, blocks * kWidth) * kWidth;
   const auto is_cached = [&](int64_t step) {
     return std::abs(step) * depth * kBytes <= kCachedBytes;
   };
   const bool b_in_place = p.b.column_step == 1 && (p.rows <= kStripRows || is_cached(p.b.row_step));
   const bool packs_a = p.row_offsets == nullptr && p.a.row_step == 1 && !is_cached(p.a.column_step);
 
-  const int64_t widest = std::min(kBlockColumns, (p.columns + kWidth - 1) / kWidth * kWidth);
-  const int64_t b_size = depth * (b_in_place ? kWidth : widest);
+  const int64_t b_size = depth * (b_in_place ? kWidth : block_columns);
   const int64_t size = b_size + (packs_a ? kPackedRows * depth : 0);
   alignas(kCacheLine) T local[4096];
   std::optional<Scratch<T>> pooled;
   T* space = size <= std::ssize(local) ? local : pooled.emplace(size).data();
 
-  for (int64_t column = 0; column < p.columns; column += kBlockColumns) {
-    const int64_t columns = std::min(kBlockColumns, p.columns - column);
+  for (int64_t column = 0; column < p.columns; column += block_columns) {
+    const int64_t columns = std::min(block_columns, p.columns - column);
     for (int64_t k = 0; k < p.depth; k += kDepthBlock) {
       const Block<T> b{p.b.from(k, column), std::min(kDepthBlock, p.depth - k), columns,
                        b_in_place ? columns / kWidth * kWidth : 0, space};
