@@ -1,9 +1,11 @@
 // The limits of this machine, as a worker: how fast it copies memory, and how fast it multiplies
 // and adds.
 
+#include <hwy/aligned_allocator.h>
+#include <hwy/cache_control.h>
 #include <hwy/highway.h>
 
-#include <cstring>
+#include <algorithm>
 #include <functional>
 #include <memory>
 #include <thread>
@@ -32,12 +34,18 @@ Step on_threads(int64_t threads, const std::function<float(int64_t)>& share) {
 }
 
 Step copy(int64_t threads, int64_t bytes) {
-  const int64_t each = bytes / threads;
-  const auto memory = std::make_shared<std::vector<char>>(2 * bytes, 1);
+  const int64_t each = bytes / threads / 4096 * 1024;
+  const std::shared_ptr<float[]> memory = hwy::AllocateAligned<float>(2 * threads * each);
+  std::fill_n(memory.get(), 2 * threads * each, 1.0F);
   return on_threads(threads, [=](int64_t thread) {
-    char* from = memory->data() + thread * each;
-    std::memcpy(from + bytes, from, each);
-    return static_cast<float>(from[bytes]);
+    const hn::ScalableTag<float> tag;
+    const float* from = memory.get() + 2 * thread * each;
+    float* to = memory.get() + (2 * thread + 1) * each;
+    for (size_t i = 0; i < static_cast<size_t>(each); i += hn::Lanes(tag)) {
+      hn::Stream(hn::Load(tag, from + i), tag, to + i);
+    }
+    hwy::FlushStream();
+    return to[0];
   });
 }
 

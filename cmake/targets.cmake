@@ -17,11 +17,12 @@ function(tapegrad_compile_by_folder target)
   target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
   get_target_property(sources ${target} SOURCES)
   foreach(source IN LISTS sources)
-    # A kernel that includes itself once for each instruction set stays alone.
-    file(STRINGS ${source} includes_itself REGEX "foreach_target.h>$" LIMIT_COUNT 1)
+    # Two kinds stay alone: kernels that include themselves once for each instruction set, and the
+    # users of libzip, so that a program without them does not load it and its cryptography.
+    file(STRINGS ${source} stays_alone REGEX "^#include.*(foreach_target|zip_handles)\\.h")
     cmake_path(GET source PARENT_PATH folder)
     cmake_path(GET folder FILENAME folder)
-    if(NOT includes_itself)
+    if(NOT stays_alone)
       set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${folder})
     endif()
   endforeach()

@@ -47,6 +47,14 @@ bool fold_tile(const Tile& tile, const Folding& folding) {
       for (int64_t i = 0; i < columns; ++i) positions[i] = static_cast<Position>(digit(index[i]));
       continue;
     }
+    if (tile.step[1] == 1) {
+      for (int64_t i = 0; i < columns; ++i) {
+        using Digits = std::make_unsigned_t<Position>;
+        const Digits higher = static_cast<Digits>(positions[i]) * static_cast<Digits>(extent);
+        positions[i] = static_cast<Position>(higher + static_cast<Digits>(digit(index[i])));
+      }
+      continue;
+    }
     for (int64_t i = 0; i < columns; ++i) {
       const Wide higher = folding.is_first ? 0 : static_cast<Wide>(positions[i]) * extent;
       positions[i] = static_cast<Position>(higher + digit(index[i * tile.step[1]]));
@@ -95,8 +103,11 @@ void list_true(const uint8_t* flags, int64_t at, int64_t end, Position* out, Pos
     // Borrowed memory may spell true with any byte but zero.
     constexpr uint64_t kOnes = 0x0101010101010101;
     eight = (((eight & 0x7f * kOnes) + 0x7f * kOnes) | eight) >> 7 & kOnes;
-    const auto& bits = kSetBits[eight * 0x0102040810204080 >> 56];
-    for (size_t i = 0; i < 8; ++i) out[i] = static_cast<Position>(at + bits[i]);
+    const int32_t* __restrict bits = kSetBits[eight * 0x0102040810204080 >> 56].data();
+    const auto first = static_cast<Position>(at);
+    // Left rolled, so that it is vectorised.
+#pragma GCC unroll 1
+    for (size_t i = 0; i < 8; ++i) out[i] = first + bits[i];
     out += eight * kOnes >> 56;
   }
   for (; out < out_end; ++at) {

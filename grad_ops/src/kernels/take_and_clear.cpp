@@ -1,5 +1,7 @@
 #include "grad_ops/src/kernels/take_and_clear.h"
 
+#include <cstring>
+
 #include "ops/src/kernels/indexed_loop.h"
 #include "tensor/src/dtypes.h"
 
@@ -14,12 +16,21 @@ struct MoveOut {
   }
 };
 
+void move_rows_out(const RowPairs& rows) {
+  for (int64_t at = 0; at < rows.count; ++at) {
+    std::memcpy(rows.to[at], rows.from[at], rows.row_bytes);
+    std::memset(rows.from[at], 0, rows.row_bytes);
+  }
+}
+
 }  // namespace
 
 Tensor take_and_clear(const Tensor& x, const Places& places) {
   Tensor taken = allocate(places.layout.shape, x.dtype());
-  const IndexedKernel kernel =
+  IndexedKernel kernel =
       visit_element_size(x.dtype(), [&]<class T>() { return indexed_kernel<T, MoveOut>(places); });
+  kernel.packed_rows = move_rows_out;
+  kernel.written = kDense;
   run_indexed(x, places, taken, Order::Reversed, kernel);
   return taken;
 }
