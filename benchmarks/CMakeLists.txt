@@ -24,8 +24,6 @@ target_link_libraries(bench_machine PRIVATE hwy::hwy Threads::Threads)
 
 add_custom_target(benchmarks DEPENDS bench_tapegrad bench_machine)
 
-# For scripts/lint: without TAPEGRAD_LIBTORCH, the files named *libtorch.cpp belong to no target and
-# are not in compile_commands.json. Give clang-tidy only the files listed there.
 if(NOT TAPEGRAD_LIBTORCH)
   return()
 endif()
