@@ -1,0 +1,1 @@
+"""The Python API as released. No line of released.txt may change."""
