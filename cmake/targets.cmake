@@ -6,9 +6,9 @@ function(tapegrad_configure target)
   target_compile_options(${target} PRIVATE -Wall -Wextra -Wpedantic -ffp-contract=off)
 endfunction()
 
-# Compiles a target's sources a folder at a time, since most of a file's time goes to the standard
-# headers. -DCMAKE_UNITY_BUILD=OFF gives quicker rebuilds instead.
-function(tapegrad_compile_by_folder target)
+# Compiles a target's sources as two units, its kernels and the rest, since most of a file's time
+# goes to the standard headers. -DCMAKE_UNITY_BUILD=OFF gives quicker rebuilds instead.
+function(tapegrad_unity_build target)
   if(DEFINED CMAKE_UNITY_BUILD AND NOT CMAKE_UNITY_BUILD)
     return()
   endif()
@@ -20,10 +20,12 @@ function(tapegrad_compile_by_folder target)
     # Two kinds stay alone: kernels that include themselves once for each instruction set, and the
     # users of libzip, so that a program without them does not load it and its cryptography.
     file(STRINGS ${source} stays_alone REGEX "^#include.*(foreach_target|zip_handles)\\.h")
-    cmake_path(GET source PARENT_PATH folder)
-    cmake_path(GET folder FILENAME folder)
-    if(NOT stays_alone)
-      set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${folder})
+    if(stays_alone)
+      continue()
+    elseif(source MATCHES "/kernels/[^/]*$")
+      set_source_files_properties(${source} PROPERTIES UNITY_GROUP kernels)
+    else()
+      set_source_files_properties(${source} PROPERTIES UNITY_GROUP sources)
     endif()
   endforeach()
 endfunction()
@@ -46,7 +48,7 @@ function(tapegrad_layer name)
 
   add_library(tapegrad_${name} OBJECT ${sources})
   tapegrad_configure(tapegrad_${name})
-  tapegrad_compile_by_folder(tapegrad_${name})
+  tapegrad_unity_build(tapegrad_${name})
   set_target_properties(tapegrad_${name} PROPERTIES POSITION_INDEPENDENT_CODE ON
                                                     VISIBILITY_INLINES_HIDDEN ON)
   target_compile_options(tapegrad_${name} PRIVATE -fno-semantic-interposition -fno-math-errno)
