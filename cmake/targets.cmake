@@ -43,7 +43,7 @@ function(tapegrad_layer name)
   target_include_directories(tapegrad PUBLIC $<BUILD_INTERFACE:${folder}/include>)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/src/*.cpp)
   if(TAPEGRAD_SANITIZE MATCHES "thread")
-    list(TRANSFORM sources REPLACE "/tensor/src/workers.cpp$" "/tensor/tsan/workers.cpp")
+    list(TRANSFORM sources REPLACE "/tensor/src/threads/workers.cpp$" "/tensor/tsan/workers.cpp")
   endif()
 
   add_library(tapegrad_${name} OBJECT ${sources})

@@ -2,7 +2,7 @@
 
 #include <tapegrad/tensor.h>
 
-#include "tensor/src/selection.h"
+#include "tensor/src/indexing/selection.h"
 
 // Note [Upcalls]
 // Includes point down the layers. These are all the functions that a layer declares and a higher

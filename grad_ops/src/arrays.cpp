@@ -1,9 +1,9 @@
 #include <tapegrad/arrays.h>
 #include <tapegrad/views.h>
 
-#include "autograd/src/backward_step.h"
+#include "autograd/src/backward/backward_step.h"
 #include "autograd/src/upcalls.h"
-#include "autograd/src/view.h"
+#include "autograd/src/views/view.h"
 #include "ops/src/arrays_nodes.h"
 
 namespace tapegrad {

@@ -1,7 +1,7 @@
 #include "grad_ops/src/assign.h"
 
-#include "autograd/src/backward_step.h"
-#include "autograd/src/view.h"
+#include "autograd/src/backward/backward_step.h"
+#include "autograd/src/views/view.h"
 #include "grad_ops/src/kernels/take_and_clear.h"
 #include "ops/src/assign.h"
 #include "ops/src/read.h"

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "autograd/src/region.h"
+#include "autograd/src/views/region.h"
 
 namespace tapegrad {
 

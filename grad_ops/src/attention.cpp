@@ -10,9 +10,9 @@
 
 #include <limits>
 
-#include "autograd/src/backward_step.h"
+#include "autograd/src/backward/backward_step.h"
 #include "ops/src/attention_nodes.h"
-#include "tensor/src/tensor_impl.h"
+#include "tensor/src/core/tensor_impl.h"
 
 namespace tapegrad {
 namespace {

@@ -1,4 +1,4 @@
-#include "autograd/src/backward_step.h"
+#include "autograd/src/backward/backward_step.h"
 #include "ops/src/conversion_nodes.h"
 
 namespace tapegrad {

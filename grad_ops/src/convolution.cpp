@@ -5,13 +5,13 @@
 
 #include <algorithm>
 
-#include "autograd/src/backward_step.h"
-#include "autograd/src/history.h"
+#include "autograd/src/backward/backward_step.h"
+#include "autograd/src/tape/history.h"
 #include "grad_ops/src/kernels/convolution_grad.h"
 #include "ops/src/convolution_nodes.h"
 #include "ops/src/kernels/floats.h"
 #include "ops/src/products_nodes.h"
-#include "tensor/src/parallel.h"
+#include "tensor/src/threads/parallel.h"
 
 namespace tapegrad {
 namespace {

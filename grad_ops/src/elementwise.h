@@ -1,7 +1,7 @@
 #pragma once
 
-#include "autograd/src/backward_step.h"
-#include "autograd/src/history.h"
+#include "autograd/src/backward/backward_step.h"
+#include "autograd/src/tape/history.h"
 #include "ops/src/elementwise.h"
 
 namespace tapegrad {

@@ -6,11 +6,11 @@
 #include <numeric>
 
 #include "grad_ops/src/gradcheck_probe.h"
-#include "tensor/src/copy.h"
-#include "tensor/src/dtypes.h"
-#include "tensor/src/fail.h"
-#include "tensor/src/tensor_impl.h"
-#include "tensor/src/thread_state.h"
+#include "tensor/src/core/dtypes.h"
+#include "tensor/src/core/tensor_impl.h"
+#include "tensor/src/diagnostics/fail.h"
+#include "tensor/src/loops/copy.h"
+#include "tensor/src/threads/thread_state.h"
 
 namespace tapegrad {
 namespace {

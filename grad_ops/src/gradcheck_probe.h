@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "tensor/src/memory.h"
+#include "tensor/src/memory/allocator.h"
 
 namespace tapegrad {
 

@@ -3,7 +3,7 @@
 #include <charconv>
 #include <ostream>
 
-#include "tensor/src/fail.h"
+#include "tensor/src/diagnostics/fail.h"
 
 namespace tapegrad {
 namespace {

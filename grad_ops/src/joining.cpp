@@ -1,5 +1,5 @@
-#include "autograd/src/backward_step.h"
-#include "autograd/src/view.h"
+#include "autograd/src/backward/backward_step.h"
+#include "autograd/src/views/view.h"
 #include "ops/src/joining_nodes.h"
 
 namespace tapegrad {

@@ -3,7 +3,7 @@
 
 #include <complex>
 
-#include "autograd/src/backward_step.h"
+#include "autograd/src/backward/backward_step.h"
 #include "ops/src/dense_operands.h"
 #include "ops/src/linalg_nodes.h"
 

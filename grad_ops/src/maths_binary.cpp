@@ -2,7 +2,7 @@
 
 #include "grad_ops/src/elementwise.h"
 #include "ops/src/maths_nodes.h"
-#include "tensor/src/copy.h"
+#include "tensor/src/loops/copy.h"
 
 namespace tapegrad {
 namespace {

@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <vector>
 
-#include "autograd/src/backward_step.h"
+#include "autograd/src/backward/backward_step.h"
 #include "ops/src/kernels/floats.h"
 #include "ops/src/normalization_nodes.h"
-#include "tensor/src/parallel.h"
+#include "tensor/src/threads/parallel.h"
 
 namespace tapegrad {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <tapegrad/tensor.h>
 
-#include "tensor/src/fail.h"
+#include "tensor/src/diagnostics/fail.h"
 
 namespace tapegrad {
 

@@ -2,7 +2,7 @@
 #include <tapegrad/maths.h>
 #include <tapegrad/views.h>
 
-#include "autograd/src/backward_step.h"
+#include "autograd/src/backward/backward_step.h"
 #include "ops/src/kernels/matmul.h"
 #include "ops/src/products_nodes.h"
 

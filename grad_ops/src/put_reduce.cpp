@@ -4,14 +4,14 @@
 
 #include <algorithm>
 
-#include "autograd/src/backward_step.h"
-#include "autograd/src/view.h"
+#include "autograd/src/backward/backward_step.h"
+#include "autograd/src/views/view.h"
 #include "grad_ops/src/kernels/reduce_rows_grad.h"
 #include "ops/src/assign.h"
 #include "ops/src/put_reduce.h"
 #include "ops/src/read.h"
 #include "ops/src/select.h"
-#include "tensor/src/copy.h"
+#include "tensor/src/loops/copy.h"
 
 namespace tapegrad {
 namespace {

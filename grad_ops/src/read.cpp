@@ -2,12 +2,12 @@
 
 #include <tapegrad/indexing_grad.h>
 
-#include "autograd/src/backward_step.h"
+#include "autograd/src/backward/backward_step.h"
 #include "autograd/src/upcalls.h"
 #include "grad_ops/src/out_grad.h"
 #include "ops/src/assign.h"
 #include "ops/src/select.h"
-#include "tensor/src/copy.h"
+#include "tensor/src/loops/copy.h"
 
 namespace tapegrad {
 namespace {

@@ -2,12 +2,12 @@
 #include <tapegrad/maths.h>
 #include <tapegrad/views.h>
 
-#include "autograd/src/backward_step.h"
-#include "autograd/src/history.h"
+#include "autograd/src/backward/backward_step.h"
+#include "autograd/src/tape/history.h"
 #include "autograd/src/upcalls.h"
 #include "ops/src/kernels/reduce.h"
 #include "ops/src/reductions_nodes.h"
-#include "tensor/src/copy.h"
+#include "tensor/src/loops/copy.h"
 
 namespace tapegrad {
 namespace {

@@ -8,7 +8,7 @@
 
 #include <algorithm>
 
-#include "autograd/src/backward_step.h"
+#include "autograd/src/backward/backward_step.h"
 #include "ops/src/kernels/floats.h"
 #include "ops/src/softmax_nodes.h"
 

@@ -1,7 +1,7 @@
 #include <tapegrad/indexing_grad.h>
 #include <tapegrad/maths.h>
 
-#include "autograd/src/gradient.h"
+#include "autograd/src/gradients/gradient.h"
 #include "autograd/src/upcalls.h"
 #include "grad_ops/src/assign.h"
 #include "grad_ops/src/out_grad.h"
@@ -10,7 +10,7 @@
 #include "ops/src/put_reduce.h"
 #include "ops/src/read.h"
 #include "ops/src/write_plan.h"
-#include "tensor/src/copy.h"
+#include "tensor/src/loops/copy.h"
 
 namespace tapegrad {
 namespace {

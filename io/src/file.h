@@ -7,7 +7,7 @@
 #include <string>
 #include <utility>
 
-#include "tensor/src/fail.h"
+#include "tensor/src/diagnostics/fail.h"
 
 namespace tapegrad {
 

@@ -6,7 +6,7 @@
 
 #include "io/src/source.h"
 #include "io/src/stored_array.h"
-#include "tensor/src/op_scope.h"
+#include "tensor/src/diagnostics/op_scope.h"
 
 namespace tapegrad {
 namespace {

@@ -6,9 +6,9 @@
 
 #include "io/src/atomic_file.h"
 #include "io/src/npy_header.h"
-#include "tensor/src/copy.h"
-#include "tensor/src/op_scope.h"
-#include "tensor/src/tensor_impl.h"
+#include "tensor/src/core/tensor_impl.h"
+#include "tensor/src/diagnostics/op_scope.h"
+#include "tensor/src/loops/copy.h"
 
 namespace tapegrad {
 namespace {

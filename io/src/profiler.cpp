@@ -6,9 +6,9 @@
 
 #include "io/src/atomic_file.h"
 #include "io/src/text.h"
-#include "tensor/src/fail.h"
-#include "tensor/src/op_scope.h"
-#include "tensor/src/recording.h"
+#include "tensor/src/diagnostics/fail.h"
+#include "tensor/src/diagnostics/op_scope.h"
+#include "tensor/src/diagnostics/profile_recording.h"
 
 namespace tapegrad {
 namespace {

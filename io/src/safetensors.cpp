@@ -7,7 +7,7 @@
 #include "io/src/atomic_file.h"
 #include "io/src/safetensors_header.h"
 #include "io/src/text.h"
-#include "tensor/src/op_scope.h"
+#include "tensor/src/diagnostics/op_scope.h"
 
 namespace tapegrad {
 namespace {

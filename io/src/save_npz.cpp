@@ -9,7 +9,7 @@
 #include "io/src/npy_header.h"
 #include "io/src/text.h"
 #include "io/src/zip_handles.h"
-#include "tensor/src/op_scope.h"
+#include "tensor/src/diagnostics/op_scope.h"
 
 namespace tapegrad {
 namespace {

@@ -4,9 +4,9 @@
 #include <bit>
 #include <cstring>
 
-#include "tensor/src/copy.h"
-#include "tensor/src/dtypes.h"
-#include "tensor/src/tensor_impl.h"
+#include "tensor/src/core/dtypes.h"
+#include "tensor/src/core/tensor_impl.h"
+#include "tensor/src/loops/copy.h"
 
 namespace tapegrad {
 namespace {

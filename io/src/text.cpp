@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "tensor/src/fail.h"
+#include "tensor/src/diagnostics/fail.h"
 
 namespace tapegrad {
 namespace {

@@ -10,9 +10,9 @@
 #include <limits>
 
 #include "nn/src/checks.h"
-#include "tensor/src/fail.h"
-#include "tensor/src/op_scope.h"
-#include "tensor/src/tensor_impl.h"
+#include "tensor/src/core/tensor_impl.h"
+#include "tensor/src/diagnostics/fail.h"
+#include "tensor/src/diagnostics/op_scope.h"
 
 namespace tapegrad::nn {
 namespace {

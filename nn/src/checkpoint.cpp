@@ -8,9 +8,9 @@
 #include <string_view>
 
 #include "nn/src/state_load.h"
-#include "tensor/src/fail.h"
-#include "tensor/src/op_scope.h"
-#include "tensor/src/tensor_impl.h"
+#include "tensor/src/core/tensor_impl.h"
+#include "tensor/src/diagnostics/fail.h"
+#include "tensor/src/diagnostics/op_scope.h"
 
 // Note [Checkpoint format]
 // Tensors are "model.NAME" and "optimizer.NAME". The metadata holds, as decimal text, the version,

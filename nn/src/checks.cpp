@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "tensor/src/fail.h"
-#include "tensor/src/tensor_impl.h"
+#include "tensor/src/core/tensor_impl.h"
+#include "tensor/src/diagnostics/fail.h"
 
 namespace tapegrad {
 

@@ -5,13 +5,13 @@
 #include <cmath>
 #include <limits>
 
-#include "autograd/src/grad_slot.h"
+#include "autograd/src/gradients/grad_slot.h"
 #include "nn/src/checks.h"
 #include "nn/src/updates.h"
-#include "tensor/src/dtypes.h"
-#include "tensor/src/fail.h"
-#include "tensor/src/op_scope.h"
-#include "tensor/src/tensor_impl.h"
+#include "tensor/src/core/dtypes.h"
+#include "tensor/src/core/tensor_impl.h"
+#include "tensor/src/diagnostics/fail.h"
+#include "tensor/src/diagnostics/op_scope.h"
 
 namespace tapegrad::optim {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "nn/src/module_access.h"
 #include "nn/src/stand_in.h"
-#include "tensor/src/dtypes.h"
+#include "tensor/src/core/dtypes.h"
 
 namespace tapegrad {
 namespace {

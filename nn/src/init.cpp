@@ -11,11 +11,11 @@
 
 #include "nn/src/checks.h"
 #include "nn/src/default_init.h"
-#include "tensor/src/dtypes.h"
-#include "tensor/src/fail.h"
-#include "tensor/src/layout.h"
-#include "tensor/src/op_scope.h"
-#include "tensor/src/write_log.h"
+#include "tensor/src/core/dtypes.h"
+#include "tensor/src/core/layout.h"
+#include "tensor/src/diagnostics/fail.h"
+#include "tensor/src/diagnostics/op_scope.h"
+#include "tensor/src/write_tracking/write_log.h"
 
 namespace tapegrad::nn {
 

@@ -7,9 +7,9 @@
 
 #include "nn/src/checks.h"
 #include "nn/src/default_init.h"
-#include "tensor/src/dtypes.h"
-#include "tensor/src/fail.h"
-#include "tensor/src/op_scope.h"
+#include "tensor/src/core/dtypes.h"
+#include "tensor/src/diagnostics/fail.h"
+#include "tensor/src/diagnostics/op_scope.h"
 
 namespace tapegrad::nn {
 namespace {

@@ -7,10 +7,10 @@
 #include <cmath>
 
 #include "nn/src/checks.h"
-#include "tensor/src/dtypes.h"
-#include "tensor/src/fail.h"
-#include "tensor/src/layout.h"
-#include "tensor/src/op_scope.h"
+#include "tensor/src/core/dtypes.h"
+#include "tensor/src/core/layout.h"
+#include "tensor/src/diagnostics/fail.h"
+#include "tensor/src/diagnostics/op_scope.h"
 
 namespace tapegrad::nn {
 namespace {

@@ -7,10 +7,10 @@
 #include "nn/src/module_access.h"
 #include "nn/src/stand_in.h"
 #include "nn/src/state_load.h"
-#include "tensor/src/dtypes.h"
-#include "tensor/src/fail.h"
-#include "tensor/src/op_scope.h"
-#include "tensor/src/tensor_impl.h"
+#include "tensor/src/core/dtypes.h"
+#include "tensor/src/core/tensor_impl.h"
+#include "tensor/src/diagnostics/fail.h"
+#include "tensor/src/diagnostics/op_scope.h"
 
 namespace tapegrad::detail {
 

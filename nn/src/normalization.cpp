@@ -4,9 +4,9 @@
 #include <tapegrad/normalization.h>
 
 #include "nn/src/checks.h"
-#include "tensor/src/copy.h"
-#include "tensor/src/op_scope.h"
-#include "tensor/src/write_log.h"
+#include "tensor/src/diagnostics/op_scope.h"
+#include "tensor/src/loops/copy.h"
+#include "tensor/src/write_tracking/write_log.h"
 
 namespace tapegrad::nn {
 

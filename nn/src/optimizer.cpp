@@ -6,10 +6,10 @@
 #include "nn/src/checks.h"
 #include "nn/src/parameter_state.h"
 #include "nn/src/state_load.h"
-#include "tensor/src/copy.h"
-#include "tensor/src/dtypes.h"
-#include "tensor/src/fail.h"
-#include "tensor/src/op_scope.h"
+#include "tensor/src/core/dtypes.h"
+#include "tensor/src/diagnostics/fail.h"
+#include "tensor/src/diagnostics/op_scope.h"
+#include "tensor/src/loops/copy.h"
 
 namespace tapegrad::detail {
 

@@ -5,8 +5,8 @@
 
 #include "nn/src/checks.h"
 #include "nn/src/parameter_state.h"
-#include "tensor/src/fail.h"
-#include "tensor/src/op_scope.h"
+#include "tensor/src/diagnostics/fail.h"
+#include "tensor/src/diagnostics/op_scope.h"
 
 namespace tapegrad::optim {
 namespace {

@@ -8,8 +8,8 @@
 #include <cstdlib>
 #include <iostream>
 
-#include "tensor/src/fail.h"
-#include "tensor/src/op_scope.h"
+#include "tensor/src/diagnostics/fail.h"
+#include "tensor/src/diagnostics/op_scope.h"
 
 namespace tapegrad::nn {
 namespace {

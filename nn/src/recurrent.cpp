@@ -8,8 +8,8 @@
 
 #include "nn/src/checks.h"
 #include "nn/src/default_init.h"
-#include "tensor/src/fail.h"
-#include "tensor/src/op_scope.h"
+#include "tensor/src/diagnostics/fail.h"
+#include "tensor/src/diagnostics/op_scope.h"
 
 namespace tapegrad::detail {
 

@@ -4,8 +4,8 @@
 #include <numbers>
 
 #include "nn/src/checks.h"
-#include "tensor/src/fail.h"
-#include "tensor/src/op_scope.h"
+#include "tensor/src/diagnostics/fail.h"
+#include "tensor/src/diagnostics/op_scope.h"
 
 namespace tapegrad::optim {
 

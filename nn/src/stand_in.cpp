@@ -4,7 +4,7 @@
 
 #include <utility>
 
-#include "tensor/src/tensor_impl.h"
+#include "tensor/src/core/tensor_impl.h"
 
 namespace tapegrad {
 

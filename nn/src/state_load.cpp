@@ -1,9 +1,9 @@
 #include "nn/src/state_load.h"
 
 #include "nn/src/module_access.h"
-#include "tensor/src/copy.h"
-#include "tensor/src/dtypes.h"
-#include "tensor/src/fail.h"
+#include "tensor/src/core/dtypes.h"
+#include "tensor/src/diagnostics/fail.h"
+#include "tensor/src/loops/copy.h"
 
 namespace tapegrad {
 

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "tensor/src/write_log.h"
+#include "tensor/src/write_tracking/write_log.h"
 
 namespace tapegrad {
 

@@ -5,8 +5,8 @@
 #include <array>
 
 #include "nn/src/kernels/update.h"
-#include "tensor/src/memory.h"
-#include "tensor/src/write_log.h"
+#include "tensor/src/memory/allocator.h"
+#include "tensor/src/write_tracking/write_log.h"
 
 namespace tapegrad::detail {
 

@@ -4,12 +4,12 @@
 #include <algorithm>
 #include <cstring>
 
-#include "autograd/src/history.h"
-#include "autograd/src/view.h"
+#include "autograd/src/tape/history.h"
+#include "autograd/src/views/view.h"
 #include "ops/src/arrays_nodes.h"
 #include "ops/src/kernels/running_sum.h"
-#include "tensor/src/copy.h"
-#include "tensor/src/parallel.h"
+#include "tensor/src/loops/copy.h"
+#include "tensor/src/threads/parallel.h"
 
 namespace tapegrad {
 namespace {

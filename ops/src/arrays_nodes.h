@@ -2,8 +2,8 @@
 
 #include <utility>
 
-#include "autograd/src/node.h"
-#include "tensor/src/layout.h"
+#include "autograd/src/tape/node.h"
+#include "tensor/src/core/layout.h"
 
 namespace tapegrad {
 

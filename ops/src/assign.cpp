@@ -1,10 +1,10 @@
 #include "ops/src/assign.h"
 
 #include "autograd/src/upcalls.h"
-#include "autograd/src/view.h"
+#include "autograd/src/views/view.h"
 #include "ops/src/kernels/gather_scatter.h"
 #include "ops/src/write_plan.h"
-#include "tensor/src/copy.h"
+#include "tensor/src/loops/copy.h"
 
 namespace tapegrad {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <tapegrad/tensor.h>
 
-#include "autograd/src/write.h"
-#include "tensor/src/selection.h"
+#include "autograd/src/views/write.h"
+#include "tensor/src/indexing/selection.h"
 
 // The two writes that every other is made of. `selection` picks elements of x; null means all.
 // `values` broadcasts to those, is cast to x's dtype, and may share memory with x.

@@ -10,7 +10,7 @@
 
 #include "ops/src/attention_nodes.h"
 #include "ops/src/dense_operands.h"
-#include "tensor/src/copy.h"
+#include "tensor/src/loops/copy.h"
 
 namespace tapegrad {
 namespace {

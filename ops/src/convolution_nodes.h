@@ -2,7 +2,7 @@
 
 #include <tapegrad/convolution.h>
 
-#include "autograd/src/node.h"
+#include "autograd/src/tape/node.h"
 #include "ops/src/kernels/windows.h"
 
 namespace tapegrad {

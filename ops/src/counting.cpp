@@ -3,8 +3,8 @@
 
 #include <algorithm>
 
-#include "autograd/src/history.h"
-#include "tensor/src/copy.h"
+#include "autograd/src/tape/history.h"
+#include "tensor/src/loops/copy.h"
 
 namespace tapegrad {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "tensor/src/tensor_impl.h"
+#include "tensor/src/core/tensor_impl.h"
 
 namespace tapegrad {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "ops/src/kernels/maths_kernels.h"
-#include "tensor/src/dtypes.h"
+#include "tensor/src/core/dtypes.h"
 
 // What the element-wise ops share: the dtype and shape of a result, and making it.
 namespace tapegrad {

@@ -1,8 +1,8 @@
 #include <tapegrad/arrays.h>
 
-#include "autograd/src/history.h"
+#include "autograd/src/tape/history.h"
 #include "ops/src/joining_nodes.h"
-#include "tensor/src/copy.h"
+#include "tensor/src/loops/copy.h"
 
 namespace tapegrad {
 namespace {

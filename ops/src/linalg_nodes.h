@@ -3,7 +3,7 @@
 #include <tapegrad/maths.h>
 #include <tapegrad/views.h>
 
-#include "autograd/src/node.h"
+#include "autograd/src/tape/node.h"
 
 namespace tapegrad {
 

@@ -1,6 +1,6 @@
 #include <tapegrad/maths.h>
 
-#include "autograd/src/history.h"
+#include "autograd/src/tape/history.h"
 #include "autograd/src/upcalls.h"
 #include "ops/src/elementwise.h"
 #include "ops/src/maths_nodes.h"

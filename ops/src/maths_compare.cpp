@@ -4,9 +4,9 @@
 #include <limits>
 
 #include "ops/src/elementwise.h"
-#include "tensor/src/copy.h"
-#include "tensor/src/fail.h"
-#include "tensor/src/op_scope.h"
+#include "tensor/src/diagnostics/fail.h"
+#include "tensor/src/diagnostics/op_scope.h"
+#include "tensor/src/loops/copy.h"
 
 namespace tapegrad {
 namespace {

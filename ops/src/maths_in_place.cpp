@@ -1,10 +1,10 @@
 #include <tapegrad/maths.h>
 
-#include "autograd/src/view.h"
-#include "autograd/src/write.h"
+#include "autograd/src/views/view.h"
+#include "autograd/src/views/write.h"
 #include "ops/src/assign.h"
 #include "ops/src/elementwise.h"
-#include "tensor/src/copy.h"
+#include "tensor/src/loops/copy.h"
 
 namespace tapegrad {
 namespace {

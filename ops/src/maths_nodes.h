@@ -1,6 +1,6 @@
 #pragma once
 
-#include "autograd/src/node.h"
+#include "autograd/src/tape/node.h"
 
 namespace tapegrad {
 

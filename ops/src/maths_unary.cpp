@@ -1,9 +1,9 @@
 #include <tapegrad/maths.h>
 
-#include "autograd/src/history.h"
+#include "autograd/src/tape/history.h"
 #include "ops/src/elementwise.h"
 #include "ops/src/maths_nodes.h"
-#include "tensor/src/copy.h"
+#include "tensor/src/loops/copy.h"
 
 namespace tapegrad {
 namespace {

@@ -5,12 +5,12 @@
 #include <algorithm>
 #include <cmath>
 
-#include "autograd/src/write.h"
+#include "autograd/src/views/write.h"
 #include "ops/src/dense_operands.h"
 #include "ops/src/kernels/floats.h"
 #include "ops/src/normalization_nodes.h"
-#include "tensor/src/parallel.h"
-#include "tensor/src/write_log.h"
+#include "tensor/src/threads/parallel.h"
+#include "tensor/src/write_tracking/write_log.h"
 
 namespace tapegrad {
 namespace {

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "autograd/src/node.h"
+#include "autograd/src/tape/node.h"
 #include "ops/src/kernels/normalization.h"
-#include "tensor/src/layout.h"
+#include "tensor/src/core/layout.h"
 
 namespace tapegrad {
 

@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "ops/src/positions.h"
-#include "tensor/src/dtypes.h"
-#include "tensor/src/fail.h"
-#include "tensor/src/tensor_impl.h"
+#include "tensor/src/core/dtypes.h"
+#include "tensor/src/core/tensor_impl.h"
+#include "tensor/src/diagnostics/fail.h"
 
 namespace tapegrad {
 namespace {

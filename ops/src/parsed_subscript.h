@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "tensor/src/selection.h"
+#include "tensor/src/indexing/selection.h"
 
 namespace tapegrad {
 

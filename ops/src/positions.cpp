@@ -7,11 +7,11 @@
 #include <cstring>
 #include <numeric>
 
-#include "tensor/src/copy.h"
-#include "tensor/src/fail.h"
-#include "tensor/src/parallel.h"
-#include "tensor/src/selection.h"
-#include "tensor/src/strided_loop.h"
+#include "tensor/src/diagnostics/fail.h"
+#include "tensor/src/indexing/selection.h"
+#include "tensor/src/loops/copy.h"
+#include "tensor/src/loops/strided_loop.h"
+#include "tensor/src/threads/parallel.h"
 
 namespace tapegrad {
 namespace {

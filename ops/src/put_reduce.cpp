@@ -2,9 +2,9 @@
 
 #include <tapegrad/views.h>
 
-#include "autograd/src/view.h"
+#include "autograd/src/views/view.h"
 #include "ops/src/assign.h"
-#include "tensor/src/copy.h"
+#include "tensor/src/loops/copy.h"
 
 namespace tapegrad {
 namespace {

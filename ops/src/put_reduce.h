@@ -2,7 +2,7 @@
 
 #include <tapegrad/indexing.h>
 
-#include "autograd/src/node.h"
+#include "autograd/src/tape/node.h"
 #include "ops/src/kernels/reduce_rows.h"
 #include "ops/src/write_plan.h"
 

@@ -7,8 +7,8 @@
 #include "ops/src/kernels/gather_scatter.h"
 #include "ops/src/positions.h"
 #include "ops/src/select.h"
-#include "tensor/src/copy.h"
-#include "tensor/src/parallel.h"
+#include "tensor/src/loops/copy.h"
+#include "tensor/src/threads/parallel.h"
 
 namespace tapegrad {
 

@@ -2,8 +2,8 @@
 
 #include <tapegrad/tensor.h>
 
-#include "autograd/src/node.h"
-#include "tensor/src/selection.h"
+#include "autograd/src/tape/node.h"
+#include "tensor/src/indexing/selection.h"
 
 namespace tapegrad {
 

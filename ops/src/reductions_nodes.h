@@ -1,7 +1,7 @@
 #pragma once
 
-#include "autograd/src/node.h"
-#include "tensor/src/layout.h"
+#include "autograd/src/tape/node.h"
+#include "tensor/src/core/layout.h"
 
 namespace tapegrad {
 

@@ -2,7 +2,7 @@
 
 #include <tapegrad/indexing.h>
 
-#include "tensor/src/selection.h"
+#include "tensor/src/indexing/selection.h"
 
 // Checks the arguments of the named indexing ops and lowers them: see Note [Selections]. A read,
 // the write that mirrors it and the gradients of both share one function here.

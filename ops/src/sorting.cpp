@@ -1,10 +1,10 @@
 #include <tapegrad/indexing.h>
 #include <tapegrad/sorting.h>
 
-#include "autograd/src/history.h"
-#include "autograd/src/view.h"
+#include "autograd/src/tape/history.h"
+#include "autograd/src/views/view.h"
 #include "ops/src/kernels/ranking.h"
-#include "tensor/src/copy.h"
+#include "tensor/src/loops/copy.h"
 
 // The values are read by take_along_axis, which brings the gradients with it.
 namespace tapegrad {

@@ -1,7 +1,7 @@
 #include <tapegrad/maths.h>
 #include <tapegrad/subscript.h>
 
-#include "autograd/src/view.h"
+#include "autograd/src/views/view.h"
 #include "ops/src/assign.h"
 #include "ops/src/parsed_subscript.h"
 #include "ops/src/read.h"

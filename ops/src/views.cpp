@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "autograd/src/view.h"
-#include "tensor/src/fail.h"
-#include "tensor/src/op_scope.h"
+#include "autograd/src/views/view.h"
+#include "tensor/src/diagnostics/fail.h"
+#include "tensor/src/diagnostics/op_scope.h"
 
 namespace tapegrad {
 namespace {

@@ -7,7 +7,7 @@
 #include "ops/src/read.h"
 #include "ops/src/select.h"
 #include "ops/src/write_plan.h"
-#include "tensor/src/copy.h"
+#include "tensor/src/loops/copy.h"
 
 namespace tapegrad {
 namespace {

@@ -2,14 +2,14 @@
 
 #include <algorithm>
 
-#include "autograd/src/region.h"
-#include "autograd/src/view.h"
+#include "autograd/src/views/region.h"
+#include "autograd/src/views/view.h"
 #include "ops/src/parsed_subscript.h"
 #include "ops/src/positions.h"
 #include "ops/src/select.h"
-#include "tensor/src/copy.h"
-#include "tensor/src/dtypes.h"
-#include "tensor/src/fail.h"
+#include "tensor/src/core/dtypes.h"
+#include "tensor/src/diagnostics/fail.h"
+#include "tensor/src/loops/copy.h"
 
 namespace tapegrad {
 namespace {

@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "tensor/src/selection.h"
+#include "tensor/src/indexing/selection.h"
 
 // Checks the arguments of the named writes. The op, its in-place twin and its public gradient all
 // work from one plan.

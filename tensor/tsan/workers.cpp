@@ -1,7 +1,7 @@
-// Stands in for tensor/src/workers.cpp under ThreadSanitizer, which cannot see how an
+// Stands in for tensor/src/threads/workers.cpp under ThreadSanitizer, which cannot see how an
 // uninstrumented TBB orders its tasks. The same tasks run here on plain threads.
 
-#include "tensor/src/workers.h"
+#include "tensor/src/threads/workers.h"
 
 #include <tbb/global_control.h>
 

@@ -6,7 +6,7 @@
 
 #include <cmath>
 
-#include "tensor/src/memory.h"
+#include "tensor/src/memory/allocator.h"
 #include "tests/support/expect.h"
 
 namespace test {

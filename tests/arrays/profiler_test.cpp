@@ -10,7 +10,7 @@
 #include <nlohmann/json.hpp>
 #include <thread>
 
-#include "tensor/src/op_scope.h"
+#include "tensor/src/diagnostics/op_scope.h"
 #include "tests/support/expect.h"
 
 namespace test {

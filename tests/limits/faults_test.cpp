@@ -6,7 +6,7 @@
 #include <fstream>
 #include <stdexcept>
 
-#include "tensor/src/memory.h"
+#include "tensor/src/memory/allocator.h"
 #include "tests/support/array.h"
 #include "tests/support/expect.h"
 #include "tests/support/leaks.h"

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <cstring>
 
-#include "tensor/src/bulk.h"
+#include "tensor/src/loops/row_kernels.h"
 #include "tests/support/array.h"
 #include "tests/support/expect.h"
 #include "tests/support/leaks.h"

@@ -1,6 +1,6 @@
 #include "grad_ops/src/kernels/maths_grad_kernels.h"
 
-#include "tensor/src/simd.h"
+#include "tensor/src/loops/simd.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "grad_ops/src/kernels/maths_grad_kernels.cpp"

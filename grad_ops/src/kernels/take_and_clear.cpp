@@ -3,7 +3,7 @@
 #include <cstring>
 
 #include "ops/src/kernels/indexed_loop.h"
-#include "tensor/src/dtypes.h"
+#include "tensor/src/core/dtypes.h"
 
 namespace tapegrad::kernels {
 namespace {

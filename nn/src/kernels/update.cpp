@@ -1,6 +1,6 @@
 #include "nn/src/kernels/update.h"
 
-#include "tensor/src/simd.h"
+#include "tensor/src/loops/simd.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "nn/src/kernels/update.cpp"

@@ -4,7 +4,7 @@
 
 #include "ops/src/kernels/floats.h"
 #include "ops/src/kernels/matmul.h"
-#include "tensor/src/parallel.h"
+#include "tensor/src/threads/parallel.h"
 
 namespace tapegrad::kernels {
 namespace {

@@ -2,7 +2,7 @@
 #include <limits>
 
 #include "ops/src/kernels/attention.h"
-#include "tensor/src/simd.h"
+#include "tensor/src/loops/simd.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "ops/src/kernels/attention_vector.cpp"

@@ -3,7 +3,7 @@
 
 #include "ops/src/kernels/floats.h"
 #include "ops/src/kernels/pooling.h"
-#include "tensor/src/parallel.h"
+#include "tensor/src/threads/parallel.h"
 
 namespace tapegrad::kernels {
 namespace {

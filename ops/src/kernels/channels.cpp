@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "ops/src/kernels/normalization.h"
-#include "tensor/src/memory.h"
-#include "tensor/src/parallel.h"
+#include "tensor/src/memory/allocator.h"
+#include "tensor/src/threads/parallel.h"
 
 namespace tapegrad::kernels {
 namespace {

@@ -6,8 +6,8 @@
 
 #include "ops/src/kernels/gemm.h"
 #include "ops/src/kernels/windows.h"
-#include "tensor/src/memory.h"
-#include "tensor/src/parallel.h"
+#include "tensor/src/memory/allocator.h"
+#include "tensor/src/threads/parallel.h"
 
 // Note [Convolution as a product]
 // A group's result is its windows [pixels, taps] times its weights [taps, channels]. The windows

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "tensor/src/dtypes.h"
-#include "tensor/src/fail.h"
-#include "tensor/src/movers.h"
-#include "tensor/src/parallel.h"
-#include "tensor/src/strided_loop.h"
+#include "tensor/src/core/dtypes.h"
+#include "tensor/src/diagnostics/fail.h"
+#include "tensor/src/loops/copy_loops.h"
+#include "tensor/src/loops/strided_loop.h"
+#include "tensor/src/threads/parallel.h"
 
 namespace tapegrad::kernels {
 namespace {

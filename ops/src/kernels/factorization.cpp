@@ -9,7 +9,7 @@
 #include <mutex>
 
 #include "ops/src/kernels/matmul.h"
-#include "tensor/src/parallel.h"
+#include "tensor/src/threads/parallel.h"
 
 namespace tapegrad::kernels {
 namespace {

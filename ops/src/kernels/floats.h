@@ -1,8 +1,8 @@
 #pragma once
 
-#include "tensor/src/copy.h"
-#include "tensor/src/dtypes.h"
-#include "tensor/src/tensor_impl.h"
+#include "tensor/src/core/dtypes.h"
+#include "tensor/src/core/tensor_impl.h"
+#include "tensor/src/loops/copy.h"
 
 // Helpers for the kernels that work on contiguous Float32 or Float64 arrays.
 namespace tapegrad::kernels {

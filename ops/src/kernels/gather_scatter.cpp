@@ -1,7 +1,7 @@
 #include "ops/src/kernels/gather_scatter.h"
 
 #include "ops/src/kernels/indexed_loop.h"
-#include "tensor/src/dtypes.h"
+#include "tensor/src/core/dtypes.h"
 
 namespace tapegrad::kernels {
 namespace {

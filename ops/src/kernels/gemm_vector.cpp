@@ -5,9 +5,9 @@
 #include <optional>
 
 #include "ops/src/kernels/gemm.h"
-#include "tensor/src/memory.h"
-#include "tensor/src/parallel.h"
-#include "tensor/src/simd.h"
+#include "tensor/src/loops/simd.h"
+#include "tensor/src/memory/allocator.h"
+#include "tensor/src/threads/parallel.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "ops/src/kernels/gemm_vector.cpp"

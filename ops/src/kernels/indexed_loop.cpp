@@ -3,7 +3,7 @@
 #include <bit>
 #include <cstdlib>
 
-#include "tensor/src/parallel.h"
+#include "tensor/src/threads/parallel.h"
 
 namespace tapegrad::kernels {
 namespace {

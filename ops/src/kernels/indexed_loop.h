@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "tensor/src/bulk.h"
-#include "tensor/src/memory.h"
-#include "tensor/src/places.h"
-#include "tensor/src/strided_loop.h"
+#include "tensor/src/indexing/places.h"
+#include "tensor/src/loops/row_kernels.h"
+#include "tensor/src/loops/strided_loop.h"
+#include "tensor/src/memory/allocator.h"
 
 // The loop behind every gather and scatter. It pairs each element of a *dense* tensor, shaped like
 // the places, with the element of an *indexed* tensor at that place.

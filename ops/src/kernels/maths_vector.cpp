@@ -1,4 +1,4 @@
-#include "tensor/src/simd.h"
+#include "tensor/src/loops/simd.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "ops/src/kernels/maths_vector.cpp"

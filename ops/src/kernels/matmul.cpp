@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "ops/src/kernels/floats.h"
-#include "tensor/src/copy.h"
-#include "tensor/src/parallel.h"
+#include "tensor/src/loops/copy.h"
+#include "tensor/src/threads/parallel.h"
 
 namespace tapegrad::kernels {
 namespace {

@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include "ops/src/kernels/gemm.h"
-#include "tensor/src/tensor_impl.h"
+#include "tensor/src/core/tensor_impl.h"
 
 namespace tapegrad::kernels {
 

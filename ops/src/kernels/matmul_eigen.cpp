@@ -2,7 +2,7 @@
 #include <complex>
 
 #include "ops/src/kernels/matmul.h"
-#include "tensor/src/parallel.h"
+#include "tensor/src/threads/parallel.h"
 
 namespace tapegrad::kernels {
 namespace {

@@ -4,8 +4,8 @@
 
 #include "ops/src/kernels/floats.h"
 #include "ops/src/kernels/pooling.h"
-#include "tensor/src/parallel.h"
-#include "tensor/src/simd.h"
+#include "tensor/src/loops/simd.h"
+#include "tensor/src/threads/parallel.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "ops/src/kernels/max_pool_vector.cpp"

@@ -1,7 +1,7 @@
 #include <cmath>
 
 #include "ops/src/kernels/normalization.h"
-#include "tensor/src/simd.h"
+#include "tensor/src/loops/simd.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "ops/src/kernels/normalization_vector.cpp"

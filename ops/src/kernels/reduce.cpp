@@ -6,7 +6,7 @@
 #include <optional>
 
 #include "ops/src/kernels/floats.h"
-#include "tensor/src/parallel.h"
+#include "tensor/src/threads/parallel.h"
 
 namespace tapegrad::kernels {
 namespace {

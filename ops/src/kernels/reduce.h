@@ -2,7 +2,7 @@
 
 #include <tapegrad/tensor.h>
 
-#include "tensor/src/layout.h"
+#include "tensor/src/core/layout.h"
 
 // Each kernel reduces `axes` of x into `out`, which is contiguous and may have any shape with the
 // right number of elements.

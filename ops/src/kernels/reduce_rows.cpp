@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "tensor/src/dtypes.h"
-#include "tensor/src/parallel.h"
+#include "tensor/src/core/dtypes.h"
+#include "tensor/src/threads/parallel.h"
 
 namespace tapegrad::kernels {
 namespace {

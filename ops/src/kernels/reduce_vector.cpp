@@ -1,5 +1,5 @@
 #include "ops/src/kernels/reduce.h"
-#include "tensor/src/simd.h"
+#include "tensor/src/loops/simd.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "ops/src/kernels/reduce_vector.cpp"

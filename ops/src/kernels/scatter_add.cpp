@@ -3,10 +3,10 @@
 
 #include "ops/src/kernels/gather_scatter.h"
 #include "ops/src/kernels/indexed_loop.h"
-#include "tensor/src/copy.h"
-#include "tensor/src/dtypes.h"
-#include "tensor/src/parallel.h"
-#include "tensor/src/selection.h"
+#include "tensor/src/core/dtypes.h"
+#include "tensor/src/indexing/selection.h"
+#include "tensor/src/loops/copy.h"
+#include "tensor/src/threads/parallel.h"
 
 namespace tapegrad::kernels {
 namespace {

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "tensor/src/layout.h"
-#include "tensor/src/parallel.h"
+#include "tensor/src/core/layout.h"
+#include "tensor/src/threads/parallel.h"
 
 namespace tapegrad::kernels {
 

@@ -2,7 +2,7 @@
 #include <cmath>
 
 #include "ops/src/kernels/softmax.h"
-#include "tensor/src/simd.h"
+#include "tensor/src/loops/simd.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "ops/src/kernels/softmax_vector.cpp"

@@ -1,0 +1,96 @@
+#include <tapegrad/autograd.h>
+
+#include "autograd/src/backward/engine.h"
+#include "autograd/src/tape/history.h"
+#include "tensor/src/loops/copy.h"
+
+namespace tapegrad {
+namespace {
+
+/// Names errors after the entry point without hiding the ops of the pass, as an OpScope would.
+using EntryName = ScopedValue<const char*>;
+
+Edge root_of(const Tensor& output) {
+  Edge root = edge_of(output);
+  if (!root) {
+    fail<AutogradError>("the output, of shape ", output.shape(),
+                        ", is not tracked; call requires_grad_() on an input, and compute the "
+                        "output outside NoGradGuard");
+  }
+  return root;
+}
+
+Tensor seed_for(const Tensor& output, const Tensor& given) {
+  if (given.defined()) {
+    if (given.shape() != output.shape()) {
+      fail<ShapeError>("the gradient has shape ", given.shape(), "; it needs the output's, ",
+                       output.shape());
+    }
+    return given.to(output.dtype());
+  }
+  if (output.numel() != 1 || is_complex(output.dtype())) {
+    fail<AutogradError>("the output is ", output.dtype(), output.shape(),
+                        ", not one real number; reduce it with sum(), or pass its gradient");
+  }
+  return kernels::filled(output.shape(), 1, output.dtype());
+}
+
+}  // namespace
+
+void Tensor::backward() const { backward(Tensor(), {}); }
+void Tensor::backward(const BackwardOptions& options) const { backward(Tensor(), options); }
+void Tensor::backward(const Tensor& gradient) const { backward(gradient, {}); }
+
+void Tensor::backward(const Tensor& gradient, const BackwardOptions& options) const {
+  const EntryName name(thread_state.op, "backward");
+  const ScopedValue recording(thread_state.grad_enabled, options.create_graph);
+  const Edge root = root_of(*this);
+  BackwardPass pass;
+  pass.seed(*root, seed_for(*this, gradient));
+  pass.run();
+  pass.finish(options.retain_graph.value_or(options.create_graph));
+}
+
+std::vector<Tensor> grad(const TensorList& outputs, const TensorList& inputs,
+                         const GradOptions& options) {
+  const EntryName name(thread_state.op, "grad");
+  const ScopedValue recording(thread_state.grad_enabled, options.create_graph);
+  const std::vector<Tensor>& seeds = options.grad_outputs;
+  if (!seeds.empty() && seeds.size() != outputs.tensors().size()) {
+    fail<ValueError>("got ", seeds.size(), " grad_outputs for ", outputs.tensors().size(),
+                     " outputs; pass one for each, or none");
+  }
+  PoolVector<Edge> roots;
+  for (const Tensor& output : outputs.tensors()) roots.push_back(root_of(output));
+  PoolVector<Edge> targets;
+  for (const Tensor& input : inputs.tensors()) {
+    targets.push_back(edge_of(input));
+    if (!targets.back()) {
+      fail<AutogradError>("input ", targets.size() - 1,
+                          " is not tracked; call requires_grad_() on it before using it");
+    }
+  }
+
+  BackwardPass pass;
+  pass.aim_at(roots, targets);
+  for (size_t i = 0; i < targets.size(); ++i) {
+    if (!options.allow_unused && !pass.is_wanted(*targets[i])) {
+      fail<AutogradError>("the outputs do not depend on input ", i,
+                          "; pass {.allow_unused = true} to get an undefined tensor for it");
+    }
+  }
+  for (size_t i = 0; i < roots.size(); ++i) {
+    pass.seed(*roots[i], seed_for(outputs.tensors()[i], seeds.empty() ? Tensor() : seeds[i]));
+  }
+  pass.run();
+
+  std::vector<Tensor> gradients;
+  gradients.reserve(targets.size());
+  for (const Edge& target : targets) {
+    gradients.push_back(pass.is_wanted(*target) ? pass.gradient_of(*target) : Tensor());
+  }
+  pass.finish(options.retain_graph.value_or(options.create_graph));
+  return gradients;
+}
+
+}  // namespace tapegrad

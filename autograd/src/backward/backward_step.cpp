@@ -1,0 +1,42 @@
+#include "autograd/src/backward/backward_step.h"
+
+#include "autograd/src/upcalls.h"
+#include "tensor/src/diagnostics/fail.h"
+#include "tensor/src/loops/copy.h"
+
+namespace tapegrad {
+
+void BackwardStep::send(int64_t input, Tensor gradient) {
+  if (!needs(input)) return;
+  Gradient& sum = arrivals(input)->gradient;
+  if (gradient.shape() != sum.shape()) gradient = upcalls::sum_to(gradient, sum.shape());
+  if (gradient.dtype() != sum.dtype()) gradient = gradient.to(sum.dtype());
+  check_for_nan(input, gradient);
+  sum.add(std::move(gradient));
+}
+
+void BackwardStep::send(int64_t input, Region region, Tensor values) {
+  if (!needs(input)) return;
+  check_for_nan(input, values);
+  arrivals(input)->gradient.add(std::move(region), std::move(values));
+}
+
+void BackwardStep::send(int64_t input, Gradient gradient) {
+  if (needs(input)) arrivals(input)->gradient.add(std::move(gradient));
+}
+
+void BackwardStep::send_part(size_t part, Tensor gradient) {
+  PoolVector<Tensor>& parts = arrivals(0)->parts;
+  if (parts.size() <= part) parts.resize(part + 1);
+  parts[part] = parts[part].defined() ? upcalls::add(parts[part], gradient) : std::move(gradient);
+}
+
+void BackwardStep::check_for_nan(int64_t input, const Tensor& gradient) const {
+  if (!thread_state.detect_anomaly || !kernels::has_nan(gradient)) return;
+  throw AutogradError(join(own_.node->name(), ": its backward made a NaN in the gradient of input ",
+                           input, ", of shape ", input_shape(input),
+                           " (found by DetectAnomalyGuard); check that the op has a finite slope "
+                           "at its inputs"));
+}
+
+}  // namespace tapegrad

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <span>
+
+#include "autograd/src/gradients/gradient.h"
+#include "autograd/src/tape/node.h"
+
+namespace tapegrad {
+
+/// What has arrived so far for a node that has yet to run.
+struct Arrivals {
+  explicit Arrivals(Node& target) : node(&target), gradient(target.shape(), target.dtype()) {}
+
+  Node* node;
+  Gradient gradient;
+  /// For a custom op with several outputs, the gradient of each.
+  PoolVector<Tensor> parts;
+};
+
+/// What a backward rule sees: the gradient of its result, and a way to send on those of its
+/// inputs. Sending to an input that is not needed does nothing; one that is sent nothing gets
+/// zeros.
+class BackwardStep {
+ public:
+  BackwardStep(Arrivals& own, std::span<Arrivals*> inputs, bool asks_for_views)
+      : own_(own), inputs_(inputs), asks_for_views_(asks_for_views) {}
+
+  /// The gradient of the result, with its shape and dtype but any strides. Do not write to it.
+  const Tensor& grad() { return own_.gradient.dense(); }
+  /// The same before it is made dense, for rules that edit it or pass it on.
+  Gradient& gradient() { return own_.gradient; }
+
+  Tensor saved(int slot) const { return own_.node->unpack(slot); }
+
+  bool needs(int64_t input) const { return arrivals(input) != nullptr; }
+  /// Only for an input that is needed.
+  const Shape& input_shape(int64_t input) const { return arrivals(input)->gradient.shape(); }
+
+  /// Sums over the axes along which the input was broadcast, and casts to its dtype.
+  void send(int64_t input, Tensor gradient);
+  /// The gradient of part of the input: it costs that part.
+  void send(int64_t input, Region region, Tensor values);
+  void send(int64_t input, Gradient gradient);
+
+  /// For the outputs of a custom op, whose one input is the op's node.
+  void send_part(size_t part, Tensor gradient);
+  const PoolVector<Tensor>& parts() const { return own_.parts; }
+
+  /// Whether grad() was asked for the gradient of a view: see Note [Regions].
+  bool asks_for_views() const { return asks_for_views_; }
+
+ private:
+  Arrivals* arrivals(int64_t input) const { return inputs_[static_cast<size_t>(input)]; }
+  void check_for_nan(int64_t input, const Tensor& gradient) const;
+
+  Arrivals& own_;
+  std::span<Arrivals*> inputs_;
+  bool asks_for_views_;
+};
+
+}  // namespace tapegrad

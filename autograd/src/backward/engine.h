@@ -1,0 +1,55 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <span>
+
+#include "autograd/src/backward/backward_step.h"
+#include "autograd/src/gradients/grad_slot.h"
+
+namespace tapegrad {
+
+/// One backward pass. Nothing outside it changes until every rule has run, so a pass that throws
+/// leaves gradients and saved tensors as they were, and can be run again.
+class BackwardPass {
+ public:
+  /// Runs only the nodes that lead to `targets`, and keeps the gradients of those instead of
+  /// storing any.
+  void aim_at(std::span<const Edge> roots, std::span<const Edge> targets);
+
+  /// The caller keeps `root` alive.
+  void seed(Node& root, Tensor gradient);
+
+  void run();
+
+  /// Whether the pass, as aimed, gets to this node.
+  bool is_wanted(const Node& node) const;
+
+  /// After `run`: a wanted target's gradient, sharing memory with nothing else.
+  Tensor gradient_of(const Node& target);
+
+  /// Stores the leaves' gradients, then frees the saved tensors unless `retain_graph`.
+  void finish(bool retain_graph);
+
+ private:
+  template <class Value>
+  using ByNumber =
+      std::map<uint64_t, Value, std::greater<>, PoolAllocator<std::pair<const uint64_t, Value>>>;
+
+  Arrivals& arrivals_for(Node& node);
+  void visit(Arrivals& arrivals);
+  void notify_observers(Arrivals& arrivals);
+
+  ByNumber<Arrivals> waiting_;
+  PoolVector<Arrivals*> inputs_;
+  PoolVector<Delivery> deliveries_;
+  PoolVector<Node*> ran_with_saves_;
+
+  bool aimed_ = false;
+  bool asks_for_views_ = false;
+  /// The numbers of the nodes that lead to a target, ascending.
+  PoolVector<uint64_t> wanted_;
+  ByNumber<Tensor> targets_;
+};
+
+}  // namespace tapegrad

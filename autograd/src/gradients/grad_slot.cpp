@@ -1,0 +1,156 @@
+#include "autograd/src/gradients/grad_slot.h"
+
+#include <array>
+#include <bit>
+#include <mutex>
+
+#include "autograd/src/tape/history.h"
+#include "autograd/src/upcalls.h"
+#include "tensor/src/write_tracking/write_log.h"
+
+namespace tapegrad {
+namespace {
+
+/// Locks some slots. They share a few mutexes, always taken in one order, so that a pass can hold
+/// all of its slots at once. No gradient may be dropped under the lock: that can run users' code.
+class SlotLock {
+ public:
+  explicit SlotLock(const GradSlot* slot) : held_(bit_of(slot)) { for_each(&std::mutex::lock); }
+  explicit SlotLock(std::span<Delivery> deliveries) {
+    for (const Delivery& delivery : deliveries) held_ |= bit_of(delivery.slot.get());
+    for_each(&std::mutex::lock);
+  }
+  SlotLock(const SlotLock&) = delete;
+  SlotLock& operator=(const SlotLock&) = delete;
+  ~SlotLock() { for_each(&std::mutex::unlock); }
+
+ private:
+  struct alignas(kCacheLine) Stripe {
+    std::mutex mutex;
+  };
+
+  static uint32_t bit_of(const GradSlot* slot) {
+    constexpr uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
+    return uint32_t{1} << (reinterpret_cast<uintptr_t>(slot) * kGoldenRatio >> 59);
+  }
+
+  void for_each(void (std::mutex::*action)()) const {
+    static constinit std::array<Stripe, 32> stripes;
+    for (uint32_t rest = held_; rest != 0; rest &= rest - 1) {
+      (stripes[static_cast<size_t>(std::countr_zero(rest))].mutex.*action)();
+    }
+  }
+
+  uint32_t held_ = 0;
+};
+
+bool can_add_in_place(const Tensor& stored) {
+  return stored.defined() && !thread_state.grad_enabled && !is_tracked(stored) &&
+         !stored.is_read_only() && !overlaps_itself(layout_of(stored));
+}
+
+}  // namespace
+
+/// Adds a gradient to a locked slot in two steps: the constructor may throw but changes nothing,
+/// and `commit` cannot throw. Afterwards the delivery holds whatever was replaced.
+class Accumulation {
+ public:
+  explicit Accumulation(Delivery& delivery)
+      : stored_(delivery.slot->stored_), incoming_(delivery.gradient) {
+    if (!stored_) return;
+    if (stored_->reserve_to_append(incoming_)) {
+      appends_ = true;
+    } else if (can_add_in_place(stored_->dense_term())) {
+      prepare_in_place(stored_->dense_term());
+    } else {
+      Gradient sum = *stored_;
+      sum.add(std::move(incoming_));
+      sum.make_independent();
+      incoming_ = std::move(sum);
+    }
+  }
+
+  void commit() noexcept {
+    if (!stored_) {
+      stored_ = std::move(incoming_);
+    } else if (appends_) {
+      stored_->append(incoming_);
+    } else if (in_place_) {
+      upcalls::add_raw(stored_->dense_term(), in_place_->places, in_place_->values);
+      in_place_->write.commit();
+    } else {
+      std::swap(*stored_, incoming_);
+    }
+  }
+
+ private:
+  struct InPlace : Pooled {
+    PendingWrite write;
+    Places places;
+    Tensor values;
+  };
+
+  /// The user may hold the stored tensor, so it is the one that must change.
+  void prepare_in_place(const Tensor& stored) {
+    const std::optional<RowGrad> rows = incoming_.as_rows();
+    Ref<Selection> selection;
+    if (rows) {
+      selection = Selection::of_slices(stored.shape(), 0, 1, rows->rows);
+      selection->distinct = true;
+    }
+    const ScopedValue op(thread_state.op, "backward");
+    in_place_.reset(new InPlace{{},
+                                PendingWrite(stored, selection.get(), {}),
+                                places_in(layout_of(stored), selection.get()),
+                                rows ? rows->values : incoming_.dense()});
+  }
+
+  std::optional<Gradient>& stored_;
+  Gradient& incoming_;
+  bool appends_ = false;
+  std::unique_ptr<InPlace> in_place_;
+};
+
+void deliver(std::span<Delivery> deliveries) {
+  for (Delivery& delivery : deliveries) delivery.gradient.make_independent();
+  PoolVector<Accumulation> accumulations;
+  accumulations.reserve(deliveries.size());
+  const SlotLock lock(deliveries);
+  for (Delivery& delivery : deliveries) {
+    if (delivery.slot->source() != nullptr) accumulations.emplace_back(delivery);
+  }
+  for (Accumulation& accumulation : accumulations) accumulation.commit();
+}
+
+bool GradSlot::is_filled() const {
+  const SlotLock lock(this);
+  return stored_.has_value();
+}
+
+Tensor GradSlot::dense() {
+  const SlotLock lock(this);
+  if (!stored_) return {};
+  if (!stored_->dense_term().defined()) {
+    Gradient flushed = *stored_;
+    flushed.dense();
+    std::swap(*stored_, flushed);
+  }
+  return stored_->dense_term();
+}
+
+std::optional<RowGrad> GradSlot::rows() const {
+  const SlotLock lock(this);
+  return stored_ ? stored_->as_rows() : std::nullopt;
+}
+
+void GradSlot::replace(std::optional<Gradient> gradient) noexcept {
+  const SlotLock lock(this);
+  stored_.swap(gradient);
+}
+
+void GradSlot::close() noexcept {
+  set_source(nullptr);
+  replace(std::nullopt);
+}
+
+}  // namespace tapegrad

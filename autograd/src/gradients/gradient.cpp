@@ -1,0 +1,150 @@
+#include "autograd/src/gradients/gradient.h"
+
+#include <algorithm>
+
+#include "autograd/src/tape/history.h"
+#include "autograd/src/upcalls.h"
+#include "autograd/src/views/view.h"
+#include "tensor/src/loops/copy.h"
+
+namespace tapegrad {
+namespace {
+
+// What a waiting piece costs besides its values, in elements.
+constexpr int64_t kPieceOverhead = 16;
+
+void add_into(const Tensor& owned, const Region& region, const Tensor& values) {
+  if (is_recorded({owned, values})) {
+    upcalls::add_recorded(view_region(owned, region.layout), region.selection, values);
+  } else {
+    upcalls::add_raw(owned, places_in(region.layout, region.selection.get()), values);
+  }
+}
+
+/// A broadcast view's elements share places, so their gradients are summed first.
+void sum_repeated_axes(Layout& layout, Tensor& values) {
+  for (int64_t axis = 0; axis < layout.shape.ndim(); ++axis) {
+    if (layout.strides[axis] == 0) layout.shape[axis] = 1;
+  }
+  if (layout.shape != values.shape()) values = upcalls::sum_to(values, layout.shape);
+}
+
+}  // namespace
+
+bool claim_if_owned(const Tensor& x) {
+  TensorImpl& self = impl(x);
+  const Storage& storage = *self.storage;
+  if (self.refs.count() != 1 || !self.contiguous || storage.loan != nullptr ||
+      self.history.slot != nullptr ||
+      static_cast<size_t>(self.numel * element_size(self.dtype)) != storage.bytes) {
+    return false;
+  }
+  if (!self.base.defined()) {
+    return storage.refs.count() == 1 && (thread_state.grad_enabled || !self.history.tracked);
+  }
+  const TensorImpl& base = impl(self.base);
+  if (storage.refs.count() != 2 || base.refs.count() != 1 || base.history.tracked) return false;
+  self.base = Tensor();
+  self.route.clear();
+  self.history.made_without_grad = self.history.cut_off = false;
+  return true;
+}
+
+bool Gradient::has_nan() const {
+  return (dense_.defined() && kernels::has_nan(dense_)) ||
+         std::any_of(pieces_.begin(), pieces_.end(),
+                     [](const Piece& piece) { return kernels::has_nan(piece.values); });
+}
+
+void Gradient::add(Tensor values) {
+  if (!dense_.defined()) {
+    dense_ = std::move(values);
+    return;
+  }
+  if (!is_recorded({dense_, values})) {
+    if (!claim_if_owned(dense_)) std::swap(dense_, values);
+    if (claim_if_owned(dense_)) return upcalls::add_raw(dense_, Places(layout_of(dense_)), values);
+  }
+  dense_ = upcalls::add(dense_, values);
+}
+
+/// The gradient of a reshape or a transpose is a view of the incoming one.
+bool Gradient::add_if_covering(const Layout& layout, const Tensor& values) {
+  if (values.numel() != shape_.numel()) return false;
+  if (is_contiguous(layout)) {
+    add(values.shape() == shape_ ? values : reshape_or_copy(values, shape_));
+    return true;
+  }
+  const Shape order = axes_by_stride(layout);
+  if (!is_contiguous(permuted(layout, order))) return false;
+  const auto restore_order = [&](const Layout& from) { return permuted(from, order); };
+  add(reshape_or_copy(make_view(values, restore_order), shape_));
+  return true;
+}
+
+void Gradient::add(Region region, Tensor values) {
+  // Under create_graph even an empty piece ties the result to the tape.
+  if (values.numel() == 0 && !is_recorded({values})) return;
+  if (!region.selection && values.numel() > 0) {
+    sum_repeated_axes(region.layout, values);
+    if (add_if_covering(region.layout, values)) return;
+  }
+  if (dense_.defined() && pieces_.empty() && claim_if_owned(dense_)) {
+    return add_into(dense_, region, values);
+  }
+  pending_weight_ += values.numel() + kPieceOverhead;
+  pieces_.push_back({std::move(region), std::move(values)});
+  if (is_worth_flushing(pending_weight_)) flush();
+}
+
+void Gradient::add(Gradient other) {
+  if (is_zero()) {
+    *this = std::move(other);
+    return;
+  }
+  if (other.dense_.defined()) add(std::move(other.dense_));
+  for (Piece& piece : other.pieces_) add(std::move(piece.region), std::move(piece.values));
+}
+
+bool Gradient::is_worth_flushing(int64_t pending_weight) const {
+  return pending_weight >= shape_.numel() / 4;
+}
+
+void Gradient::flush() {
+  if (!dense_.defined()) {
+    dense_ = kernels::filled(shape_, 0, dtype_);
+  } else if (!claim_if_owned(dense_)) {
+    dense_ = dense_.clone();
+  }
+  if (pieces_.empty()) return;
+  for (const Piece& piece : take_pieces()) add_into(dense_, piece.region, piece.values);
+}
+
+PoolVector<Piece> Gradient::take_pieces() {
+  pending_weight_ = 0;
+  return std::exchange(pieces_, {});
+}
+
+void Gradient::make_independent() {
+  if (dense_.defined() || thread_state.grad_enabled) return flush();
+  for (Piece& piece : pieces_) {
+    if (!claim_if_owned(piece.values)) piece.values = kernels::copy_of(piece.values);
+  }
+}
+
+bool Gradient::reserve_to_append(const Gradient& other) {
+  if (dense_.defined() || other.dense_.defined() ||
+      is_worth_flushing(pending_weight_ + other.pending_weight_)) {
+    return false;
+  }
+  const size_t needed = pieces_.size() + other.pieces_.size();
+  if (needed > pieces_.capacity()) pieces_.reserve(2 * needed);
+  return true;
+}
+
+void Gradient::append(Gradient& other) noexcept {
+  pending_weight_ += other.pending_weight_;
+  for (Piece& piece : other.pieces_) pieces_.push_back(std::move(piece));
+}
+
+}  // namespace tapegrad

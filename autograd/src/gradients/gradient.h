@@ -1,0 +1,79 @@
+#pragma once
+
+#include <tapegrad/autograd.h>
+
+#include <optional>
+
+#include "autograd/src/views/region.h"
+#include "tensor/src/memory/allocator.h"
+
+namespace tapegrad {
+
+/// Values to add to a region.
+struct Piece {
+  Region region;
+  Tensor values;
+};
+
+// Note [Gradients cost what was touched]
+// A gradient is a sum: at most one dense tensor, plus pieces that have not been added to it yet.
+// A read sends a piece, never a zero-filled tensor. Pieces are added in place once the dense
+// tensor is *owned* (nothing else holds it or its storage), or once they amount to a good share of
+// it. A write's rule takes the owned tensor, edits its region and passes it on. While ops are
+// being recorded these edits are recorded writes, so higher derivatives cost what was touched too.
+class Gradient {
+ public:
+  Gradient(Shape shape, DType dtype) : shape_(std::move(shape)), dtype_(dtype) {}
+
+  const Shape& shape() const { return shape_; }
+  DType dtype() const { return dtype_; }
+  bool is_zero() const { return !dense_.defined() && pieces_.empty(); }
+  bool has_nan() const;
+
+  void add(Tensor values);
+  /// `values` has the region's shape.
+  void add(Region region, Tensor values);
+  void add(Gradient other);
+
+  /// The whole sum. It may be shared and have any strides, so do not write to it.
+  const Tensor& dense() {
+    if (!dense_.defined() || !pieces_.empty()) flush();
+    return dense_;
+  }
+  /// `dense()`, leaving this gradient zero.
+  Tensor take() { return dense(), std::move(dense_); }
+  /// The whole sum as an owned, contiguous tensor that is no view, leaving this gradient zero.
+  Tensor take_owned() { return flush(), std::move(dense_); }
+
+  /// The dense term alone; undefined if there is none.
+  const Tensor& dense_term() const { return dense_; }
+  const PoolVector<Piece>& pieces() const { return pieces_; }
+  PoolVector<Piece> take_pieces();
+
+  /// Copies whatever it shares with anything else, so that it can be stored.
+  void make_independent();
+
+  /// If both hold only pieces, and few enough, makes room so that `append` cannot fail.
+  bool reserve_to_append(const Gradient& other);
+  void append(Gradient& other) noexcept;
+
+  /// The sum as distinct rows of axis 0, if it has only pieces and each is made of whole rows.
+  std::optional<RowGrad> as_rows() const;
+
+ private:
+  void flush();
+  bool is_worth_flushing(int64_t pending_weight) const;
+  bool add_if_covering(const Layout& layout, const Tensor& values);
+
+  Shape shape_;
+  DType dtype_;
+  Tensor dense_;
+  PoolVector<Piece> pieces_;
+  int64_t pending_weight_ = 0;
+};
+
+/// Whether x may be changed in place unseen: it is contiguous, fills its storage, and nothing else
+/// holds either. A view that is all that keeps its base alive is turned into a base.
+bool claim_if_owned(const Tensor& x);
+
+}  // namespace tapegrad

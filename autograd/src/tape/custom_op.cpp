@@ -1,0 +1,199 @@
+#include <tapegrad/custom_op.h>
+
+#include <algorithm>
+
+#include "autograd/src/backward/backward_step.h"
+#include "autograd/src/tape/history.h"
+#include "tensor/src/loops/copy.h"
+
+namespace tapegrad {
+
+struct detail::CustomDefinition {
+  const char* name;
+  CustomOp::Function forward;
+  CustomOp::Function backward;
+};
+
+struct detail::CustomContextAccess {
+  static std::vector<bool>& needs_grad(CustomContext& context) { return context.needs_grad_; }
+};
+
+namespace {
+
+using Definition = std::shared_ptr<const detail::CustomDefinition>;
+
+/// One output of a custom op with several. It hands its gradient to the op's node.
+struct OutputBackward final : NodeOf<1> {
+  explicit OutputBackward(size_t output) : index(output) {}
+  void backward(BackwardStep& step) override { step.send_part(index, step.grad()); }
+
+  size_t index;
+};
+
+bool is_same(const Tensor& a, const Tensor& b) { return &impl(a) == &impl(b); }
+
+class CustomBackward final : public ListNode {
+ public:
+  CustomBackward(Definition definition, CustomContext& context, const std::vector<Tensor>& inputs,
+                 const std::vector<Tensor>& outputs)
+      : definition_(std::move(definition)),
+        state_(std::move(context.state())),
+        saved_(context.saved_tensors().size()) {
+    connect(inputs);
+    for (const Tensor& output : outputs) outputs_.push_back({output.shape(), output.dtype()});
+    const auto& tensors = context.saved_tensors();
+    for (size_t slot = 0; slot < tensors.size(); ++slot) {
+      sources_.push_back(keep(saved_[slot], tensors[slot], inputs, outputs));
+    }
+    const bool single = outputs.size() == 1;
+    seal(definition_->name, single ? outputs[0].shape() : Shape(), outputs[0].dtype());
+  }
+
+  std::span<Saved> saved() override { return saved_; }
+
+  Edge edge_of_output(size_t output) {
+    if (!is_differentiable(outputs_[output].dtype)) return nullptr;
+    if (outputs_.size() == 1) return Edge::share(this);
+    auto node = make_ref<OutputBackward>(output);
+    node->edges()[0] = Edge::share(this);
+    node->seal(name(), outputs_[output].shape, outputs_[output].dtype);
+    return node;
+  }
+
+  void backward(BackwardStep& step) override {
+    const auto inputs = static_cast<int64_t>(edges().size());
+    CustomContext context;
+    context.state() = state_;
+    context.save_for_backward(unpack_all());
+    for (int64_t input = 0; input < inputs; ++input) {
+      detail::CustomContextAccess::needs_grad(context).push_back(step.needs(input));
+    }
+    std::vector<Tensor> gradients = definition_->backward(context, output_gradients(step));
+    if (gradients.size() != edges().size()) {
+      throw AutogradError(join(name(), ": its backward returned ", gradients.size(),
+                               " gradients for ", inputs, " inputs; return one for each, ",
+                               "undefined where there is none"));
+    }
+    for (int64_t input = 0; input < inputs; ++input) {
+      Tensor& gradient = gradients[static_cast<size_t>(input)];
+      if (!gradient.defined() || !step.needs(input)) continue;
+      if (!broadcasts_to(step.input_shape(input), gradient.shape())) {
+        throw ShapeError(join(name(), ": its backward returned shape ", gradient.shape(),
+                              " for input ", input, ", which needs ", step.input_shape(input)));
+      }
+      step.send(input, std::move(gradient));
+    }
+  }
+
+ private:
+  static constexpr int64_t kUndefined = -2;
+  static constexpr int64_t kNotAnOutput = -1;
+
+  struct Output {
+    Shape shape;
+    DType dtype;
+  };
+
+  /// Saves x, and returns which output it is.
+  static int64_t keep(Saved& slot, const Tensor& x, const std::vector<Tensor>& inputs,
+                      const std::vector<Tensor>& outputs) {
+    if (!x.defined()) return kUndefined;
+    const auto is_x = [&](const Tensor& other) { return is_same(x, other); };
+    const bool is_input = std::any_of(inputs.begin(), inputs.end(), is_x);
+    slot.hold(x, is_input ? edge_of(x) : nullptr);
+    const auto output = std::find_if(outputs.begin(), outputs.end(), is_x);
+    return is_input || output == outputs.end() ? kNotAnOutput : output - outputs.begin();
+  }
+
+  std::vector<Tensor> unpack_all() {
+    std::vector<Tensor> tensors(saved_.size());
+    for (size_t slot = 0; slot < saved_.size(); ++slot) {
+      if (sources_[slot] == kUndefined) continue;
+      const Edge edge = sources_[slot] == kNotAnOutput
+                            ? Edge::share(saved_[slot].edge())
+                            : edge_of_output(static_cast<size_t>(sources_[slot]));
+      tensors[slot] = saved_[slot].unpack(name(), edge.get());
+    }
+    return tensors;
+  }
+
+  /// Contiguous and owned, so that users' kernels may read and write them as plain arrays.
+  std::vector<Tensor> output_gradients(BackwardStep& step) const {
+    if (outputs_.size() == 1) return {step.gradient().take_owned()};
+    std::vector<Tensor> gradients;
+    for (size_t output = 0; output < outputs_.size(); ++output) {
+      const bool arrived = output < step.parts().size() && step.parts()[output].defined();
+      gradients.push_back(arrived
+                              ? step.parts()[output].clone()
+                              : kernels::filled(outputs_[output].shape, 0, outputs_[output].dtype));
+    }
+    return gradients;
+  }
+
+  Definition definition_;
+  std::any state_;
+  PoolVector<Saved> saved_;
+  PoolVector<int64_t> sources_;
+  PoolVector<Output> outputs_;
+};
+
+std::vector<Tensor> run_forward(const detail::CustomDefinition& definition, CustomContext& context,
+                                const std::vector<Tensor>& inputs) {
+  PoolVector<int64_t> versions;
+  for (const Tensor& input : inputs) {
+    detail::CustomContextAccess::needs_grad(context).push_back(is_recorded({input}));
+    versions.push_back(input.version());
+  }
+  std::vector<Tensor> outputs;
+  {
+    const CallbackScope callback;
+    const ScopedValue unrecorded(thread_state.grad_enabled, false);
+    const ScopedValue judged_as_a_whole(thread_state.detect_anomaly, false);
+    const ScopedValue kept(thread_state.op_was_given_nan, thread_state.op_was_given_nan);
+    outputs = definition.forward(context, inputs);
+  }
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (context.needs_grad(i) && inputs[i].version() != versions[i]) {
+      fail<AutogradError>("its forward wrote to input ", i, "; write to a clone() of it");
+    }
+  }
+  return outputs;
+}
+
+}  // namespace
+
+CustomOp::CustomOp(const std::string& name, Function forward, Function backward) {
+  if (!forward || !backward) {
+    throw ValueError(join("CustomOp: ", name, " has an empty forward or backward; pass both"));
+  }
+  definition_ = std::make_shared<detail::CustomDefinition>(
+      detail::CustomDefinition{intern(name), std::move(forward), std::move(backward)});
+}
+
+std::vector<Tensor> CustomOp::operator()(const std::vector<Tensor>& inputs) const {
+  if (!definition_) throw ValueError("CustomOp: it was moved from; call the one it was moved to");
+  const OpScope scope(definition_->name, inputs);
+  CustomContext context;
+  const std::vector<Tensor> outputs = run_forward(*definition_, context, inputs);
+
+  std::vector<Tensor> results;
+  for (const Tensor& output : outputs) {
+    const auto overlaps = [&](const Tensor& other) {
+      return impl(other).storage.get() == impl(output).storage.get() ||
+             may_share_memory(output, other);
+    };
+    const bool shared = std::any_of(inputs.begin(), inputs.end(), overlaps) ||
+                        std::any_of(results.begin(), results.end(), overlaps);
+    results.push_back(shared ? kernels::copy_of(output) : output.detach());
+    check_for_anomaly(results.back());
+  }
+  if (outputs.empty() || !is_recorded(inputs)) return results;
+
+  const auto node = make_ref<CustomBackward>(definition_, context, inputs, outputs);
+  for (size_t output = 0; output < results.size(); ++output) {
+    if (Edge edge = node->edge_of_output(output)) set_history(results[output], std::move(edge));
+  }
+  return results;
+}
+
+}  // namespace tapegrad

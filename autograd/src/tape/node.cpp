@@ -1,0 +1,97 @@
+#include "autograd/src/tape/node.h"
+
+#include <atomic>
+
+#include "autograd/src/tape/history.h"
+#include "autograd/src/tape/observers.h"
+#include "tensor/src/diagnostics/fail.h"
+#include "tensor/src/write_tracking/write_log.h"
+
+namespace tapegrad {
+
+void Saved::hold(const Tensor& x, Edge edge) {
+  release();
+  layout_.set(x);
+  storage_ = impl(x).storage;
+  add_save(*storage_);
+  version_ = storage_->version;
+  edge_ = std::move(edge);
+}
+
+void Saved::release() noexcept {
+  if (!storage_) return;
+  drop_save(*storage_);
+  storage_ = nullptr;
+  edge_ = nullptr;
+  layout_.clear();
+}
+
+Tensor Saved::unpack(const char* saved_by, Node* edge) const {
+  if (!storage_) {
+    throw AutogradError(join("backward: an earlier pass released the tensors that ", saved_by,
+                             " saved; pass {.retain_graph = true} to that pass"));
+  }
+  Tensor values = wrap_storage(storage_, layout_.layout(), layout_.dtype());
+  if (storage_->version != version_) {
+    Recovery recovery = recover(values, version_);
+    if (!recovery.values.defined()) {
+      throw AutogradError(
+          join("backward: ", saved_by, " saved a ", values.dtype(), " tensor of shape ",
+               values.shape(), ", and ", recovery.lost_to.op, " at ", recovery.lost_to.call,
+               " overwrote elements of it; write to a clone(), use the out-of-place "
+               "op, write after backward, or write under a PreserveSavedGuard"));
+    }
+    values = std::move(recovery.values);
+  }
+  if (edge != nullptr && thread_state.grad_enabled) set_history(values, Edge::share(edge));
+  return values;
+}
+
+Node::~Node() {
+  delete observers_;
+  count_nodes(-1);
+}
+
+void Node::seal(const char* op, const Shape& shape, DType dtype) {
+  static constinit std::atomic<uint64_t> next_number{0};
+  name_ = op;
+  number_ = next_number.fetch_add(1, std::memory_order_relaxed);
+  result_.set(shape, dtype);
+}
+
+void Node::save(int slot, const Tensor& x) { saved()[slot].hold(x, edge_of(x)); }
+
+void Node::save_result(int slot, const Tensor& result) {
+  saved()[slot].hold(result, nullptr);
+  result_slot_ = static_cast<uint8_t>(slot + 1);
+}
+
+Tensor Node::unpack(int slot) {
+  const Saved& tensor = saved()[slot];
+  return tensor.unpack(name_, slot + 1 == result_slot_ ? this : tensor.edge());
+}
+
+Observers& Node::open_observers() {
+  if (observers_ == nullptr) observers_ = new Observers;
+  if (is_view) edges()[0]->has_observed_view = true;
+  return *observers_;
+}
+
+void destroy(Node* node) noexcept {
+  // A destructor drops edges, which would recurse as deep as the tape is long. Nodes that die
+  // meanwhile wait on a list instead.
+  static constinit thread_local Node* waiting = nullptr;
+  static constinit thread_local bool destroying = false;
+  node->next_to_destroy_ = std::exchange(waiting, node);
+  if (destroying) return;
+  destroying = true;
+  while (waiting != nullptr) delete std::exchange(waiting, waiting->next_to_destroy_);
+  destroying = false;
+}
+
+void ListNode::connect(const std::vector<Tensor>& inputs) {
+  edges_.reserve(inputs.size());
+  for (const Tensor& input : inputs) edges_.push_back(edge_of(input));
+}
+
+}  // namespace tapegrad

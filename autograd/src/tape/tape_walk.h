@@ -1,0 +1,13 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "autograd/src/tape/node.h"
+
+namespace tapegrad {
+
+/// Every node that `roots` reach and whose number is at least `lowest`, inputs before their users.
+PoolVector<Node*> nodes_behind(std::span<const Edge> roots, uint64_t lowest = 0);
+
+}  // namespace tapegrad

@@ -1,0 +1,156 @@
+// Tensor's autograd members.
+
+#include <tapegrad/autograd.h>
+
+#include <algorithm>
+
+#include "autograd/src/tape/history.h"
+#include "autograd/src/tape/observers.h"
+#include "tensor/src/loops/copy.h"
+
+namespace tapegrad {
+namespace {
+
+/// Where the tape ends. Its observers hold the leaf's slot.
+struct LeafNode final : NodeOf<0> {
+  void backward(BackwardStep& /*step*/) override {}
+};
+
+GradSlot& open_slot(const Tensor& x) {
+  History& history = impl(x).history;
+  if (history.slot == nullptr) history.slot = new GradSlot;
+  return *history.slot;
+}
+
+void store_gradient_of(Node& node, const Tensor& x) {
+  GradSlot& slot = open_slot(x);
+  node.open_observers().slot = Ref<GradSlot>::share(&slot);
+  slot.set_source(&node);
+}
+
+void make_leaf(const Tensor& x) {
+  TensorImpl& self = impl(x);
+  // A leaf that was switched off keeps its node, and with it its hooks.
+  Edge node = self.history.leaf ? Edge::share(self.history.node) : Edge(make_ref<LeafNode>());
+  if (!self.history.leaf) node->seal("leaf", x.shape(), x.dtype());
+  store_gradient_of(*node, x);
+  set_history(x, std::move(node));
+  self.base = Tensor();
+  self.route.clear();
+  self.history.leaf = true;
+  self.history.made_without_grad = self.history.cut_off = false;
+}
+
+Edge tracked_edge(const Tensor& x) {
+  Edge edge = edge_of(x);
+  if (!edge) fail<AutogradError>("the tensor is not tracked; call requires_grad_() first");
+  return edge;
+}
+
+void check_gradient(const Tensor& x, const Tensor& values, const Shape& shape) {
+  if (values.shape() != shape) {
+    fail<ShapeError>("the gradient has shape ", values.shape(), "; it needs ", shape);
+  }
+  if (values.dtype() != x.dtype() || !is_differentiable(x.dtype())) {
+    fail<DTypeError>("the gradient is ", values.dtype(), " and the tensor ", x.dtype(),
+                     "; both need the same floating or complex dtype");
+  }
+}
+
+}  // namespace
+
+Tensor Tensor::detach() const { return alias(*this, layout_of(*this)); }
+
+bool Tensor::requires_grad() const { return is_tracked(*this); }
+
+bool Tensor::is_leaf() const { return !is_tracked(*this) || impl(*this).history.leaf; }
+
+Tensor Tensor::requires_grad_(bool on) const {
+  const OpScope scope("requires_grad_", {*this});
+  if (on == is_tracked(*this)) return *this;
+  if (on) {
+    if (!is_differentiable(dtype())) {
+      fail<DTypeError>(dtype(), " has no gradient; convert to a floating or complex dtype");
+    }
+    make_leaf(*this);
+  } else {
+    if (!is_leaf()) fail<AutogradError>("only a leaf can stop being tracked; use detach()");
+    impl(*this).history.tracked = false;
+    impl(*this).history.slot->set_source(nullptr);
+  }
+  return *this;
+}
+
+Tensor Tensor::grad() const {
+  GradSlot* slot = impl(*this).history.slot;
+  return slot != nullptr ? slot->dense() : Tensor();
+}
+
+bool Tensor::has_grad() const {
+  const GradSlot* slot = impl(*this).history.slot;
+  return slot != nullptr && slot->is_filled();
+}
+
+void Tensor::set_grad(const Tensor& gradient) const {
+  const OpScope scope("set_grad", {*this});
+  if (!gradient.defined()) return zero_grad();
+  check_gradient(*this, gradient, shape());
+  if (&impl(base_of(gradient)) == &impl(*this)) {
+    fail<ValueError>("a tensor, or a view of it, cannot be its own gradient; pass a clone()");
+  }
+  Gradient stored(shape(), dtype());
+  stored.add(gradient);
+  open_slot(*this).replace(std::move(stored));
+}
+
+void Tensor::zero_grad() const {
+  if (GradSlot* slot = impl(*this).history.slot) slot->replace(std::nullopt);
+}
+
+void Tensor::retain_grad() const {
+  const OpScope scope("retain_grad", {*this});
+  store_gradient_of(*tracked_edge(*this), *this);
+}
+
+HookHandle Tensor::add_hook(std::function<Tensor(const Tensor&)> hook) const {
+  const OpScope scope("register_hook", {*this});
+  if (!hook) fail<ValueError>("the hook is empty; pass a callable");
+  std::shared_ptr<HookList>& hooks = tracked_edge(*this)->open_observers().hooks;
+  if (!hooks) hooks = std::make_shared<HookList>();
+  auto added = std::make_shared<Hook>(std::move(hook));
+  HookHandle handle([list = std::weak_ptr(hooks), entry = std::weak_ptr(added)] {
+    if (const auto alive = list.lock()) std::erase(*alive, entry.lock());
+  });
+  hooks->push_back(std::move(added));
+  return handle;
+}
+
+std::optional<RowGrad> row_grad(const Tensor& x) {
+  const OpScope scope("row_grad", {x});
+  const GradSlot* slot = impl(x).history.slot;
+  return slot != nullptr ? slot->rows() : std::nullopt;
+}
+
+void set_row_grad(const Tensor& x, const RowGrad& gradient) {
+  const OpScope scope("set_row_grad", {x, gradient.rows, gradient.values});
+  if (x.ndim() == 0 || gradient.rows.ndim() != 1) {
+    fail<ShapeError>("got rows of shape ", gradient.rows.shape(), " for shape ", x.shape(),
+                     "; it needs a list of rows of a tensor with an axis");
+  }
+  if (gradient.rows.dtype() != DType::Int32 && gradient.rows.dtype() != DType::Int64) {
+    fail<DTypeError>("rows is ", gradient.rows.dtype(), "; it needs Int32 or Int64");
+  }
+  Tensor rows = kernels::copy_of(gradient.rows, DType::Int64);
+  for (const int64_t row : std::span(elements<int64_t>(rows), static_cast<size_t>(rows.numel()))) {
+    if (row < 0 || row >= x.size(0)) {
+      fail<IndexError>("row ", row, " is outside [0, ", x.size(0), ") for shape ", x.shape());
+    }
+  }
+  Region region{contiguous_layout(x.shape()), Selection::of_slices(x.shape(), 0, 1, rows)};
+  check_gradient(x, gradient.values, region.shape());
+  Gradient stored(x.shape(), x.dtype());
+  stored.add(std::move(region), kernels::copy_of(gradient.values));
+  open_slot(x).replace(std::move(stored));
+}
+
+}  // namespace tapegrad

@@ -1,0 +1,68 @@
+#include "autograd/src/views/write.h"
+
+#include <tapegrad/autograd.h>
+
+#include "tensor/src/loops/copy.h"
+#include "tensor/src/write_tracking/write_log.h"
+
+namespace tapegrad {
+namespace {
+
+void run_and_undo_if_nan(const Tensor& x, FunctionRef<void()> kernel) {
+  const Tensor before = kernels::copy_of(x);
+  kernel();
+  try {
+    fail_if_made_nan(x);
+  } catch (...) {
+    kernels::copy(x, before);
+    throw;
+  }
+}
+
+}  // namespace
+
+bool check_write(const Tensor& x, Arguments sources) {
+  check_writable(x);
+  const Tensor& base = base_of(x);
+  if (!is_differentiable(x.dtype()) || !(is_recorded({base}) || is_recorded(sources))) return false;
+  if (is_tracked(base) && impl(base).history.leaf) {
+    fail<AutogradError>("the destination is ", &base == &x ? "" : "a view of ",
+                        "a leaf that requires grad; write under NoGradGuard, or to a clone()");
+  }
+  if (impl(x).history.made_without_grad) {
+    fail<AutogradError>(
+        "the destination is a view made under NoGradGuard, and this write is tracked; take the "
+        "view outside the guard, or write inside it");
+  }
+  if (!base.is_contiguous() && overlaps_itself(layout_of(base))) {
+    fail<AutogradError>("the destination's base, of shape ", base.shape(), " and strides ",
+                        base.strides(), ", overlaps itself, so a tracked write has no gradient; ",
+                        "write to a clone()");
+  }
+  return true;
+}
+
+void write_in_place(const Tensor& x, const Ref<Selection>& selection, Ref<WriteNode> node,
+                    Argument values, CallSite site, FunctionRef<void()> kernel) {
+  const Tensor& base = base_of(x);
+  if (node) {
+    node->region = region_in_base(x, selection);
+    connect(*node, {base, values}, base);
+    pass_on_retention(base, *node);
+  }
+  PendingWrite write(x, selection.get(), site);
+  if (thread_state.detect_anomaly && !thread_state.in_backward_rule) {
+    run_and_undo_if_nan(x, kernel);
+  } else {
+    kernel();
+  }
+  write.commit();
+  if (node) set_history(base, std::move(node));
+}
+
+void declare_write(const Tensor& x, CallSite site) {
+  const OpScope scope("declare_write", {x});
+  PendingWrite(x, nullptr, site).commit();
+}
+
+}  // namespace tapegrad

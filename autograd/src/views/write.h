@@ -1,0 +1,27 @@
+#pragma once
+
+#include "autograd/src/tape/history.h"
+#include "autograd/src/views/region.h"
+#include "tensor/src/loops/function_ref.h"
+
+namespace tapegrad {
+
+/// The base of a recorded write. Its result is the whole base afterwards.
+struct WriteNode : NodeOf<2> {
+  static constexpr int kBefore = 0;
+  static constexpr int kValues = 1;
+
+  /// What was written.
+  Region region;
+};
+
+/// Throws unless x may be written now, with values made from `sources`. Returns whether that write
+/// is recorded.
+bool check_write(const Tensor& x, Arguments sources);
+
+/// Every write goes through here. `kernel` changes the selected elements of x, or all of them, and
+/// may throw only before it has changed any. `node` is null unless `check_write` returned true.
+void write_in_place(const Tensor& x, const Ref<Selection>& selection, Ref<WriteNode> node,
+                    Argument values, CallSite site, FunctionRef<void()> kernel);
+
+}  // namespace tapegrad

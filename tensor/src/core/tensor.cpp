@@ -1,0 +1,112 @@
+#include <tapegrad/tensor.h>
+
+#include <cstdint>
+
+#include "tensor/src/core/dtypes.h"
+#include "tensor/src/core/tensor_impl.h"
+#include "tensor/src/diagnostics/fail.h"
+#include "tensor/src/diagnostics/op_scope.h"
+#include "tensor/src/loops/copy.h"
+
+namespace tapegrad {
+namespace {
+
+struct AddressRange {
+  uintptr_t begin;
+  uintptr_t end;
+};
+
+AddressRange addresses_of(const Tensor& x) {
+  const OffsetRange offsets = offset_range(layout_of(x));
+  const auto address = [&](int64_t offset) {
+    return reinterpret_cast<uintptr_t>(impl(x).storage->data + offset * element_size(x.dtype()));
+  };
+  return {address(offsets.lowest), address(offsets.highest + 1)};
+}
+
+}  // namespace
+
+void detail::destroy(TensorHeader* header) noexcept {
+  auto* tensor = static_cast<TensorImpl*>(header);
+  if (tensor->history.node != nullptr || tensor->history.slot != nullptr) release(tensor->history);
+  delete tensor;
+}
+
+void detail::fail_undefined() {
+  fail<ValueError>(
+      "got an undefined tensor; assign it a value first (grad() is undefined before backward and "
+      "after zero_grad)");
+}
+
+Tensor allocate(const Shape& shape, DType dtype) {
+  if (dtype > DType::Complex128) check_valid(dtype);
+  const int64_t numel = shape.numel();
+  auto* tensor = new TensorImpl;
+  Tensor result = detail::TensorAccess::adopt(tensor);
+  tensor->dtype = dtype;
+  tensor->numel = numel;
+  tensor->layout.shape = shape;
+  tensor->layout.strides = contiguous_strides(shape);
+  tensor->storage = Storage::allocate(static_cast<size_t>(numel * element_size(dtype)));
+  tensor->data = tensor->storage->data;
+  return result;
+}
+
+Tensor wrap_storage(Ref<Storage> storage, Layout layout, DType dtype) {
+  const int64_t numel = layout.shape.numel();
+  // An empty view may have been sliced from past the end of its buffer.
+  if (numel == 0) layout.offset = 0;
+  auto* tensor = new TensorImpl;
+  tensor->dtype = dtype;
+  tensor->contiguous = is_contiguous(layout);
+  tensor->numel = numel;
+  tensor->data = storage->data + layout.offset * element_size(dtype);
+  tensor->layout = std::move(layout);
+  tensor->storage = std::move(storage);
+  return detail::TensorAccess::adopt(tensor);
+}
+
+bool may_share_memory(const Tensor& a, const Tensor& b) {
+  const Storage& first = *impl(a).storage;
+  const Storage& second = *impl(b).storage;
+  if (&first != &second && first.loan == nullptr && second.loan == nullptr) return false;
+  if (a.numel() == 0 || b.numel() == 0) return false;
+  const AddressRange left = addresses_of(a);
+  const AddressRange right = addresses_of(b);
+  return left.begin < right.end && right.begin < left.end;
+}
+
+bool Tensor::is_read_only() const { return impl(*this).storage->read_only(); }
+
+int64_t Tensor::version() const { return impl(*this).storage->version; }
+
+void Tensor::read_item(void* value, DType as) const {
+  const OpScope scope("item", {*this});
+  if (numel() != 1) {
+    fail<ShapeError>("needs one element, got shape ", shape(), "; reduce it, or use to_vector");
+  }
+  detail::cast_element(header_->data, dtype(), value, as);
+}
+
+size_t Tensor::readable_count() const {
+  const OpScope scope("to_vector", {*this});
+  return static_cast<size_t>(numel());
+}
+
+void Tensor::read_all(void* values, DType as) const {
+  if (numel() == 0) return;
+  const auto bytes = static_cast<size_t>(numel() * element_size(as));
+  Ref<Storage> buffer = Storage::borrow(static_cast<std::byte*>(values), bytes, {});
+  kernels::copy(wrap_storage(std::move(buffer), contiguous_layout(shape()), as), *this);
+}
+
+void Tensor::check_not_read_only() const {
+  if (is_read_only()) throw ValueError("data: the tensor is read-only; use data<const T>()");
+}
+
+void Tensor::fail_element_type(DType asked) const {
+  throw DTypeError(join("data: asked for ", asked, " elements of a ", dtype(),
+                        " tensor; convert it with to(), or use to_vector"));
+}
+
+}  // namespace tapegrad

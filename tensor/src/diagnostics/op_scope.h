@@ -1,0 +1,70 @@
+#pragma once
+
+#include <tapegrad/tensor.h>
+
+#include <atomic>
+#include <initializer_list>
+#include <span>
+
+#include "tensor/src/threads/thread_state.h"
+
+namespace tapegrad {
+
+/// An op's argument in a braced list, without touching its reference count. A number is null.
+struct Argument {
+  const Tensor* tensor = nullptr;
+
+  Argument() = default;
+  Argument(const Tensor& x) : tensor(&x) {}
+  Argument(const Operand& operand) : tensor(operand.is_tensor() ? &operand.tensor() : nullptr) {}
+};
+
+using Arguments = std::initializer_list<Argument>;
+
+/// Not zero while something wants to hear of every op. It starts at one, until the first op has
+/// found out whether the log is at trace level.
+inline constinit std::atomic<int> op_watchers{1};
+
+/// Opens every public op. It refuses undefined arguments, lends the op's name to errors, nodes
+/// and writes, and reports the op to the log, the profiler and anomaly detection. Ops called by
+/// another op go by the outer one's name. `name` must live as long as the program.
+class OpScope {
+ public:
+  explicit OpScope(const char* name, Arguments arguments = {}) {
+    if (thread_state.op != nullptr) {
+      for (const Argument argument : arguments) {
+        if (argument.tensor != nullptr && !argument.tensor->defined()) detail::fail_undefined();
+      }
+      return;
+    }
+    bool unusual = thread_state.detect_anomaly || op_watchers.load(std::memory_order_relaxed) != 0;
+    for (const Argument argument : arguments) {
+      unusual = unusual || (argument.tensor != nullptr && !argument.tensor->defined());
+    }
+    if (unusual) profiled_ = inspect(name, {arguments.begin(), arguments.size()});
+    thread_state.op = name;
+    outermost_ = true;
+  }
+  OpScope(const char* name, const std::vector<Tensor>& arguments);
+  OpScope(const OpScope&) = delete;
+  OpScope& operator=(const OpScope&) = delete;
+  ~OpScope() {
+    if (outermost_) thread_state.op = nullptr;
+    if (profiled_) end_profiled();
+  }
+
+ private:
+  /// Returns whether the profiler has started timing the op.
+  static bool inspect(const char* name, std::span<const Argument> arguments);
+  static void end_profiled() noexcept;
+
+  bool outermost_ = false;
+  bool profiled_ = false;
+};
+
+/// Opens a call to users' code, such as a hook, so that the ops it calls go by their own names.
+class CallbackScope {
+  ScopedValue<const char*> op_{thread_state.op, nullptr};
+};
+
+}  // namespace tapegrad

@@ -1,0 +1,93 @@
+#include "tensor/src/indexing/selection.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "tensor/src/core/tensor_impl.h"
+#include "tensor/src/loops/copy.h"
+#include "tensor/src/threads/parallel.h"
+
+namespace tapegrad {
+
+int64_t offset_at(const Layout& layout, int64_t position) {
+  int64_t offset = layout.offset;
+  for (int64_t axis = layout.shape.ndim() - 1; axis >= 0; --axis) {
+    offset += position % layout.shape[axis] * layout.strides[axis];
+    position /= layout.shape[axis];
+  }
+  return offset;
+}
+
+Places Selection::in(const Layout& source) const {
+  Places places(Layout{shape, walked_axes, source.offset});
+  for (int64_t& stride : places.layout.strides) {
+    stride = stride == kNoAxis ? 0 : source.strides[stride];
+  }
+  places.position_strides = position_strides;
+  places.positions = positions;
+  places.distinct = distinct;
+  if (shape.numel() == 0) return places;
+
+  Layout picked = permuted(source, picked_axes);
+  picked.offset = 0;
+  if (const auto line = reshaped(picked, {picked.shape.numel()})) {
+    places.scale = line->strides[0];
+    return places;
+  }
+  // The picked axes are not evenly spaced in this source, so turn positions into offsets.
+  places.positions = kernels::copy_of(positions, DType::Int64);
+  places.scale = 1;
+  auto* offsets = elements<int64_t>(places.positions);
+  split_work(positions.numel(), 10, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) offsets[i] = offset_at(picked, offsets[i]);
+  });
+  return places;
+}
+
+Ref<Selection> Selection::of_slices(const Shape& source, int64_t first, int64_t count,
+                                    Tensor positions) {
+  auto selection = make_ref<Selection>();
+  const auto add_axis = [&](int64_t size, int64_t walked, int64_t position_stride) {
+    selection->shape.push_back(size);
+    selection->walked_axes.push_back(walked);
+    selection->position_strides.push_back(position_stride);
+  };
+  for (int64_t axis = 0; axis < first; ++axis) add_axis(source[axis], axis, 0);
+  for (int64_t axis = 0; axis < positions.ndim(); ++axis) {
+    add_axis(positions.size(axis), kNoAxis, positions.strides()[axis]);
+  }
+  for (int64_t axis = first; axis < first + count; ++axis) selection->picked_axes.push_back(axis);
+  for (int64_t axis = first + count; axis < source.ndim(); ++axis) add_axis(source[axis], axis, 0);
+  selection->distinct = positions.numel() <= 1;
+  selection->positions = std::move(positions);
+  return selection;
+}
+
+Distinct find_distinct(const Tensor& list) {
+  const int64_t count = list.numel();
+  const auto* entries = elements<int64_t>(list);
+  const Tensor values = allocate({count}, DType::Int64);
+  Tensor slots = allocate(list.shape(), DType::Int64);
+  auto* found = elements<int64_t>(values);
+  auto* slot_of = elements<int64_t>(slots);
+
+  // An open-addressed table of slots, at most half full.
+  const int bits = static_cast<int>(std::bit_width(static_cast<uint64_t>(count))) + 1;
+  const int64_t capacity = int64_t{1} << bits;
+  const Scratch<int64_t> table(capacity);
+  std::fill_n(table.data(), capacity, -1);
+  int64_t distinct = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    constexpr uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
+    auto at = static_cast<int64_t>(static_cast<uint64_t>(entries[i]) * kGoldenRatio >> (64 - bits));
+    while (table[at] >= 0 && found[table[at]] != entries[i]) at = (at + 1) & (capacity - 1);
+    if (table[at] < 0) {
+      found[distinct] = entries[i];
+      table[at] = distinct++;
+    }
+    slot_of[i] = table[at];
+  }
+  return {alias(values, contiguous_layout({distinct})), std::move(slots)};
+}
+
+}  // namespace tapegrad

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <tapegrad/tensor.h>
+
+#include "tensor/src/indexing/places.h"
+#include "tensor/src/memory/allocator.h"
+#include "tensor/src/memory/ref.h"
+
+namespace tapegrad {
+
+// Note [Selections]
+// Every indexing op lowers to a Selection: for each element of a result, one element of a source.
+// Some of the source's axes are *picked* by a table of positions; each other axis is *walked* in
+// step with one axis of the result. It speaks of axes, not strides, so the same Selection serves
+// the forward pass on a strided tensor and the backward pass on its gradient. The positions are a
+// private, checked copy of the user's index: kernels need no bounds checks, and the user may
+// refill the index at once. A Selection never changes once it is shared.
+struct Selection : Pooled {
+  static constexpr int64_t kNoAxis = -1;
+
+  detail::RefCount refs;
+  /// Of the result.
+  Shape shape;
+  /// For each axis of the result, the source axis that it walks, or kNoAxis.
+  Shape walked_axes;
+  /// The picked source axes. A position is a row-major offset among them.
+  Shape picked_axes;
+  /// Contiguous, Int32 or Int64.
+  Tensor positions;
+  /// For each axis of the result, its stride in `positions`.
+  Strides position_strides;
+  /// Known to select no element twice.
+  bool distinct = false;
+
+  /// Where the selected elements lie, given where the source's do.
+  Places in(const Layout& source) const;
+
+  /// Picks `count` axes of `source` from `first` on, and puts the axes of `positions` there.
+  static Ref<Selection> of_slices(const Shape& source, int64_t first, int64_t count,
+                                  Tensor positions);
+};
+
+inline void destroy(Selection* selection) noexcept { delete selection; }
+
+/// The elements of `source` that `selection` picks, or all of them if it is null.
+inline Places places_in(const Layout& source, const Selection* selection) {
+  return selection != nullptr ? selection->in(source) : Places(source);
+}
+
+/// The offset in `layout` of the element at a row-major position.
+int64_t offset_at(const Layout& layout, int64_t position);
+
+/// Int32 if that can hold positions below `extent`, which halves the kernels' index traffic.
+constexpr DType position_dtype(int64_t extent) {
+  return extent <= INT32_MAX ? DType::Int32 : DType::Int64;
+}
+
+/// A list of Int64 values as the distinct ones and, for each entry, which of those it is.
+struct Distinct {
+  /// Int64 [count], in order of first appearance.
+  Tensor values;
+  /// Int64, shaped like the list.
+  Tensor slots;
+};
+
+/// Costs the length of the contiguous `list`, whatever the range of its values.
+Distinct find_distinct(const Tensor& list);
+
+}  // namespace tapegrad

@@ -1,0 +1,153 @@
+#include "tensor/src/loops/strided_loop.h"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "tensor/src/threads/parallel.h"
+
+namespace tapegrad {
+namespace {
+
+// Threads take whole runs of this many elements, so they seldom write to one cache line.
+constexpr int64_t kRun = 64;
+
+// When an operand is read across its rows, blocks of this shape keep its lines in the cache.
+constexpr int64_t kBlockRows = 64;
+constexpr int64_t kBlockColumns = 16;
+
+}  // namespace
+
+StridedLoop::StridedLoop(const Shape& shape, std::initializer_list<LoopOperand> operands)
+    : operands_(static_cast<int>(operands.size())) {
+  for (int operand = 0; operand < operands_; ++operand) {
+    data_[operand] = operands.begin()[operand].data;
+    element_bytes_[operand] = operands.begin()[operand].element_bytes;
+  }
+  for (int64_t back = 1; back <= shape.ndim(); ++back) {
+    const int64_t size = shape.end()[-back];
+    if (size == 1) continue;
+    numel_ *= size;
+    Axis& axis = axes_[rank_++] = {size, {}};
+    for (int operand = 0; operand < operands_; ++operand) {
+      const LoopOperand& array = operands.begin()[operand];
+      if (back <= array.shape->ndim() && array.shape->end()[-back] != 1) {
+        axis.stride[operand] = array.strides->end()[-back];
+      }
+    }
+  }
+  merge_axes();
+}
+
+void StridedLoop::merge_axes() {
+  int merged = std::min(rank_, 1);
+  for (int next = 1; next < rank_; ++next) {
+    Axis& inner = axes_[merged - 1];
+    bool continues = true;
+    for (int operand = 0; operand < operands_; ++operand) {
+      continues = continues && axes_[next].stride[operand] == inner.stride[operand] * inner.size;
+    }
+    if (continues || axes_[next].size == 1) {
+      inner.size *= axes_[next].size;
+    } else {
+      axes_[merged++] = axes_[next];
+    }
+  }
+  for (rank_ = merged; rank_ < 2; ++rank_) axes_[rank_] = {1, {}};
+}
+
+/// Follows the written operand through memory. True if another operand is then read across.
+bool StridedLoop::order_for_cache() {
+  if (axes_[1].size == 1) return false;
+  for (int axis = 1; axis < rank_; ++axis) {
+    for (int at = axis; at > 0 && std::abs(stride(0, at)) < std::abs(stride(0, at - 1)); --at) {
+      std::swap(axes_[at], axes_[at - 1]);
+    }
+  }
+  merge_axes();
+  for (int operand = 1; operand < operands_; ++operand) {
+    if (std::abs(stride(operand, 0)) < kBlockColumns) continue;
+    for (int axis = 1; axis < rank_; ++axis) {
+      if (std::abs(stride(operand, axis)) != 1) continue;
+      std::rotate(axes_ + 1, axes_ + axis, axes_ + axis + 1);
+      return true;
+    }
+  }
+  return false;
+}
+
+void StridedLoop::run_range(int64_t begin, int64_t end, TileKernel kernel) const {
+  Tile tile{};
+  for (int operand = 0; operand < operands_; ++operand) {
+    tile.step[operand] = stride(operand, 0);
+    tile.row_step[operand] = stride(operand, 1);
+  }
+  const int64_t width = size(0);
+  while (begin < end) {
+    std::copy_n(data_, kMaxOperands, tile.data);
+    int64_t column = 0;
+    int64_t row = 0;
+    int64_t rest = begin;
+    for (int axis = 0; rest > 0; rest /= size(axis++)) {
+      const int64_t position = rest % size(axis);
+      if (axis < 2) (axis == 0 ? column : row) = position;
+      for (int operand = 0; operand < operands_; ++operand) {
+        tile.data[operand] += position * stride(operand, axis) * element_bytes_[operand];
+      }
+    }
+    const int64_t left = end - begin;
+    tile.columns = std::min(width - column, left);
+    tile.rows = tile.columns < width ? 1 : size(1) - row;
+    if (tile.rows * tile.columns > left) tile.rows = left / width;
+    kernel(tile);
+    begin += tile.rows * tile.columns;
+  }
+}
+
+void StridedLoop::run_parallel(double nanoseconds_each, TileKernel kernel) {
+  if (numel_ <= kRun) return run(kernel);
+  const bool in_blocks = order_for_cache();
+  const auto blockwise = [&](const Tile& tile) {
+    Tile block = tile;
+    for (int64_t row = 0; row < tile.rows; row += kBlockRows) {
+      block.rows = std::min(kBlockRows, tile.rows - row);
+      for (int64_t column = 0; column < tile.columns; column += kBlockColumns) {
+        block.columns = std::min(kBlockColumns, tile.columns - column);
+        for (int operand = 0; operand < operands_; ++operand) {
+          const int64_t offset = row * tile.row_step[operand] + column * tile.step[operand];
+          block.data[operand] = tile.data[operand] + offset * element_bytes_[operand];
+        }
+        kernel(block);
+      }
+    }
+  };
+  split_work(ceil_div(numel_, kRun), nanoseconds_each * kRun, [&](int64_t first, int64_t last) {
+    run_range(first * kRun, std::min(last * kRun, numel_), in_blocks ? blockwise : kernel);
+  });
+}
+
+void StridedLoop::move_start(int axis, int64_t steps) {
+  for (int operand = 0; operand < operands_; ++operand) {
+    data_[operand] += steps * stride(operand, axis) * element_bytes_[operand];
+  }
+}
+
+StridedLoop StridedLoop::narrowed(int axis, int64_t begin, int64_t end) const {
+  StridedLoop part = *this;
+  part.move_start(axis, begin);
+  part.numel_ = numel_ / size(axis) * (end - begin);
+  part.axes_[axis].size = end - begin;
+  return part;
+}
+
+void StridedLoop::reverse(int axis) {
+  if (numel_ == 0) return;
+  move_start(axis, size(axis) - 1);
+  for (int64_t& step : axes_[axis].stride) step = -step;
+}
+
+void for_each_tile(std::initializer_list<LoopOperand> operands, double nanoseconds_each,
+                   TileKernel kernel) {
+  StridedLoop(*operands.begin()->shape, operands).run_parallel(nanoseconds_each, kernel);
+}
+
+}  // namespace tapegrad

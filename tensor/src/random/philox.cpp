@@ -1,0 +1,275 @@
+#include "tensor/src/random/philox.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+#include <cstring>
+#include <limits>
+#include <numbers>
+#include <type_traits>
+
+#include "tensor/src/loops/simd.h"
+#include "tensor/src/threads/parallel.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "tensor/src/random/philox.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace tapegrad::kernels::HWY_NAMESPACE {
+namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+// Each word of a block lies in the low half of a 64-bit lane, whose high half is ignored.
+using Lanes = hn::CappedTag<uint64_t, 8>;
+using Words = hn::Vec<Lanes>;
+
+HWY_INLINE Words wide_product(Words words, uint32_t factor) {
+#if HWY_TARGET == HWY_SCALAR
+  return hn::Set(Lanes(), (hn::GetLane(words) & UINT32_MAX) * factor);
+#else
+  const hn::Repartition<uint32_t, Lanes> halves;
+  return hn::MulEven(hn::BitCast(halves, words), hn::Set(halves, factor));
+#endif
+}
+
+HWY_INLINE Words paired(Words low, Words high) {
+  return hn::Or(hn::And(low, hn::Set(Lanes(), UINT32_MAX)), hn::ShiftLeft<32>(high));
+}
+
+/// `out` takes two words an item, and has room for `count` blocks rounded up to 8.
+void philox(Stream stream, uint64_t first, int64_t count, uint64_t* HWY_RESTRICT out) {
+  const Lanes lanes;
+  const auto width = static_cast<int64_t>(hn::Lanes(lanes));
+  Words counter = hn::Add(hn::Set(lanes, first), hn::Iota(lanes, 0));
+  for (int64_t block = 0; block < count; block += width) {
+    Words a = counter;
+    Words b = hn::ShiftRight<32>(counter);
+    Words c = hn::Set(lanes, stream.offset);
+    Words d = hn::Set(lanes, stream.offset >> 32);
+    for (uint64_t round = 0; round < 10; ++round) {
+      const Words low_key = hn::Set(lanes, stream.seed + round * 0x9E3779B9);
+      const Words high_key = hn::Set(lanes, (stream.seed >> 32) + round * 0xBB67AE85);
+      const Words from_a = wide_product(a, 0xD2511F53);
+      const Words from_c = wide_product(c, 0xCD9E8D57);
+      a = hn::Xor(hn::ShiftRight<32>(from_c), hn::Xor(b, low_key));
+      c = hn::Xor(hn::ShiftRight<32>(from_a), hn::Xor(d, high_key));
+      b = from_c;
+      d = from_a;
+    }
+    hn::StoreInterleaved2(paired(a, b), paired(c, d), lanes, out + 2 * block);
+    counter = hn::Add(counter, hn::Set(lanes, static_cast<uint64_t>(width)));
+  }
+}
+
+// The loops below are plain, for the compiler to vectorise for each instruction set.
+
+using Word [[gnu::may_alias]] = uint32_t;
+
+void to_uniform(const Word* HWY_RESTRICT words, float* HWY_RESTRICT out, int64_t count, int bits) {
+  const float unit = 1.0F / static_cast<float>(1 << bits);
+  for (int64_t i = 0; i < count; ++i) {
+    out[i] = static_cast<float>(static_cast<int32_t>(words[i] >> (32 - bits))) * unit;
+  }
+}
+
+template <class T>
+HWY_INLINE void to_flags(const Word* HWY_RESTRICT words, T* HWY_RESTRICT out, int64_t count,
+                         uint32_t highest) {
+  for (int64_t i = 0; i < count; ++i) out[i] = words[i] <= highest ? T{1} : T{0};
+}
+
+/// The sum of `Term(i) * x^i` for i in [First, Count).
+template <auto Term, int Count, int First = 0, class T>
+HWY_INLINE T series(T x) {
+  constexpr auto kTerm = static_cast<T>(Term(First));
+  if constexpr (First + 1 == Count) {
+    return kTerm;
+  } else {
+    return kTerm + x * series<Term, Count, First + 1>(x);
+  }
+}
+
+// Taylor series in x^2 of atanh(x) / x, cos(x) and sin(x) / x.
+constexpr double atanh_term(int i) { return 1.0 / (2 * i + 1); }
+constexpr double cos_term(int i) { return i == 0 ? 1 : -cos_term(i - 1) / (2 * i * (2 * i - 1)); }
+constexpr double sin_term(int i) { return cos_term(i) / (2 * i + 1); }
+
+/// Box and Muller's transform: each pair of integers gives a radius and an angle.
+template <class T, class Bits>
+HWY_INLINE void to_normal(const void* HWY_RESTRICT words, T* HWY_RESTRICT out, int64_t pairs,
+                          T variance) {
+  using Signed = std::make_signed_t<Bits>;
+  constexpr int kTerms = sizeof(T) == 4 ? 5 : 10;
+  constexpr int kWidth = 8 * sizeof(T);
+  constexpr int kFraction = std::numeric_limits<T>::digits - 1;
+  constexpr T kUnit = T{1} / static_cast<T>(Bits{1} << (kWidth - 1));
+  constexpr auto kRootHalf = std::bit_cast<Signed>(std::numbers::sqrt2_v<T> / 2);
+  for (int64_t i = 0; i < pairs; ++i) {
+    Bits first;
+    Bits second;
+    std::memcpy(&first, static_cast<const Bits*>(words) + 2 * i, sizeof first);
+    std::memcpy(&second, static_cast<const Bits*>(words) + 2 * i + 1, sizeof second);
+
+    // u = mantissa * 2^exponent lies in (0, 1], with the mantissa within a factor √2 of one.
+    const T u = (static_cast<T>(static_cast<Signed>(first >> 1)) + T{0.5}) * kUnit;
+    const Signed exponent = (__builtin_bit_cast(Signed, u) - kRootHalf) >> kFraction;
+    const T mantissa =
+        __builtin_bit_cast(T, __builtin_bit_cast(Signed, u) - (exponent << kFraction));
+    const T ratio = (mantissa - 1) / (mantissa + 1);
+    const T log_u = static_cast<T>(exponent) * std::numbers::ln2_v<T> +
+                    2 * ratio * series<atanh_term, kTerms>(ratio * ratio);
+    const T radius = std::sqrt(-2 * variance * log_u);
+
+    // An angle within 45° of the x axis. Two spare bits mirror it into the other quarters.
+    const T angle = static_cast<T>(static_cast<Signed>(second & ~Bits{3}) + 2) *
+                    (kUnit * std::numbers::pi_v<T> / 4);
+    const Bits sign = second << (kWidth - 1);
+    const T cosine = series<cos_term, kTerms>(angle * angle);
+    const T sine = angle * series<sin_term, kTerms>(angle * angle);
+    const Bits x = __builtin_bit_cast(Bits, radius * cosine) ^ sign;
+    const Bits y = __builtin_bit_cast(Bits, radius * sine);
+    const Bits swap = (x ^ y) & (Bits{0} - ((second >> 1) & 1));
+    out[2 * i] = __builtin_bit_cast(T, x ^ swap);
+    out[2 * i + 1] = __builtin_bit_cast(T, y ^ swap);
+  }
+}
+
+void to_bools(const Word* words, bool* out, int64_t count, uint32_t highest) {
+  to_flags(words, out, count, highest);
+}
+
+void to_float_flags(const Word* words, float* out, int64_t count, uint32_t highest) {
+  to_flags(words, out, count, highest);
+}
+
+void to_normal_floats(const void* words, float* out, int64_t pairs, float variance) {
+  to_normal<float, uint32_t>(words, out, pairs, variance);
+}
+
+void to_normal_doubles(const void* words, double* out, int64_t pairs, double variance) {
+  to_normal<double, uint64_t>(words, out, pairs, variance);
+}
+
+}  // namespace
+}  // namespace tapegrad::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tapegrad::kernels {
+namespace {
+
+HWY_EXPORT(philox);
+HWY_EXPORT(to_uniform);
+HWY_EXPORT(to_bools);
+HWY_EXPORT(to_float_flags);
+HWY_EXPORT(to_normal_floats);
+HWY_EXPORT(to_normal_doubles);
+
+constexpr int64_t kRunBlocks = 256;
+using Run = std::array<uint64_t, 2 * kRunBlocks>;
+
+const uint32_t* words_of(const Run& run) { return reinterpret_cast<const uint32_t*>(run.data()); }
+
+/// Calls `use(run, out, count)` for pieces of the output; an element takes `words_each` words.
+template <class T, class Use>
+void for_each_run(Stream stream, T* out, int64_t count, int64_t words_each, const Use& use) {
+  const int64_t run_length = 4 * kRunBlocks / words_each;
+  const auto generate = TAPEGRAD_DISPATCH(philox);
+  split_work(ceil_div(count, run_length), 4 * kRunBlocks, [&](int64_t begin, int64_t end) {
+    alignas(64) Run run;
+    for (int64_t index = begin; index < end; ++index) {
+      const int64_t length = std::min(run_length, count - index * run_length);
+      generate(stream, static_cast<uint64_t>(index * kRunBlocks), ceil_div(length * words_each, 4),
+               run.data());
+      use(run, out + index * run_length, length);
+    }
+  });
+}
+
+template <class T, class Transform>
+void draw_pairs(Stream stream, T* out, int64_t count, T variance, Transform transform) {
+  for_each_run(stream, out, count, sizeof(T) / 4, [&](const Run& run, T* to, int64_t length) {
+    transform(run.data(), to, length / 2, variance);
+    if (length % 2 == 0) return;
+    T last[2];
+    transform(words_of(run) + (length - 1) * int64_t{sizeof(T) / 4}, last, 1, variance);
+    to[length - 1] = last[0];
+  });
+}
+
+template <class T, class Transform>
+void draw_flags(Stream stream, T* out, int64_t count, double p, Transform transform) {
+  const int64_t hits = std::llround(p * 0x1p32);
+  if (hits == 0) return std::fill(out, out + count, T{0});
+  for_each_run(stream, out, count, 1, [&](const Run& run, T* to, int64_t length) {
+    transform(words_of(run), to, length, static_cast<uint32_t>(hits - 1));
+  });
+}
+
+/// floor(range * fraction / 2^128): with that many bits the bias is below 2^-64.
+uint64_t below(uint64_t range, const uint64_t* fraction) {
+  using Wide = __uint128_t;
+  return static_cast<uint64_t>((Wide{fraction[1]} * range + (Wide{fraction[0]} * range >> 64)) >>
+                               64);
+}
+
+}  // namespace
+
+void draw_uniform(Stream stream, float* out, int64_t count, int bits) {
+  for_each_run(stream, out, count, 1, [&](const Run& run, float* to, int64_t length) {
+    TAPEGRAD_DISPATCH(to_uniform)(words_of(run), to, length, bits);
+  });
+}
+
+void draw_uniform(Stream stream, double* out, int64_t count) {
+  for_each_run(stream, out, count, 2, [](const Run& run, double* to, int64_t length) {
+    for (int64_t i = 0; i < length; ++i) to[i] = static_cast<double>(run[i] >> 11) * 0x1p-53;
+  });
+}
+
+void draw_normal(Stream stream, float* out, int64_t count, double variance) {
+  draw_pairs(stream, out, count, static_cast<float>(variance), TAPEGRAD_DISPATCH(to_normal_floats));
+}
+
+void draw_normal(Stream stream, double* out, int64_t count, double variance) {
+  draw_pairs(stream, out, count, variance, TAPEGRAD_DISPATCH(to_normal_doubles));
+}
+
+void draw_bernoulli(Stream stream, bool* out, int64_t count, double p) {
+  draw_flags(stream, out, count, p, TAPEGRAD_DISPATCH(to_bools));
+}
+
+void draw_bernoulli(Stream stream, float* out, int64_t count, double p) {
+  draw_flags(stream, out, count, p, TAPEGRAD_DISPATCH(to_float_flags));
+}
+
+void draw_integers(Stream stream, int64_t* out, int64_t count, int64_t low, int64_t high) {
+  const auto lowest = static_cast<uint64_t>(low);
+  const uint64_t range = static_cast<uint64_t>(high) - lowest;
+  for_each_run(stream, out, count, 4, [=](const Run& run, int64_t* to, int64_t length) {
+    for (int64_t i = 0; i < length; ++i) {
+      to[i] = static_cast<int64_t>(lowest + below(range, &run[2 * i]));
+    }
+  });
+}
+
+void draw_permutation(Stream stream, int64_t* out, int64_t count) {
+  // Fisher and Yates's shuffle, inside out. Each place first holds its partner in the swap.
+  for_each_run(stream, out, count, 4, [=](const Run& run, int64_t* to, int64_t length) {
+    for (int64_t i = 0; i < length; ++i) {
+      to[i] = static_cast<int64_t>(below(static_cast<uint64_t>(to - out + i + 1), &run[2 * i]));
+    }
+  });
+  for (int64_t i = 0; i < count; ++i) {
+    const int64_t partner = out[i];
+    out[i] = out[partner];
+    out[partner] = i;
+  }
+}
+
+}  // namespace tapegrad::kernels
+#endif

@@ -1,0 +1,56 @@
+#include "tensor/src/write_tracking/stamps.h"
+
+#include <algorithm>
+
+namespace tapegrad {
+
+size_t Stamps::number_of(const WriteSite& site) const noexcept {
+  for (size_t number = sites_.size(); number-- > 0;) {
+    const WriteSite& known = sites_[number];
+    if (known.call.line == site.call.line && known.call.file == site.call.file &&
+        known.op == site.op) {
+      return number;
+    }
+  }
+  return kUnknownSite;
+}
+
+void Stamps::reserve(const Places* places, const WriteSite& site) {
+  if (number_of(site) == kUnknownSite && sites_.size() < kUnknownSite) sites_.push_back(site);
+  if (places == nullptr) return;
+  PageTable<Page>::for_each_span(*places, [&](const auto& span) { pages_.open(span.page); });
+}
+
+void Stamps::mark(const Places* places, const WriteSite& site, int64_t version) noexcept {
+  const int64_t stamp = version << kSiteBits | static_cast<int64_t>(number_of(site));
+  if (places == nullptr) {
+    whole_storage_ = stamp;
+    return;
+  }
+  PageTable<Page>::for_each_span(*places, [&](const auto& span) {
+    Page& page = pages_.open(span.page);
+    page.newest = stamp;
+    for (int64_t i = 0; i < span.count; ++i) page.stamps[span.first + i * span.step] = stamp;
+  });
+}
+
+std::optional<WriteSite> Stamps::write_after(int64_t version, const Places& places) const {
+  const int64_t too_new = (version + 1) << kSiteBits;
+  int64_t culprit = whole_storage_;
+  if (culprit < too_new && !pages_.empty()) {
+    PageTable<Page>::for_each_span(places, [&](const auto& span) {
+      const Page* page = pages_.find(span.page);
+      if (page == nullptr || page->newest < too_new) return;
+      int64_t newest = culprit;
+      for (int64_t i = 0; i < span.count; ++i) {
+        newest = std::max(newest, page->stamps[span.first + i * span.step]);
+      }
+      culprit = newest;
+    });
+  }
+  if (culprit < too_new) return std::nullopt;
+  const size_t number = static_cast<size_t>(culprit) & kUnknownSite;
+  return number < sites_.size() ? sites_[number] : WriteSite{"a write", {}};
+}
+
+}  // namespace tapegrad

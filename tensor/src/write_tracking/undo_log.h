@@ -1,0 +1,55 @@
+#pragma once
+
+#include <tapegrad/tensor.h>
+
+#include <array>
+#include <cstdint>
+
+#include "tensor/src/memory/storage.h"
+#include "tensor/src/write_tracking/page_table.h"
+
+namespace tapegrad {
+
+/// The values that writes under PreserveSavedGuard replaced in one storage.
+class UndoLog {
+ public:
+  /// Copies aside what the write that makes `version` will replace. Null places mean the whole
+  /// storage. If that write never happens the copy is harmless: it equals what is there.
+  void keep(const Storage& storage, DType dtype, const Places* places, int64_t version);
+
+  /// A copy of x, which lies in the storage, as it was at `version`; undefined if nothing kept
+  /// applies. Costs x's elements times the logarithm of the writes to each.
+  Tensor rebuild(const Tensor& x, int64_t version) const;
+
+ private:
+  /// One element's value before one write. An element's entries form a list from the newest to the
+  /// oldest, with skew-binary jumps to search it. Entry 0 ends every list.
+  struct Entry {
+    int64_t version = 0;
+    uint32_t older = 0;
+    uint32_t jump = 0;
+    uint32_t depth = 0;
+  };
+
+  struct Page {
+    static constexpr int64_t kElements = 512;
+    std::array<uint32_t, kElements> newest{};
+    PoolVector<Entry> entries{1};
+    /// The value of each entry after the first.
+    PoolVector<std::byte> values;
+
+    void push(int64_t element, int64_t version, const std::byte* value, size_t bytes);
+    /// The entry of the first write after `version`, or 0.
+    uint32_t first_after(int64_t element, int64_t version) const;
+  };
+
+  struct Snapshot {
+    int64_t version;
+    Ref<Storage> values;
+  };
+
+  PageTable<Page> pages_;
+  PoolVector<Snapshot> snapshots_;
+};
+
+}  // namespace tapegrad

@@ -1,0 +1,78 @@
+#include "tensor/src/write_tracking/write_log.h"
+
+#include "tensor/src/core/tensor_impl.h"
+#include "tensor/src/diagnostics/fail.h"
+#include "tensor/src/threads/thread_state.h"
+#include "tensor/src/write_tracking/stamps.h"
+#include "tensor/src/write_tracking/undo_log.h"
+
+namespace tapegrad {
+
+struct Overwrites : Pooled {
+  Stamps lost;
+  UndoLog kept;
+};
+
+WriteLog::~WriteLog() { forget_overwrites(); }
+
+void WriteLog::forget_overwrites() noexcept {
+  if (overwrites.load(std::memory_order_relaxed) != nullptr) delete overwrites.exchange(nullptr);
+}
+
+PendingWrite::PendingWrite(const Tensor& x, const Selection* selection, CallSite site)
+    : site_{current_op(), site} {
+  if ((selection != nullptr ? selection->shape.numel() : x.numel()) == 0) return;
+  storage_ = impl(x).storage.get();
+  if (storage_->log == nullptr) storage_->log = new WriteLog;
+  if (storage_->saves.load(std::memory_order_acquire) == 0) return;
+
+  add_save(*storage_);
+  pin_.reset(storage_);
+  WriteLog& log = *storage_->log;
+  if (log.overwrites.load() == nullptr) log.overwrites.store(new Overwrites);
+  Overwrites& overwrites = *log.overwrites.load();
+  const bool whole = selection == nullptr &&
+                     static_cast<size_t>(x.numel() * element_size(x.dtype())) == storage_->bytes &&
+                     !overlaps_itself(layout_of(x));
+  if (!whole) places_ = places_in(layout_of(x), selection);
+  const Places* places = whole ? nullptr : &*places_;
+  if (thread_state.preserve_saved) {
+    overwrites.kept.keep(*storage_, x.dtype(), places, storage_->version + 1);
+  } else {
+    overwrites.lost.reserve(places, site_);
+    stamped_ = true;
+  }
+}
+
+void PendingWrite::commit() noexcept {
+  if (storage_ == nullptr) return;
+  ++storage_->version;
+  storage_->log->last_write = site_;
+  if (stamped_) {
+    storage_->log->overwrites.load()->lost.mark(places_ ? &*places_ : nullptr, site_,
+                                                storage_->version);
+  }
+}
+
+void check_writable(const Tensor& x) {
+  if (impl(x).storage->read_only()) {
+    fail<ValueError>("the destination borrows read-only memory; write to a clone() of it");
+  }
+  if (!x.is_contiguous() && overlaps_itself(layout_of(x))) {
+    fail<ValueError>("the destination, of shape ", x.shape(), " and strides ", x.strides(),
+                     ", overlaps itself, as a broadcast view does; write to a clone() of it");
+  }
+}
+
+Recovery recover(const Tensor& x, int64_t version) {
+  const WriteLog* log = impl(x).storage->log;
+  const Overwrites* overwrites = log != nullptr ? log->overwrites.load() : nullptr;
+  if (overwrites == nullptr || x.numel() == 0) return {x, {}};
+  if (const auto culprit = overwrites->lost.write_after(version, Places(layout_of(x)))) {
+    return {Tensor(), *culprit};
+  }
+  const Tensor rebuilt = overwrites->kept.rebuild(x, version);
+  return {rebuilt.defined() ? rebuilt : x, {}};
+}
+
+}  // namespace tapegrad
