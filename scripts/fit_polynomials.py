@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Prints ops/src/kernels/polynomials.h: near-minimax fits for the vector maths."""
+"""Prints ops/src/maths/kernels/polynomials.h: near-minimax fits for the vector maths."""
 
 import math
 import struct

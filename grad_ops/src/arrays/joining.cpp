@@ -1,0 +1,25 @@
+#include "autograd/src/backward/backward_step.h"
+#include "autograd/src/views/view.h"
+#include "ops/src/arrays/joining_nodes.h"
+
+namespace tapegrad {
+
+void ConcatBackward::backward(BackwardStep& step) {
+  for (int64_t input = 0; input < std::ssize(starts); ++input) {
+    if (!step.needs(input)) continue;
+    const auto part = [&](const Layout& whole) {
+      return narrowed(whole, axis, starts[input], step.input_shape(input)[axis]);
+    };
+    step.send(input, make_view(step.grad(), part));
+  }
+}
+
+void StackBackward::backward(BackwardStep& step) {
+  for (int64_t input = 0; input < std::ssize(edges()); ++input) {
+    if (!step.needs(input)) continue;
+    const auto part = [&](const Layout& whole) { return stacked_part(whole, axis, input); };
+    step.send(input, make_view(step.grad(), part));
+  }
+}
+
+}  // namespace tapegrad

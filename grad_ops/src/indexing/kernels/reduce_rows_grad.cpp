@@ -1,0 +1,150 @@
+#include "grad_ops/src/indexing/kernels/reduce_rows_grad.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "tensor/src/core/dtypes.h"
+#include "tensor/src/threads/parallel.h"
+
+namespace tapegrad::kernels {
+namespace {
+
+template <class T>
+T conjugate(T value) {
+  if constexpr (kIsComplex<T>) {
+    return std::conj(value);
+  } else {
+    return value;
+  }
+}
+
+/// One row's backward. `x_grad` starts as a copy of `out_grad`. `work` and `counts` are as wide as
+/// the row. They are set up whole, since a pass in order is what the hardware can fetch ahead.
+template <class T, class Position>
+struct Row {
+  using Real = decltype(std::abs(T{}));
+
+  const RowReduction& reduction;
+  int64_t width;
+  int64_t count;
+  const Position* positions;
+  const T* x;
+  const T* values;
+  const T* out_grad;
+  T* x_grad;
+  T* values_grad;
+  T* work;
+  Position* counts;
+
+  void clear_addressed() const {
+    for (int64_t j = 0; j < count; ++j) x_grad[positions[j]] = T{};
+  }
+
+  /// The product of the earlier participants on the way up, and of the later ones on the way down.
+  void products() const {
+    if (reduction.include_self && x != nullptr) {
+      std::transform(x, x + width, work, conjugate<T>);
+    } else {
+      std::fill_n(work, width, T{1});
+    }
+    for (int64_t j = 0; j < count; ++j) {
+      values_grad[j] = work[positions[j]];
+      work[positions[j]] *= conjugate(values[j]);
+    }
+    for (int64_t j = count - 1; j >= 0; --j) {
+      values_grad[j] *= x_grad[positions[j]];
+      x_grad[positions[j]] *= conjugate(values[j]);
+    }
+  }
+
+  void means() const {
+    const Real self = reduction.include_self ? 1 : 0;
+    std::fill_n(counts, width, 0);
+    for (int64_t j = 0; j < count; ++j) ++counts[positions[j]];
+    for (int64_t j = 0; j < count; ++j) {
+      const Position place = positions[j];
+      values_grad[j] = x_grad[place] = out_grad[place] / (static_cast<Real>(counts[place]) + self);
+    }
+  }
+
+  void extremes() const {
+    const bool has_self = reduction.include_self;
+    std::fill_n(counts, width, 0);
+    if (has_self) std::copy_n(x, width, work);
+    fold_extremes(reduction, work, positions, values, count);
+    // A NaN can only be among the participants if the result is NaN. No branches: ties are random.
+    const auto ties = [](T value, T extreme) {
+      return int{value == extreme} | int{std::isnan(value)};
+    };
+    for (int64_t j = 0; j < count; ++j) counts[positions[j]] += ties(values[j], work[positions[j]]);
+    for (int64_t j = 0; j < count; ++j) {
+      const Position place = positions[j];
+      const int self_ties = has_self ? ties(x[place], work[place]) : 0;
+      const T shares[2] = {0, out_grad[place] / (static_cast<T>(counts[place]) + self_ties)};
+      values_grad[j] = shares[ties(values[j], work[place])];
+      x_grad[place] = shares[self_ties];
+    }
+  }
+
+  void run() const {
+    if (reduction.reduce == Reduce::Mean) {
+      means();
+    } else if (values == nullptr) {
+      std::fill_n(values_grad, count, T{});
+    } else if (reduction.reduce == Reduce::Mul) {
+      products();
+    } else if constexpr (!kIsComplex<T>) {
+      extremes();
+    }
+    if (!reduction.include_self) clear_addressed();
+  }
+};
+
+template <class T, class Position>
+void run_rows(const RowReduction& reduction, const Position* positions, const Tensor& x,
+              const Tensor& values, const Tensor& out_grad, const WriteGrads& grads) {
+  const int64_t width = out_grad.size(-1);
+  const int64_t count = reduction.positions.size(-1);
+  const double cost = 0.2 * static_cast<double>(width) + 4.0 * static_cast<double>(count);
+  split_work(out_grad.numel() / width, cost, [&](int64_t first, int64_t last) {
+    const Scratch<T> work(width);
+    const Scratch<Position> counts(width);
+    for (int64_t r = first; r < last; ++r) {
+      const auto row_of = [&](const Tensor& t) {
+        return t.defined() ? elements<T>(t) + r * t.size(-1) : nullptr;
+      };
+      std::copy_n(row_of(out_grad), width, row_of(grads.x_grad));
+      Row<T, Position>{reduction,
+                       width,
+                       count,
+                       positions + r * count,
+                       row_of(x),
+                       row_of(values),
+                       row_of(out_grad),
+                       row_of(grads.x_grad),
+                       row_of(grads.values_grad),
+                       work.data(),
+                       counts.data()}
+          .run();
+    }
+  });
+}
+
+}  // namespace
+
+WriteGrads reduce_rows_grad(const RowReduction& reduction, const Tensor& x, const Tensor& values,
+                            const Tensor& out_grad) {
+  WriteGrads grads{allocate(out_grad.shape(), out_grad.dtype()),
+                   allocate(reduction.positions.shape(), out_grad.dtype())};
+  if (out_grad.numel() == 0) return grads;
+  visit_dtype(out_grad.dtype(), [&]<class T>() {
+    if constexpr (dtype_of<T> >= DType::Float32) {
+      reduction.visit_positions([&](const auto* positions) {
+        run_rows<T>(reduction, positions, x, values, out_grad, grads);
+      });
+    }
+  });
+  return grads;
+}
+
+}  // namespace tapegrad::kernels

@@ -1,0 +1,38 @@
+#include "grad_ops/src/indexing/kernels/take_and_clear.h"
+
+#include <cstring>
+
+#include "ops/src/indexing/kernels/indexed_loop.h"
+#include "tensor/src/core/dtypes.h"
+
+namespace tapegrad::kernels {
+namespace {
+
+struct MoveOut {
+  template <class T>
+  static void apply(T& indexed, T& dense) {
+    dense = indexed;
+    indexed = T{};
+  }
+};
+
+void move_rows_out(const RowPairs& rows) {
+  for (int64_t at = 0; at < rows.count; ++at) {
+    std::memcpy(rows.to[at], rows.from[at], rows.row_bytes);
+    std::memset(rows.from[at], 0, rows.row_bytes);
+  }
+}
+
+}  // namespace
+
+Tensor take_and_clear(const Tensor& x, const Places& places) {
+  Tensor taken = allocate(places.layout.shape, x.dtype());
+  IndexedKernel kernel =
+      visit_element_size(x.dtype(), [&]<class T>() { return indexed_kernel<T, MoveOut>(places); });
+  kernel.packed_rows = move_rows_out;
+  kernel.written = kDense;
+  run_indexed(x, places, taken, Order::Reversed, kernel);
+  return taken;
+}
+
+}  // namespace tapegrad::kernels

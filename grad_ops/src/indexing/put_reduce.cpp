@@ -1,0 +1,100 @@
+#include "grad_ops/src/indexing/put_reduce.h"
+
+#include <tapegrad/maths.h>
+
+#include <algorithm>
+
+#include "autograd/src/backward/backward_step.h"
+#include "autograd/src/views/view.h"
+#include "grad_ops/src/indexing/kernels/reduce_rows_grad.h"
+#include "ops/src/indexing/assign.h"
+#include "ops/src/indexing/put_reduce.h"
+#include "ops/src/indexing/read.h"
+#include "ops/src/indexing/select.h"
+#include "tensor/src/loops/copy.h"
+
+namespace tapegrad {
+namespace {
+
+using kernels::RowReduction;
+
+/// Mean, Amin and Amax give each participant a share of the gradient that is locally constant.
+WriteGrads shared_out(const RowReduction& reduction, const Tensor& x, const Tensor& values,
+                      const Tensor& out_grad, const Ref<Selection>& addressed) {
+  const WriteGrads shares = kernels::reduce_rows_grad(
+      reduction, x, values, kernels::filled(out_grad.shape(), 1, out_grad.dtype()));
+  const auto apply = [](const Tensor& share, const Tensor& gradient) {
+    return where(not_equal(share, 0), gradient, 0) * share;
+  };
+  return {apply(shares.x_grad, out_grad), apply(shares.values_grad, read(out_grad, addressed))};
+}
+
+/// For each factor, the product of all that `links` lead on to. Chains end at the last factor, a
+/// one that links to itself. Each round doubles the stretch covered.
+Tensor products_along(const Tensor& factors, Tensor links) {
+  const auto follow = [&](const Tensor& x) {
+    return read(x, Selection::of_slices(x.shape(), 0, 1, links));
+  };
+  const auto all_ended = [&] {
+    const auto* link = elements<int64_t>(links);
+    return std::all_of(link, link + links.numel(),
+                       [&](int64_t to) { return to == links.numel() - 1; });
+  };
+  Tensor products = follow(factors);
+  for (; !all_ended(); links = follow(links)) products = products * follow(products);
+  return products;
+}
+
+/// Mul without division: each participant's gradient is the product of those before it at its place
+/// times the product of those after it.
+WriteGrads times_the_others(const RowReduction& reduction, const Tensor& x, const Tensor& values,
+                            const Tensor& out_grad, const Ref<Selection>& addressed) {
+  // The factors are x's elements, then the values, then a one.
+  const Layout x_part = contiguous_layout(out_grad.shape());
+  const Layout values_part{addressed->shape, contiguous_strides(addressed->shape),
+                           out_grad.numel()};
+  const int64_t end = out_grad.numel() + reduction.positions.numel();
+  const Tensor factors = kernels::filled({end + 1}, 1, out_grad.dtype());
+  if (x.defined() && reduction.include_self) assign(view_region(factors, x_part), nullptr, x, {});
+  if (values.defined()) assign(view_region(factors, values_part), nullptr, values, {});
+
+  const Tensor before = kernels::filled({end + 1}, end, DType::Int64);
+  const Tensor after = kernels::filled({end + 1}, end, DType::Int64);
+  PoolVector<int64_t> latest(static_cast<size_t>(out_grad.numel()), -1);
+  int64_t factor = values_part.offset;
+  addressed->in(x_part).for_each([&](int64_t place) {
+    const int64_t last = std::exchange(latest[static_cast<size_t>(place)], factor);
+    elements<int64_t>(before)[factor] = last < 0 ? place : last;
+    elements<int64_t>(after)[last < 0 ? place : last] = factor++;
+  });
+
+  const Tensor others = conj(products_along(factors, before) * products_along(factors, after));
+  Tensor x_grad =
+      reduction.include_self ? out_grad * view_region(others, x_part) : out_grad.clone();
+  if (!reduction.include_self) assign(x_grad, addressed, 0, {});
+  return {x_grad, read(out_grad, addressed) * view_region(others, values_part)};
+}
+
+}  // namespace
+
+WriteGrads differentiate_rows(const RowReduction& reduction, const Tensor& x, const Tensor& values,
+                              const Tensor& out_grad) {
+  const auto is_followed = [](const Tensor& t) { return t.defined() && is_recorded({t}); };
+  if (!is_followed(x) && !is_followed(values) && !is_followed(out_grad)) {
+    return kernels::reduce_rows_grad(reduction, x, values, out_grad);
+  }
+  const Ref<Selection> addressed =
+      select_along_axis(out_grad.shape(), reduction.positions, -1, OffAxis::NoLarger);
+  return (reduction.reduce == Reduce::Mul ? times_the_others : shared_out)(reduction, x, values,
+                                                                           out_grad, addressed);
+}
+
+void ReduceRowsBackward::backward(BackwardStep& step) {
+  const Tensor x = reduction.gradient_uses_x(step.needs(1)) ? step.saved(0) : Tensor();
+  const Tensor values = reduction.gradient_uses_values(step.needs(1)) ? step.saved(1) : Tensor();
+  WriteGrads grads = differentiate_rows(reduction, x, values, step.grad().contiguous());
+  step.send(0, std::move(grads.x_grad));
+  step.send(1, std::move(grads.values_grad));
+}
+
+}  // namespace tapegrad

@@ -1,0 +1,43 @@
+#include <tapegrad/arrays.h>
+#include <tapegrad/linalg.h>
+
+#include <complex>
+
+#include "autograd/src/backward/backward_step.h"
+#include "ops/src/common/operands.h"
+#include "ops/src/linalg/nodes.h"
+
+namespace tapegrad {
+namespace {
+
+/// The gradient of `a`, given that of the logarithm of each determinant.
+Tensor through_log_det(const Tensor& a, const Tensor& grad) {
+  return unsqueeze(grad, {-2, -1}) * inv(adjoint(for_computing(a, a.dtype())));
+}
+
+}  // namespace
+
+void SolveBackward::backward(BackwardStep& step) {
+  const Tensor of_b = solve(adjoint(step.saved(0)), step.grad());
+  if (step.needs(0)) step.send(0, -matmul(of_b, adjoint(step.saved(1))));
+  step.send(1, of_b);
+}
+
+void CholeskyBackward::backward(BackwardStep& step) {
+  const Tensor upper = adjoint(step.saved(0));
+  const Tensor product = matmul(upper, step.grad());
+  const Tensor middle = 0.5 * (tril(product) + tril(product, -1));
+  // Only the Hermitian part counts, so the result's adjoint serves as well as the result.
+  step.send(0, solve(upper, adjoint(solve(upper, middle))));
+}
+
+void LogAbsDetBackward::backward(BackwardStep& step) {
+  step.send(0, through_log_det(step.saved(0), step.grad()));
+}
+
+void DetSignBackward::backward(BackwardStep& step) {
+  const Tensor of_angle = imag(step.grad() * conj(step.saved(1)));
+  step.send(0, through_log_det(step.saved(0), of_angle * std::complex<double>(0, 1)));
+}
+
+}  // namespace tapegrad

@@ -1,0 +1,54 @@
+#include <tapegrad/linalg.h>
+#include <tapegrad/maths.h>
+#include <tapegrad/views.h>
+
+#include "autograd/src/backward/backward_step.h"
+#include "ops/src/linalg/kernels/matmul.h"
+#include "ops/src/linalg/products_nodes.h"
+
+namespace tapegrad {
+namespace {
+
+using kernels::Factor;
+
+/// The product of two stacks of matrices, by the kernel alone unless it is to be recorded.
+Tensor product(Factor a, Factor b) {
+  if (!thread_state.grad_enabled) return kernels::matmul(a, b);
+  const auto view = [](Factor x) { return x.transposed ? swapaxes(x.tensor, -1, -2) : x.tensor; };
+  return matmul(view(a), view(b));
+}
+
+/// x with all axes but the last merged into one.
+Tensor as_rows(const Tensor& x) {
+  if (x.ndim() == 2) return x;
+  return reshape(x, {subshape(x.shape(), 0, x.ndim() - 1).numel(), x.size(-1)});
+}
+
+}  // namespace
+
+void MatmulBackward::backward(BackwardStep& step) {
+  const Tensor a = step.needs(1) ? conj(step.saved(0)) : Tensor();
+  const Tensor b = step.needs(0) ? conj(step.saved(1)) : Tensor();
+  const int64_t a_rank = a.defined() ? a.ndim() : step.input_shape(0).ndim();
+  const int64_t b_rank = b.defined() ? b.ndim() : step.input_shape(1).ndim();
+  Tensor grad = step.grad();
+  if (b_rank == 1) grad = unsqueeze(grad, -1);
+  if (a_rank == 1) grad = unsqueeze(grad, -2);
+
+  if (step.needs(0)) step.send(0, product({grad}, {b_rank == 1 ? unsqueeze(b, 1) : b, true}));
+  if (step.needs(1)) {
+    // One matrix on the right gathers from all rows at once, not matrix by matrix.
+    Tensor of_b = b_rank <= 2 ? product({as_rows(a), true}, {as_rows(grad)})
+                              : product({a_rank == 1 ? as_rows(a) : a, true}, {grad});
+    step.send(1, b_rank == 1 ? squeeze(of_b, 1) : std::move(of_b));
+  }
+}
+
+void LinearBackward::backward(BackwardStep& step) {
+  const Tensor& grad = step.grad();
+  if (step.needs(0)) step.send(0, product({grad}, {conj(step.saved(1))}));
+  if (step.needs(1)) step.send(1, product({as_rows(grad), true}, {as_rows(conj(step.saved(0)))}));
+  if (step.needs(2)) step.send(2, grad);
+}
+
+}  // namespace tapegrad

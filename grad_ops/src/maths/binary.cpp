@@ -1,0 +1,126 @@
+#include <tapegrad/maths.h>
+
+#include "grad_ops/src/maths/elementwise.h"
+#include "ops/src/maths/nodes.h"
+#include "tensor/src/loops/copy.h"
+
+namespace tapegrad {
+namespace {
+
+using In = const Tensor&;
+
+/// g times or over `other`, which broadcasts to it. Writes over g if it can.
+Tensor scaled(Tensor g, const Operand& other, bool divides = false) {
+  if (thread_state.grad_enabled || result_dtype(g, other) != g.dtype()) {
+    return divides ? g / other : g * other;
+  }
+  const Tensor taken = std::move(g);
+  return consume(taken, divides ? maths().divide : maths().multiply, {taken, other});
+}
+
+/// Hands an input the gradient as it is: in pieces, if it came in pieces.
+void pass_on(BackwardStep& step, Node& node, int input) {
+  if (!step.needs(input)) return;
+  if (node.edges()[input]->dtype() == node.dtype() &&
+      step.input_shape(input) == step.gradient().shape()) {
+    step.send(input, std::move(step.gradient()));
+  } else {
+    step.send(input, step.gradient().take());
+  }
+}
+
+/// Of two inputs that both need a gradient, the one to serve last, when the incoming buffer is
+/// free to be reused: one that was not broadcast, if there is one.
+int last_served(BackwardStep& step) {
+  if (!step.needs(0) || !step.needs(1)) return step.needs(0) ? 0 : 1;
+  return step.input_shape(0) == step.gradient().shape() ? 0 : 1;
+}
+
+Tensor pow_base_formula(In g, In a, In b) {
+  // x^0 is flat even at zero, where the general formula is 0 * inf.
+  return g * (b * pow(where((a == 0) & (b == 0), 1, a), b - 1));
+}
+
+Tensor pow_exponent_formula(In g, In a, In b) {
+  return g * (pow(a, b) * log(where((a == 0) & (real(b) >= 0), 1, a)));
+}
+
+/// The gradient of an operand that is the result wherever it has not `lost`.
+Tensor share(In g, In lost, In tied) { return where(lost, 0, where(tied, 0.5 * g, g)); }
+
+/// `g * top / (a^2 + b^2)`, and zero at the origin.
+Tensor over_squared_radius(In g, In top, In a, In b) {
+  const Tensor squared = square(a) + square(b);
+  return g * (top / where(squared == 0, 1, squared));
+}
+
+}  // namespace
+
+/// The gradients of the two operands, in recorded ops. Complex operands arrive conjugated.
+struct BinaryRule {
+  Tensor (*formulas[2])(In g, In a, In b);
+};
+
+const BinaryRule kDivideRule{
+    {[](In g, In, In b) { return g / b; }, [](In g, In a, In b) { return -(g * (a / b / b)); }}};
+const BinaryRule kRemainderRule{
+    {[](In g, In, In) { return g; }, [](In g, In a, In b) { return -(g * floor_divide(a, b)); }}};
+const BinaryRule kPowRule{{pow_base_formula, pow_exponent_formula}};
+const BinaryRule kMaximumRule{{[](In g, In a, In b) { return share(g, a < b, a == b); },
+                               [](In g, In a, In b) { return share(g, b < a, a == b); }}};
+const BinaryRule kMinimumRule{{[](In g, In a, In b) { return share(g, a > b, a == b); },
+                               [](In g, In a, In b) { return share(g, b > a, a == b); }}};
+const BinaryRule kAtan2Rule{{[](In g, In y, In x) { return over_squared_radius(g, x, y, x); },
+                             [](In g, In y, In x) { return over_squared_radius(g, -y, y, x); }}};
+
+void BinaryBackward::backward(BackwardStep& step) {
+  const DType wide = compute_dtype(dtype());
+  const auto operand = [&](int slot) {
+    return conj(is_saved[slot] ? step.saved(slot).to(wide) : kernels::filled({}, number, wide));
+  };
+  const Tensor a = operand(0);
+  const Tensor b = operand(1);
+  const Tensor g = step.grad().to(wide);
+  for (const int input : {0, 1}) {
+    if (step.needs(input)) step.send(input, rule->formulas[input](g, a, b));
+  }
+}
+
+void AddBackward::backward(BackwardStep& step) {
+  const int last = last_served(step);
+  if (step.needs(1 - last)) step.send(1 - last, step.grad());
+  pass_on(step, *this, last);
+}
+
+void SubtractBackward::backward(BackwardStep& step) {
+  if (step.needs(1)) step.send(1, scaled(step.needs(0) ? step.grad() : step.gradient().take(), -1));
+  pass_on(step, *this, 0);
+}
+
+void MultiplyBackward::backward(BackwardStep& step) {
+  const int last = last_served(step);
+  const int first = 1 - last;
+  if (step.needs(first)) step.send(first, scaled(step.grad(), conj(step.saved(last))));
+  if (step.needs(last)) step.send(last, scaled(step.gradient().take(), conj(step.saved(first))));
+}
+
+void ScaleBackward::backward(BackwardStep& step) {
+  const Scalar conjugate =
+      is_complex(number.dtype()) ? std::conj(number.to<std::complex<double>>()) : number;
+  step.send(0, scaled(step.gradient().take(), conjugate, divides));
+}
+
+void WhereBackward::backward(BackwardStep& step) {
+  const Tensor condition = step.saved(0);
+  if (step.needs(0)) step.send(0, where(condition, step.grad(), 0));
+  if (step.needs(1)) step.send(1, where(condition, 0, step.grad()));
+}
+
+void ClipBackward::backward(BackwardStep& step) {
+  const Tensor unclipped = step.saved(0);
+  if (step.needs(0)) step.send(0, where(unclipped, step.grad(), 0));
+  if (step.needs(1)) step.send(1, where(unclipped | step.saved(1), 0, step.grad()));
+  if (step.needs(2)) step.send(2, where(step.saved(1), step.grad(), 0));
+}
+
+}  // namespace tapegrad

@@ -1,0 +1,100 @@
+#include "grad_ops/src/maths/kernels/maths_grad_kernels.h"
+
+#include "tensor/src/loops/simd.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "grad_ops/src/maths/kernels/maths_grad_kernels.cpp"
+#include <hwy/foreach_target.h>
+
+#include "ops/src/maths/kernels/activations-inl.h"
+#include "ops/src/maths/kernels/vector_loop-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tapegrad::HWY_NAMESPACE {
+namespace {
+
+/// Stops x where the gates have closed or fully opened.
+template <class D>
+HWY_INLINE hn::Vec<D> stopped(D d, hn::Vec<D> x) {
+  return vector_maths::at_most(stopped_below(d, x), hn::Set(d, kernels::kGateFlat));
+}
+
+/// The slope of `x * gate`, for `gate = sigmoid(u)` and `rate = x * du/dx`.
+template <class D>
+HWY_INLINE hn::Vec<D> gated_slope(D d, hn::Vec<D> gate, hn::Vec<D> rate) {
+  return hn::MulAdd(hn::Mul(gate, hn::Sub(hn::Set(d, 1), gate)), rate, gate);
+}
+
+void add_function_slopes(kernels::MathsGradKernels& k) {
+  define<2>(k.abs, kStreaming, [](auto d, auto g, auto x) HWY_ATTR {
+    const auto unit = hn::CopySignToAbs(hn::Set(d, 1), x);
+    return hn::Mul(g, hn::IfThenElse(hn::Gt(hn::Abs(x), hn::Zero(d)), unit, hn::Abs(x)));
+  });
+  define<2>(k.square, kStreaming,
+            [](auto, auto g, auto x) HWY_ATTR { return hn::Mul(g, hn::Add(x, x)); });
+  define<2>(k.sqrt, kStreaming,
+            [](auto, auto g, auto y) HWY_ATTR { return hn::Div(g, hn::Add(y, y)); });
+  define<2>(k.rsqrt, kStreaming, [](auto d, auto g, auto y) HWY_ATTR {
+    return hn::Mul(hn::Mul(g, hn::Set(d, -0.5)), hn::Mul(hn::Mul(y, y), y));
+  });
+  define<2>(k.tanh, kStreaming, [](auto d, auto g, auto y) HWY_ATTR {
+    return hn::Mul(g, hn::NegMulAdd(y, y, hn::Set(d, 1)));
+  });
+}
+
+void add_activation_slopes(kernels::MathsGradKernels& k) {
+  define<2>(k.sigmoid, kStreaming, [](auto d, auto g, auto y) HWY_ATTR {
+    return hn::Mul(g, hn::Mul(y, hn::Sub(hn::Set(d, 1), y)));
+  });
+  define<2>(k.softplus, kPolynomial,
+            [](auto d, auto g, auto x) HWY_ATTR { return hn::Mul(g, sigmoid_of(d, x)); });
+  define<2>(k.log_sigmoid, kPolynomial,
+            [](auto d, auto g, auto x) HWY_ATTR { return hn::Mul(g, sigmoid_of(d, hn::Neg(x))); });
+  define<2>(k.relu, kStreaming, [](auto d, auto g, auto y) HWY_ATTR {
+    return hn::IfThenZeroElse(hn::Le(y, hn::Zero(d)), g);
+  });
+  define<3>(k.leaky_relu, kStreaming, [](auto d, auto g, auto x, auto slope) HWY_ATTR {
+    return hn::IfThenElse(hn::Gt(x, hn::Zero(d)), g, hn::Mul(g, slope));
+  });
+  define<3>(k.elu, kPolynomial, [](auto d, auto g, auto x, auto alpha) HWY_ATTR {
+    return hn::IfThenElse(hn::Gt(x, hn::Zero(d)), g, hn::Mul(hn::Mul(g, alpha), exp_of(d, x)));
+  });
+  define<2>(k.silu, kPolynomial, [](auto d, auto g, auto x) HWY_ATTR {
+    return hn::Mul(g, gated_slope(d, sigmoid_of(d, x), stopped(d, x)));
+  });
+  define<2>(k.gelu, kPolynomial, [](auto d, auto g, auto x) HWY_ATTR {
+    const auto a = vector_maths::at_most(hn::Abs(x), hn::Set(d, kernels::kGateFlat));
+    const auto factor =
+        hn::NegMulAdd(a, hn::Set(d, kernels::kNormalPeak), scaled_normal_tail(d, a));
+    // The slopes at x and -x add up to one.
+    const auto below = hn::Mul(factor, bell_of(d, a));
+    return hn::Mul(g, hn::IfThenElse(hn::Lt(x, hn::Zero(d)), below, hn::Sub(hn::Set(d, 1), below)));
+  });
+  define<2>(k.gelu_tanh, kPolynomial, [](auto d, auto g, auto x) HWY_ATTR {
+    x = stopped(d, x);
+    const auto inner_slope = hn::MulAdd(hn::Mul(x, x), hn::Set(d, 3 * kernels::kGeluCubic),
+                                        hn::Set(d, kernels::kGeluLinear));
+    return hn::Mul(g, gated_slope(d, gelu_tanh_gate(d, x), hn::Mul(x, inner_slope)));
+  });
+}
+
+void add_maths_grad_loops(kernels::MathsGradKernels& k) {
+  add_function_slopes(k);
+  add_activation_slopes(k);
+}
+
+}  // namespace
+}  // namespace tapegrad::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tapegrad {
+
+HWY_EXPORT(add_maths_grad_loops);
+
+kernels::MathsGradKernels::MathsGradKernels() : exp(maths().multiply), log(maths().divide) {
+  TAPEGRAD_DISPATCH(add_maths_grad_loops)(*this);
+}
+
+}  // namespace tapegrad
+#endif

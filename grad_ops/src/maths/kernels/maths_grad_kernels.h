@@ -1,0 +1,24 @@
+#pragma once
+
+#include "ops/src/maths/kernels/element_loop.h"
+
+namespace tapegrad::kernels {
+
+/// One-pass backward kernels for floating dtypes. Each takes the incoming gradient, what the op
+/// saved, and the op's parameter if it has one.
+struct MathsGradKernels {
+  MathsGradKernels();
+
+  ElementKernel abs, square, sqrt, rsqrt, exp, log, tanh;
+  ElementKernel sigmoid, log_sigmoid, softplus, relu, leaky_relu, elu, silu, gelu, gelu_tanh;
+};
+
+inline const MathsGradKernels& maths_grad() {
+  static const MathsGradKernels kernels;
+  return kernels;
+}
+
+/// The standard normal density at zero.
+inline constexpr double kNormalPeak = 0.3989422804014327;
+
+}  // namespace tapegrad::kernels

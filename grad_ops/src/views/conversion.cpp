@@ -1,0 +1,14 @@
+#include "autograd/src/backward/backward_step.h"
+#include "ops/src/views/nodes.h"
+
+namespace tapegrad {
+
+void CopyBackward::backward(BackwardStep& step) {
+  if (edges()[0]->dtype() == dtype()) {
+    step.send(0, std::move(step.gradient()));
+  } else {
+    step.send(0, step.grad());
+  }
+}
+
+}  // namespace tapegrad

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <tapegrad/tensor.h>
+
+#include "ops/src/convolution/kernels/windows.h"
+
+// The tensors are contiguous stacks of planes.
+namespace tapegrad::kernels {
+
+/// Writes the largest of each window and, if `places` is defined, its position in its plane. x is
+/// Float32 with Int32 places, or Float64 or Int64 with Int64 places.
+void max_pool(const Tensor& out, const Tensor& places, const Tensor& x, const Windows& windows);
+
+/// Writes to `means` the mean of each window of `image`. With `spread` it does the transpose: it
+/// writes to `image` the sum of the shares that each element has in `means`.
+void average_pool(const Tensor& means, const Tensor& image, const Windows& windows,
+                  bool count_padding, bool spread);
+
+}  // namespace tapegrad::kernels

@@ -1,0 +1,54 @@
+#include "ops/src/indexing/assign.h"
+
+#include "autograd/src/upcalls.h"
+#include "autograd/src/views/view.h"
+#include "ops/src/indexing/kernels/gather_scatter.h"
+#include "ops/src/indexing/write_plan.h"
+#include "tensor/src/loops/copy.h"
+
+namespace tapegrad {
+namespace {
+
+template <class NodeType, class Kernel>
+void write(const Tensor& x, const Ref<Selection>& selection, const Operand& values, CallSite site,
+           const Kernel& kernel) {
+  const bool recorded = check_write(x, {values});
+  const Tensor source = fitted_values(values, selection ? selection->shape : x.shape(), x.dtype());
+  const Tensor unshared = may_share_memory(source, x) ? kernels::copy_of(source) : source;
+  const Places places = places_in(layout_of(x), selection.get());
+  write_in_place(x, selection, recorded ? make_ref<NodeType>() : nullptr, source, site,
+                 [&] { kernel(places, unshared); });
+}
+
+}  // namespace
+
+void assign(const Tensor& x, const Ref<Selection>& selection, const Operand& values,
+            CallSite site) {
+  const OpScope scope("setitem", {x, values});
+  write<AssignBackward>(x, selection, values, site,
+                        [&](const Places& places, const Tensor& source) {
+                          if (places.positions.defined()) {
+                            kernels::scatter(x, places, source);
+                          } else {
+                            kernels::copy(x, source);
+                          }
+                        });
+}
+
+void add_to(const Tensor& x, const Ref<Selection>& selection, const Operand& values,
+            CallSite site) {
+  const OpScope scope("add_", {x, values});
+  write<AddToBackward>(x, selection, values, site, [&](const Places& places, const Tensor& source) {
+    kernels::scatter_add(x, places, source);
+  });
+}
+
+void upcalls::add_recorded(const Tensor& x, const Ref<Selection>& selection, const Tensor& values) {
+  add_to(x, selection, values, {});
+}
+
+void upcalls::add_raw(const Tensor& x, const Places& places, const Tensor& values) {
+  kernels::scatter_add(x, places, values);
+}
+
+}  // namespace tapegrad

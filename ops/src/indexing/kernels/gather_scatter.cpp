@@ -1,0 +1,46 @@
+#include "ops/src/indexing/kernels/gather_scatter.h"
+
+#include "ops/src/indexing/kernels/indexed_loop.h"
+#include "tensor/src/core/dtypes.h"
+
+namespace tapegrad::kernels {
+namespace {
+
+struct Load {
+  template <class T>
+  static void apply(const T& indexed, T& dense) {
+    dense = indexed;
+  }
+};
+
+struct Store {
+  template <class T>
+  static void apply(T& indexed, const T& dense) {
+    indexed = dense;
+  }
+};
+
+template <class Step>
+IndexedKernel moving_kernel(DType dtype, const Places& places) {
+  return visit_element_size(dtype, [&]<class T>() { return indexed_kernel<T, Step>(places); });
+}
+
+}  // namespace
+
+Tensor gather(const Tensor& x, const Places& places) {
+  Tensor out = allocate(places.layout.shape, x.dtype());
+  IndexedKernel kernel = moving_kernel<Load>(x.dtype(), places);
+  const bool is_large = out.numel() * element_size(x.dtype()) >= kStreamedBytes;
+  kernel.packed_rows = is_large ? bulk().stream_rows : bulk().copy_rows;
+  kernel.written = kDense;
+  run_indexed(x, places, out, Order::Any, kernel);
+  return out;
+}
+
+void scatter(const Tensor& x, const Places& places, const Tensor& values) {
+  IndexedKernel kernel = moving_kernel<Store>(x.dtype(), places);
+  kernel.packed_rows = bulk().copy_rows;
+  run_indexed(x, places, values, Order::RowMajor, kernel);
+}
+
+}  // namespace tapegrad::kernels

@@ -1,0 +1,140 @@
+#include "ops/src/indexing/kernels/indexed_loop.h"
+
+#include <bit>
+#include <cstdlib>
+
+#include "tensor/src/threads/parallel.h"
+
+namespace tapegrad::kernels {
+namespace {
+
+// Rough costs, which only decide whether and how to use threads.
+constexpr double kNanosecondsPerByte = 0.06;
+constexpr double kNanosecondsPerPosition = 1;
+
+// Threads that divide a row take at least this much of it.
+constexpr int64_t kColumnBlockBytes = 1024;
+
+StridedLoop loop_over(const Tensor& x, const Places& places, const Tensor& dense) {
+  static constinit int32_t only_position = 0;
+  const Layout& layout = places.layout;
+  const Shape no_axes;
+  const LoopOperand indexed(impl(x).storage->data + layout.offset * element_size(x.dtype()),
+                            layout.shape, layout.strides, x.dtype());
+  const LoopOperand positions = places.positions.defined()
+                                    ? LoopOperand(bytes_of(places.positions), layout.shape,
+                                                  places.position_strides, places.positions.dtype())
+                                    : LoopOperand(reinterpret_cast<std::byte*>(&only_position),
+                                                  no_axes, no_axes, DType::Int32);
+  return {layout.shape, {dense, indexed, positions}};
+}
+
+/// Elements at different points of a walked axis never share a place.
+bool is_walked(const StridedLoop& loop, int axis) { return loop.stride(kIndexed, axis) != 0; }
+
+/// Runs an IndexedKernel on tiles of one loop.
+struct TileRunner {
+  const IndexedKernel& kernel;
+  Addressing addressing;
+  int64_t element_bytes;
+  bool wide_positions;
+
+  void operator()(const Tile& tile) const {
+    if (kernel.packed_rows == nullptr || tile.step[kPositions] != 0 || tile.step[kDense] != 1 ||
+        tile.step[kIndexed] != 1) {
+      return kernel.any_tile(tile, addressing);
+    }
+    wide_positions ? run_packed<int64_t>(tile) : run_packed<int32_t>(tile);
+  }
+
+  template <class Position>
+  void run_packed(const Tile& tile) const {
+    const bool gathers = kernel.written == kDense;
+    const bool skips = addressing.shares > 1;
+    RowPairs rows;
+    rows.row_bytes = tile.columns * element_bytes;
+    rows.to_is_scattered = !gathers;
+    rows.from_is_scattered = gathers || skips;
+    std::byte** indexed = gathers ? rows.from : rows.to;
+    std::byte** dense = gathers ? rows.to : rows.from;
+    const Addressing own = addressing;
+    const Tile at = tile;
+    for (int64_t row = 0; row < at.rows;) {
+      int64_t count = 0;
+      for (; row < at.rows && count < RowPairs::kCapacity; ++row) {
+        const int64_t position = *at.row<Position>(kPositions, row);
+        const int64_t offset = row * at.row_step[kIndexed] + position * own.scale;
+        indexed[count] = at.data[kIndexed] + offset * element_bytes;
+        dense[count] = at.data[kDense] + row * at.row_step[kDense] * element_bytes;
+        count += !skips || own.owns(position) ? 1 : 0;
+      }
+      rows.count = count;
+      kernel.packed_rows(rows);
+    }
+  }
+};
+
+void split_axis(const StridedLoop& loop, int axis, int64_t block, double nanoseconds,
+                TileKernel kernel) {
+  const int64_t size = loop.size(axis);
+  const int64_t blocks = ceil_div(size, block);
+  split_work(blocks, nanoseconds / static_cast<double>(blocks), [&](int64_t first, int64_t last) {
+    loop.narrowed(axis, first * block, std::min(last * block, size)).run(kernel);
+  });
+}
+
+void split_destinations(const StridedLoop& loop, TileRunner runner, int threads) {
+  Addressing& addressing = runner.addressing;
+  const auto row_bytes = static_cast<uint64_t>(std::abs(addressing.scale) * runner.element_bytes);
+  addressing.shares = static_cast<uint32_t>(threads);
+  addressing.low_bits = static_cast<int>(std::bit_width(kColumnBlockBytes / (row_bytes + 1)));
+  split_work(threads, kSerialNanoseconds, [&](int64_t first, int64_t last) {
+    TileRunner own = runner;
+    for (int64_t share = first; share < last; ++share) {
+      own.addressing.share = static_cast<uint32_t>(share);
+      loop.run(own);
+    }
+  });
+}
+
+}  // namespace
+
+void run_indexed(const Tensor& x, const Places& places, const Tensor& dense, Order order,
+                 const IndexedKernel& kernel) {
+  StridedLoop loop = loop_over(x, places, dense);
+  if (loop.numel() == 0) return;
+  const int64_t element_bytes = element_size(x.dtype());
+  const bool wide = places.positions.defined() && places.positions.dtype() == DType::Int64;
+  const TileRunner run_tile{kernel, {places.scale}, element_bytes, wide};
+  const bool has_slices = loop.stride(kPositions, 0) == 0;
+  const double each = kNanosecondsPerByte * static_cast<double>(element_bytes) +
+                      kNanosecondsPerPosition / static_cast<double>(has_slices ? loop.size(0) : 1);
+  if (order == Order::Any || places.distinct || !places.positions.defined()) {
+    return loop.run_parallel(each, run_tile);
+  }
+
+  for (int axis = 0; order == Order::Reversed && axis < loop.rank(); ++axis) {
+    if (!is_walked(loop, axis)) loop.reverse(axis);
+  }
+  const double total = each * static_cast<double>(loop.numel());
+  const int threads = total < kSerialNanoseconds ? 1 : available_threads();
+  if (threads == 1) return loop.run(run_tile);
+
+  for (int axis = loop.rank() - 1; axis > 0; --axis) {
+    if (is_walked(loop, axis) && loop.size(axis) >= threads) {
+      return split_axis(loop, axis, 1, total, run_tile);
+    }
+  }
+  const int64_t row_bytes = loop.size(0) * element_bytes;
+  if (has_slices && row_bytes >= kShortestSharedRowBytes &&
+      row_bytes < threads * kColumnBlockBytes) {
+    return split_destinations(loop, run_tile, threads);
+  }
+  if (is_walked(loop, 0)) {
+    const int64_t lines = ceil_div(ceil_div(row_bytes, threads), kCacheLine);
+    return split_axis(loop, 0, lines * int64_t{kCacheLine} / element_bytes, total, run_tile);
+  }
+  loop.run(run_tile);
+}
+
+}  // namespace tapegrad::kernels

@@ -1,0 +1,102 @@
+#include "ops/src/indexing/kernels/reduce_rows.h"
+
+#include <algorithm>
+
+#include "tensor/src/core/dtypes.h"
+#include "tensor/src/threads/parallel.h"
+
+namespace tapegrad::kernels {
+namespace {
+
+__extension__ using Int128 = __int128;
+
+/// A type in which a sum of any number of T neither overflows nor loses much.
+template <class T>
+using WideSum = std::conditional_t<std::is_integral_v<T>, Int128,
+                                   std::conditional_t<kIsComplex<T>, std::complex<double>, double>>;
+
+template <class T>
+struct Tally {
+  WideSum<T> sum;
+  int64_t count;
+
+  T mean() const {
+    if constexpr (std::is_integral_v<T>) {
+      return static_cast<T>(sum / count - (sum % count < 0 ? 1 : 0));
+    } else {
+      return static_cast<T>(sum / static_cast<double>(count));
+    }
+  }
+};
+
+template <class T>
+T product(T a, T b) {
+  if constexpr (std::is_integral_v<T>) {
+    return static_cast<T>(static_cast<uint64_t>(a) * static_cast<uint64_t>(b));
+  } else {
+    return a * b;
+  }
+}
+
+template <class T, class Position>
+void fold_products(bool include_self, T* row, const Position* positions, const T* values,
+                   int64_t count) {
+  for (int64_t j = 0; !include_self && j < count; ++j) row[positions[j]] = T{1};
+  for (int64_t j = 0; j < count; ++j) row[positions[j]] = product(row[positions[j]], values[j]);
+}
+
+template <class T, class Position>
+void fold_means(bool include_self, T* row, const Position* positions, const T* values,
+                int64_t count, Tally<T>* tallies) {
+  for (int64_t j = 0; j < count; ++j) {
+    tallies[positions[j]] = include_self ? Tally<T>{row[positions[j]], 1} : Tally<T>{};
+  }
+  for (int64_t j = 0; j < count; ++j) {
+    tallies[positions[j]].sum += static_cast<WideSum<T>>(values[j]);
+    ++tallies[positions[j]].count;
+  }
+  for (int64_t j = 0; j < count; ++j) row[positions[j]] = tallies[positions[j]].mean();
+}
+
+template <class T, class Position>
+void reduce_typed(const RowReduction& reduction, const Position* all_positions, const Tensor& x,
+                  const Tensor& all_values, const Tensor& out) {
+  const int64_t width = x.size(-1);
+  const int64_t count = all_values.size(-1);
+  const double cost = 0.2 * static_cast<double>(width) + 2.0 * static_cast<double>(count);
+  split_work(x.numel() / width, cost, [&](int64_t first, int64_t last) {
+    const Scratch<Tally<T>> tallies(reduction.reduce == Reduce::Mean ? width : 0);
+    for (int64_t r = first; r < last; ++r) {
+      T* row = elements<T>(out) + r * width;
+      const Position* positions = all_positions + r * count;
+      const T* values = elements<T>(all_values) + r * count;
+      std::copy_n(elements<T>(x) + r * width, width, row);
+      if (reduction.reduce == Reduce::Mul) {
+        fold_products(reduction.include_self, row, positions, values, count);
+      } else if (reduction.reduce == Reduce::Mean) {
+        fold_means(reduction.include_self, row, positions, values, count, tallies.data());
+      } else if constexpr (!kIsComplex<T>) {
+        fold_extremes(reduction, row, positions, values, count);
+      }
+    }
+  });
+}
+
+}  // namespace
+
+Tensor reduce_rows(const RowReduction& reduction, const Tensor& x, const Tensor& values) {
+  Tensor out = allocate(x.shape(), x.dtype());
+  if (out.numel() == 0) return out;
+  visit_dtype(x.dtype(), [&]<class T>() {
+    if constexpr (!kIsHalf<T>) {
+      // On zeros and ones, UInt8's product and extremes are Bool's and and or.
+      using Number = std::conditional_t<std::is_same_v<T, bool>, uint8_t, T>;
+      reduction.visit_positions([&](const auto* positions) {
+        reduce_typed<Number>(reduction, positions, x, values, out);
+      });
+    }
+  });
+  return out;
+}
+
+}  // namespace tapegrad::kernels

@@ -1,0 +1,190 @@
+#include "ops/src/indexing/positions.h"
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <bit>
+#include <cstring>
+#include <numeric>
+
+#include "tensor/src/diagnostics/fail.h"
+#include "tensor/src/indexing/selection.h"
+#include "tensor/src/loops/copy.h"
+#include "tensor/src/loops/strided_loop.h"
+#include "tensor/src/threads/parallel.h"
+
+namespace tapegrad {
+namespace {
+
+struct Folding {
+  uint64_t extent;
+  /// Added to a negative index: the extent, or 0 if those are refused.
+  uint64_t wrap;
+  bool is_first;
+};
+
+/// Appends an index to each position as its next digit. False if one is out of range. Branch-free
+/// and unsigned, so that it vectorises and a wild index overflows harmlessly.
+template <class Position, class Integer>
+bool fold_tile(const Tile& tile, const Folding& folding) {
+  using Wide =
+      std::conditional_t<sizeof(Position) == 4 && sizeof(Integer) == 4, uint32_t, uint64_t>;
+  constexpr int kSignBit = sizeof(Wide) * 8 - 1;
+  const auto extent = static_cast<Wide>(folding.extent);
+  const auto wrap = static_cast<Wide>(folding.wrap);
+  const int64_t columns = tile.columns;
+  Wide faults = 0;
+  const auto digit = [&](Integer index) {
+    auto value = static_cast<Wide>(index);
+    value += -(value >> kSignBit) & wrap;
+    faults |= value | (extent - 1 - value);
+    return value;
+  };
+  for (int64_t row = 0; row < tile.rows; ++row) {
+    Position* __restrict positions = tile.row<Position>(0, row);
+    const Integer* __restrict index = tile.row<Integer>(1, row);
+    if (folding.is_first && tile.step[1] == 1) {
+      for (int64_t i = 0; i < columns; ++i) positions[i] = static_cast<Position>(digit(index[i]));
+      continue;
+    }
+    if (tile.step[1] == 1) {
+      for (int64_t i = 0; i < columns; ++i) {
+        using Digits = std::make_unsigned_t<Position>;
+        const Digits higher = static_cast<Digits>(positions[i]) * static_cast<Digits>(extent);
+        positions[i] = static_cast<Position>(higher + static_cast<Digits>(digit(index[i])));
+      }
+      continue;
+    }
+    for (int64_t i = 0; i < columns; ++i) {
+      const Wide higher = folding.is_first ? 0 : static_cast<Wide>(positions[i]) * extent;
+      positions[i] = static_cast<Position>(higher + digit(index[i * tile.step[1]]));
+    }
+  }
+  return faults >> kSignBit == 0;
+}
+
+[[noreturn]] void fail_out_of_range(const AxisIndex& given, const Shape& source) {
+  const int64_t lowest = given.allows_negative ? -given.extent : 0;
+  const Tensor index = kernels::copy_of(given.index, DType::Int64);
+  const int64_t* values = elements<int64_t>(index);
+  const int64_t* bad = std::find_if(values, values + index.numel() - 1, [&](int64_t value) {
+    return value < lowest || value >= given.extent;
+  });
+  Shape where = index.shape();
+  for (int64_t axis = 0; axis < index.ndim(); ++axis) {
+    where[axis] = (bad - values) / index.strides()[axis] % index.size(axis);
+  }
+  fail<IndexError>(
+      "index", where.empty() ? "" : join(where), " is ", *bad, ", outside [", lowest, ", ",
+      given.extent, ") for ",
+      given.axis == AxisIndex::kFlattened ? "flattened" : join("axis ", given.axis, " of"),
+      " shape ", source);
+}
+
+/// For each byte, the numbers of its set bits.
+constexpr auto kSetBits = [] {
+  std::array<std::array<int32_t, 8>, 256> table{};
+  for (size_t byte = 0; byte < table.size(); ++byte) {
+    size_t count = 0;
+    for (int bit = 0; bit < 8; ++bit) {
+      if ((byte >> bit & 1) != 0) table[byte][count++] = bit;
+    }
+  }
+  return table;
+}();
+
+template <class Position>
+void list_true(const uint8_t* flags, int64_t at, int64_t end, Position* out, Position* out_end) {
+  // Eight flags at a time, writing eight positions and keeping those that are real.
+  for (; std::endian::native == std::endian::little && at + 8 <= end && out_end - out >= 8;
+       at += 8) {
+    uint64_t eight = 0;
+    std::memcpy(&eight, flags + at, sizeof eight);
+    // Borrowed memory may spell true with any byte but zero.
+    constexpr uint64_t kOnes = 0x0101010101010101;
+    eight = (((eight & 0x7f * kOnes) + 0x7f * kOnes) | eight) >> 7 & kOnes;
+    const int32_t* __restrict bits = kSetBits[eight * 0x0102040810204080 >> 56].data();
+    const auto first = static_cast<Position>(at);
+    // Left rolled, so that it is vectorised.
+#pragma GCC unroll 1
+    for (size_t i = 0; i < 8; ++i) out[i] = first + bits[i];
+    out += eight * kOnes >> 56;
+  }
+  for (; out < out_end; ++at) {
+    *out = static_cast<Position>(at);
+    out += flags[at] != 0 ? 1 : 0;
+  }
+}
+
+}  // namespace
+
+void check_index_dtype(const Tensor& index) {
+  if (index.dtype() != DType::Int32 && index.dtype() != DType::Int64) {
+    fail<DTypeError>("index is ", index.dtype(), "; it needs Int32 or Int64");
+  }
+}
+
+void check_mask_dtype(const Tensor& mask) {
+  if (mask.dtype() != DType::Bool) fail<DTypeError>("mask is ", mask.dtype(), "; it needs Bool");
+}
+
+Tensor checked_positions(std::span<const AxisIndex> indices, const Shape& shape,
+                         const Shape& source) {
+  if (indices.empty()) return kernels::filled(shape, 0, DType::Int32);
+  int64_t extent = 1;
+  for (const AxisIndex& given : indices) extent *= std::max<int64_t>(given.extent, 1);
+  Tensor positions = allocate(shape, position_dtype(extent));
+  const bool wide = positions.dtype() == DType::Int64;
+
+  for (const AxisIndex& given : indices) {
+    const Tensor index = element_size(given.index.dtype()) >= 4
+                             ? given.index
+                             : kernels::copy_of(given.index, DType::Int32);
+    const auto fold = index.dtype() == DType::Int64
+                          ? (wide ? &fold_tile<int64_t, int64_t> : &fold_tile<int32_t, int64_t>)
+                          : (wide ? &fold_tile<int64_t, int32_t> : &fold_tile<int32_t, int32_t>);
+    const auto size = static_cast<uint64_t>(given.extent);
+    const Folding folding{size, given.allows_negative ? size : 0, &given == indices.data()};
+    std::atomic<bool> in_range = true;
+    for_each_tile({positions, index}, 0.5, [&](const Tile& tile) {
+      if (!fold(tile, folding)) in_range = false;
+    });
+    if (!in_range) fail_out_of_range(given, source);
+  }
+  return positions;
+}
+
+Tensor true_positions(const Tensor& mask) {
+  constexpr int64_t kBlock = 16384;
+  const Tensor packed = mask.is_contiguous() ? mask : kernels::copy_of(mask);
+  const auto* flags = elements<uint8_t>(packed);
+  const int64_t size = packed.numel();
+  const int64_t blocks = ceil_div(size, kBlock);
+  const auto end_of = [&](int64_t block) { return std::min((block + 1) * kBlock, size); };
+
+  const Scratch<int64_t> starts(blocks + 1);
+  starts[0] = 0;
+  split_work(blocks, 0.05 * kBlock, [&](int64_t first, int64_t last) {
+    for (int64_t block = first; block < last; ++block) {
+      uint16_t count = 0;
+      for (int64_t i = block * kBlock, end = end_of(block); i < end; ++i) count += flags[i] != 0;
+      starts[block + 1] = count;
+    }
+  });
+  std::partial_sum(starts.data(), starts.data() + blocks + 1, starts.data());
+
+  Tensor positions = allocate({starts[blocks]}, position_dtype(size));
+  const auto list_into = [&](auto* out) {
+    split_work(blocks, 0.3 * kBlock, [&](int64_t first, int64_t last) {
+      list_true(flags, first * kBlock, end_of(last - 1), out + starts[first], out + starts[last]);
+    });
+  };
+  if (positions.dtype() == DType::Int32) {
+    list_into(elements<int32_t>(positions));
+  } else {
+    list_into(elements<int64_t>(positions));
+  }
+  return positions;
+}
+
+}  // namespace tapegrad

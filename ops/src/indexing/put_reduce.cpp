@@ -1,0 +1,68 @@
+#include "ops/src/indexing/put_reduce.h"
+
+#include <tapegrad/views.h>
+
+#include "autograd/src/views/view.h"
+#include "ops/src/indexing/assign.h"
+#include "tensor/src/loops/copy.h"
+
+namespace tapegrad {
+namespace {
+
+Tensor packed_for_arithmetic(const Tensor& x) {
+  return x.to(compute_dtype(x.dtype())).contiguous();
+}
+
+}  // namespace
+
+RowsAlongAxis::RowsAlongAxis(const WritePlan& plan)
+    : index_shape_(plan.selection->shape),
+      axis_(plan.selection->picked_axes.empty() ? 0 : plan.selection->picked_axes[0]),
+      reduction_{plan.reduce, plan.include_self, {}} {
+  for (int64_t axis = 0; axis < index_shape_.ndim(); ++axis) order_.push_back(axis);
+  std::swap(order_[axis_], order_[-1]);
+  const Selection& selection = *plan.selection;
+  const Tensor positions =
+      alias(selection.positions, permuted({index_shape_, selection.position_strides, 0}, order_));
+  reduction_.positions = positions.is_contiguous() ? positions : kernels::copy_of(positions);
+}
+
+Tensor RowsAlongAxis::view_of_destination(const Tensor& x) const {
+  if (x.ndim() == 0) return reshape(x, {1});
+  Shape reached = index_shape_;
+  reached[axis_] = x.size(axis_);
+  if (reached == x.shape() && axis_ == x.ndim() - 1) return x;
+  return make_view(x, [&](const Layout& layout) {
+    return permuted({reached, layout.strides, layout.offset}, order_);
+  });
+}
+
+Tensor RowsAlongAxis::of_destination(const Tensor& x) const {
+  return packed_for_arithmetic(view_of_destination(x));
+}
+
+Tensor RowsAlongAxis::of_values(const Tensor& values) const {
+  // Widened first, so that the gradient of a broadcast is summed before it is rounded.
+  const Tensor wide = values.to(compute_dtype(values.dtype()));
+  return transpose(broadcast_to(wide, index_shape_), order_).contiguous();
+}
+
+Tensor RowsAlongAxis::as_values(const Tensor& rows) const { return transpose(rows, order_); }
+
+Tensor reduce_along_axis(const Tensor& x, const WritePlan& plan, const Tensor& values) {
+  const RowsAlongAxis rows(plan);
+  const kernels::RowReduction& reduction = rows.reduction();
+  const Tensor x_rows = rows.of_destination(x);
+  const Tensor value_rows = rows.of_values(values);
+  Tensor reduced = kernels::reduce_rows(reduction, x_rows, value_rows);
+  if (auto* node = record<ReduceRowsBackward>(reduced, {x_rows, value_rows}, reduction)) {
+    if (reduction.gradient_uses_x(node->tracks(1))) node->save(0, x_rows);
+    if (reduction.gradient_uses_values(node->tracks(1))) node->save(1, value_rows);
+  }
+  if (&impl(x_rows) == &impl(x)) return reduced;
+  Tensor out = x.clone();
+  assign(rows.view_of_destination(out), nullptr, reduced, {});
+  return out;
+}
+
+}  // namespace tapegrad

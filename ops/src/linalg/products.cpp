@@ -1,0 +1,69 @@
+#include <tapegrad/linalg.h>
+#include <tapegrad/maths.h>
+#include <tapegrad/views.h>
+
+#include "ops/src/common/float_arrays.h"
+#include "ops/src/common/operands.h"
+#include "ops/src/linalg/kernels/matmul.h"
+#include "ops/src/linalg/products_nodes.h"
+
+namespace tapegrad {
+namespace {
+
+void check_matmul_shapes(const Shape& a, const Shape& b) {
+  if (a.empty() || b.empty()) {
+    fail<ShapeError>("got shapes ", a, " and ", b, "; each needs an axis, so scale with * instead");
+  }
+  const int64_t depth = b[b.ndim() == 1 ? 0 : b.ndim() - 2];
+  if (a.end()[-1] != depth) {
+    fail<ShapeError>("got shapes ", a, " and ", b, "; the inner sizes, ", a[-1], " and ", depth,
+                     ", must be equal");
+  }
+  if (a.ndim() > 2 && b.ndim() > 2 &&
+      !try_broadcast_shapes(subshape(a, 0, a.ndim() - 2), subshape(b, 0, b.ndim() - 2))) {
+    fail<ShapeError>("got shapes ", a, " and ", b, "; the axes before the last two must broadcast");
+  }
+}
+
+}  // namespace
+
+Tensor matmul(const Tensor& a, const Tensor& b) {
+  const OpScope scope("matmul", {a, b});
+  check_matmul_shapes(a.shape(), b.shape());
+  if (a.dtype() != b.dtype() || is_half(a.dtype())) {
+    const DType dtype = promoted_dtype({a, b});
+    return matmul(for_computing(a, dtype), for_computing(b, dtype)).to(dtype);
+  }
+  Tensor out = kernels::matmul({a}, {b});
+  if (auto* node = record<MatmulBackward>(out, {a, b})) save_factors(*node, a, b);
+  return out;
+}
+
+Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
+  const OpScope scope("linear", {x, weight, if_defined(bias)});
+  if (x.ndim() == 0 || weight.ndim() != 2 || x.shape().end()[-1] != weight.size(1)) {
+    fail<ShapeError>("got x of shape ", x.shape(), " and weight of shape ", weight.shape(),
+                     "; it needs [..., in] and [out, in]");
+  }
+  check_shape_if_defined("bias", bias, {weight.size(0)});
+  const DType dtype = x.dtype();
+  if (weight.dtype() != dtype || (bias.defined() && bias.dtype() != dtype) || is_half(dtype)) {
+    const DType common = promoted_dtype({x, weight, if_defined(bias)});
+    return linear(for_computing(x, common), for_computing(weight, common),
+                  for_computing(bias, common))
+        .to(common);
+  }
+  if (bias.defined() && !is_floating(dtype)) return linear(x, weight) + bias;
+  Tensor out = kernels::matmul({x}, {weight, true}, kernels::packed(bias));
+  if (auto* node = record<LinearBackward>(out, {x, weight, if_defined(bias)})) {
+    save_factors(*node, x, weight);
+  }
+  return out;
+}
+
+Tensor outer(const Tensor& a, const Tensor& b) {
+  const OpScope scope("outer", {a, b});
+  return reshape(a, {a.numel(), 1}) * reshape(b, {1, b.numel()});
+}
+
+}  // namespace tapegrad

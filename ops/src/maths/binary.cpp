@@ -1,0 +1,166 @@
+#include <tapegrad/maths.h>
+
+#include "autograd/src/tape/history.h"
+#include "autograd/src/upcalls.h"
+#include "ops/src/maths/elementwise.h"
+#include "ops/src/maths/nodes.h"
+
+namespace tapegrad {
+namespace {
+
+/// An op whose gradients use both operands.
+Tensor apply(const ElementKernel& kernel, const BinaryRule& rule, DType dtype, const Operand& a,
+             const Operand& b) {
+  Tensor out = compute(kernel, dtype, {a, b});
+  if (auto* node = record<BinaryBackward>(out, {a, b}, rule)) {
+    node->keep(0, a);
+    node->keep(1, b);
+  }
+  return out;
+}
+
+/// The dtype of `floor_divide` and `remainder`, once the divisor is known to be usable.
+DType floor_division_dtype(const Operand& a, const Operand& b) {
+  const DType dtype = fitting_dtype({a, b});
+  if (is_integer(dtype) && !is_all_true(not_equal(b, 0))) {
+    fail<ValueError>("an integer divisor is zero; mask it out, or convert to a floating dtype");
+  }
+  return dtype;
+}
+
+/// The usual exponents have quicker kernels than the general one.
+Tensor power_of_number(const Tensor& base, double exponent, DType dtype) {
+  if (exponent == 1) return compute(maths().multiply, dtype, {base, Scalar(1)});
+  if (exponent == 2) return compute(maths().multiply, dtype, {base, base});
+  if (exponent == 3) return compute(maths().cube, dtype, {base});
+  if (exponent == -1) return compute(maths().divide, dtype, {Scalar(1), base});
+  if (exponent == 0.5) return compute(maths().sqrt, dtype, {base});
+  if (exponent == -0.5) return compute(maths().rsqrt, dtype, {base});
+  return compute(maths().pow, dtype, {base, Scalar(exponent)});
+}
+
+}  // namespace
+
+Tensor add(const Operand& a, const Operand& b) {
+  const OpScope scope("add", {a, b});
+  Tensor out = compute(maths().add, result_dtype(a, b), {a, b});
+  record<AddBackward>(out, {a, b});
+  return out;
+}
+
+Tensor upcalls::add(const Tensor& a, const Tensor& b) { return tapegrad::add(a, b); }
+
+Tensor subtract(const Operand& a, const Operand& b) {
+  const OpScope scope("subtract", {a, b});
+  Tensor out = compute(maths().subtract, result_dtype(a, b), {a, b});
+  record<SubtractBackward>(out, {a, b});
+  return out;
+}
+
+Tensor multiply(const Operand& a, const Operand& b) {
+  const OpScope scope("multiply", {a, b});
+  Tensor out = compute(maths().multiply, result_dtype(a, b), {a, b});
+  if (!b.is_tensor()) {
+    record<ScaleBackward>(out, {a}, b.number());
+  } else if (!a.is_tensor()) {
+    record<ScaleBackward>(out, {b}, a.number());
+  } else if (auto* node = record<MultiplyBackward>(out, {a, b})) {
+    if (node->tracks(1)) node->save(0, a.tensor());
+    if (node->tracks(0)) node->save(1, b.tensor());
+  }
+  return out;
+}
+
+Tensor divide(const Operand& a, const Operand& b) {
+  const OpScope scope("divide", {a, b});
+  Tensor out = compute(maths().divide, fractional(result_dtype(a, b)), {a, b});
+  if (!b.is_tensor()) {
+    record<ScaleBackward>(out, {a}, b.number(), /*dividing=*/true);
+  } else if (auto* node = record<BinaryBackward>(out, {a, b}, kDivideRule)) {
+    if (node->tracks(1)) node->keep(0, a);
+    node->keep(1, b);
+  }
+  return out;
+}
+
+Tensor floor_divide(const Operand& a, const Operand& b) {
+  const OpScope scope("floor_divide", {a, b});
+  Tensor out = compute(maths().floor_divide, floor_division_dtype(a, b), {a, b});
+  record<FlatBackward>(out, {a, b});
+  return out;
+}
+
+Tensor remainder(const Operand& a, const Operand& b) {
+  const OpScope scope("remainder", {a, b});
+  const DType dtype = floor_division_dtype(a, b);
+  if (is_recorded({b})) return apply(maths().remainder, kRemainderRule, dtype, a, b);
+  Tensor out = compute(maths().remainder, dtype, {a, b});
+  record<AddBackward>(out, {a});
+  return out;
+}
+
+Tensor pow(const Operand& base, const Operand& exponent) {
+  const OpScope scope("pow", {base, exponent});
+  const DType dtype = fitting_dtype({base, exponent});
+  if (exponent.is_tensor() || is_complex(exponent.number().dtype())) {
+    return apply(maths().pow, kPowRule, dtype, base, exponent);
+  }
+  const auto power = exponent.number().to<double>();
+  if (is_integer(dtype) && power < 0) {
+    fail<ValueError>("got the exponent ", exponent.number(), " for ", dtype,
+                     "; a negative power needs a floating base or exponent");
+  }
+  if (!base.is_tensor() || !is_differentiable(dtype)) {
+    return compute(maths().pow, dtype, {base, exponent});
+  }
+  Tensor out = power_of_number(base.tensor(), power, dtype);
+  if (power == 0) {
+    record<FlatBackward>(out, {base});
+  } else if (auto* node =
+                 record<UnaryBackward>(out, {base}, power == 2 ? kSquareRule : kPowerRule, power)) {
+    node->save(0, base.tensor());
+  }
+  return out;
+}
+
+Tensor maximum(const Operand& a, const Operand& b) {
+  const OpScope scope("maximum", {a, b});
+  return apply(maths().maximum, kMaximumRule, fitting_dtype({a, b}), a, b);
+}
+
+Tensor minimum(const Operand& a, const Operand& b) {
+  const OpScope scope("minimum", {a, b});
+  return apply(maths().minimum, kMinimumRule, fitting_dtype({a, b}), a, b);
+}
+
+Tensor atan2(const Operand& y, const Operand& x) {
+  const OpScope scope("atan2", {y, x});
+  return apply(maths().atan2, kAtan2Rule, fractional(result_dtype(y, x)), y, x);
+}
+
+Tensor where(const Tensor& condition, const Operand& a, const Operand& b) {
+  const OpScope scope("where", {condition, a, b});
+  if (condition.dtype() != DType::Bool) {
+    fail<DTypeError>("the condition is ", condition.dtype(),
+                     "; it needs Bool, such as the result of a comparison");
+  }
+  Tensor out = compute(maths().where, fitting_dtype({a, b}), {condition, a, b});
+  if (auto* node = record<WhereBackward>(out, {a, b})) node->save(0, condition);
+  return out;
+}
+
+Tensor clip(const Tensor& x, const Operand& low, const Operand& high) {
+  const OpScope scope("clip", {x, low, high});
+  const DType dtype = fitting_dtype({x, low, high});
+  Tensor out = compute(maths().clip, dtype, {x, low, high});
+  if (auto* node = record<ClipBackward>(out, {x, low, high})) {
+    node->save(0, compute(maths().is_unclipped[dtype], DType::Bool, {x, low, high}));
+    if (node->tracks(1) || node->tracks(2)) {
+      const Tensor raised = compute(maths().maximum, compute_dtype(dtype), {x, low});
+      node->save(1, compute(maths().less[dtype], DType::Bool, {high, raised}));
+    }
+  }
+  return out;
+}
+
+}  // namespace tapegrad

@@ -1,0 +1,176 @@
+#include <tapegrad/maths.h>
+
+#include <cmath>
+#include <limits>
+
+#include "ops/src/maths/elementwise.h"
+#include "tensor/src/diagnostics/fail.h"
+#include "tensor/src/diagnostics/op_scope.h"
+#include "tensor/src/loops/copy.h"
+
+namespace tapegrad {
+namespace {
+
+Tensor test(const char* name, const Tensor& x, const ElementKernel& kernel) {
+  const OpScope scope(name, {x});
+  return compute(kernel[x.dtype()], DType::Bool, {x});
+}
+
+/// A number, and the dtype in which to compare it with a tensor.
+struct Comparand {
+  Scalar number;
+  DType dtype;
+};
+
+/// Compares with the integers of `dtype` just as `number` does, with nothing rounded or wrapped.
+Comparand among_integers(const Scalar& number, DType dtype) {
+  const auto real = number.to<double>();
+  if (is_floating(number.dtype())) {
+    if (real >= 0x1p63 || real < -0x1p63) {
+      return {std::copysign(std::numeric_limits<double>::infinity(), real), DType::Float64};
+    }
+    if (real != std::floor(real)) return {number, DType::Float64};
+  }
+  const DType least = std::abs(real) <= INT32_MAX ? DType::Int32 : DType::Int64;
+  return {number, promote_types(dtype, least)};
+}
+
+Comparand comparand(const Scalar& number, const Tensor& x) {
+  if (!is_differentiable(x.dtype()) && !is_complex(number.dtype())) {
+    return among_integers(number, x.dtype());
+  }
+  // A tensor that was filled with a number is equal to it, though the loop works in a wider dtype.
+  const DType dtype = result_dtype(x, number);
+  if (dtype == DType::Float16) return {number.to<Float16>(), dtype};
+  if (dtype == DType::BFloat16) return {number.to<BFloat16>(), dtype};
+  if (dtype == DType::Complex64) return {number.to<std::complex<float>>(), dtype};
+  return {number, dtype};
+}
+
+Tensor compare(const ElementKernel& kernel, const Operand& a, const Operand& b) {
+  if (a.is_tensor() && b.is_tensor()) {
+    const DType dtype = result_dtype(a, b);
+    if (!is_differentiable(dtype)) {
+      const DType holds_both = promote_types(a.tensor().dtype(), b.tensor().dtype());
+      return compute(kernel[holds_both], DType::Bool, {a, b});
+    }
+    const auto rounded = [&](const Tensor& x) {
+      return x.dtype() == dtype || kernel[dtype].reads[0] == dtype ? x : kernels::copy_of(x, dtype);
+    };
+    return compute(kernel[dtype], DType::Bool, {rounded(a.tensor()), rounded(b.tensor())});
+  }
+  if (a.is_tensor()) {
+    const Comparand right = comparand(b.number(), a.tensor());
+    return compute(kernel[right.dtype], DType::Bool, {a, right.number});
+  }
+  if (!b.is_tensor())
+    return compare(kernel, a, kernels::filled({}, b.number(), b.number().dtype()));
+  const Comparand left = comparand(a.number(), b.tensor());
+  return compute(kernel[left.dtype], DType::Bool, {left.number, b});
+}
+
+Tensor widened(const Operand& operand, DType dtype) {
+  return operand.is_tensor() ? operand.tensor().to(dtype)
+                             : kernels::filled({}, operand.number(), dtype);
+}
+
+}  // namespace
+
+Tensor isnan(const Tensor& x) { return test("isnan", x, maths().isnan); }
+Tensor isinf(const Tensor& x) { return test("isinf", x, maths().isinf); }
+Tensor isfinite(const Tensor& x) { return test("isfinite", x, maths().isfinite); }
+
+Tensor equal(const Operand& a, const Operand& b) {
+  const OpScope scope("equal", {a, b});
+  return compare(maths().equal, a, b);
+}
+
+Tensor not_equal(const Operand& a, const Operand& b) {
+  const OpScope scope("not_equal", {a, b});
+  return compare(maths().not_equal, a, b);
+}
+
+Tensor less(const Operand& a, const Operand& b) {
+  const OpScope scope("less", {a, b});
+  return compare(maths().less, a, b);
+}
+
+Tensor less_equal(const Operand& a, const Operand& b) {
+  const OpScope scope("less_equal", {a, b});
+  return compare(maths().less_equal, a, b);
+}
+
+Tensor greater(const Operand& a, const Operand& b) {
+  const OpScope scope("greater", {a, b});
+  return compare(maths().less, b, a);
+}
+
+Tensor greater_equal(const Operand& a, const Operand& b) {
+  const OpScope scope("greater_equal", {a, b});
+  return compare(maths().less_equal, b, a);
+}
+
+Tensor logical_and(const Operand& a, const Operand& b) {
+  const OpScope scope("logical_and", {a, b});
+  return compute(maths().bitwise_and, DType::Bool, {a, b});
+}
+
+Tensor logical_or(const Operand& a, const Operand& b) {
+  const OpScope scope("logical_or", {a, b});
+  return compute(maths().bitwise_or, DType::Bool, {a, b});
+}
+
+Tensor logical_xor(const Operand& a, const Operand& b) {
+  const OpScope scope("logical_xor", {a, b});
+  return compute(maths().bitwise_xor, DType::Bool, {a, b});
+}
+
+Tensor logical_not(const Tensor& x) {
+  const OpScope scope("logical_not", {x});
+  return compute(maths().bitwise_not, DType::Bool, {x});
+}
+
+Tensor bitwise_and(const Operand& a, const Operand& b) {
+  const OpScope scope("bitwise_and", {a, b});
+  return compute(maths().bitwise_and, result_dtype(a, b), {a, b});
+}
+
+Tensor bitwise_or(const Operand& a, const Operand& b) {
+  const OpScope scope("bitwise_or", {a, b});
+  return compute(maths().bitwise_or, result_dtype(a, b), {a, b});
+}
+
+Tensor bitwise_xor(const Operand& a, const Operand& b) {
+  const OpScope scope("bitwise_xor", {a, b});
+  return compute(maths().bitwise_xor, result_dtype(a, b), {a, b});
+}
+
+Tensor bitwise_not(const Tensor& x) {
+  const OpScope scope("bitwise_not", {x});
+  return compute(maths().bitwise_not, x.dtype(), {x});
+}
+
+bool allclose(const Operand& a, const Operand& b, const AllcloseOptions& options) {
+  const OpScope scope("allclose", {a, b});
+  if (!(options.rtol >= 0 && options.atol >= 0)) {
+    fail<ValueError>("got rtol ", options.rtol, " and atol ", options.atol,
+                     "; both must be zero or more");
+  }
+  const ScopedValue<bool> unrecorded(thread_state.grad_enabled, false);
+  const ScopedValue<bool> unwatched(thread_state.detect_anomaly, false);
+  const DType dtype = promote_types(result_dtype(a, b), DType::Float64);
+  const Tensor actual = widened(a, dtype);
+  const Tensor wanted = widened(b, dtype);
+  const Tensor distance = abs(actual - wanted);
+  Tensor close =
+      (a == b) | (isfinite(distance) & (distance <= options.atol + options.rtol * abs(wanted)));
+  if (options.equal_nan) close = close | (isnan(actual) & isnan(wanted));
+  return is_all_true(close);
+}
+
+bool array_equal(const Tensor& a, const Tensor& b) {
+  const OpScope scope("array_equal", {a, b});
+  return a.shape() == b.shape() && is_all_true(a == b);
+}
+
+}  // namespace tapegrad

@@ -1,0 +1,48 @@
+#pragma once
+
+#include "ops/src/maths/kernels/maths_kernels.h"
+#include "tensor/src/core/dtypes.h"
+
+// What the element-wise ops share: the dtype and shape of a result, and making it.
+namespace tapegrad {
+
+using kernels::ElementKernel;
+using kernels::Input;
+using kernels::Inputs;
+using kernels::maths;
+
+/// PyTorch's promotion. Tensors with axes outrank 0-d tensors, which outrank numbers, and a lower
+/// rank counts only if it is of a higher kind.
+DType result_dtype(Inputs inputs);
+
+inline DType result_dtype(const Operand& a, const Operand& b) {
+  if (a.is_tensor()) {
+    const DType dtype = a.tensor().dtype();
+    if (b.is_tensor() ? b.tensor().dtype() == dtype
+                      : kind_of(b.number().dtype()) <= kind_of(dtype)) {
+      return dtype;
+    }
+  }
+  return result_dtype({a, b});
+}
+
+/// The dtype of an op with fractional results.
+constexpr DType fractional(DType dtype) {
+  return is_differentiable(dtype) ? dtype : DType::Float32;
+}
+
+/// `result_dtype` for ops in which a wrapped-around operand would give nonsense. Throws DTypeError
+/// if a number or 0-d tensor does not fit it.
+DType fitting_dtype(Inputs inputs);
+
+/// A new tensor of dtype `result`, with the shape that the inputs broadcast to. Records nothing.
+Tensor compute(const kernels::ElementLoop& loop, DType result, Inputs inputs);
+
+inline Tensor compute(const ElementKernel& kernel, DType dtype, Inputs inputs) {
+  return compute(kernel[dtype], dtype, inputs);
+}
+
+/// Whether a contiguous Bool tensor has no false element.
+bool is_all_true(const Tensor& flags);
+
+}  // namespace tapegrad

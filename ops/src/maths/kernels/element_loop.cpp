@@ -1,0 +1,222 @@
+#include "ops/src/maths/kernels/element_loop.h"
+
+#include <algorithm>
+
+#include "tensor/src/core/dtypes.h"
+#include "tensor/src/diagnostics/fail.h"
+#include "tensor/src/loops/copy_loops.h"
+#include "tensor/src/loops/strided_loop.h"
+#include "tensor/src/threads/parallel.h"
+
+namespace tapegrad::kernels {
+namespace {
+
+static_assert(kMaxInputs + 1 == kMaxOperands);
+
+constexpr int64_t kBufferBytes = 4096;
+constexpr int64_t kWidestElement = 16;
+// A row this short costs less to copy than to give a call of its own.
+constexpr int64_t kShortRow = 32;
+constexpr double kBufferingNanoseconds = 0.3;
+
+struct alignas(kCacheLine) Buffer {
+  std::byte bytes[kBufferBytes];
+};
+
+template <class T>
+void fill_with(std::byte* to, int64_t count, T value) {
+  std::fill_n(reinterpret_cast<T*>(to), count, value);
+}
+
+void repeat_number(std::byte* to, int64_t count, const Scalar& number, DType dtype) {
+  if (dtype == DType::Float32) return fill_with(to, count, number.to<float>());
+  visit_dtype(dtype, [&]<class T>() { fill_with(to, count, number.to<T>()); });
+}
+
+/// One call of the loop, if no tensor needs a buffer and there is too little work for threads.
+bool map_at_once(const ElementLoop& loop, const Tensor& out, Inputs inputs) {
+  const TensorImpl& result = impl(out);
+  const int64_t count = result.numel;
+  if (!result.contiguous || result.dtype != loop.writes ||
+      static_cast<double>(count) * loop.nanoseconds >= kSerialNanoseconds) {
+    return false;
+  }
+  Buffer numbers[kMaxInputs];
+  const void* packed[kMaxInputs];
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const Input& input = inputs.begin()[i];
+    if (input.tensor != nullptr) {
+      const TensorImpl& x = impl(*input.tensor);
+      if (!x.contiguous || x.numel != count || x.dtype != loop.reads[i]) return false;
+      packed[i] = x.data;
+    } else {
+      if (count > kBufferBytes / kWidestElement) return false;
+      repeat_number(numbers[i].bytes, count, *input.number, loop.reads[i]);
+      packed[i] = numbers[i].bytes;
+    }
+  }
+  loop.run(result.data, packed, count);
+  return true;
+}
+
+/// The way between an operand's memory and the loop.
+struct Channel {
+  int64_t element_bytes = 0;
+  Mover move = nullptr;
+  /// Null if the operand has the loop's dtype.
+  Converter convert = nullptr;
+};
+
+/// The part of one operand that a call of the loop takes.
+struct Patch {
+  std::byte* data;
+  int64_t step;
+  int64_t row_step;
+  int64_t columns;
+  int64_t rows;
+
+  int64_t count() const { return rows * columns; }
+  bool is_packed() const { return step == 1 && (rows == 1 || row_step == columns); }
+};
+
+void read_block(const Channel& channel, const Patch& from, std::byte* to) {
+  Buffer unconverted;
+  std::byte* packed = from.data;
+  if (!from.is_packed()) {
+    packed = channel.convert != nullptr ? unconverted.bytes : to;
+    const bool is_one_value = from.step == 0 && from.row_step == 0;
+    channel.move({{packed, from.data},
+                  {1, from.step},
+                  {from.columns, from.row_step},
+                  is_one_value ? from.count() : from.columns,
+                  is_one_value ? 1 : from.rows});
+  }
+  if (channel.convert != nullptr) channel.convert(to, packed, from.count());
+}
+
+void write_block(const Channel& channel, std::byte* from, const Patch& to) {
+  Buffer converted;
+  if (channel.convert != nullptr) {
+    if (to.is_packed()) return channel.convert(to.data, from, to.count());
+    channel.convert(converted.bytes, from, to.count());
+    from = converted.bytes;
+  }
+  channel.move({{to.data, from}, {to.step, 1}, {to.row_step, to.columns}, to.columns, to.rows});
+}
+
+/// Feeds tiles to a loop, a buffer's worth at a time. Operand 0 is the result.
+class TileFeeder {
+ public:
+  explicit TileFeeder(PackedLoop run) : run_(run) {}
+
+  void add_operand(DType stored, DType used) {
+    Channel& channel = channels_[operands_] = {element_size(stored), mover_for(stored)};
+    if (stored != used) {
+      channel.convert = operands_ == 0 ? converter_for(stored, used) : converter_for(used, stored);
+    }
+    widest_ = std::max({widest_, element_size(stored), element_size(used)});
+    ++operands_;
+  }
+
+  void operator()(const Tile& tile) const {
+    const int64_t capacity = kBufferBytes / widest_;
+    const int64_t rows = joins_rows(tile) ? std::max<int64_t>(capacity / tile.columns, 1) : 1;
+    Buffer buffers[kMaxOperands];
+    Patch held[kMaxOperands] = {};
+    for (int64_t row = 0; row < tile.rows; row += rows) {
+      for (int64_t column = 0; column < tile.columns; column += capacity) {
+        const auto block_of = [&](int operand) {
+          const int64_t offset = row * tile.row_step[operand] + column * tile.step[operand];
+          return Patch{tile.data[operand] + offset * channels_[operand].element_bytes,
+                       tile.step[operand], tile.row_step[operand],
+                       std::min(capacity, tile.columns - column), std::min(rows, tile.rows - row)};
+        };
+        const void* packed[kMaxInputs];
+        for (int operand = 1; operand < operands_; ++operand) {
+          packed[operand - 1] = fetch(operand, block_of(operand), buffers[operand], held[operand]);
+        }
+        const Patch out = block_of(0);
+        const bool direct = out.is_packed() && channels_[0].convert == nullptr;
+        run_(direct ? out.data : buffers[0].bytes, packed, out.count());
+        if (!direct) write_block(channels_[0], buffers[0].bytes, out);
+      }
+    }
+  }
+
+ private:
+  /// Several rows go into one call, unless that means copying long rows that could be used as is.
+  bool joins_rows(const Tile& tile) const {
+    if (tile.rows == 1) return false;
+    if (tile.columns <= kShortRow) return true;
+    for (int operand = 0; operand < operands_; ++operand) {
+      const int64_t row_step = tile.row_step[operand];
+      if (tile.step[operand] == 1 && row_step != 0 && row_step != tile.columns) return false;
+    }
+    return true;
+  }
+
+  /// A broadcast operand asks for the block that its buffer holds again and again.
+  const void* fetch(int operand, const Patch& block, Buffer& buffer, Patch& held) const {
+    if (block.is_packed() && channels_[operand].convert == nullptr) return block.data;
+    if (block.data != held.data || block.count() > held.count()) {
+      read_block(channels_[operand], block, buffer.bytes);
+      held = block;
+    }
+    return buffer.bytes;
+  }
+
+  PackedLoop run_;
+  Channel channels_[kMaxOperands];
+  int operands_ = 0;
+  int64_t widest_ = 1;
+};
+
+[[gnu::noinline]] void map_in_tiles(const ElementLoop& loop, const Tensor& out, Inputs inputs) {
+  const Shape no_axes;
+  alignas(kWidestElement) std::byte numbers[kMaxInputs][kWidestElement];
+  TileFeeder feeder(loop.run);
+  feeder.add_operand(out.dtype(), loop.writes);
+  bool buffered = !out.is_contiguous() || out.dtype() != loop.writes;
+  const auto operand = [&](size_t i) -> LoopOperand {
+    if (i < inputs.size()) {
+      const Input& input = inputs.begin()[i];
+      if (const Tensor* x = input.tensor) {
+        feeder.add_operand(x->dtype(), loop.reads[i]);
+        buffered = buffered || x->dtype() != loop.reads[i] ||
+                   (x->ndim() > 0 && x->strides().end()[-1] != 1 && x->strides().end()[-1] != 0);
+        return *x;
+      }
+      feeder.add_operand(loop.reads[i], loop.reads[i]);
+      repeat_number(numbers[i], 1, *input.number, loop.reads[i]);
+    }
+    return {numbers[i], no_axes, no_axes, loop.reads[i]};
+  };
+  StridedLoop strided(out.shape(), {out, operand(0), operand(1), operand(2)});
+  strided.run_parallel(loop.nanoseconds + (buffered ? kBufferingNanoseconds : 0), feeder);
+}
+
+}  // namespace
+
+void ElementKernel::add(DType dtype, const ElementLoop& loop) {
+  for (size_t narrower = 0; narrower <= static_cast<size_t>(dtype); ++narrower) {
+    const bool same_kind = kind_of(static_cast<DType>(narrower)) == kind_of(dtype);
+    if (same_kind && loops_[narrower].run == nullptr) loops_[narrower] = loop;
+  }
+}
+
+void ElementKernel::refuse(DType dtype) const {
+  std::string kinds;
+  for (const auto& [example, name] :
+       {std::pair{DType::Bool, "Bool"}, std::pair{DType::Int64, "integer"},
+        std::pair{DType::Float64, "floating"}, std::pair{DType::Complex128, "complex"}}) {
+    if (loops_[static_cast<size_t>(example)].run == nullptr) continue;
+    kinds += join(kinds.empty() ? "" : " or ", name);
+  }
+  fail<DTypeError>("got ", dtype, "; it needs ", kinds, " operands, so convert with to()");
+}
+
+void map(const ElementLoop& loop, const Tensor& out, Inputs inputs) {
+  if (!map_at_once(loop, out, inputs)) map_in_tiles(loop, out, inputs);
+}
+
+}  // namespace tapegrad::kernels

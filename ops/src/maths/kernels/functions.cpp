@@ -1,0 +1,68 @@
+#include <cmath>
+#include <numbers>
+
+#include "ops/src/maths/kernels/maths_kernels.h"
+#include "ops/src/maths/kernels/scalar_loop.h"
+
+namespace tapegrad::kernels {
+namespace {
+
+constexpr float kCall = 10;
+
+constexpr Types<float, double, Complex> kFractional;
+
+Complex complex_expm1(Complex z) {
+  if (z.imag() == 0) return {std::expm1(z.real()), z.imag()};
+  const double half_sine = std::sin(z.imag() / 2);
+  return {std::expm1(z.real()) * std::cos(z.imag()) - 2 * half_sine * half_sine,
+          std::exp(z.real()) * std::sin(z.imag())};
+}
+
+Complex complex_log1p(Complex z) {
+  if (std::abs(z) >= 0.5) return std::log(1.0 + z);
+  const double norm_less_one = z.real() * (2 + z.real()) + z.imag() * z.imag();
+  return {std::log1p(norm_less_one) / 2, std::atan2(z.imag(), 1 + z.real())};
+}
+
+Complex complex_power(Complex base, Complex exponent) {
+  if (exponent == 0.0) return 1;
+  return base == 0.0 && exponent.real() > 0 ? 0 : std::pow(base, exponent);
+}
+
+Complex complex_sigmoid(Complex z) {
+  if (z.real() >= 0) return 1.0 / (1.0 + std::exp(-z));
+  const Complex e = std::exp(z);
+  return e / (1.0 + e);
+}
+
+}  // namespace
+
+void add_function_loops(MathsKernels& k) {
+  define(k.pow, kFloating, kCall, [](auto a, auto b) { return std::pow(a, b); });
+  define(k.atan2, kFloating, kCall, [](auto y, auto x) { return std::atan2(y, x); });
+  define(k.expm1, kFloating, kCall, [](auto x) { return std::expm1(x); });
+  define(k.log1p, kFloating, kCall, [](auto x) { return std::log1p(x); });
+  define(k.log2, kFloating, kCall, [](auto x) { return std::log2(x); });
+
+  define(k.tan, kFractional, kCall, [](auto x) { return std::tan(x); });
+  define(k.sinh, kFractional, kCall, [](auto x) { return std::sinh(x); });
+  define(k.cosh, kFractional, kCall, [](auto x) { return std::cosh(x); });
+  define(k.asin, kFractional, kCall, [](auto x) { return std::asin(x); });
+  define(k.acos, kFractional, kCall, [](auto x) { return std::acos(x); });
+  define(k.atan, kFractional, kCall, [](auto x) { return std::atan(x); });
+
+  define(k.pow, kComplex, kCall, [](Complex a, Complex b) { return complex_power(a, b); });
+  define(k.sqrt, kComplex, kCall, [](Complex z) { return std::sqrt(z); });
+  define(k.rsqrt, kComplex, kCall, [](Complex z) { return 1.0 / std::sqrt(z); });
+  define(k.exp, kComplex, kCall, [](Complex z) { return std::exp(z); });
+  define(k.expm1, kComplex, kCall, [](Complex z) { return complex_expm1(z); });
+  define(k.log, kComplex, kCall, [](Complex z) { return std::log(z); });
+  define(k.log1p, kComplex, kCall, [](Complex z) { return complex_log1p(z); });
+  define(k.log2, kComplex, kCall, [](Complex z) { return std::log(z) / std::numbers::ln2; });
+  define(k.sin, kComplex, kCall, [](Complex z) { return std::sin(z); });
+  define(k.cos, kComplex, kCall, [](Complex z) { return std::cos(z); });
+  define(k.tanh, kComplex, kCall, [](Complex z) { return std::tanh(z); });
+  define(k.sigmoid, kComplex, kCall, [](Complex z) { return complex_sigmoid(z); });
+}
+
+}  // namespace tapegrad::kernels

@@ -1,0 +1,43 @@
+#pragma once
+
+#include "autograd/src/tape/node.h"
+#include "ops/src/normalization/kernels/normalization.h"
+#include "tensor/src/core/layout.h"
+
+namespace tapegrad {
+
+/// The inputs are x, weight and bias. Saves x, the statistics that were used, and the weight if
+/// there is one and x is tracked.
+struct NormalizationNode : NodeOf<3, 3> {
+  enum Slot { kInput, kStatistics, kWeight };
+
+  explicit NormalizationNode(double epsilon) : eps(epsilon) {}
+
+  double eps;
+};
+
+/// Its statistics are [rows, 2]: the mean and the reciprocal standard deviation.
+struct LayerNormBackward final : NormalizationNode {
+  LayerNormBackward(double epsilon, int64_t count) : NormalizationNode(epsilon), axes(count) {}
+  void backward(BackwardStep& step) override;
+
+  /// How many of the last axes are normalised.
+  int64_t axes;
+};
+
+/// Its statistics are [2, C].
+struct BatchNormBackward final : NormalizationNode {
+  BatchNormBackward(double epsilon, bool own) : NormalizationNode(epsilon), training(own) {}
+  void backward(BackwardStep& step) override;
+
+  bool training;
+};
+
+inline kernels::Channels channels_of(const Tensor& x) {
+  return {x.size(0), x.size(1), subshape(x.shape(), 2, x.ndim()).numel()};
+}
+
+/// How many rows of a layer norm to take through all its passes while they are in the cache.
+inline int64_t layer_norm_band(int64_t length) { return 1 + 2048 / length; }
+
+}  // namespace tapegrad

@@ -1,0 +1,225 @@
+#include "ops/src/reductions/kernels/reduce.h"
+
+#include <algorithm>
+#include <cmath>
+#include <complex>
+#include <optional>
+
+#include "ops/src/common/float_arrays.h"
+#include "tensor/src/threads/parallel.h"
+
+namespace tapegrad::kernels {
+namespace {
+
+// Longer runs are folded in blocks, and then the blocks' results likewise. That bounds the
+// rounding error, and gives threads work that does not depend on their number.
+constexpr int64_t kRowBlock = 8192;
+constexpr int64_t kColumnBlock = 128;
+constexpr int64_t kColumnChunk = 2048;
+
+/// Neighbouring reduced axes, seen as the middle of [outer, length, inner].
+struct Run {
+  int64_t outer;
+  int64_t length;
+  int64_t inner;
+};
+
+template <class T>
+void fold_run(T* out, const T* x, Run run, FoldKernel<T> kernel) {
+  constexpr double kNanoseconds = 0.01 * sizeof(T);
+  const int64_t inner = run.inner;
+  const int64_t block = std::min(run.length, inner == 1 ? kRowBlock : kColumnBlock);
+  if (block == run.length && inner <= kColumnChunk) {
+    const double each = 3 + kNanoseconds * static_cast<double>(block * inner);
+    return split_work(run.outer, each, [&](int64_t first, int64_t last) {
+      kernel({x + first * block * inner, out + first * inner, last - first, block, inner, inner});
+    });
+  }
+  const int64_t blocks = ceil_div(run.length, block);
+  const int64_t chunks = ceil_div(inner, kColumnChunk);
+  std::optional<Scratch<T>> partial;
+  T* to = blocks == 1 ? out : partial.emplace(run.outer * blocks * inner).data();
+  const double each = kNanoseconds * static_cast<double>(block * std::min(inner, kColumnChunk));
+  split_work(run.outer * blocks * chunks, each, [&](int64_t first, int64_t last) {
+    for (int64_t at = first; at < last; ++at) {
+      const int64_t column = at % chunks * kColumnChunk;
+      const int64_t result = at / chunks;
+      const int64_t row = result % blocks * block;
+      kernel({x + (result / blocks * run.length + row) * inner + column,
+              to + result * inner + column, 1, std::min(block, run.length - row), inner,
+              std::min(kColumnChunk, inner - column)});
+    }
+  });
+  if (blocks > 1) fold_run(out, to, {run.outer, blocks, inner}, kernel);
+}
+
+/// Folds the runs among the first `rank` axes of a contiguous array, innermost first. Each of its
+/// entries there is `inner` elements long.
+template <class T>
+void fold_runs(T* out, const T* x, const int64_t* sizes, int64_t rank, AxisSet axes, int64_t inner,
+               FoldKernel<T> kernel) {
+  Run run{1, 1, inner};
+  const auto take_axes = [&](bool reduced, int64_t& size) {
+    for (; rank > 0 && (axes.contains(rank - 1) == reduced || sizes[rank - 1] == 1); --rank) {
+      size *= sizes[rank - 1];
+    }
+  };
+  take_axes(false, run.inner);
+  take_axes(true, run.length);
+  bool is_last = true;
+  for (int64_t axis = 0; axis < rank; ++axis) {
+    run.outer *= sizes[axis];
+    is_last = is_last && (!axes.contains(axis) || sizes[axis] == 1);
+  }
+  if (is_last) return fold_run(out, x, run, kernel);
+  const Scratch<T> partial(run.outer * run.inner);
+  fold_run(partial.data(), x, run, kernel);
+  fold_runs(out, partial.data(), sizes, rank, axes, run.inner, kernel);
+}
+
+/// Folds x as `dtype`, each of whose elements is one or more of `T`.
+template <class T>
+void fold_as(DType dtype, const Tensor& out, const Tensor& x, AxisSet axes, FoldKernel<T> kernel) {
+  const Tensor source = packed(x, dtype);
+  const Tensor result = out.dtype() == dtype ? out : allocate(out.shape(), dtype);
+  fold_runs(elements<T>(result), elements<T>(source), x.shape().begin(), x.ndim(), axes,
+            element_size(dtype) / int64_t{sizeof(T)}, kernel);
+  if (out.dtype() != dtype) copy(out, result);
+}
+
+template <Fold How, class T>
+T combine(T a, T b) {
+  if constexpr (How == Fold::Sum)
+    return a + b;
+  else if constexpr (How == Fold::Product)
+    return a * b;
+  else
+    return How == Fold::Max ? std::max(a, b) : std::min(a, b);
+}
+
+template <Fold How, class T>
+void fold_plainly(const FoldBlocks<T>& blocks) {
+  const auto [x, out, count, length, inner, width] = blocks;
+  for (int64_t at = 0; at < count; ++at) {
+    const T* block = x + at * length * inner;
+    T* to = out + at * inner;
+    if (inner == 1) {
+      T result = block[0];
+      for (int64_t i = 1; i < length; ++i) result = combine<How>(result, block[i]);
+      *to = result;
+      continue;
+    }
+    std::copy_n(block, width, to);
+    for (int64_t row = 1; row < length; ++row) {
+      for (int64_t i = 0; i < width; ++i) to[i] = combine<How>(to[i], block[row * inner + i]);
+    }
+  }
+}
+
+template <class T>
+FoldKernel<T> plain_extreme(Fold how) {
+  return how == Fold::Max ? fold_plainly<Fold::Max, T> : fold_plainly<Fold::Min, T>;
+}
+
+void fold_integers(const Tensor& out, const Tensor& x, AxisSet axes, Fold how) {
+  if (how == Fold::Sum || how == Fold::Product) {
+    // Unsigned arithmetic wraps where signed would overflow.
+    fold_as(DType::Int64, out, x, axes,
+            how == Fold::Sum ? fold_plainly<Fold::Sum, uint64_t>
+                             : fold_plainly<Fold::Product, uint64_t>);
+  } else if (out.dtype() <= DType::UInt8) {
+    fold_as(out.dtype(), out, x, axes, plain_extreme<uint8_t>(how));
+  } else {
+    fold_as(DType::Int64, out, x, axes, plain_extreme<int64_t>(how));
+  }
+}
+
+template <class T>
+int64_t first_extreme(const T* row, int64_t length, bool largest) {
+  int64_t found = 0;
+  T best = row[0];
+  for (int64_t i = 0; i < length; ++i) {
+    if (largest ? row[i] <= best : row[i] >= best) continue;
+    found = i;
+    best = row[i];
+    if (std::isnan(best)) break;
+  }
+  return found;
+}
+
+}  // namespace
+
+void fold(const Tensor& out, const Tensor& x, AxisSet axes, Fold how) {
+  if (x.numel() == 0) return fill(out, how == Fold::Product || how == Fold::Min ? 1 : 0);
+  const DType dtype = compute_dtype(out.dtype());
+  if (!is_differentiable(dtype)) return fold_integers(out, x, axes, how);
+  visit_float(real_dtype(dtype), [&]<class T>() {
+    if (how != Fold::Product) {
+      const auto table = FoldKernels<T>::best();
+      fold_as(dtype, out, x, axes,
+              how == Fold::Sum ? table.sum : (how == Fold::Max ? table.max : table.min));
+    } else if (is_complex(dtype)) {
+      fold_as(dtype, out, x, axes, fold_plainly<Fold::Product, std::complex<T>>);
+    } else {
+      fold_as(dtype, out, x, axes, fold_plainly<Fold::Product, T>);
+    }
+  });
+}
+
+void divided_sum(const Tensor& out, const Tensor& x, AxisSet axes, double divisor) {
+  // The gradient of a sum repeats one value, which need not be added up again and again.
+  double repeats = 1;
+  Tensor distinct = x;
+  for (int64_t axis = 0; !x.is_contiguous() && axis < x.ndim(); ++axis) {
+    if (!axes.contains(axis) || x.strides()[axis] != 0) continue;
+    repeats *= static_cast<double>(x.size(axis));
+    distinct = alias(x, narrowed(layout_of(distinct), axis, 0, 1));
+  }
+  if (repeats == 1 && divisor == 1) return fold(out, x, axes, Fold::Sum);
+  const Tensor sums = is_half(out.dtype()) ? allocate(out.shape(), DType::Float32) : out;
+  fold(sums, distinct, axes, Fold::Sum);
+  visit_float(real_dtype(sums.dtype()), [&]<class T>() {
+    T* parts = elements<T>(sums);
+    split_work(sums.numel() * (is_complex(sums.dtype()) ? 2 : 1), 0.5,
+               [=](int64_t first, int64_t last) {
+                 for (int64_t i = first; i < last; ++i)
+                   parts[i] = static_cast<T>(parts[i] * repeats / divisor);
+               });
+  });
+  if (is_half(out.dtype())) copy(out, sums);
+}
+
+Tensor sum_of_parts(const Tensor& parts) {
+  Tensor out = allocate(with_axis_removed(parts.shape(), 0), parts.dtype());
+  fold(out, parts, AxisSet(0, parts.shape()), Fold::Sum);
+  return out;
+}
+
+Shape reduced_axes_last(int64_t rank, AxisSet axes) {
+  Shape order;
+  for (const bool reduced : {false, true}) {
+    for (int64_t axis = 0; axis < rank; ++axis) {
+      if (axes.contains(axis) == reduced) order.push_back(axis);
+    }
+  }
+  return order;
+}
+
+void find_extreme(const Tensor& out, const Tensor& x, AxisSet axes, Fold how) {
+  if (out.numel() == 0) return;
+  const Tensor moved = alias(x, permuted(layout_of(x), reduced_axes_last(x.ndim(), axes)));
+  const int64_t length = x.numel() / out.numel();
+  const auto search = [&]<class T>() {
+    const Tensor rows = packed(moved, dtype_of<T>);
+    split_work(out.numel(), static_cast<double>(length), [&](int64_t first, int64_t last) {
+      for (int64_t row = first; row < last; ++row) {
+        elements<int64_t>(out)[row] =
+            first_extreme(elements<T>(rows) + row * length, length, how == Fold::Max);
+      }
+    });
+  };
+  if (is_floating(x.dtype())) return visit_float(compute_dtype(x.dtype()), search);
+  search.operator()<int64_t>();
+}
+
+}  // namespace tapegrad::kernels

@@ -1,0 +1,141 @@
+#include <tapegrad/reductions.h>
+
+#include "autograd/src/upcalls.h"
+#include "ops/src/common/operands.h"
+#include "ops/src/reductions/kernels/reduce.h"
+#include "ops/src/reductions/nodes.h"
+
+namespace tapegrad {
+namespace {
+
+using kernels::Fold;
+
+Tensor divided_sum(const Tensor& x, AxisSet axes, const Shape& shape, double divisor) {
+  Tensor out = allocate(shape, fractional(x.dtype()));
+  kernels::divided_sum(out, x, axes, divisor);
+  record<SumBackward>(out, {x}, axes, divisor);
+  return out;
+}
+
+Tensor folded(const Tensor& x, AxisSet axes, bool keepdim, DType dtype, Fold how) {
+  Tensor out = allocate(reduced_shape(x.shape(), axes, keepdim), dtype);
+  kernels::fold(out, x, axes, how);
+  return out;
+}
+
+AxisSet checked_for_extreme(const Tensor& x, const Axes& axes) {
+  checked_real(x.dtype());
+  const AxisSet reduced(axes, x.shape());
+  for (int64_t axis = 0; axis < x.ndim(); ++axis) {
+    if (reduced.contains(axis) && x.size(axis) == 0) {
+      fail<ShapeError>("axis ", axis, " of shape ", x.shape(),
+                       " is empty; it needs at least one element to choose from");
+    }
+  }
+  return reduced;
+}
+
+Tensor extreme(const char* op, Fold how, const Tensor& x, const Axes& axes, bool keepdim) {
+  const OpScope scope(op, {x});
+  const AxisSet reduced = checked_for_extreme(x, axes);
+  Tensor out = folded(x, reduced, keepdim, x.dtype(), how);
+  if (auto* node = record<ExtremeBackward>(out, {x}, reduced)) {
+    node->save(0, x);
+    node->save_result(1, out);
+  }
+  return out;
+}
+
+Tensor position_of_extreme(const char* op, Fold how, const Tensor& x, const Axes& axes,
+                           bool keepdim) {
+  const OpScope scope(op, {x});
+  const AxisSet reduced = checked_for_extreme(x, axes);
+  Tensor out = allocate(reduced_shape(x.shape(), reduced, keepdim), DType::Int64);
+  kernels::find_extreme(out, x, reduced, how);
+  return out;
+}
+
+}  // namespace
+
+Shape reduced_shape(const Shape& shape, AxisSet axes, bool keepdim) {
+  Shape result;
+  for (int64_t axis = 0; axis < shape.ndim(); ++axis) {
+    if (!axes.contains(axis)) {
+      result.push_back(shape[axis]);
+    } else if (keepdim) {
+      result.push_back(1);
+    }
+  }
+  return result;
+}
+
+Tensor divided_total(const Tensor& x, double divisor) {
+  return divided_sum(x, AxisSet(Axes::all(), x.shape()), {}, divisor);
+}
+
+Tensor upcalls::sum_to(const Tensor& x, const Shape& shape) {
+  const OpScope scope("sum", {x});
+  if (!broadcasts_to(shape, x.shape())) {
+    fail<ShapeError>("cannot sum shape ", x.shape(), " to ", shape, ", which must broadcast to it");
+  }
+  const int64_t added = x.ndim() - shape.ndim();
+  AxisSet axes;
+  for (int64_t axis = 0; axis < x.ndim(); ++axis) {
+    if (axis < added || shape[axis - added] != x.size(axis)) axes.insert(axis);
+  }
+  return divided_sum(x, axes, shape, 1);
+}
+
+Tensor sum(const Tensor& x, const Axes& axes, bool keepdim) {
+  const OpScope scope("sum", {x});
+  const AxisSet reduced(axes, x.shape());
+  if (!is_differentiable(x.dtype())) return folded(x, reduced, keepdim, DType::Int64, Fold::Sum);
+  return divided_sum(x, reduced, reduced_shape(x.shape(), reduced, keepdim), 1);
+}
+
+Tensor mean(const Tensor& x, const Axes& axes, bool keepdim) {
+  const OpScope scope("mean", {x});
+  const AxisSet reduced(axes, x.shape());
+  double count = 1;
+  for (int64_t axis = 0; axis < x.ndim(); ++axis) {
+    if (reduced.contains(axis)) count *= static_cast<double>(x.size(axis));
+  }
+  return divided_sum(x, reduced, reduced_shape(x.shape(), reduced, keepdim), count);
+}
+
+Tensor prod(const Tensor& x, const Axes& axes, bool keepdim) {
+  const OpScope scope("prod", {x});
+  const AxisSet reduced(axes, x.shape());
+  const DType dtype = is_differentiable(x.dtype()) ? x.dtype() : DType::Int64;
+  Tensor out = folded(x, reduced, keepdim, dtype, Fold::Product);
+  if (auto* node = record<ProdBackward>(out, {x}, reduced)) node->save(0, x);
+  return out;
+}
+
+Tensor max(const Tensor& x, const Axes& axes, bool keepdim) {
+  return extreme("max", Fold::Max, x, axes, keepdim);
+}
+
+Tensor min(const Tensor& x, const Axes& axes, bool keepdim) {
+  return extreme("min", Fold::Min, x, axes, keepdim);
+}
+
+Tensor argmax(const Tensor& x, const Axes& axes, bool keepdim) {
+  return position_of_extreme("argmax", Fold::Max, x, axes, keepdim);
+}
+
+Tensor argmin(const Tensor& x, const Axes& axes, bool keepdim) {
+  return position_of_extreme("argmin", Fold::Min, x, axes, keepdim);
+}
+
+Tensor all(const Tensor& x, const Axes& axes, bool keepdim) {
+  const OpScope scope("all", {x});
+  return folded(x, AxisSet(axes, x.shape()), keepdim, DType::Bool, Fold::Min);
+}
+
+Tensor any(const Tensor& x, const Axes& axes, bool keepdim) {
+  const OpScope scope("any", {x});
+  return folded(x, AxisSet(axes, x.shape()), keepdim, DType::Bool, Fold::Max);
+}
+
+}  // namespace tapegrad

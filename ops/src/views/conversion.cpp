@@ -1,0 +1,29 @@
+#include <tapegrad/tensor.h>
+
+#include "autograd/src/tape/history.h"
+#include "ops/src/views/nodes.h"
+#include "tensor/src/loops/copy.h"
+
+namespace tapegrad {
+namespace {
+
+Tensor copy_as(const char* op, const Tensor& x, DType dtype) {
+  const OpScope scope(op, {x});
+  Tensor out = kernels::copy_of(x, dtype);
+  record<CopyBackward>(out, {x});
+  return out;
+}
+
+}  // namespace
+
+Tensor Tensor::to(DType dtype) const {
+  return dtype == this->dtype() ? *this : copy_as("to", *this, dtype);
+}
+
+Tensor Tensor::clone() const { return copy_as("clone", *this, defined() ? dtype() : DType{}); }
+
+Tensor Tensor::contiguous() const {
+  return is_contiguous() ? *this : copy_as("contiguous", *this, dtype());
+}
+
+}  // namespace tapegrad
