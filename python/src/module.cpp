@@ -1,4 +1,4 @@
-#include "binder.h"
+#include "python/src/binding/binder.h"
 
 namespace tapegrad::python {
 namespace {

@@ -1,4 +1,4 @@
-#include "io/src/source.h"
+#include "io/src/files/source.h"
 #include "tests/fuzz/parser_fuzzing.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {

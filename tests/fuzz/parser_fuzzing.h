@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-#include "io/src/text.h"
+#include "io/src/files/text.h"
 #include "tests/fuzz/require.h"
 #include "tests/support/files.h"
 

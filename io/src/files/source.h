@@ -1,0 +1,77 @@
+#pragma once
+
+#include <tapegrad/path.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "io/src/files/file.h"
+
+namespace tapegrad {
+
+/// Deflate cannot expand its input by more than this.
+inline constexpr uint64_t kMostDeflateRatio = 1032;
+
+/// Bytes that are read once, from the start: a file, a gzip stream or a member of an archive.
+class Source {
+ public:
+  Source(const Source&) = delete;
+  Source& operator=(const Source&) = delete;
+  virtual ~Source() = default;
+
+  template <class... Parts>
+  [[noreturn]] void fail(const Parts&... parts) const {
+    fail_file(label_, parts...);
+  }
+  /// Says that the file is not `format`, and what it looks like if `start` gives that away.
+  [[noreturn]] void fail_format(std::string_view format, std::string_view start) const;
+  [[noreturn]] void fail_surplus() const;
+
+  /// Whether `check_holds` is proof. If not, the bytes are only claimed until they have been read.
+  bool has_proven_size() const noexcept { return proven_; }
+  /// Throws if it is already plain that fewer than `count` bytes are left for `part`.
+  void check_holds(uint64_t count, std::string_view part) const;
+
+  /// Reads exactly `count` bytes of `part`, or throws.
+  void read(std::byte* to, uint64_t count, std::string_view part);
+  std::string read(uint64_t count, std::string_view part);
+  /// Reads a few bytes; fewer than `count` only at the end.
+  std::string read_up_to(size_t count);
+  /// Throws if anything is left. This is also when checksums are compared.
+  void expect_end();
+
+ protected:
+  explicit Source(std::string label) : label_(std::move(label)) {}
+
+  const std::string& label() const noexcept { return label_; }
+  void limit_size(uint64_t most, bool proven) noexcept;
+
+ private:
+  /// Reads between 1 and `count` bytes, or none at the end. `count` is at most 2^30.
+  virtual size_t read_some(std::byte* to, size_t count) = 0;
+  uint64_t fill(std::byte* to, uint64_t count);
+
+  std::string label_;
+  uint64_t position_ = 0;
+  uint64_t most_ = UINT64_MAX;
+  bool proven_ = false;
+};
+
+class FileSource final : public Source {
+ public:
+  explicit FileSource(const Path& path);
+
+ private:
+  size_t read_some(std::byte* to, size_t count) override;
+
+  InputFile file_;
+};
+
+/// The unsigned integer that up to eight little-endian bytes spell, and the reverse.
+uint64_t from_little_endian(std::string_view bytes);
+std::string to_little_endian(uint64_t value, size_t width);
+
+}  // namespace tapegrad

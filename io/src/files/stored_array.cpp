@@ -1,0 +1,103 @@
+#include "io/src/files/stored_array.h"
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+
+#include "tensor/src/core/dtypes.h"
+#include "tensor/src/core/tensor_impl.h"
+#include "tensor/src/loops/copy.h"
+
+namespace tapegrad {
+namespace {
+
+static_assert(std::endian::native == std::endian::little, "elements are saved as they lie");
+
+uint64_t bytes_in(const Tensor& x) { return x.numel() * element_size(x.dtype()); }
+
+Shape checked_shape(const Source& source, const std::vector<uint64_t>& sizes) {
+  if (sizes.size() > kMaxRank) source.fail("a shape has more than ", kMaxRank, " axes, the limit");
+  Shape shape;
+  for (const uint64_t size : sizes) {
+    if (size > INT64_MAX) source.fail("damaged: a size of ", std::to_string(size), " is too large");
+    shape.push_back(static_cast<int64_t>(size));
+  }
+  try {
+    shape.numel();
+  } catch (const ShapeError&) {
+    source.fail("damaged: the shape ", shape, " is too large");
+  }
+  return shape;
+}
+
+/// Where the size is only a claim, room grows as the bytes arrive.
+Tensor read_raw(Source& source, const Shape& shape, DType dtype, std::string_view part) {
+  constexpr uint64_t kFirstRoom = 1 << 20;
+  constexpr uint64_t kGrowth = 4;
+  const uint64_t total = shape.numel() * element_size(dtype);
+  source.check_holds(total, part);
+  Tensor so_far;
+  uint64_t done = 0;
+  for (uint64_t room = source.has_proven_size() ? total : kFirstRoom;; room *= kGrowth) {
+    Tensor grown = room >= total ? allocate(shape, dtype) : allocate({room}, DType::UInt8);
+    if (done > 0) std::memcpy(bytes_of(grown), bytes_of(so_far), done);
+    so_far = std::move(grown);
+    source.read(bytes_of(so_far) + done, bytes_in(so_far) - done, part);
+    if (room >= total) return so_far;
+    done = room;
+  }
+}
+
+void swap_byte_order(const Tensor& x) {
+  const int64_t width = element_size(real_dtype(x.dtype()));
+  if (width == 1) return;
+  std::byte* const end = bytes_of(x) + bytes_in(x);
+  for (std::byte* at = bytes_of(x); at != end; at += width) std::reverse(at, at + width);
+}
+
+/// Reading any other byte as a C++ bool is undefined.
+void make_zero_or_one(const Tensor& x) {
+  auto* const bytes = elements<uint8_t>(x);
+  std::transform(bytes, bytes + x.numel(), bytes, [](uint8_t byte) { return byte != 0 ? 1 : 0; });
+}
+
+template <class Unsigned, class Signed>
+Tensor widened(const Tensor& x) {
+  Tensor wide = allocate(x.shape(), dtype_of<Signed>);
+  std::copy_n(elements<Unsigned>(x), x.numel(), elements<Signed>(wide));
+  return wide;
+}
+
+Tensor as_signed(const Source& source, const Tensor& x, std::string_view part) {
+  if (x.dtype() == DType::Int16) return widened<uint16_t, int32_t>(x);
+  if (x.dtype() == DType::Int32) return widened<uint32_t, int64_t>(x);
+  const auto* const values = elements<uint64_t>(x);
+  for (int64_t i = 0; i < x.numel(); ++i) {
+    if (values[i] <= INT64_MAX) continue;
+    source.fail(part, " holds the uint64 ", std::to_string(values[i]),
+                ", which does not fit Int64");
+  }
+  return x;
+}
+
+}  // namespace
+
+uint64_t stored_bytes(const Source& source, const StoredArray& array) {
+  return checked_shape(source, array.sizes).numel() * element_size(array.type.dtype);
+}
+
+Tensor read_array(Source& source, const StoredArray& array, std::string_view part) {
+  Tensor x = read_raw(source, checked_shape(source, array.sizes), array.type.dtype, part);
+  if (array.big_endian) swap_byte_order(x);
+  if (x.dtype() == DType::Bool) make_zero_or_one(x);
+  return array.type.is_unsigned ? as_signed(source, x, part) : x;
+}
+
+PackedElements::PackedElements(const Tensor& x)
+    : contiguous_(x.is_contiguous() ? x : kernels::copy_of(x)) {}
+
+std::string_view PackedElements::bytes() const {
+  return {elements<char>(contiguous_), bytes_in(contiguous_)};
+}
+
+}  // namespace tapegrad

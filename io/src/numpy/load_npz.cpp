@@ -1,0 +1,90 @@
+#include <tapegrad/io.h>
+#include <zip.h>
+
+#include <memory>
+
+#include "io/src/files/source.h"
+#include "io/src/files/text.h"
+#include "io/src/numpy/npy.h"
+#include "io/src/numpy/zip_handles.h"
+#include "tensor/src/diagnostics/op_scope.h"
+
+namespace tapegrad {
+namespace {
+
+class MemberSource final : public Source {
+ public:
+  MemberSource(const std::string& archive_label, zip_t* archive, const zip_stat_t& member)
+      : Source(join(archive_label, ": member ", in_quotes(member.name))), left_(member.size) {
+    const bool stored = member.comp_method == ZIP_CM_STORE;
+    if (!stored && member.comp_method != ZIP_CM_DEFLATE) {
+      fail("it is packed by method ", member.comp_method, "; only stored and deflated can be read");
+    }
+    if (member.size / (stored ? 1 : kMostDeflateRatio) > member.comp_size) {
+      fail("damaged: ", member.comp_size, " bytes cannot unpack to the stated ",
+           std::to_string(member.size));
+    }
+    limit_size(member.size, stored);
+    file_.reset(zip_fopen_index(archive, member.index, 0));
+    if (!file_) fail("cannot unpack it: ", zip_strerror(archive));
+  }
+
+ private:
+  size_t read_some(std::byte* to, size_t count) override {
+    const zip_int64_t got = zip_fread(file_.get(), to, count);
+    if (got < 0) fail("damaged: ", zip_file_strerror(file_.get()));
+    if (static_cast<uint64_t>(got) > left_) fail("damaged: it expands past its stated size");
+    left_ -= got;
+    return got;
+  }
+
+  std::unique_ptr<zip_file_t, FreedBy<zip_fclose>> file_;
+  uint64_t left_;
+};
+
+ZipArchive open_archive(const Path& path, InputFile& file) {
+  if (!file.size) fail_file(file.label, "a zip archive cannot be read from a pipe or a device");
+  int code = 0;
+  ZipArchive archive(*file.size == 0 ? nullptr : zip_fdopen(file.descriptor.get(), 0, &code));
+  if (archive) {
+    file.descriptor.release();
+    return archive;
+  }
+  FileSource source(path);
+  const std::string start = source.read_up_to(8);
+  if (!start.starts_with("PK")) source.fail_format("a .npz archive", start);
+  source.fail("cut off or damaged: ", ZipError(code).text());
+}
+
+}  // namespace
+
+TensorMap load_npz(const Path& path) {
+  const OpScope scope("load_npz");
+  InputFile file(path);
+  const ZipArchive archive = open_archive(path, file);
+  uint64_t unclaimed = *file.size;
+  TensorMap tensors;
+  for (zip_int64_t index = 0; index < zip_get_num_entries(archive.get(), 0); ++index) {
+    zip_stat_t member;
+    if (zip_stat_index(archive.get(), index, 0, &member) != 0 || member.name == nullptr) {
+      fail_file(file.label, "damaged: ", zip_strerror(archive.get()));
+    }
+    // Members that share their packed bytes would let a small archive expand without bound.
+    if (member.comp_size > unclaimed) {
+      fail_file(file.label, "damaged: its members claim more than its ", *file.size, " bytes");
+    }
+    unclaimed -= member.comp_size;
+
+    std::string name = member.name;
+    if (name.ends_with('/') && member.size == 0) continue;
+    if (name.ends_with(kMemberSuffix)) name.resize(name.size() - kMemberSuffix.size());
+    MemberSource source(file.label, archive.get(), member);
+    if (!is_utf8(name)) source.fail("damaged: the name is not UTF-8");
+    if (tensors.contains(name)) source.fail("damaged: an earlier member has the same name");
+    tensors[name] = read_npy(source);
+    source.expect_end();
+  }
+  return tensors;
+}
+
+}  // namespace tapegrad

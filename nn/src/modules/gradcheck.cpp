@@ -1,0 +1,86 @@
+#include <tapegrad/nn/gradcheck.h>
+#include <tapegrad/random.h>
+
+#include <utility>
+
+#include "nn/src/modules/module_access.h"
+#include "nn/src/modules/stand_in.h"
+#include "tensor/src/core/dtypes.h"
+
+namespace tapegrad {
+namespace {
+
+using detail::ModuleAccess;
+using detail::TensorSlot;
+
+bool is_checked(const TensorSlot& slot) {
+  return slot.is_parameter && slot.tensor->requires_grad();
+}
+
+DType widened(DType dtype) {
+  return is_differentiable(dtype) ? promote_types(dtype, DType::Float64) : dtype;
+}
+
+/// Until the end of the scope, a module works on copies and the default generator on loan.
+class Rehearsal {
+ public:
+  /// `parameters` leads to the values of those that are checked, in order.
+  Rehearsal(const nn::Module& module, const Tensor* parameters) {
+    for (const TensorSlot& slot : ModuleAccess::slots(module)) {
+      handles_.emplace_back(slot.tensor, *slot.tensor);
+    }
+    for (const TensorSlot& slot : ModuleAccess::distinct_slots(module)) {
+      const Tensor& original = *slot.tensor;
+      const Tensor values = is_checked(slot) ? *parameters++ : original.detach();
+      trades_.emplace_back(original, make_stand_in(original, values, widened(original.dtype())));
+    }
+    trade();
+  }
+  Rehearsal(const Rehearsal&) = delete;
+  Rehearsal& operator=(const Rehearsal&) = delete;
+
+  ~Rehearsal() {
+    trade();
+    // A forward pass may have assigned a new tensor to a buffer.
+    for (const auto& [slot, handle] : handles_) *slot = handle;
+    default_generator().set_state(random_state_);
+  }
+
+ private:
+  void trade() const noexcept {
+    for (const auto& [original, stand_in] : trades_) trade_contents(original, stand_in);
+  }
+
+  GeneratorState random_state_ = default_generator().state();
+  std::vector<std::pair<Tensor*, Tensor>> handles_;
+  std::vector<std::pair<Tensor, Tensor>> trades_;
+};
+
+}  // namespace
+
+GradcheckReport gradcheck(nn::Module& module, const GradcheckFunction& function,
+                          const TensorList& inputs, const GradcheckOptions& options) {
+  if (!function) throw ValueError("gradcheck: the function is empty; pass a callable");
+  std::vector<Tensor> arguments = inputs.tensors();
+  const auto input_count = static_cast<int64_t>(arguments.size());
+  for (const TensorSlot& slot : ModuleAccess::distinct_slots(module)) {
+    if (is_checked(slot)) arguments.push_back(*slot.tensor);
+  }
+  const auto rehearse = [&](const std::vector<Tensor>& given) {
+    const Rehearsal rehearsal(module, given.data() + input_count);
+    std::vector<Tensor> outputs = function({given.begin(), given.begin() + input_count}).tensors();
+    // An output may be a parameter or a view of one, which is about to be traded back.
+    for (Tensor& output : outputs) {
+      if (output.defined()) output = output.clone();
+    }
+    return outputs;
+  };
+  return gradcheck(rehearse, arguments, options);
+}
+
+GradcheckReport gradcheck(nn::Layer& layer, const Tensor& x, const GradcheckOptions& options) {
+  return gradcheck(
+      layer, [&](const std::vector<Tensor>& inputs) { return layer(inputs[0]); }, x, options);
+}
+
+}  // namespace tapegrad

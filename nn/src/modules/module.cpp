@@ -1,0 +1,202 @@
+#include <tapegrad/modes.h>
+#include <tapegrad/nn/module.h>
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "nn/src/modules/module_access.h"
+#include "nn/src/modules/stand_in.h"
+#include "nn/src/modules/state_load.h"
+#include "tensor/src/core/dtypes.h"
+#include "tensor/src/core/tensor_impl.h"
+#include "tensor/src/diagnostics/fail.h"
+#include "tensor/src/diagnostics/op_scope.h"
+
+namespace tapegrad::detail {
+
+void ModuleAccess::collect(const nn::Module& module, const std::string& prefix,
+                           std::vector<TensorSlot>& found) {
+  for (const auto& entry : module.entries_) {
+    if (!entry->tensor.defined()) continue;
+    const bool is_parameter = entry->kind == ModuleEntry::Kind::Parameter;
+    found.push_back({prefix + entry->name, is_parameter, &entry->tensor});
+  }
+  for (const auto& entry : module.entries_) {
+    if (entry->child) collect(*entry->child, prefix + entry->name + ".", found);
+  }
+}
+
+std::vector<TensorSlot> ModuleAccess::slots(const nn::Module& module) {
+  std::vector<TensorSlot> found;
+  collect(module, "", found);
+  return found;
+}
+
+std::vector<TensorSlot> ModuleAccess::distinct_slots(const nn::Module& module) {
+  std::vector<TensorSlot> distinct;
+  std::unordered_set<const TensorImpl*> seen;
+  for (TensorSlot& slot : slots(module)) {
+    if (seen.insert(&impl(*slot.tensor)).second) distinct.push_back(std::move(slot));
+  }
+  return distinct;
+}
+
+bool ModuleAccess::contains(const nn::Module& tree, const nn::Module& module) {
+  return &tree == &module ||
+         std::any_of(tree.entries_.begin(), tree.entries_.end(), [&](const auto& entry) {
+           return entry->child && contains(*entry->child, module);
+         });
+}
+
+}  // namespace tapegrad::detail
+
+namespace tapegrad::nn {
+namespace {
+
+using detail::ModuleAccess;
+using detail::ModuleEntry;
+using detail::TensorSlot;
+using Entries = std::vector<std::unique_ptr<ModuleEntry>>;
+
+void check_name(const Entries& entries, const std::string& name) {
+  if (name.empty() || name.find('.') != std::string::npos) {
+    fail<ValueError>("the name is '", name, "'; it needs at least one character and no dot");
+  }
+  for (const auto& entry : entries) {
+    if (entry->name == name) fail<ValueError>("the name '", name, "' is taken; choose another");
+  }
+}
+
+ModuleEntry& add_entry(Entries& entries, ModuleEntry entry) {
+  return *entries.emplace_back(std::make_unique<ModuleEntry>(std::move(entry)));
+}
+
+NamedTensors named_tensors(const Module& module, bool parameters) {
+  NamedTensors named;
+  for (TensorSlot& slot : ModuleAccess::distinct_slots(module)) {
+    if (slot.is_parameter == parameters) named.emplace_back(std::move(slot.name), *slot.tensor);
+  }
+  return named;
+}
+
+}  // namespace
+
+Module::Module() = default;
+Module::Module(Module&& other) noexcept = default;
+Module::~Module() = default;
+
+Tensor& Module::register_parameter(const std::string& name, const Tensor& value) {
+  const OpScope scope("register_parameter");
+  check_name(entries_, name);
+  if (value.defined()) {
+    if (!value.is_leaf()) {
+      fail<AutogradError>("'", name, "' is the result of a recorded op; pass its detach()");
+    }
+    value.requires_grad_();
+  }
+  return add_entry(entries_, {name, ModuleEntry::Kind::Parameter, value}).tensor;
+}
+
+Tensor& Module::register_buffer(const std::string& name, const Tensor& value) {
+  const OpScope scope("register_buffer");
+  check_name(entries_, name);
+  if (value.defined() && value.requires_grad()) {
+    fail<AutogradError>("'", name, "' requires grad; pass its detach(), or make it a parameter");
+  }
+  return add_entry(entries_, {name, ModuleEntry::Kind::Buffer, value}).tensor;
+}
+
+void Module::add_child(const std::string& name, std::shared_ptr<Module> child) {
+  const OpScope scope("register_module");
+  check_name(entries_, name);
+  if (!child) fail<ValueError>("'", name, "' is null; pass a module");
+  if (ModuleAccess::contains(*child, *this)) {
+    fail<ValueError>("'", name, "' is this module or holds it; a module cannot be its own child");
+  }
+  add_entry(entries_, {name, ModuleEntry::Kind::Child, Tensor(), std::move(child)});
+}
+
+std::vector<Tensor> Module::parameters() const {
+  std::vector<Tensor> tensors;
+  for (auto& named : named_parameters()) tensors.push_back(std::move(named.second));
+  return tensors;
+}
+
+NamedTensors Module::named_parameters() const { return named_tensors(*this, true); }
+
+NamedTensors Module::named_buffers() const { return named_tensors(*this, false); }
+
+std::vector<std::pair<std::string, std::shared_ptr<Module>>> Module::named_children() const {
+  std::vector<std::pair<std::string, std::shared_ptr<Module>>> children;
+  for (const auto& entry : entries_) {
+    if (entry->child) children.emplace_back(entry->name, entry->child);
+  }
+  return children;
+}
+
+void Module::train(bool on) {
+  training_ = on;
+  for (const auto& entry : entries_) {
+    if (entry->child) entry->child->train(on);
+  }
+}
+
+void Module::zero_grad() const {
+  for (const auto& entry : entries_) {
+    if (entry->child) entry->child->zero_grad();
+    if (entry->tensor.defined()) entry->tensor.zero_grad();
+  }
+}
+
+void Module::requires_grad_(bool on) const {
+  for (const Tensor& parameter : parameters()) parameter.requires_grad_(on);
+}
+
+// NOLINTNEXTLINE(readability-make-member-function-const): it changes what the members hold.
+void Module::to(DType dtype) {
+  const OpScope scope("Module::to");
+  check_valid(dtype);
+  if (!is_differentiable(dtype)) {
+    fail<DTypeError>("got ", dtype, "; it needs a floating or complex dtype");
+  }
+  const NoGradGuard no_grad;
+  std::vector<std::pair<Tensor, Tensor>> trades;
+  for (const TensorSlot& slot : ModuleAccess::distinct_slots(*this)) {
+    const Tensor& x = *slot.tensor;
+    if (!is_differentiable(x.dtype())) continue;
+    const DType wanted = is_complex(x.dtype()) ? promote_types(dtype, DType::Complex64) : dtype;
+    if (wanted == x.dtype()) continue;
+    const bool trained = slot.is_parameter && x.requires_grad();
+    trades.emplace_back(x, make_stand_in(x, x, wanted).requires_grad_(trained));
+  }
+  for (const auto& [original, stand_in] : trades) trade_contents(original, stand_in);
+}
+
+TensorMap Module::state_dict() const {
+  TensorMap state;
+  for (const TensorSlot& slot : ModuleAccess::slots(*this)) {
+    state.emplace(slot.name, slot.tensor->detach());
+  }
+  return state;
+}
+
+void Module::load_state_dict(const TensorMap& state, CallSite site) {
+  const OpScope scope("load_state_dict");
+  ModuleLoad(*this, state, site).commit();
+}
+
+Layer& Sequential::operator[](int64_t position) const {
+  if (position < -size() || position >= size()) {
+    const OpScope scope("Sequential");
+    fail<IndexError>("position ", position, " is outside [", -size(), ", ", size(), ")");
+  }
+  return *layers_[static_cast<size_t>(position < 0 ? position + size() : position)];
+}
+
+Tensor Sequential::forward(const Tensor& x) {
+  Tensor y = x;
+  for (Layer* layer : layers_) y = layer->forward(y);
+  return y;
+}
+
+}  // namespace tapegrad::nn

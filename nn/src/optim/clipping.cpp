@@ -1,0 +1,127 @@
+#include <tapegrad/optim/clipping.h>
+#include <tapegrad/reductions.h>
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "autograd/src/gradients/grad_slot.h"
+#include "nn/src/checks.h"
+#include "nn/src/optim/updates.h"
+#include "tensor/src/core/dtypes.h"
+#include "tensor/src/core/tensor_impl.h"
+#include "tensor/src/diagnostics/fail.h"
+#include "tensor/src/diagnostics/op_scope.h"
+
+namespace tapegrad::optim {
+namespace {
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+/// A parameter's stored gradient itself, or a copy of its rows.
+struct Held {
+  const Tensor* parameter;
+  Tensor values;
+  Tensor rows;
+};
+
+PoolVector<Held> gradients_of(const std::vector<Tensor>& parameters, bool as_rows) {
+  check_distinct(parameters);
+  PoolVector<Held> gradients;
+  for (const Tensor& parameter : parameters) {
+    if (!parameter.has_grad()) continue;
+    const std::optional<RowGrad> rows = as_rows ? row_grad(parameter) : std::nullopt;
+    gradients.push_back(rows ? Held{&parameter, rows->values, rows->rows}
+                             : Held{&parameter, parameter.grad(), {}});
+  }
+  return gradients;
+}
+
+/// All that can fail comes before the first change.
+void clip_all(const PoolVector<Held>& gradients, const kernels::ClipRule& rule, CallSite site) {
+  detail::Updates stored(gradients.size(), site);
+  detail::Updates copies(gradients.size(), site);
+  for (const Held& held : gradients)
+    (held.rows.defined() ? copies : stored).add({rule, held.values});
+  copies.apply();
+
+  PoolVector<std::pair<GradSlot*, Gradient>> replacements;
+  for (const Held& held : gradients) {
+    if (!held.rows.defined()) continue;
+    const Shape& shape = held.parameter->shape();
+    Gradient clipped(shape, held.values.dtype());
+    clipped.add({contiguous_layout(shape), Selection::of_slices(shape, 0, 1, held.rows)},
+                held.values);
+    replacements.emplace_back(impl(*held.parameter).history.slot, std::move(clipped));
+  }
+  stored.apply();
+  for (auto& [slot, clipped] : replacements) slot->replace(std::move(clipped));
+}
+
+double norm_of(const Tensor& x, double order) {
+  const auto in = [&](DType dtype) {
+    return norm(x.to(dtype), Axes::all(), {.ord = order}).item<double>();
+  };
+  const double quick = in(compute_dtype(x.dtype()));
+  // The squares of an exploded gradient overflow long before its elements do.
+  return quick == kInfinity ? in(promote_types(x.dtype(), DType::Float64)) : quick;
+}
+
+double joint_norm(const PoolVector<Held>& gradients, double order) {
+  PoolVector<double> norms;
+  double largest = 0;
+  for (const Held& held : gradients) {
+    if (held.values.numel() == 0) continue;
+    norms.push_back(norm_of(held.values, order));
+    if (std::isnan(norms.back())) return norms.back();
+    largest = std::max(largest, norms.back());
+  }
+  if (order == kInfinity || largest == 0 || largest == kInfinity) return largest;
+  double sum = 0;
+  for (const double part : norms) sum += std::pow(part / largest, order);
+  return largest * std::pow(sum, 1 / order);
+}
+
+void check_limit(const char* name, double limit) {
+  if (limit != kInfinity) check_not_negative(name, limit);
+}
+
+}  // namespace
+
+double clip_grad_norm_(const TensorList& parameters, double max_norm,
+                       const ClipGradNormOptions& options, CallSite site) {
+  const OpScope scope("clip_grad_norm_", parameters.tensors());
+  const NoGradGuard no_grad;
+  check_limit("max_norm", max_norm);
+  if (std::isnan(options.norm_type) || options.norm_type <= 0) {
+    fail<ValueError>("norm_type is ", options.norm_type, "; it needs a number above 0");
+  }
+  PoolVector<Held> gradients = gradients_of(parameters.tensors(), true);
+  const double total = joint_norm(gradients, options.norm_type);
+  if (options.error_if_nonfinite && !std::isfinite(total)) {
+    fail<ValueError>("the gradients' norm is ", total, "; find the cause with DetectAnomalyGuard");
+  }
+  // The small term is PyTorch's.
+  const double factor = max_norm / (total + 1e-6);
+  if (factor >= 1) return total;
+  // A factor of NaN reaches the rows that were zero too.
+  if (std::isnan(factor)) gradients = gradients_of(parameters.tensors(), false);
+  clip_all(gradients, {.factor = factor, .limit = kInfinity}, site);
+  return total;
+}
+
+void clip_grad_value_(const TensorList& parameters, double clip_value, CallSite site) {
+  const OpScope scope("clip_grad_value_", parameters.tensors());
+  const NoGradGuard no_grad;
+  check_limit("clip_value", clip_value);
+  const PoolVector<Held> gradients = gradients_of(parameters.tensors(), true);
+  for (const Held& held : gradients) {
+    if (is_complex(held.values.dtype())) {
+      fail<DTypeError>("a gradient is ", held.values.dtype(),
+                       ", which has no order; use clip_grad_norm_");
+    }
+  }
+  clip_all(gradients, {.factor = 1, .limit = clip_value}, site);
+}
+
+}  // namespace tapegrad::optim

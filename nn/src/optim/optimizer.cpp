@@ -1,0 +1,172 @@
+#include <tapegrad/creation.h>
+#include <tapegrad/optim/optimizer.h>
+
+#include <cmath>
+
+#include "nn/src/checks.h"
+#include "nn/src/modules/state_load.h"
+#include "nn/src/optim/parameter_state.h"
+#include "tensor/src/core/dtypes.h"
+#include "tensor/src/diagnostics/fail.h"
+#include "tensor/src/diagnostics/op_scope.h"
+#include "tensor/src/loops/copy.h"
+
+namespace tapegrad::detail {
+
+Update ParameterState::update(const kernels::UpdateRule& rule, bool rows_suffice,
+                              double initial_moment) {
+  const DType dtype = compute_dtype(parameter.dtype());
+  for (size_t i = 0; i < moment_names.size(); ++i) {
+    Tensor& moment = moments[i];
+    if (steps == 0) {
+      const std::complex<double> start(initial_moment, is_complex(dtype) ? initial_moment : 0);
+      moment = kernels::filled(parameter.shape(), start, dtype);
+    } else if (moment.dtype() != dtype) {
+      // `Module::to` has converted the parameter since the last step.
+      moment = kernels::copy_of(moment, dtype);
+    }
+  }
+  std::optional<RowGrad> rows = rows_suffice ? row_grad(parameter) : std::nullopt;
+  if (!rows) return {rule, parameter, parameter.grad(), {}, moments};
+  return {rule, parameter, std::move(rows->values), std::move(rows->rows), moments};
+}
+
+}  // namespace tapegrad::detail
+
+namespace tapegrad::optim {
+namespace {
+
+using detail::ParameterState;
+
+std::string key_of(size_t position, const char* name) {
+  return join("state.", position, ".", name);
+}
+
+size_t checked_group(int64_t group, int64_t count) {
+  if (group < 0 || group >= count) {
+    fail<IndexError>("group ", group, " is outside [0, ", count, ")");
+  }
+  return static_cast<size_t>(group);
+}
+
+std::vector<double> take_rates(StateMatch& match, const char* name, const Shape& shape) {
+  const Tensor entry = match.take(name, shape, DType::Float64);
+  std::vector<double> rates = entry.defined() ? entry.to_vector<double>() : std::vector<double>();
+  for (const double rate : rates) {
+    if (!std::isfinite(rate) || rate < 0) match.complain(name, join("holds ", rate));
+  }
+  return rates;
+}
+
+void take_state(StateMatch& match, size_t position, ParameterState& state) {
+  const Tensor steps = match.take(key_of(position, "step"), {}, DType::Int64);
+  state.steps = steps.defined() ? steps.item<int64_t>() : 0;
+  if (state.steps < 0 || state.steps > INT64_MAX / 2) {
+    match.complain(key_of(position, "step"), join("is ", state.steps));
+  }
+  state.moments = {};
+  for (size_t i = 0; state.steps != 0 && i < state.moment_names.size(); ++i) {
+    state.moments[i] = match.take(key_of(position, state.moment_names[i]), state.parameter.shape(),
+                                  compute_dtype(state.parameter.dtype()));
+  }
+}
+
+}  // namespace
+
+Optimizer::Optimizer(const char* name) : name_(name) {}
+Optimizer::Optimizer(Optimizer&& other) noexcept = default;
+Optimizer& Optimizer::operator=(Optimizer&& other) noexcept = default;
+Optimizer::~Optimizer() = default;
+
+void Optimizer::add_group(const std::vector<Tensor>& added, double lr,
+                          const std::vector<const char*>& moments) {
+  check_not_negative("lr", lr);
+  if (added.empty()) fail<ValueError>("the list of parameters is empty; pass at least one");
+  std::vector<ParameterState> states = states_;
+  std::vector<Tensor> all = parameters();
+  for (size_t i = 0; i < added.size(); ++i) {
+    if (!is_differentiable(added[i].dtype())) {
+      fail<DTypeError>("parameter ", i, " is ", added[i].dtype(),
+                       "; it needs a floating or complex dtype");
+    }
+    if (!added[i].is_leaf()) {
+      fail<AutogradError>("parameter ", i, " is the result of a recorded op, so it gathers no ",
+                          "gradient; call requires_grad_() last, on a tensor that is not tracked");
+    }
+    states.push_back({added[i], rates_.size(), moments});
+    all.push_back(added[i]);
+  }
+  check_distinct(all);
+  rates_.push_back(lr);
+  states_ = std::move(states);
+}
+
+void Optimizer::zero_grad() const {
+  for (const ParameterState& state : states_) state.parameter.zero_grad();
+}
+
+void Optimizer::step(CallSite site) {
+  const OpScope scope(name_);
+  const NoGradGuard no_grad;
+  detail::Updates updates(states_.size(), site);
+  for (ParameterState& state : states_) {
+    state.stepping = state.parameter.has_grad();
+    if (state.stepping) plan(state, rates_[state.group] * lr_factor_, updates);
+  }
+  updates.apply();
+  for (ParameterState& state : states_) state.steps += state.stepping ? 1 : 0;
+}
+
+std::vector<Tensor> Optimizer::parameters() const {
+  std::vector<Tensor> tensors;
+  tensors.reserve(states_.size());
+  for (const ParameterState& state : states_) tensors.push_back(state.parameter);
+  return tensors;
+}
+
+double Optimizer::lr(int64_t group) const {
+  const OpScope scope("lr");
+  return rates_[checked_group(group, num_groups())];
+}
+
+void Optimizer::set_lr(double lr) {
+  for (int64_t group = 0; group < num_groups(); ++group) set_lr(lr, group);
+}
+
+void Optimizer::set_lr(double lr, int64_t group) {
+  const OpScope scope("set_lr");
+  rates_[checked_group(group, num_groups())] = check_not_negative("lr", lr);
+}
+
+void Optimizer::set_lr_factor(double factor) {
+  const OpScope scope("set_lr_factor");
+  lr_factor_ = check_not_negative("the factor", factor);
+}
+
+TensorMap Optimizer::state_dict() const {
+  TensorMap entries = {{"lr", from_vector(rates_)},
+                       {"lr_factor", full({}, lr_factor_, DType::Float64)}};
+  for (size_t position = 0; position < states_.size(); ++position) {
+    const ParameterState& state = states_[position];
+    entries.emplace(key_of(position, "step"), full({}, state.steps));
+    for (size_t i = 0; state.steps != 0 && i < state.moment_names.size(); ++i) {
+      entries.emplace(key_of(position, state.moment_names[i]), state.moments[i].detach());
+    }
+  }
+  return entries;
+}
+
+void Optimizer::load_state_dict(const TensorMap& state) {
+  const OpScope scope("load_state_dict");
+  StateMatch match(state);
+  std::vector<double> rates = take_rates(match, "lr", {rates_.size()});
+  const std::vector<double> factor = take_rates(match, "lr_factor", {});
+  std::vector<ParameterState> states = states_;
+  for (size_t i = 0; i < states.size(); ++i) take_state(match, i, states[i]);
+  match.check("optimizer");
+  rates_ = std::move(rates);
+  lr_factor_ = factor[0];
+  states_ = std::move(states);
+}
+
+}  // namespace tapegrad::optim

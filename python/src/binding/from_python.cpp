@@ -1,0 +1,291 @@
+#include "python/src/binding/from_python.h"
+
+#include <algorithm>
+#include <cmath>
+#include <complex>
+#include <cstring>
+
+#include "python/src/binding/arrays.h"
+#include "python/src/binding/to_python.h"
+
+namespace tapegrad::python {
+namespace {
+
+nb::object checked(PyObject* result) {
+  if (result == nullptr) throw nb::python_error();
+  return nb::steal(result);
+}
+
+bool is_list(nb::handle object) {
+  return PyList_Check(object.ptr()) || PyTuple_Check(object.ptr());
+}
+
+/// By name, so that NumPy need not be imported.
+bool is_numpy_scalar(nb::handle object) {
+  for (const PyTypeObject* type = Py_TYPE(object.ptr()); type != nullptr; type = type->tp_base) {
+    if (std::strcmp(type->tp_name, "numpy.generic") == 0) return true;
+  }
+  return false;
+}
+
+bool is_python_number(nb::handle object) {
+  return PyFloat_Check(object.ptr()) || PyLong_Check(object.ptr()) || PyComplex_Check(object.ptr());
+}
+
+bool is_number(nb::handle object) { return is_python_number(object) || is_numpy_scalar(object); }
+
+bool is_iterable(nb::handle object) {
+  if (const Tensor* x = tensor_in(object)) return x->ndim() > 0;
+  return PySequence_Check(object.ptr()) != 0 || PyIter_Check(object.ptr()) != 0;
+}
+
+/// The dtype of the call's first floating or complex tensor, which Python's floats then follow.
+MaybeDType fractional_dtype(const Call& call) {
+  for (const nb::handle argument : call.arguments) {
+    const Tensor* x = tensor_in(argument);
+    if (x != nullptr && (is_floating(x->dtype()) || is_complex(x->dtype()))) return x->dtype();
+  }
+  return std::nullopt;
+}
+
+bool hides_tracked_tensor(nb::handle object, int64_t depth) {
+  if (const Tensor* x = tensor_in(object)) return x->requires_grad();
+  if (!is_list(object)) return false;
+  if (depth > kMaxRank) throw ShapeError("tensor: the lists are nested too deeply for a tensor");
+  for (const nb::handle item : object) {
+    if (hides_tracked_tensor(item, depth + 1)) return true;
+  }
+  return false;
+}
+
+void count_work(Call& call, int64_t size) {
+  call.work *= std::max(std::abs(static_cast<double>(size)), 1.0);
+}
+
+nb::object read_python_integer(Argument argument) {
+  PyObject* value = argument.value.ptr();
+  PyObject* integer = PyBool_Check(value) ? nullptr : PyNumber_Index(value);
+  if (integer == nullptr) {
+    PyErr_Clear();
+    argument.refuse("an integer");
+  }
+  return nb::steal(integer);
+}
+
+nb::tuple read_entries(Argument argument) {
+  if (!nb::hasattr(argument.value, "items")) argument.refuse("a dictionary");
+  return nb::tuple(argument.value.attr("items")());
+}
+
+}  // namespace
+
+std::string Argument::label() const {
+  return call.function.name + ": " + call.function.parameters[position];
+}
+
+void Argument::refuse(const char* needed) const {
+  throw DTypeError(label() + " got a value of type " + Py_TYPE(value.ptr())->tp_name +
+                   "; it needs " + needed);
+}
+
+const Tensor* tensor_in(nb::handle object) {
+  static auto* const type = reinterpret_cast<PyTypeObject*>(nb::type<Tensor>().ptr());
+  const bool is_tensor = PyObject_TypeCheck(object.ptr(), type) && nb::inst_ready(object);
+  return is_tensor ? nb::inst_ptr<Tensor>(object) : nullptr;
+}
+
+bool is_operand(nb::handle object) {
+  return tensor_in(object) != nullptr || is_number(object) || is_list(object) ||
+         PyRange_Check(object.ptr()) || nb::hasattr(object, "__array_interface__");
+}
+
+bool read(Argument argument, As<bool>) {
+  if (!PyLong_Check(argument.value.ptr()) && !is_numpy_scalar(argument.value)) {
+    argument.refuse("True or False");
+  }
+  return static_cast<bool>(nb::bool_(argument.value));
+}
+
+int64_t read(Argument argument, As<int64_t>) {
+  int overflow = 0;
+  const int64_t value =
+      PyLong_AsLongLongAndOverflow(read_python_integer(argument).ptr(), &overflow);
+  if (overflow != 0) throw ValueError(argument.label() + " does not fit in 64 bits");
+  count_work(argument.call, value);
+  return value;
+}
+
+uint64_t read(Argument argument, As<uint64_t>) {
+  return PyLong_AsUnsignedLongLongMask(read_python_integer(argument).ptr());
+}
+
+double read(Argument argument, As<double>) {
+  const double value = PyFloat_AsDouble(argument.value.ptr());
+  if (PyErr_Occurred() == nullptr) return value;
+  PyErr_Clear();
+  argument.refuse("a real number");
+}
+
+Scalar read(Argument argument, As<Scalar>) {
+  PyObject* value = argument.value.ptr();
+  if (PyFloat_Check(value)) return PyFloat_AsDouble(value);
+  if (PyBool_Check(value)) return value == Py_True;
+  if (PyLong_Check(value)) {
+    int overflow = 0;
+    const int64_t integer = PyLong_AsLongLongAndOverflow(value, &overflow);
+    if (overflow == 0) return integer;
+    if (fractional_dtype(argument.call)) return read(argument, As<double>());
+    throw DTypeError(argument.label() + " does not fit Int64; pass a float");
+  }
+  if (PyComplex_Check(value)) {
+    return std::complex(PyComplex_RealAsDouble(value), PyComplex_ImagAsDouble(value));
+  }
+  if (is_numpy_scalar(value)) {
+    const nb::object item = argument.value.attr("item")();
+    if (is_python_number(item)) return read(argument.item(item), As<Scalar>());
+  }
+  argument.refuse("a number");
+}
+
+std::string read(Argument argument, As<std::string>) {
+  if (!PyUnicode_Check(argument.value.ptr())) argument.refuse("a string");
+  const auto text = nb::borrow<nb::bytes>(checked(PyUnicode_AsUTF8String(argument.value.ptr())));
+  return {text.c_str(), text.size()};
+}
+
+Path read(Argument argument, As<Path>) {
+  PyObject* encoded = nullptr;
+  if (PyUnicode_FSConverter(argument.value.ptr(), &encoded) == 0) throw nb::python_error();
+  return std::string(nb::steal<nb::bytes>(encoded).c_str());
+}
+
+DType read(Argument argument, As<DType>) {
+  for (uint8_t code = 0; code <= static_cast<uint8_t>(DType::Complex128); ++code) {
+    if (argument.value.is(to_python(DType{code}))) return DType{code};
+  }
+  const nb::object named =
+      package_attribute("_arrays", "named_dtype")(argument.value, to_python(argument.label()));
+  return read(argument.item(named), As<DType>());
+}
+
+int read_choice(Argument argument, std::initializer_list<const char*> names) {
+  const std::string given = read(argument, As<std::string>());
+  const auto* found = std::find(names.begin(), names.end(), given);
+  if (found != names.end()) return static_cast<int>(found - names.begin());
+  std::string message = argument.label() + " is '" + given + "'; it needs one of";
+  for (const char* name : names) message.append(" '").append(name).append("'");
+  throw ValueError(message);
+}
+
+Reduction read(Argument argument, As<Reduction>) {
+  return static_cast<Reduction>(read_choice(argument, {"mean", "sum", "none"}));
+}
+
+nb::tuple read_items(Argument argument, const char* needed) {
+  PyObject* value = argument.value.ptr();
+  const bool iterable = PySequence_Check(value) != 0 || Py_TYPE(value)->tp_iter != nullptr;
+  if (!iterable || PyUnicode_Check(value)) argument.refuse(needed);
+  return nb::tuple(argument.value);
+}
+
+Integers read(Argument argument, As<Integers>) {
+  if (!is_iterable(argument.value)) return {read(argument, As<int64_t>())};
+  Integers integers;
+  for (const nb::handle item : read_items(argument, "integers")) {
+    integers.push_back(read(argument.item(item), As<int64_t>()));
+  }
+  return integers;
+}
+
+Shape read(Argument argument, As<Shape>) { return read(argument, As<Integers>()); }
+
+Axes read(Argument argument, As<Axes>) {
+  return argument.value.is_none() ? Axes::all() : Axes(read(argument, As<Integers>()));
+}
+
+Size2d read(Argument argument, As<Size2d>) {
+  const Integers sizes = read(argument, As<Integers>());
+  if (sizes.empty() || sizes.size() > 2) {
+    throw ValueError(argument.label() + " needs one integer, or a height and a width");
+  }
+  return {sizes.front(), sizes.back()};
+}
+
+Tensor read_array(Argument argument, MaybeDType dtype) {
+  if (argument.value.is_none()) argument.refuse("a tensor, an array, a list or a number");
+  if (hides_tracked_tensor(argument.value, 0)) {
+    throw AutogradError(argument.label() + " is a list with a tracked tensor, whose gradient " +
+                        "would be lost; join the items with stack()");
+  }
+  return copy_of_array(argument.value, argument.label(), dtype, fractional_dtype(argument.call));
+}
+
+Tensor read(Argument argument, As<Tensor>) {
+  const Tensor* given = tensor_in(argument.value);
+  Tensor x = given != nullptr ? *given : read_array(argument, std::nullopt);
+  count_work(argument.call, x.numel());
+  return x;
+}
+
+OwnTensor read(Argument argument, As<OwnTensor>) {
+  if (tensor_in(argument.value) == nullptr) argument.refuse("a Tensor");
+  return {read(argument, As<Tensor>())};
+}
+
+OperandValue read(Argument argument, As<Operand>) {
+  if (tensor_in(argument.value) == nullptr && is_number(argument.value)) {
+    return {{}, read(argument, As<Scalar>())};
+  }
+  return {read(argument, As<Tensor>()), {}};
+}
+
+Tensors read(Argument argument, As<Tensors>) {
+  // The work on a list is the sum of its items' sizes, not their product.
+  const double work = argument.call.work;
+  Tensors tensors;
+  double total = 1;
+  for (const nb::handle item : read_items(argument, "a list of tensors")) {
+    tensors.push_back(read(argument.item(item), As<Tensor>()));
+    total += static_cast<double>(tensors.back().numel());
+  }
+  argument.call.work = work * total;
+  return tensors;
+}
+
+TensorList read(Argument argument, As<TensorList>) {
+  if (const Tensor* x = tensor_in(argument.value)) return *x;
+  Tensors tensors;
+  for (const nb::handle item : read_items(argument, "a Tensor or a list of them")) {
+    tensors.push_back(read(argument.item(item), As<OwnTensor>()));
+  }
+  return tensors;
+}
+
+TensorMap read(Argument argument, As<TensorMap>) {
+  TensorMap tensors;
+  for (const nb::handle entry : read_entries(argument)) {
+    const nb::object name = entry[0], value = entry[1];
+    tensors[read(argument.item(name), As<std::string>())] =
+        read(argument.item(value), As<Tensor>());
+  }
+  return tensors;
+}
+
+Metadata read(Argument argument, As<Metadata>) {
+  Metadata texts;
+  for (const nb::handle entry : read_entries(argument)) {
+    const nb::object name = entry[0], value = entry[1];
+    texts[read(argument.item(name), As<std::string>())] =
+        read(argument.item(value), As<std::string>());
+  }
+  return texts;
+}
+
+Generator& read(Argument argument, As<Generator>) {
+  if (argument.value.is_none()) return default_generator();
+  Generator* generator = nullptr;
+  if (!nb::try_cast(argument.value, generator)) argument.refuse("a Generator");
+  return *generator;
+}
+
+}  // namespace tapegrad::python

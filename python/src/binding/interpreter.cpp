@@ -1,0 +1,169 @@
+#include "python/src/binding/interpreter.h"
+
+#include <tapegrad/errors.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cstring>
+#include <functional>
+#include <mutex>
+#include <set>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace tapegrad::python {
+namespace {
+
+struct References {
+  std::mutex mutex;
+  std::vector<PyObject*> queued;
+  std::set<PyObject**> callbacks;
+};
+
+/// Never destroyed, since tensors may outlive static objects.
+References& references() {
+  static auto* const instance = new References;
+  return *instance;
+}
+
+std::atomic<bool> any_queued = false;
+thread_local int open_scopes = 0;
+
+void release_queued() noexcept {
+  std::vector<PyObject*> objects;
+  {
+    const std::lock_guard lock(references().mutex);
+    objects.swap(references().queued);
+    any_queued = false;
+  }
+  const nb::error_scope keep_pending_error;
+  for (PyObject* object : objects) Py_DECREF(object);
+}
+
+void release(PyObject** slot) noexcept {
+  const bool safe_now = open_scopes == 0 && nb::is_alive() && PyGILState_Check() != 0;
+  std::unique_lock lock(references().mutex);
+  references().callbacks.erase(slot);
+  PyObject* const object = *slot;
+  delete slot;
+  if (object == nullptr) return;
+  if (safe_now) {
+    lock.unlock();
+    Py_DECREF(object);
+  } else {
+    references().queued.push_back(object);
+    any_queued = true;
+  }
+}
+
+void resume(PyThreadState* thread) noexcept {
+  try {
+    PyEval_RestoreThread(thread);
+  } catch (...) {
+    wait_for_exit();
+  }
+}
+
+/// The frame's file as a string that lives for good, or null if it is part of this package.
+const char* lasting_file_name(PyFrameObject* frame) {
+  static const nb::handle names = nb::dict().release();
+  const auto code = nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetCode(frame)));
+  const nb::handle file = reinterpret_cast<PyCodeObject*>(code.ptr())->co_filename;
+  PyObject* name = PyDict_GetItem(names.ptr(), file.ptr());
+  if (name == nullptr) {
+    const nb::object lasting = package_attribute("_call_site", "name_to_blame")(file);
+    name = PyDict_SetDefault(names.ptr(), file.ptr(), lasting.ptr());
+    if (name == nullptr) throw nb::python_error();
+  }
+  return name == Py_None ? nullptr : PyBytes_AsString(name);
+}
+
+const char* error_name(const Error& error) {
+  if (dynamic_cast<const IndexError*>(&error) != nullptr) return "IndexError";
+  if (dynamic_cast<const ShapeError*>(&error) != nullptr) return "ShapeError";
+  if (dynamic_cast<const DTypeError*>(&error) != nullptr) return "DTypeError";
+  if (dynamic_cast<const ValueError*>(&error) != nullptr) return "ValueError";
+  if (dynamic_cast<const AutogradError*>(&error) != nullptr) return "AutogradError";
+  if (dynamic_cast<const FileError*>(&error) != nullptr) return "FileError";
+  if (dynamic_cast<const OutOfMemoryError*>(&error) != nullptr) return "OutOfMemoryError";
+  return "Error";
+}
+
+}  // namespace
+
+void wait_for_exit() noexcept {
+  for (;;) pause();
+}
+
+LibraryScope::LibraryScope(bool release_gil) noexcept
+    : suspended_(release_gil ? PyEval_SaveThread() : nullptr) {
+  ++open_scopes;
+}
+
+LibraryScope::~LibraryScope() {
+  --open_scopes;
+  if (suspended_ != nullptr) resume(suspended_);
+  if (any_queued.load(std::memory_order_relaxed)) release_queued();
+}
+
+Kept::Kept(nb::handle object) : object_(new PyObject*(nullptr), release) {
+  *object_ = object.inc_ref().ptr();
+}
+
+Kept Kept::owner(nb::handle object) { return Kept(object); }
+
+Kept Kept::callback(nb::handle object) {
+  Kept kept(object);
+  const std::lock_guard lock(references().mutex);
+  references().callbacks.insert(kept.object_.get());
+  return kept;
+}
+
+nb::object Kept::get() const {
+  if (*object_ == nullptr) {
+    throw AutogradError("backward: Python is exiting, so hooks and custom ops are gone");
+  }
+  return nb::borrow(*object_);
+}
+
+void drop_callbacks() {
+  {
+    const std::lock_guard lock(references().mutex);
+    for (PyObject** slot : std::exchange(references().callbacks, {})) {
+      references().queued.push_back(std::exchange(*slot, nullptr));
+    }
+  }
+  release_queued();
+}
+
+CallSite python_call_site() {
+  nb::object frame = nb::borrow(reinterpret_cast<PyObject*>(PyEval_GetFrame()));
+  while (frame.is_valid()) {
+    auto* running = reinterpret_cast<PyFrameObject*>(frame.ptr());
+    if (const char* file = lasting_file_name(running))
+      return {file, PyFrame_GetLineNumber(running)};
+    frame = nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetBack(running)));
+  }
+  return {"<python>", 0};
+}
+
+nb::object package_attribute(const char* module, const char* name) {
+  return nb::module_::import_((std::string("tapegrad.") + module).c_str()).attr(name);
+}
+
+void translate_errors() {
+  static const nb::handle errors = nb::module_::import_("tapegrad.errors").release();
+  nb::register_exception_translator([](const std::exception_ptr& thrown, void* /*payload*/) {
+    try {
+      std::rethrow_exception(thrown);
+    } catch (const Error& error) {
+      // A message may quote a path or a file's bytes, which need not be UTF-8.
+      const auto length = static_cast<Py_ssize_t>(std::strlen(error.what()));
+      const auto text = nb::steal(PyUnicode_DecodeUTF8(error.what(), length, "backslashreplace"));
+      PyErr_SetObject(nb::getattr(errors, error_name(error), PyExc_RuntimeError).ptr(), text.ptr());
+    }
+  });
+}
+
+}  // namespace tapegrad::python

@@ -1,0 +1,64 @@
+#include "python/src/binding/signature.h"
+
+#include <stdexcept>
+
+namespace tapegrad::python {
+namespace {
+
+std::string trimmed(std::string_view text) {
+  while (text.starts_with(' ')) text.remove_prefix(1);
+  while (text.ends_with(' ')) text.remove_suffix(1);
+  return std::string(text);
+}
+
+/// Cuts `text` at the first `separator` outside square brackets, and returns what came before.
+std::string_view take_until(std::string_view& text, char separator) {
+  size_t end = 0;
+  for (int depth = 0; end < text.size() && (depth > 0 || text[end] != separator); ++end) {
+    depth += static_cast<int>(text[end] == '[') - static_cast<int>(text[end] == ']');
+  }
+  const std::string_view head = text.substr(0, end);
+  text.remove_prefix(end < text.size() ? end + 1 : end);
+  return head;
+}
+
+}  // namespace
+
+Signature Signature::parse(std::string_view text, const char* const* takes, const char* gives) {
+  Signature signature;
+  signature.name = take_until(text, '(');
+  std::string_view list = take_until(text, ')');
+  take_until(text, '>');
+  signature.result = text.empty() ? gives : trimmed(text);
+
+  for (; !list.empty(); ++takes) {
+    if (*takes == nullptr) throw std::logic_error(signature.name + " has too many names");
+    std::string_view fallback = take_until(list, ',');
+    std::string_view type = take_until(fallback, '=');
+    Parameter& parameter = signature.parameters.emplace_back();
+    parameter.name = trimmed(take_until(type, ':'));
+    parameter.type = type.empty() ? *takes : trimmed(type);
+    parameter.fallback = trimmed(fallback);
+    if (parameter.fallback == "None" && !parameter.type.ends_with("None")) {
+      parameter.type += " | None";
+    }
+  }
+  return signature;
+}
+
+std::string Signature::text(bool as_method, bool in_place) const {
+  std::string text = "def " + name + "(";
+  for (const Parameter& parameter : parameters) {
+    const bool first = &parameter == parameters.data();
+    if (!first) text += ", ";
+    if (first && as_method) {
+      text += "self";
+    } else {
+      text += parameter.name + ": " + (first && in_place ? "Tensor" : parameter.type);
+      if (!parameter.fallback.empty()) text += " = " + parameter.fallback;
+    }
+  }
+  return text + ") -> " + result;
+}
+
+}  // namespace tapegrad::python

@@ -1,0 +1,74 @@
+// Threads, memory, dtypes and files.
+
+#include <tapegrad/io.h>
+#include <tapegrad/runtime.h>
+
+#include <algorithm>
+#include <climits>
+
+#include "python/src/binding/binder.h"
+
+namespace tapegrad::python {
+namespace {
+
+nb::object load_with_metadata(const Path& path) {
+  const SafetensorsFile file = without_gil([&] { return load_safetensors_with_metadata(path); });
+  nb::dict metadata;
+  for (const auto& [key, text] : file.metadata) metadata[to_python(key)] = to_python(text);
+  return package_attribute("_results", "SafetensorsFile")(to_python(file.tensors), metadata);
+}
+
+void bind_files(const Binder& bind) {
+  bind.long_function("save_npy(path, x)", "Writes NumPy's .npy format.", save_npy);
+  bind.long_function("load_npy(path)", "Reads a .npy file. Wide unsigned integers become signed.",
+                     load_npy);
+  bind.long_function("save_npz(path, tensors, compress=False)",
+                     "Writes a zip archive with one .npy file for each tensor.",
+                     [](const Path& path, const TensorMap& tensors, bool compress) {
+                       save_npz(path, tensors, {compress});
+                     });
+  bind.long_function("load_npz(path)", "Reads a .npz archive, stored or deflated.", load_npz);
+  bind.long_function(
+      "save_safetensors(path, tensors, metadata=None)", "Writes the safetensors format.",
+      [](const Path& path, const TensorMap& tensors, const std::optional<Metadata>& metadata) {
+        save_safetensors(path, tensors, {metadata.value_or(Metadata())});
+      });
+  bind.long_function("load_safetensors(path)", "Reads a safetensors file.", load_safetensors);
+  bind.function("load_safetensors_with_metadata(path) -> SafetensorsFile",
+                "Reads the tensors and the metadata of a safetensors file.", load_with_metadata);
+  bind.long_function("load_idx(path)", "Reads an IDX file, as of MNIST, gzipped or not.", load_idx);
+}
+
+void bind_dtypes(const Binder& bind) {
+  bind.function("is_integer(dtype)", "uint8 to int64; not bool.", is_integer);
+  bind.function("is_floating(dtype)", "float16 to float64; not the complex dtypes.", is_floating);
+  bind.function("is_complex(dtype)", "complex64 or complex128.", is_complex);
+  bind.function("element_size(dtype)", "Bytes an element.", element_size);
+  bind.function("promote_types(a, b)", "The dtype of a sum of two tensors.", promote_types);
+}
+
+}  // namespace
+
+void bind_runtime(const Binder& bind) {
+  bind_files(bind);
+  bind_dtypes(bind);
+  bind.function("set_num_threads(count)",
+                "Sets how many threads an op may use. Results do not depend on it.",
+                [](int64_t count) {
+                  set_num_threads(static_cast<int>(std::clamp<int64_t>(count, INT_MIN, INT_MAX)));
+                });
+  bind.function("get_num_threads()", "How many threads an op may use.",
+                [] { return int64_t{get_num_threads()}; });
+  bind.function("memory_stats() -> MemoryStats", "The memory that the engine holds.",
+                []() -> nb::object {
+                  const MemoryStats stats = memory_stats();
+                  return package_attribute("_results", "MemoryStats")(
+                      stats.live_bytes, stats.peak_bytes, stats.cached_bytes, stats.total_bytes,
+                      stats.total_allocations, stats.live_nodes);
+                });
+  bind.function("reset_peak_memory()", "Starts peak_bytes again from what is in use now.",
+                reset_peak_memory);
+  bind.long_function("empty_cache()", "Gives cached memory back to the system.", empty_cache);
+}
+
+}  // namespace tapegrad::python

@@ -1,0 +1,171 @@
+// Optimizers, schedules, batching and checkpoints.
+
+#include <tapegrad/nn/batches.h>
+#include <tapegrad/nn/checkpoint.h>
+#include <tapegrad/optim/clipping.h>
+#include <tapegrad/optim/optimizers.h>
+#include <tapegrad/optim/schedules.h>
+
+#include "python/src/binding/binder.h"
+#include "python/src/nn/modules.h"
+
+namespace tapegrad::python {
+
+/// The C++ side of a Python optimizer. The first group of parameters decides its kind.
+struct NativeOptimizer {
+  std::shared_ptr<optim::Optimizer> made;
+
+  optim::Optimizer& get() const {
+    if (!made) throw ValueError("optimizer: it has no parameters yet");
+    return *made;
+  }
+
+  template <class Kind, class Options>
+  void add_group(const TensorList& parameters, const Options& options) {
+    if (made) return dynamic_cast<Kind&>(*made).add_param_group(parameters, options);
+    made = std::make_shared<Kind>(parameters, options);
+  }
+};
+
+template <>
+inline constexpr const char* kTakes<NativeOptimizer> = "NativeOptimizer";
+
+NativeOptimizer& read(Argument argument, As<NativeOptimizer>) {
+  return nb::cast<NativeOptimizer&>(argument.value);
+}
+
+nn::Batches& read(Argument argument, As<nn::Batches>) {
+  return nb::cast<nn::Batches&>(argument.value);
+}
+
+namespace {
+
+template <class Kind, class Options>
+void add_adam_group(NativeOptimizer& self, const TensorList& parameters, double lr, double beta1,
+                    double beta2, double eps, double weight_decay, bool lazy) {
+  self.add_group<Kind>(parameters, Options{lr, {beta1, beta2}, eps, weight_decay, lazy});
+}
+
+void bind_optimizer(const nb::module_& module) {
+  const Binder bind(module, nb::class_<NativeOptimizer>(module, "NativeOptimizer").def(nb::init()));
+  bind.method("add_sgd(optimizer, parameters, lr, momentum, dampening, weight_decay, nesterov)", "",
+              [](NativeOptimizer& self, const TensorList& parameters, double lr, double momentum,
+                 double dampening, double weight_decay, bool nesterov) {
+                self.add_group<optim::SGD>(
+                    parameters, optim::SGDOptions{lr, momentum, dampening, weight_decay, nesterov});
+              });
+  bind.method("add_adam(optimizer, parameters, lr, beta1, beta2, eps, weight_decay, lazy)", "",
+              add_adam_group<optim::Adam, optim::AdamOptions>);
+  bind.method("add_adamw(optimizer, parameters, lr, beta1, beta2, eps, weight_decay, lazy)", "",
+              add_adam_group<optim::AdamW, optim::AdamWOptions>);
+  bind.method(
+      "add_adagrad(optimizer, parameters, lr, lr_decay, weight_decay, initial_accumulator_value, "
+      "eps)",
+      "",
+      [](NativeOptimizer& self, const TensorList& parameters, double lr, double lr_decay,
+         double weight_decay, double initial, double eps) {
+        self.add_group<optim::Adagrad>(
+            parameters, optim::AdagradOptions{lr, lr_decay, weight_decay, initial, eps});
+      });
+  bind.method("zero_grad(optimizer)", "", [](NativeOptimizer& self) { self.get().zero_grad(); });
+  bind.long_method("step(optimizer)", "",
+                   [](NativeOptimizer& self, CallSite site) { self.get().step(site); });
+  bind.method("parameters(optimizer)", "",
+              [](NativeOptimizer& self) { return self.get().parameters(); });
+  bind.method("num_groups(optimizer)", "",
+              [](NativeOptimizer& self) { return self.get().num_groups(); });
+  bind.method("lr(optimizer, group)", "",
+              [](NativeOptimizer& self, int64_t group) { return self.get().lr(group); });
+  bind.method("set_lr(optimizer, lr, group=None)", "",
+              [](NativeOptimizer& self, double lr, std::optional<int64_t> group) {
+                group ? self.get().set_lr(lr, *group) : self.get().set_lr(lr);
+              });
+  bind.method("lr_factor(optimizer)", "",
+              [](NativeOptimizer& self) { return self.get().lr_factor(); });
+  bind.method("set_lr_factor(optimizer, factor)", "",
+              [](NativeOptimizer& self, double factor) { self.get().set_lr_factor(factor); });
+  bind.method("state_dict(optimizer)", "",
+              [](NativeOptimizer& self) { return self.get().state_dict(); });
+  bind.long_method(
+      "load_state_dict(optimizer, state)", "",
+      [](NativeOptimizer& self, const TensorMap& state) { self.get().load_state_dict(state); });
+}
+
+void bind_helpers(const Binder& bind) {
+  bind.long_function(
+      "clip_grad_norm_(parameters, max_norm, norm_type=2.0, error_if_nonfinite=False)",
+      "Scales the gradients so that their joint norm is at most max_norm. Returns the norm before.",
+      [](const TensorList& parameters, double max_norm, double norm_type, bool error_if_nonfinite,
+         CallSite site) {
+        return optim::clip_grad_norm_(parameters, max_norm, {norm_type, error_if_nonfinite}, site);
+      });
+  bind.long_function("clip_grad_value_(parameters, clip_value)",
+                     "Limits each element of the gradients to [-clip_value, clip_value].",
+                     optim::clip_grad_value_);
+  bind.function("warmup_schedule(step, warmup_steps)",
+                "(step + 1) / warmup_steps, until that reaches 1: a factor for set_lr_factor.",
+                optim::warmup_schedule);
+  bind.function("cosine_schedule(step, total_steps, warmup_steps=0, final_factor=0.0)",
+                "Half a cosine wave from 1 down to final_factor, after any warm-up.",
+                [](int64_t step, int64_t total_steps, int64_t warmup_steps, double final_factor) {
+                  return optim::cosine_schedule(step, total_steps, {warmup_steps, final_factor});
+                });
+}
+
+void bind_batches(const nb::module_& module) {
+  nb::class_<nn::Batches> type(module, "Batches",
+                               "Deals the positions [0, count) out in batches, epoch after epoch.");
+  type.def(
+      "__init__",
+      [](nn::Batches* self, int64_t count, int64_t batch_size, bool shuffle, uint64_t seed,
+         bool drop_last, int64_t rank, int64_t world_size) {
+        new (self) nn::Batches(count, batch_size, {shuffle, seed, drop_last, rank, world_size});
+      },
+      nb::arg("count"), nb::arg("batch_size"), nb::arg("shuffle") = true, nb::arg("seed") = 0,
+      nb::arg("drop_last") = false, nb::arg("rank") = 0, nb::arg("world_size") = 1);
+  const Binder bind(module, type);
+  bind.method("size(batches)", "The number of batches in an epoch.",
+              [](nn::Batches& self) { return self.size(); });
+  // These two keep the GIL, which guards the cached order of the epoch.
+  bind.method("at(batches, step) -> Tensor",
+              "The int64 positions of a batch. Steps count on through the epochs.",
+              [](nn::Batches& self, int64_t step) { return to_python(self.at(step)); });
+  bind.method("epoch(batches, number) -> list[Tensor]", "All batches of one epoch.",
+              [](nn::Batches& self, int64_t number) { return to_python(self.epoch(number)); });
+  bind.method("weight(batches, step)", "The factor of this rank's mean loss.",
+              [](nn::Batches& self, int64_t step) { return self.weight(step); });
+}
+
+void save(const Path& path, NativeModule& model, NativeOptimizer& optimizer, Argument counters) {
+  nn::Counters numbers;
+  for (const auto [name, value] : nb::cast<nb::dict>(counters.value)) {
+    numbers[read(counters.item(name), As<std::string>())] =
+        read(counters.item(value), As<int64_t>());
+  }
+  without_gil([&] { nn::save_checkpoint(path, *model.module, optimizer.get(), numbers); });
+}
+
+nb::object load(const Path& path, NativeModule& model, Argument optimizer, CallSite site) {
+  optim::Optimizer* target =
+      optimizer.value.is_none() ? nullptr : &read(optimizer, As<NativeOptimizer>()).get();
+  const nn::Counters numbers = without_gil([&] {
+    return target != nullptr ? nn::load_checkpoint(path, *model.module, *target, site)
+                             : nn::load_checkpoint(path, *model.module, site);
+  });
+  nb::dict counters;
+  for (const auto& [name, value] : numbers) counters[to_python(name)] = value;
+  return counters;
+}
+
+}  // namespace
+
+void bind_optim(const nb::module_& module) {
+  const Binder bind(module, {});
+  bind_optimizer(module);
+  bind_helpers(bind);
+  bind_batches(module);
+  bind.function("save_checkpoint(path, model, optimizer, counters)", "", save);
+  bind.function("load_checkpoint(path, model, optimizer) -> dict[str, int]", "", load);
+}
+
+}  // namespace tapegrad::python
