@@ -22,7 +22,8 @@ function(tapegrad_test_lower_isas folder filter)
 endfunction()
 
 # Each folder with *_test.cpp files is one program, <folder>_tests, made of all its sources.
-file(GLOB test_files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*_test.cpp)
+file(GLOB test_files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*_test.cpp
+     */*/*_test.cpp)
 list(TRANSFORM test_files REPLACE "/.*" "" OUTPUT_VARIABLE folders)
 list(REMOVE_DUPLICATES folders)
 list(REMOVE_ITEM folders distributed examples)

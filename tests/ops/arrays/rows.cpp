@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <tuple>
 
-#include "tests/ops/op_table.h"
+#include "tests/ops/table/op_table.h"
 
 namespace test {
 namespace {

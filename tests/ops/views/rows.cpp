@@ -2,7 +2,7 @@
 
 #include <complex>
 
-#include "tests/ops/op_table.h"
+#include "tests/ops/table/op_table.h"
 #include "tests/support/plain_indexing.h"
 
 namespace test {

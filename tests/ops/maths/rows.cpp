@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "tests/ops/op_table.h"
+#include "tests/ops/table/op_table.h"
 
 /// The name and the call of an op of one or two operands.
 #define OF_ONE(name) #name, CALL(tg::name(in[0]))

@@ -1,4 +1,4 @@
-#include "tests/ops/op_table.h"
+#include "tests/ops/table/op_table.h"
 
 namespace test {
 namespace {

@@ -1,6 +1,6 @@
 #include <tapegrad/indexing.h>
 
-#include "tests/ops/op_table.h"
+#include "tests/ops/table/op_table.h"
 #include "tests/support/plain_indexing.h"
 
 namespace test {

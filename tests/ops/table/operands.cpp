@@ -1,4 +1,4 @@
-#include "tests/ops/operands.h"
+#include "tests/ops/table/operands.h"
 
 #include <tapegrad/autograd.h>
 #include <tapegrad/creation.h>

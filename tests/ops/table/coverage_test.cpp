@@ -8,7 +8,7 @@
 #include <sstream>
 #include <string>
 
-#include "tests/ops/op_table.h"
+#include "tests/ops/table/op_table.h"
 
 namespace test {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "tests/ops/op_table.h"
+#include "tests/ops/table/op_table.h"
 
 namespace test {
 namespace {

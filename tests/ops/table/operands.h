@@ -4,7 +4,7 @@
 
 #include <vector>
 
-#include "tests/ops/op_table.h"
+#include "tests/ops/table/op_table.h"
 
 // What the op table's driver does with a sample.
 namespace test {

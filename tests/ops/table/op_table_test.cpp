@@ -1,4 +1,4 @@
-#include "tests/ops/op_table.h"
+#include "tests/ops/table/op_table.h"
 
 #include <tapegrad/autograd.h>
 #include <tapegrad/gradcheck.h>
@@ -8,7 +8,7 @@
 #include <sstream>
 #include <tuple>
 
-#include "tests/ops/operands.h"
+#include "tests/ops/table/operands.h"
 #include "tests/support/expect.h"
 #include "tests/support/leaks.h"
 

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "tests/ops/op_table.h"
+#include "tests/ops/table/op_table.h"
 
 namespace test {
 namespace {

@@ -1,0 +1,1 @@
+tapegrad_test_lower_isas(tensor Random.*)
