@@ -3,8 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "tensor/src/core/tensor_impl.h"
+#include "tensor/src/core/raw.h"
 #include "tensor/src/diagnostics/fail.h"
+#include "tensor/src/memory/allocator.h"
 
 namespace tapegrad {
 
@@ -28,9 +29,9 @@ int64_t check_size(const char* name, int64_t size, int64_t least) {
 }
 
 void check_distinct(const std::vector<Tensor>& parameters) {
-  PoolVector<const TensorImpl*> tensors;
+  PoolVector<const detail::TensorHeader*> tensors;
   tensors.reserve(parameters.size());
-  for (const Tensor& parameter : parameters) tensors.push_back(&impl(parameter));
+  for (const Tensor& parameter : parameters) tensors.push_back(&header_of(parameter));
   std::sort(tensors.begin(), tensors.end(), std::less<>());
   const auto repeat = std::adjacent_find(tensors.begin(), tensors.end());
   if (repeat != tensors.end()) {

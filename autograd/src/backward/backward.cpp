@@ -1,7 +1,7 @@
 #include <tapegrad/autograd.h>
 
 #include "autograd/src/backward/engine.h"
-#include "autograd/src/tape/history.h"
+#include "autograd/src/tape/record.h"
 #include "tensor/src/loops/copy.h"
 
 namespace tapegrad {

@@ -112,7 +112,7 @@ void BackwardPass::notify_observers(Arrivals& arrivals) {
 
 Tensor BackwardPass::gradient_of(const Node& target) {
   const Tensor& gradient = targets_.at(target.number());
-  return claim_if_owned(gradient) ? gradient : gradient.clone();
+  return try_take_ownership(gradient) ? gradient : gradient.clone();
 }
 
 void BackwardPass::finish(bool retain_graph) {

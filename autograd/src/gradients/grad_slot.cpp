@@ -4,7 +4,7 @@
 #include <bit>
 #include <mutex>
 
-#include "autograd/src/tape/history.h"
+#include "autograd/src/tape/record.h"
 #include "autograd/src/upcalls.h"
 #include "tensor/src/write_tracking/write_log.h"
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "autograd/src/tape/history.h"
+#include "autograd/src/tape/record.h"
 #include "autograd/src/upcalls.h"
 #include "autograd/src/views/view.h"
 #include "tensor/src/loops/copy.h"
@@ -31,7 +31,7 @@ void sum_repeated_axes(Layout& layout, Tensor& values) {
 
 }  // namespace
 
-bool claim_if_owned(const Tensor& x) {
+bool try_take_ownership(const Tensor& x) {
   TensorImpl& self = impl(x);
   const Storage& storage = *self.storage;
   if (self.refs.count() != 1 || !self.contiguous || storage.loan != nullptr ||
@@ -40,13 +40,13 @@ bool claim_if_owned(const Tensor& x) {
     return false;
   }
   if (!self.base.defined()) {
-    return storage.refs.count() == 1 && (thread_state.grad_enabled || !self.history.tracked);
+    return storage.refs.count() == 1 &&
+           (thread_state.grad_enabled || !self.history.is_tracked_base());
   }
   const TensorImpl& base = impl(self.base);
-  if (storage.refs.count() != 2 || base.refs.count() != 1 || base.history.tracked) return false;
-  self.base = Tensor();
-  self.route.clear();
-  self.history.made_without_grad = self.history.cut_off = false;
+  if (storage.refs.count() != 2 || base.refs.count() != 1 || base.history.is_tracked_base())
+    return false;
+  detach_from_base(x);
   return true;
 }
 
@@ -62,8 +62,9 @@ void Gradient::add(Tensor values) {
     return;
   }
   if (!is_recorded({dense_, values})) {
-    if (!claim_if_owned(dense_)) std::swap(dense_, values);
-    if (claim_if_owned(dense_)) return upcalls::add_raw(dense_, Places(layout_of(dense_)), values);
+    if (!try_take_ownership(dense_)) std::swap(dense_, values);
+    if (try_take_ownership(dense_))
+      return upcalls::add_raw(dense_, Places(layout_of(dense_)), values);
   }
   dense_ = upcalls::add(dense_, values);
 }
@@ -89,7 +90,7 @@ void Gradient::add(Region region, Tensor values) {
     sum_repeated_axes(region.layout, values);
     if (add_if_covering(region.layout, values)) return;
   }
-  if (dense_.defined() && pieces_.empty() && claim_if_owned(dense_)) {
+  if (dense_.defined() && pieces_.empty() && try_take_ownership(dense_)) {
     return add_into(dense_, region, values);
   }
   pending_weight_ += values.numel() + kPieceOverhead;
@@ -113,7 +114,7 @@ bool Gradient::is_worth_flushing(int64_t pending_weight) const {
 void Gradient::flush() {
   if (!dense_.defined()) {
     dense_ = kernels::filled(shape_, 0, dtype_);
-  } else if (!claim_if_owned(dense_)) {
+  } else if (!try_take_ownership(dense_)) {
     dense_ = dense_.clone();
   }
   if (pieces_.empty()) return;
@@ -128,7 +129,7 @@ PoolVector<Piece> Gradient::take_pieces() {
 void Gradient::make_independent() {
   if (dense_.defined() || thread_state.grad_enabled) return flush();
   for (Piece& piece : pieces_) {
-    if (!claim_if_owned(piece.values)) piece.values = kernels::copy_of(piece.values);
+    if (!try_take_ownership(piece.values)) piece.values = kernels::copy_of(piece.values);
   }
 }
 

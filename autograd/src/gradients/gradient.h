@@ -72,8 +72,8 @@ class Gradient {
   int64_t pending_weight_ = 0;
 };
 
-/// Whether x may be changed in place unseen: it is contiguous, fills its storage, and nothing else
-/// holds either. A view that is all that keeps its base alive is turned into a base.
-bool claim_if_owned(const Tensor& x);
+/// Makes x *owned*, so that it may be changed in place, and returns true, if it is contiguous,
+/// fills its storage, and nothing else holds either. A view then stops being one.
+bool try_take_ownership(const Tensor& x);
 
 }  // namespace tapegrad

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "autograd/src/backward/backward_step.h"
-#include "autograd/src/tape/history.h"
+#include "autograd/src/tape/record.h"
 #include "tensor/src/loops/copy.h"
 
 namespace tapegrad {
@@ -29,8 +29,6 @@ struct OutputBackward final : NodeOf<1> {
 
   size_t index;
 };
-
-bool is_same(const Tensor& a, const Tensor& b) { return &impl(a) == &impl(b); }
 
 class CustomBackward final : public ListNode {
  public:
@@ -98,7 +96,7 @@ class CustomBackward final : public ListNode {
   static int64_t keep(Saved& slot, const Tensor& x, const std::vector<Tensor>& inputs,
                       const std::vector<Tensor>& outputs) {
     if (!x.defined()) return kUndefined;
-    const auto is_x = [&](const Tensor& other) { return is_same(x, other); };
+    const auto is_x = [&](const Tensor& other) { return is_same_tensor(x, other); };
     const bool is_input = std::any_of(inputs.begin(), inputs.end(), is_x);
     slot.hold(x, is_input ? edge_of(x) : nullptr);
     const auto output = std::find_if(outputs.begin(), outputs.end(), is_x);

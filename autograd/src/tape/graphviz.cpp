@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <string_view>
 
-#include "autograd/src/tape/history.h"
+#include "autograd/src/tape/record.h"
 #include "autograd/src/tape/tape_walk.h"
 
 namespace tapegrad {

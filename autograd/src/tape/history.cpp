@@ -1,10 +1,11 @@
 #include "autograd/src/tape/history.h"
 
-#include <algorithm>
+#include <cassert>
 
 #include "autograd/src/tape/observers.h"
 #include "autograd/src/views/view.h"
-#include "tensor/src/loops/copy.h"
+#include "tensor/src/core/dtypes.h"
+#include "tensor/src/diagnostics/fail.h"
 #include "tensor/src/write_tracking/write_log.h"
 
 namespace tapegrad {
@@ -14,10 +15,6 @@ void release(History& history) noexcept {
   // The tape may keep the slot alive, and a gradient made with create_graph keeps the tape alive.
   if (slot) slot->close();
   const Edge node = Edge::adopt(std::exchange(history.node, nullptr));
-}
-
-bool is_recorded(const std::vector<Tensor>& inputs) {
-  return thread_state.grad_enabled && std::any_of(inputs.begin(), inputs.end(), is_tracked);
 }
 
 Edge edge_of(const Tensor& x) {
@@ -35,7 +32,7 @@ Edge edge_of(const Tensor& x) {
   return Edge::share(impl(x).history.node);
 }
 
-void pass_on_retention(const Tensor& x, Node& node) {
+void carry_retain_grad(const Tensor& x, Node& node) {
   GradSlot* slot = impl(x).history.slot;
   if (slot != nullptr && slot->source() != nullptr) {
     node.open_observers().slot = Ref<GradSlot>::share(slot);
@@ -52,28 +49,18 @@ Edge exchange_node(const Tensor& x, Edge node) noexcept {
 
 void set_history(const Tensor& x, Edge node) noexcept {
   TensorImpl& self = impl(x);
+  assert(!self.base.defined() && is_differentiable(self.dtype));
   const Edge previous = exchange_node(x, std::move(node));
-  self.history.version = self.storage->version;
-  self.history.tracked = true;
-  self.history.leaf = false;
+  self.history.valid_for = self.storage->version;
+  self.history.state = History::State::NonLeaf;
 }
 
-void connect(Node& node, Arguments inputs, const Tensor& result) {
-  Edge* edge = node.edges().data();
-  for (const Argument input : inputs) {
-    if (input.tensor != nullptr) *edge = edge_of(*input.tensor);
-    ++edge;
-  }
-  node.seal(current_op(), result.shape(), result.dtype());
-}
-
-void fail_if_made_nan(const Tensor& result) {
-  if (thread_state.in_backward_rule || thread_state.op_was_given_nan) return;
-  if (kernels::has_nan(result)) {
-    fail<AutogradError>("made a NaN in a result of shape ", result.shape(),
-                        " from inputs without one (found by DetectAnomalyGuard); check that they "
-                        "are finite and within the op's domain");
-  }
+void detach_from_base(const Tensor& x) noexcept {
+  assert(!is_tracked(x));
+  TensorImpl& self = impl(x);
+  self.base = Tensor();
+  self.route.clear();
+  self.history.state = History::State::Untracked;
 }
 
 }  // namespace tapegrad

@@ -1,12 +1,7 @@
 #pragma once
 
-#include <vector>
-
 #include "autograd/src/tape/node.h"
-#include "tensor/src/core/dtypes.h"
 #include "tensor/src/core/tensor_impl.h"
-#include "tensor/src/diagnostics/fail.h"
-#include "tensor/src/diagnostics/op_scope.h"
 
 namespace tapegrad {
 
@@ -14,70 +9,30 @@ namespace tapegrad {
 inline const Tensor& base_of(const Tensor& x) { return impl(x).base.defined() ? impl(x).base : x; }
 
 inline bool is_tracked(const Tensor& x) {
-  return impl(base_of(x)).history.tracked && !impl(x).history.cut_off;
+  return impl(base_of(x)).history.is_tracked_base() &&
+         impl(x).history.state != History::State::DetachedView;
 }
 
-/// Whether an op on these arguments is recorded.
-inline bool is_recorded(Arguments inputs) {
-  if (!thread_state.grad_enabled) return false;
-  bool any = false;
-  for (const Argument input : inputs) any = any || (input.tensor && is_tracked(*input.tensor));
-  return any;
-}
-bool is_recorded(const std::vector<Tensor>& inputs);
-
-/// Whether a write has changed this tracked base behind its history's back.
+/// Whether an unrecorded write has changed this base since its node computed it.
 inline bool is_stale(const Tensor& base) {
   const TensorImpl& self = impl(base);
-  return !self.history.leaf && self.history.version != self.storage->version;
+  return self.history.state == History::State::NonLeaf &&
+         self.history.valid_for != self.storage->version;
 }
 
 /// Where x's gradient goes now, or null. Throws AutogradError if x's base is stale.
 Edge edge_of(const Tensor& x);
 
-/// Lets x's retained gradient come from `node` too. Call it before `set_history`: it may throw.
-void pass_on_retention(const Tensor& x, Node& node);
+/// Makes `retain_grad()` on x apply to `node` too. It may throw, so call it before `set_history`.
+void carry_retain_grad(const Tensor& x, Node& node);
 
-/// Gives x, and its retained gradient, another node. Returns the one that it had.
+/// Replaces x's node, from which a retained gradient then comes. Returns the old one.
 Edge exchange_node(const Tensor& x, Edge node) noexcept;
 
-/// Makes `node` the origin of the present values of x, which is no view.
+/// Makes `node` the origin of the present values of x, which is not a view.
 void set_history(const Tensor& x, Edge node) noexcept;
 
-/// Sets the edges of `node`, one for each argument, and seals it as the running op.
-void connect(Node& node, Arguments inputs, const Tensor& result);
-
-void fail_if_made_nan(const Tensor& result);
-
-/// For an op's result: the check behind DetectAnomalyGuard.
-inline void check_for_anomaly(const Tensor& result) {
-  if (thread_state.detect_anomaly) fail_if_made_nan(result);
-}
-
-/// Ends an op whose `result` is new. If any input is tracked, gives the result a `NodeType` built
-/// from `fields`, and returns it so that the op can save tensors; otherwise returns null.
-template <class NodeType, class... Fields>
-NodeType* record(const Tensor& result, Arguments inputs, Fields&&... fields) {
-  check_for_anomaly(result);
-  if (!is_recorded(inputs) || !is_differentiable(result.dtype())) return nullptr;
-  Ref<NodeType> node = make_ref<NodeType>(std::forward<Fields>(fields)...);
-  NodeType* recorded = node.get();
-  connect(*node, inputs, result);
-  set_history(result, std::move(node));
-  return recorded;
-}
-
-/// `record` for a ListNode.
-template <class NodeType, class... Fields>
-NodeType* record_list(const Tensor& result, const std::vector<Tensor>& inputs, Fields&&... fields) {
-  check_for_anomaly(result);
-  if (!is_recorded(inputs) || !is_differentiable(result.dtype())) return nullptr;
-  Ref<NodeType> node = make_ref<NodeType>(std::forward<Fields>(fields)...);
-  NodeType* recorded = node.get();
-  node->connect(inputs);
-  node->seal(current_op(), result.shape(), result.dtype());
-  set_history(result, std::move(node));
-  return recorded;
-}
+/// Makes the untracked x an Untracked base over the same elements.
+void detach_from_base(const Tensor& x) noexcept;
 
 }  // namespace tapegrad

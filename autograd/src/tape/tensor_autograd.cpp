@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "autograd/src/tape/history.h"
 #include "autograd/src/tape/observers.h"
+#include "autograd/src/tape/record.h"
 #include "tensor/src/loops/copy.h"
 
 namespace tapegrad {
@@ -29,16 +29,14 @@ void store_gradient_of(Node& node, const Tensor& x) {
 }
 
 void make_leaf(const Tensor& x) {
-  TensorImpl& self = impl(x);
-  // A leaf that was switched off keeps its node, and with it its hooks.
-  Edge node = self.history.leaf ? Edge::share(self.history.node) : Edge(make_ref<LeafNode>());
-  if (!self.history.leaf) node->seal("leaf", x.shape(), x.dtype());
+  History& history = impl(x).history;
+  const bool was_leaf = history.state == History::State::FrozenLeaf;
+  Edge node = was_leaf ? Edge::share(history.node) : Edge(make_ref<LeafNode>());
+  if (!was_leaf) node->seal("leaf", x.shape(), x.dtype());
   store_gradient_of(*node, x);
+  detach_from_base(x);
   set_history(x, std::move(node));
-  self.base = Tensor();
-  self.route.clear();
-  self.history.leaf = true;
-  self.history.made_without_grad = self.history.cut_off = false;
+  history.state = History::State::Leaf;
 }
 
 Edge tracked_edge(const Tensor& x) {
@@ -63,7 +61,9 @@ Tensor Tensor::detach() const { return alias(*this, layout_of(*this)); }
 
 bool Tensor::requires_grad() const { return is_tracked(*this); }
 
-bool Tensor::is_leaf() const { return !is_tracked(*this) || impl(*this).history.leaf; }
+bool Tensor::is_leaf() const {
+  return !is_tracked(*this) || impl(*this).history.state == History::State::Leaf;
+}
 
 Tensor Tensor::requires_grad_(bool on) const {
   const OpScope scope("requires_grad_", {*this});
@@ -75,7 +75,7 @@ Tensor Tensor::requires_grad_(bool on) const {
     make_leaf(*this);
   } else {
     if (!is_leaf()) fail<AutogradError>("only a leaf can stop being tracked; use detach()");
-    impl(*this).history.tracked = false;
+    impl(*this).history.state = History::State::FrozenLeaf;
     impl(*this).history.slot->set_source(nullptr);
   }
   return *this;
@@ -95,7 +95,7 @@ void Tensor::set_grad(const Tensor& gradient) const {
   const OpScope scope("set_grad", {*this});
   if (!gradient.defined()) return zero_grad();
   check_gradient(*this, gradient, shape());
-  if (&impl(base_of(gradient)) == &impl(*this)) {
+  if (is_same_tensor(base_of(gradient), *this)) {
     fail<ValueError>("a tensor, or a view of it, cannot be its own gradient; pass a clone()");
   }
   Gradient stored(shape(), dtype());

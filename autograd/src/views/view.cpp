@@ -6,7 +6,7 @@
 #include <mutex>
 
 #include "autograd/src/backward/backward_step.h"
-#include "autograd/src/tape/history.h"
+#include "autograd/src/tape/record.h"
 #include "autograd/src/views/region.h"
 
 namespace tapegrad {
@@ -66,18 +66,25 @@ void extend_route(PoolVector<Layout>& route, const Shape& shape, ViewTransform t
   }
 }
 
-/// A view's node is up to date while these two agree.
-std::atomic_ref<int64_t> stamp_of(const Tensor& view) {
-  return std::atomic_ref(impl(view).history.version);
+History::State state_of_view_of(const Tensor& x) {
+  using enum History::State;
+  const History& parent = impl(x).history;
+  if (thread_state.grad_enabled) return parent.is_no_grad_view() ? parent.state : View;
+  return parent.state == DetachedView || is_tracked(x) ? DetachedView : NoGradView;
 }
-int64_t stamp_of_base(const Tensor& view) {
+
+/// A view's node is up to date while these two agree.
+std::atomic_ref<int64_t> cached_base_node(const Tensor& view) {
+  return std::atomic_ref(impl(view).history.valid_for);
+}
+int64_t current_base_node(const Tensor& view) {
   return static_cast<int64_t>(impl(base_of(view)).history.node->number()) + 1;
 }
 
 /// Returns the node that the view had.
 Edge attach(const Tensor& view, Edge node) noexcept {
   Edge previous = exchange_node(view, std::move(node));
-  stamp_of(view).store(stamp_of_base(view), std::memory_order_release);
+  cached_base_node(view).store(current_base_node(view), std::memory_order_release);
   return previous;
 }
 
@@ -90,10 +97,10 @@ Tensor make_destination_view(const Tensor& x, ViewTransform transform) {
   Tensor result = alias(x, std::move(*layout));
   TensorImpl& view = impl(result);
   view.base = base_of(x);
-  const bool unrecorded = !thread_state.grad_enabled;
-  view.history.made_without_grad = parent.history.made_without_grad || unrecorded;
-  view.history.cut_off = parent.history.cut_off || (unrecorded && is_tracked(x));
-  if (!view.base.is_contiguous() && !view.history.cut_off && is_differentiable(view.dtype)) {
+  view.history.state = state_of_view_of(x);
+  const bool may_be_tracked =
+      view.history.state != History::State::DetachedView && is_differentiable(view.dtype);
+  if (may_be_tracked && !view.base.is_contiguous()) {
     view.route = parent.route;
     extend_route(view.route, x.shape(), transform);
   }
@@ -114,19 +121,19 @@ Tensor make_view(const Tensor& x, ViewTransform transform) {
 }
 
 void refresh_view(const Tensor& view) {
-  const int64_t wanted = stamp_of_base(view);
-  if (stamp_of(view).load(std::memory_order_acquire) == wanted) return;
+  const int64_t wanted = current_base_node(view);
+  if (cached_base_node(view).load(std::memory_order_acquire) == wanted) return;
 
   // Threads that only read a view may all find it out of date. Dropping its old node can run users'
   // code, so that waits until the lock is gone.
   static constinit std::mutex mutex;
   Edge previous;
   const std::lock_guard lock(mutex);
-  if (stamp_of(view).load(std::memory_order_relaxed) == wanted) return;
+  if (cached_base_node(view).load(std::memory_order_relaxed) == wanted) return;
   const Node* cached = impl(view).history.node;
   auto node = make_ref<ViewBackward>(view);
   node->seal(cached != nullptr ? cached->name() : "view", view.shape(), view.dtype());
-  pass_on_retention(view, *node);
+  carry_retain_grad(view, *node);
   previous = attach(view, std::move(node));
 }
 

@@ -25,11 +25,11 @@ bool check_write(const Tensor& x, Arguments sources) {
   check_writable(x);
   const Tensor& base = base_of(x);
   if (!is_differentiable(x.dtype()) || !(is_recorded({base}) || is_recorded(sources))) return false;
-  if (is_tracked(base) && impl(base).history.leaf) {
+  if (impl(base).history.state == History::State::Leaf) {
     fail<AutogradError>("the destination is ", &base == &x ? "" : "a view of ",
                         "a leaf that requires grad; write under NoGradGuard, or to a clone()");
   }
-  if (impl(x).history.made_without_grad) {
+  if (impl(x).history.is_no_grad_view()) {
     fail<AutogradError>(
         "the destination is a view made under NoGradGuard, and this write is tracked; take the "
         "view outside the guard, or write inside it");
@@ -48,7 +48,7 @@ void write_in_place(const Tensor& x, const Ref<Selection>& selection, Ref<WriteN
   if (node) {
     node->region = region_in_base(x, selection);
     connect(*node, {base, values}, base);
-    pass_on_retention(base, *node);
+    carry_retain_grad(base, *node);
   }
   PendingWrite write(x, selection.get(), site);
   if (thread_state.detect_anomaly && !thread_state.in_backward_rule) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "autograd/src/tape/history.h"
+#include "autograd/src/tape/record.h"
 #include "autograd/src/views/region.h"
 #include "tensor/src/loops/function_ref.h"
 

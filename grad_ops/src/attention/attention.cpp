@@ -12,7 +12,7 @@
 
 #include "autograd/src/backward/backward_step.h"
 #include "ops/src/attention/nodes.h"
-#include "tensor/src/core/tensor_impl.h"
+#include "tensor/src/core/raw.h"
 
 namespace tapegrad {
 namespace {

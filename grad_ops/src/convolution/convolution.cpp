@@ -6,7 +6,7 @@
 #include <algorithm>
 
 #include "autograd/src/backward/backward_step.h"
-#include "autograd/src/tape/history.h"
+#include "autograd/src/tape/record.h"
 #include "grad_ops/src/convolution/kernels/convolution_grad.h"
 #include "ops/src/common/float_arrays.h"
 #include "ops/src/convolution/nodes.h"

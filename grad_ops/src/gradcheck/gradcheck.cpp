@@ -7,7 +7,7 @@
 
 #include "grad_ops/src/gradcheck/probe.h"
 #include "tensor/src/core/dtypes.h"
-#include "tensor/src/core/tensor_impl.h"
+#include "tensor/src/core/raw.h"
 #include "tensor/src/diagnostics/fail.h"
 #include "tensor/src/loops/copy.h"
 #include "tensor/src/threads/thread_state.h"

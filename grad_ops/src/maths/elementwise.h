@@ -1,14 +1,14 @@
 #pragma once
 
 #include "autograd/src/backward/backward_step.h"
-#include "autograd/src/tape/history.h"
+#include "autograd/src/tape/record.h"
 #include "ops/src/maths/elementwise.h"
 
 namespace tapegrad {
 
 /// Where a kernel puts a gradient of g's shape and dtype: over g itself, if nothing else holds it.
 inline Tensor reuse_or_allocate(const Tensor& g) {
-  return claim_if_owned(g) ? g : allocate(g.shape(), g.dtype());
+  return try_take_ownership(g) ? g : allocate(g.shape(), g.dtype());
 }
 
 /// Runs `kernel` on g and whatever else `inputs` lists, unrecorded. It may overwrite g.

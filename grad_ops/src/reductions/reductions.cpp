@@ -3,7 +3,7 @@
 #include <tapegrad/views.h>
 
 #include "autograd/src/backward/backward_step.h"
-#include "autograd/src/tape/history.h"
+#include "autograd/src/tape/record.h"
 #include "autograd/src/upcalls.h"
 #include "ops/src/reductions/kernels/reduce.h"
 #include "ops/src/reductions/nodes.h"

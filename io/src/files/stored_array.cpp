@@ -5,7 +5,7 @@
 #include <cstring>
 
 #include "tensor/src/core/dtypes.h"
-#include "tensor/src/core/tensor_impl.h"
+#include "tensor/src/core/raw.h"
 #include "tensor/src/loops/copy.h"
 
 namespace tapegrad {

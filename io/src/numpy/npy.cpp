@@ -6,7 +6,7 @@
 
 #include "io/src/files/atomic_file.h"
 #include "io/src/numpy/npy_header.h"
-#include "tensor/src/core/tensor_impl.h"
+#include "tensor/src/core/raw.h"
 #include "tensor/src/diagnostics/op_scope.h"
 #include "tensor/src/loops/copy.h"
 

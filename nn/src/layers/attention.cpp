@@ -10,7 +10,7 @@
 #include <limits>
 
 #include "nn/src/checks.h"
-#include "tensor/src/core/tensor_impl.h"
+#include "tensor/src/core/raw.h"
 #include "tensor/src/diagnostics/fail.h"
 #include "tensor/src/diagnostics/op_scope.h"
 
@@ -45,7 +45,7 @@ void check_sequences(const Sequences& given, int64_t width, bool batch_first) {
 }
 
 Sequences project(const Sequences& given, const Tensor& weight, const Tensor& bias) {
-  if (&impl(given[0]) == &impl(given[1]) && &impl(given[0]) == &impl(given[2])) {
+  if (is_same_tensor(given[0], given[1]) && is_same_tensor(given[0], given[2])) {
     const std::vector<Tensor> parts = split(linear(given[0], weight, bias), 3, -1);
     return {parts[0], parts[1], parts[2]};
   }

@@ -13,9 +13,9 @@
 #include "nn/src/layers/default_init.h"
 #include "tensor/src/core/dtypes.h"
 #include "tensor/src/core/layout.h"
+#include "tensor/src/core/raw.h"
 #include "tensor/src/diagnostics/fail.h"
 #include "tensor/src/diagnostics/op_scope.h"
-#include "tensor/src/write_tracking/write_log.h"
 
 namespace tapegrad::nn {
 

@@ -5,8 +5,7 @@
 
 #include "nn/src/checks.h"
 #include "tensor/src/diagnostics/op_scope.h"
-#include "tensor/src/loops/copy.h"
-#include "tensor/src/write_tracking/write_log.h"
+#include "tensor/src/write_tracking/write_batch.h"
 
 namespace tapegrad::nn {
 
@@ -51,21 +50,15 @@ BatchNorm::BatchNorm(int64_t num_features, const BatchNormOptions& options)
 
 Tensor BatchNorm::forward(const Tensor& x) {
   // The count's write is prepared first, so that it cannot fail once the statistics have moved.
-  const bool counts = is_training() && options_.track_running_stats;
-  const Tensor count = counts ? num_batches_tracked + 1 : Tensor();
-  std::optional<PendingWrite> write;
-  if (counts) {
-    check_writable(num_batches_tracked);
-    write.emplace(num_batches_tracked, nullptr, CallSite::here());
+  WriteBatch count(CallSite::here());
+  if (is_training() && options_.track_running_stats) {
+    count.add_copy(num_batches_tracked, num_batches_tracked + 1);
   }
   Tensor y = batch_norm(x, running_mean, running_var, weight, bias,
                         {.training = is_training() || !options_.track_running_stats,
                          .momentum = options_.momentum,
                          .eps = options_.eps});
-  if (counts) {
-    kernels::copy(num_batches_tracked, count);
-    write->commit();
-  }
+  count.commit();
   return y;
 }
 

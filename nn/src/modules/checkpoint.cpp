@@ -8,7 +8,7 @@
 #include <string_view>
 
 #include "nn/src/modules/state_load.h"
-#include "tensor/src/core/tensor_impl.h"
+#include "tensor/src/core/raw.h"
 #include "tensor/src/diagnostics/fail.h"
 #include "tensor/src/diagnostics/op_scope.h"
 
@@ -91,7 +91,7 @@ Counters restore(const SafetensorsFile& file, Module& model, optim::Optimizer* o
     if (!entry.first.starts_with(kCounter)) continue;
     counters[entry.first.substr(kCounter.size())] = number_at<int64_t>(file.metadata, entry.first);
   }
-  ModuleLoad load(model, section(file, kModel), site);
+  WriteBatch load = prepare_load(model, section(file, kModel), site);
   if (optimizer != nullptr) {
     // The last thing that can fail, and it does so as a whole.
     optimizer->load_state_dict(section(file, kOptimizer));

@@ -3,6 +3,7 @@
 
 #include <utility>
 
+#include "autograd/src/tape/leaf_edits.h"
 #include "nn/src/modules/module_access.h"
 #include "nn/src/modules/stand_in.h"
 #include "tensor/src/core/dtypes.h"
@@ -32,28 +33,28 @@ class Rehearsal {
     for (const TensorSlot& slot : ModuleAccess::distinct_slots(module)) {
       const Tensor& original = *slot.tensor;
       const Tensor values = is_checked(slot) ? *parameters++ : original.detach();
-      trades_.emplace_back(original, make_stand_in(original, values, widened(original.dtype())));
+      swaps_.emplace_back(original, make_stand_in(original, values, widened(original.dtype())));
     }
-    trade();
+    swap_all();
   }
   Rehearsal(const Rehearsal&) = delete;
   Rehearsal& operator=(const Rehearsal&) = delete;
 
   ~Rehearsal() {
-    trade();
+    swap_all();
     // A forward pass may have assigned a new tensor to a buffer.
     for (const auto& [slot, handle] : handles_) *slot = handle;
     default_generator().set_state(random_state_);
   }
 
  private:
-  void trade() const noexcept {
-    for (const auto& [original, stand_in] : trades_) trade_contents(original, stand_in);
+  void swap_all() const noexcept {
+    for (const auto& [original, stand_in] : swaps_) swap_contents(original, stand_in);
   }
 
   GeneratorState random_state_ = default_generator().state();
   std::vector<std::pair<Tensor*, Tensor>> handles_;
-  std::vector<std::pair<Tensor, Tensor>> trades_;
+  std::vector<std::pair<Tensor, Tensor>> swaps_;
 };
 
 }  // namespace
@@ -69,7 +70,7 @@ GradcheckReport gradcheck(nn::Module& module, const GradcheckFunction& function,
   const auto rehearse = [&](const std::vector<Tensor>& given) {
     const Rehearsal rehearsal(module, given.data() + input_count);
     std::vector<Tensor> outputs = function({given.begin(), given.begin() + input_count}).tensors();
-    // An output may be a parameter or a view of one, which is about to be traded back.
+    // An output may be a parameter or a view of one, which is about to be swapped back.
     for (Tensor& output : outputs) {
       if (output.defined()) output = output.clone();
     }

@@ -4,11 +4,12 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "autograd/src/tape/leaf_edits.h"
 #include "nn/src/modules/module_access.h"
 #include "nn/src/modules/stand_in.h"
 #include "nn/src/modules/state_load.h"
 #include "tensor/src/core/dtypes.h"
-#include "tensor/src/core/tensor_impl.h"
+#include "tensor/src/core/raw.h"
 #include "tensor/src/diagnostics/fail.h"
 #include "tensor/src/diagnostics/op_scope.h"
 
@@ -34,9 +35,9 @@ std::vector<TensorSlot> ModuleAccess::slots(const nn::Module& module) {
 
 std::vector<TensorSlot> ModuleAccess::distinct_slots(const nn::Module& module) {
   std::vector<TensorSlot> distinct;
-  std::unordered_set<const TensorImpl*> seen;
+  std::unordered_set<const detail::TensorHeader*> seen;
   for (TensorSlot& slot : slots(module)) {
-    if (seen.insert(&impl(*slot.tensor)).second) distinct.push_back(std::move(slot));
+    if (seen.insert(&header_of(*slot.tensor)).second) distinct.push_back(std::move(slot));
   }
   return distinct;
 }
@@ -160,16 +161,16 @@ void Module::to(DType dtype) {
     fail<DTypeError>("got ", dtype, "; it needs a floating or complex dtype");
   }
   const NoGradGuard no_grad;
-  std::vector<std::pair<Tensor, Tensor>> trades;
+  std::vector<std::pair<Tensor, Tensor>> swaps;
   for (const TensorSlot& slot : ModuleAccess::distinct_slots(*this)) {
     const Tensor& x = *slot.tensor;
     if (!is_differentiable(x.dtype())) continue;
     const DType wanted = is_complex(x.dtype()) ? promote_types(dtype, DType::Complex64) : dtype;
     if (wanted == x.dtype()) continue;
     const bool trained = slot.is_parameter && x.requires_grad();
-    trades.emplace_back(x, make_stand_in(x, x, wanted).requires_grad_(trained));
+    swaps.emplace_back(x, make_stand_in(x, x, wanted).requires_grad_(trained));
   }
-  for (const auto& [original, stand_in] : trades) trade_contents(original, stand_in);
+  for (const auto& [original, stand_in] : swaps) swap_contents(original, stand_in);
 }
 
 TensorMap Module::state_dict() const {
@@ -182,7 +183,7 @@ TensorMap Module::state_dict() const {
 
 void Module::load_state_dict(const TensorMap& state, CallSite site) {
   const OpScope scope("load_state_dict");
-  ModuleLoad(*this, state, site).commit();
+  prepare_load(*this, state, site).commit();
 }
 
 Layer& Sequential::operator[](int64_t position) const {

@@ -1,5 +1,8 @@
 #include "nn/src/modules/state_load.h"
 
+#include <utility>
+#include <vector>
+
 #include "nn/src/modules/module_access.h"
 #include "tensor/src/core/dtypes.h"
 #include "tensor/src/diagnostics/fail.h"
@@ -19,7 +22,7 @@ Tensor StateMatch::take(const std::string& name, const Shape& shape, DType dtype
     complain(name, join("has shape ", entry.shape(), "; it needs ", shape));
     return {};
   }
-  if (kind_of(entry.dtype()) > kind_of(dtype)) {
+  if (is_higher_kind(entry.dtype(), dtype)) {
     complain(name, join("is ", entry.dtype(), ", which does not fit ", dtype));
     return {};
   }
@@ -37,23 +40,17 @@ void StateMatch::check(const char* owner) {
   if (!faults_.empty()) fail<ValueError>("the state does not fit the ", owner, ":", faults_);
 }
 
-ModuleLoad::ModuleLoad(const nn::Module& module, const TensorMap& state, CallSite site) {
+WriteBatch prepare_load(const nn::Module& module, const TensorMap& state, CallSite site) {
   StateMatch match(state);
+  std::vector<std::pair<Tensor, Tensor>> copies;
   for (const detail::TensorSlot& slot : detail::ModuleAccess::slots(module)) {
     const Tensor& target = *slot.tensor;
-    copies_.push_back({target, match.take(slot.name, target.shape(), target.dtype())});
+    copies.emplace_back(target, match.take(slot.name, target.shape(), target.dtype()));
   }
   match.check("module");
-  writes_.reserve(copies_.size());
-  for (const Copy& copy : copies_) {
-    check_writable(copy.to);
-    writes_.emplace_back(copy.to, nullptr, site);
-  }
-}
-
-void ModuleLoad::commit() {
-  for (const Copy& copy : copies_) kernels::copy(copy.to, copy.from);
-  for (PendingWrite& write : writes_) write.commit();
+  WriteBatch writes(site, copies.size());
+  for (const auto& [target, values] : copies) writes.add_copy(target, values);
+  return writes;
 }
 
 }  // namespace tapegrad

@@ -5,9 +5,8 @@
 
 #include <set>
 #include <string>
-#include <vector>
 
-#include "tensor/src/write_tracking/write_log.h"
+#include "tensor/src/write_tracking/write_batch.h"
 
 namespace tapegrad {
 
@@ -30,20 +29,7 @@ class StateMatch {
   std::string faults_;
 };
 
-/// Loads a module in two steps: the constructor may throw but changes nothing.
-class ModuleLoad {
- public:
-  ModuleLoad(const nn::Module& module, const TensorMap& state, CallSite site);
-  void commit();
-
- private:
-  struct Copy {
-    Tensor to;
-    Tensor from;
-  };
-
-  std::vector<Copy> copies_;
-  std::vector<PendingWrite> writes_;
-};
+/// Checks `state` against the module. Committing the result loads it.
+WriteBatch prepare_load(const nn::Module& module, const TensorMap& state, CallSite site);
 
 }  // namespace tapegrad

@@ -5,11 +5,11 @@
 #include <cmath>
 #include <limits>
 
-#include "autograd/src/gradients/grad_slot.h"
+#include "autograd/src/tape/leaf_edits.h"
 #include "nn/src/checks.h"
 #include "nn/src/optim/updates.h"
 #include "tensor/src/core/dtypes.h"
-#include "tensor/src/core/tensor_impl.h"
+#include "tensor/src/core/raw.h"
 #include "tensor/src/diagnostics/fail.h"
 #include "tensor/src/diagnostics/op_scope.h"
 
@@ -45,17 +45,17 @@ void clip_all(const PoolVector<Held>& gradients, const kernels::ClipRule& rule, 
     (held.rows.defined() ? copies : stored).add({rule, held.values});
   copies.apply();
 
-  PoolVector<std::pair<GradSlot*, Gradient>> replacements;
+  PoolVector<std::pair<const Tensor*, Gradient>> replacements;
   for (const Held& held : gradients) {
     if (!held.rows.defined()) continue;
     const Shape& shape = held.parameter->shape();
     Gradient clipped(shape, held.values.dtype());
     clipped.add({contiguous_layout(shape), Selection::of_slices(shape, 0, 1, held.rows)},
                 held.values);
-    replacements.emplace_back(impl(*held.parameter).history.slot, std::move(clipped));
+    replacements.emplace_back(held.parameter, std::move(clipped));
   }
   stored.apply();
-  for (auto& [slot, clipped] : replacements) slot->replace(std::move(clipped));
+  for (auto& [parameter, clipped] : replacements) replace_grad(*parameter, std::move(clipped));
 }
 
 double norm_of(const Tensor& x, double order) {

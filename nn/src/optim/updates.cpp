@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "tensor/src/core/dtypes.h"
-#include "tensor/src/core/tensor_impl.h"
+#include "tensor/src/core/raw.h"
 #include "tensor/src/loops/copy.h"
 #include "tensor/src/threads/parallel.h"
 
@@ -123,14 +123,12 @@ void run(const Update& update) {
 
 }  // namespace
 
-Updates::Updates(size_t expected, CallSite site) : site_(site) {
+Updates::Updates(size_t expected, CallSite site) : writes_(site, expected) {
   planned_.reserve(expected);
-  writes_.reserve(expected);
 }
 
 void Updates::add(Update update) {
   const Tensor& target = update.target;
-  check_writable(target);
   if (update.gradient.defined() &&
       (!update.gradient.is_contiguous() || may_share_memory(update.gradient, target))) {
     update.gradient = kernels::copy_of(update.gradient);
@@ -140,12 +138,10 @@ void Updates::add(Update update) {
     rows = Selection::of_slices(target.shape(), 0, 1, update.rows);
     rows->distinct = true;
   }
-  writes_.emplace_back(target, rows.get(), site_);
+  writes_.add(target, rows.get());
   for (const Tensor& moment : update.moments) {
     // Only a state dict that is still held can see a moment change.
-    if (moment.defined() && impl(moment).storage->refs.count() > 1) {
-      writes_.emplace_back(moment, rows.get(), site_);
-    }
+    if (moment.defined() && is_storage_shared(moment)) writes_.add(moment, rows.get());
   }
   Tensor home;
   if (!target.is_contiguous()) home = std::exchange(update.target, kernels::copy_of(target));
@@ -157,7 +153,7 @@ void Updates::apply() {
     run(planned.update);
     if (planned.home.defined()) kernels::copy(planned.home, planned.update.target);
   }
-  for (PendingWrite& write : writes_) write.commit();
+  writes_.commit();
 }
 
 }  // namespace tapegrad::detail

@@ -6,7 +6,7 @@
 
 #include "nn/src/optim/kernels/update.h"
 #include "tensor/src/memory/allocator.h"
-#include "tensor/src/write_tracking/write_log.h"
+#include "tensor/src/write_tracking/write_batch.h"
 
 namespace tapegrad::detail {
 
@@ -38,9 +38,8 @@ class Updates {
     Tensor home;
   };
 
-  CallSite site_;
   PoolVector<Planned> planned_;
-  PoolVector<PendingWrite> writes_;
+  WriteBatch writes_;
 };
 
 }  // namespace tapegrad::detail

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "autograd/src/tape/history.h"
+#include "autograd/src/tape/record.h"
 #include "autograd/src/views/view.h"
 #include "ops/src/arrays/kernels/cumsum.h"
 #include "ops/src/arrays/nodes.h"

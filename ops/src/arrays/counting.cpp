@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "autograd/src/tape/history.h"
+#include "autograd/src/tape/record.h"
 #include "tensor/src/loops/copy.h"
 
 namespace tapegrad {

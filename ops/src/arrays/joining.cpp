@@ -1,6 +1,6 @@
 #include <tapegrad/arrays.h>
 
-#include "autograd/src/tape/history.h"
+#include "autograd/src/tape/record.h"
 #include "ops/src/arrays/joining_nodes.h"
 #include "tensor/src/loops/copy.h"
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "tensor/src/core/dtypes.h"
-#include "tensor/src/core/tensor_impl.h"
+#include "tensor/src/core/raw.h"
 #include "tensor/src/loops/copy.h"
 
 // Helpers for the kernels that work on contiguous Float32 or Float64 arrays.

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "autograd/src/tape/history.h"
+#include "autograd/src/tape/record.h"
 #include "ops/src/maths/elementwise.h"
 
 // What the reductions, products and layers do to their arguments before a kernel sees them.

@@ -4,7 +4,7 @@
 
 #include "ops/src/indexing/positions.h"
 #include "tensor/src/core/dtypes.h"
-#include "tensor/src/core/tensor_impl.h"
+#include "tensor/src/core/raw.h"
 #include "tensor/src/diagnostics/fail.h"
 
 namespace tapegrad {

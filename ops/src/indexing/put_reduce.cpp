@@ -59,7 +59,7 @@ Tensor reduce_along_axis(const Tensor& x, const WritePlan& plan, const Tensor& v
     if (reduction.gradient_uses_x(node->tracks(1))) node->save(0, x_rows);
     if (reduction.gradient_uses_values(node->tracks(1))) node->save(1, value_rows);
   }
-  if (&impl(x_rows) == &impl(x)) return reduced;
+  if (is_same_tensor(x_rows, x)) return reduced;
   Tensor out = x.clone();
   assign(rows.view_of_destination(out), nullptr, reduced, {});
   return out;

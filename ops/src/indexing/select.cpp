@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "ops/src/indexing/positions.h"
-#include "tensor/src/core/tensor_impl.h"
+#include "tensor/src/core/raw.h"
 #include "tensor/src/diagnostics/fail.h"
 #include "tensor/src/loops/copy.h"
 

@@ -1,6 +1,6 @@
 #include <tapegrad/maths.h>
 
-#include "autograd/src/tape/history.h"
+#include "autograd/src/tape/record.h"
 #include "autograd/src/upcalls.h"
 #include "ops/src/maths/elementwise.h"
 #include "ops/src/maths/nodes.h"

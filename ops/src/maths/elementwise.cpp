@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "tensor/src/core/tensor_impl.h"
+#include "tensor/src/core/raw.h"
 
 namespace tapegrad {
 namespace {
@@ -44,7 +44,7 @@ DType result_dtype(Inputs inputs) {
     }
   }
   const auto outranking = [](DType high, DType low) {
-    if (kind_of(low) <= kind_of(high)) return high;
+    if (!is_higher_kind(low, high)) return high;
     return is_floating(high) ? promote_types(high, DType::Complex64) : low;
   };
   return outranking(with_axes, outranking(without_axes, numbers));

@@ -18,8 +18,7 @@ DType result_dtype(Inputs inputs);
 inline DType result_dtype(const Operand& a, const Operand& b) {
   if (a.is_tensor()) {
     const DType dtype = a.tensor().dtype();
-    if (b.is_tensor() ? b.tensor().dtype() == dtype
-                      : kind_of(b.number().dtype()) <= kind_of(dtype)) {
+    if (b.is_tensor() ? b.tensor().dtype() == dtype : !is_higher_kind(b.number().dtype(), dtype)) {
       return dtype;
     }
   }

@@ -20,7 +20,7 @@ void check_broadcasts(const Input& value, const Tensor& x) {
 /// The loop that computes in `dtype`, once x is known to be able to take its result.
 const kernels::ElementLoop& loop_for(const Tensor& x, const ElementKernel& kernel, DType dtype,
                                      Inputs operands) {
-  if (kind_of(dtype) > kind_of(x.dtype())) {
+  if (is_higher_kind(dtype, x.dtype())) {
     fail<DTypeError>("the result is ", dtype, ", which the ", x.dtype(),
                      " destination cannot hold; use the out-of-place op, or convert with to()");
   }

@@ -10,7 +10,7 @@
 #include "ops/src/common/operands.h"
 #include "ops/src/normalization/nodes.h"
 #include "tensor/src/threads/parallel.h"
-#include "tensor/src/write_tracking/write_log.h"
+#include "tensor/src/write_tracking/write_batch.h"
 
 namespace tapegrad {
 namespace {
@@ -135,15 +135,10 @@ void move_running(const Tensor& running_mean, const Tensor& running_var, const T
                   int64_t samples, double momentum, CallSite site) {
   const NoGradGuard no_grad;
   const double unbiased = static_cast<double>(samples) / static_cast<double>(samples - 1);
-  const Tensor mean = running_mean * (1 - momentum) + moments[0] * momentum;
-  const Tensor variance = running_var * (1 - momentum) + moments[1] * (momentum * unbiased);
-  // Both change or neither does.
-  PendingWrite mean_write(running_mean, nullptr, site);
-  PendingWrite variance_write(running_var, nullptr, site);
-  kernels::copy(running_mean, mean);
-  kernels::copy(running_var, variance);
-  mean_write.commit();
-  variance_write.commit();
+  WriteBatch writes(site, 2);
+  writes.add_copy(running_mean, running_mean * (1 - momentum) + moments[0] * momentum);
+  writes.add_copy(running_var, running_var * (1 - momentum) + moments[1] * (momentum * unbiased));
+  writes.commit();
 }
 
 }  // namespace

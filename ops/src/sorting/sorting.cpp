@@ -1,7 +1,7 @@
 #include <tapegrad/indexing.h>
 #include <tapegrad/sorting.h>
 
-#include "autograd/src/tape/history.h"
+#include "autograd/src/tape/record.h"
 #include "autograd/src/views/view.h"
 #include "ops/src/sorting/kernels/argsort.h"
 #include "tensor/src/loops/copy.h"

@@ -1,6 +1,6 @@
 #include <tapegrad/tensor.h>
 
-#include "autograd/src/tape/history.h"
+#include "autograd/src/tape/record.h"
 #include "ops/src/views/nodes.h"
 #include "tensor/src/loops/copy.h"
 

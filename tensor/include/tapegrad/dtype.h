@@ -41,15 +41,21 @@ struct BFloat16 {
   operator float() const noexcept;
 };
 
-/// UInt8 to Int64; not Bool.
-constexpr bool is_integer(DType dtype) { return dtype >= DType::UInt8 && dtype <= DType::Int64; }
-
-/// Float16 to Float64; not the complex dtypes.
-constexpr bool is_floating(DType dtype) {
-  return dtype >= DType::Float16 && dtype <= DType::Float64;
+/// Not Bool.
+constexpr bool is_integer(DType dtype) {
+  return dtype == DType::UInt8 || dtype == DType::Int8 || dtype == DType::Int16 ||
+         dtype == DType::Int32 || dtype == DType::Int64;
 }
 
-constexpr bool is_complex(DType dtype) { return dtype >= DType::Complex64; }
+/// Not the complex dtypes.
+constexpr bool is_floating(DType dtype) {
+  return dtype == DType::Float16 || dtype == DType::BFloat16 || dtype == DType::Float32 ||
+         dtype == DType::Float64;
+}
+
+constexpr bool is_complex(DType dtype) {
+  return dtype == DType::Complex64 || dtype == DType::Complex128;
+}
 
 /// Bytes an element.
 constexpr int64_t element_size(DType dtype) {

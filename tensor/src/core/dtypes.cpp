@@ -19,6 +19,7 @@ const char* dtype_name(DType dtype) {
 }
 
 DType promote_types(DType a, DType b) {
+  // The one place that relies on the enumerators' order: by kind, then by size.
   const DType low = std::min(a, b);
   const DType high = std::max(a, b);
   if (low == DType::UInt8 && high == DType::Int8) return DType::Int16;
@@ -33,7 +34,7 @@ DType default_dtype(const Scalar& number) {
 }
 
 void check_valid(DType dtype) {
-  if (dtype > DType::Complex128) {
+  if (!is_valid(dtype)) {
     fail<DTypeError>(static_cast<int>(dtype), " is not a DType; use one of its enumerators");
   }
 }

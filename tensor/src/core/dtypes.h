@@ -10,6 +10,12 @@
 
 namespace tapegrad {
 
+inline constexpr size_t kDTypeCount = static_cast<size_t>(DType::Complex128) + 1;
+
+/// Whether `dtype` is one of the enumerators.
+constexpr bool is_valid(DType dtype) { return static_cast<size_t>(dtype) < kDTypeCount; }
+
+/// From the lowest to the highest: each kind can stand for the numbers of those before it.
 enum class DTypeKind { Bool, Integer, Floating, Complex };
 
 constexpr DTypeKind kind_of(DType dtype) {
@@ -18,7 +24,8 @@ constexpr DTypeKind kind_of(DType dtype) {
   return is_floating(dtype) ? DTypeKind::Floating : DTypeKind::Complex;
 }
 
-constexpr bool is_differentiable(DType dtype) { return dtype >= DType::Float16; }
+constexpr bool is_higher_kind(DType a, DType b) { return kind_of(a) > kind_of(b); }
+constexpr bool is_differentiable(DType dtype) { return is_floating(dtype) || is_complex(dtype); }
 constexpr bool is_half(DType dtype) { return dtype == DType::Float16 || dtype == DType::BFloat16; }
 
 /// The dtype that arithmetic is done in: Float32 for the 16-bit floats, else `dtype`.

@@ -51,6 +51,12 @@ struct OffsetRange {
 };
 OffsetRange offset_range(const Layout& layout);
 
+/// Whether every offset of a layout that is not empty is in [0, count).
+inline bool lies_within(const Layout& layout, size_t count) {
+  const OffsetRange range = offset_range(layout);
+  return range.lowest >= 0 && static_cast<size_t>(range.highest) < count;
+}
+
 /// Whether two elements share an offset. Exact.
 bool overlaps_itself(const Layout& layout);
 

@@ -39,7 +39,7 @@ void detail::fail_undefined() {
 }
 
 Tensor allocate(const Shape& shape, DType dtype) {
-  if (dtype > DType::Complex128) check_valid(dtype);
+  if (!is_valid(dtype)) check_valid(dtype);
   const int64_t numel = shape.numel();
   auto* tensor = new TensorImpl;
   Tensor result = detail::TensorAccess::adopt(tensor);
@@ -56,6 +56,7 @@ Tensor wrap_storage(Ref<Storage> storage, Layout layout, DType dtype) {
   const int64_t numel = layout.shape.numel();
   // An empty view may have been sliced from past the end of its buffer.
   if (numel == 0) layout.offset = 0;
+  assert(numel == 0 || lies_within(layout, storage->bytes / element_size(dtype)));
   auto* tensor = new TensorImpl;
   tensor->dtype = dtype;
   tensor->contiguous = is_contiguous(layout);
@@ -66,6 +67,12 @@ Tensor wrap_storage(Ref<Storage> storage, Layout layout, DType dtype) {
   return detail::TensorAccess::adopt(tensor);
 }
 
+Tensor alias(const Tensor& x, Layout layout) {
+  return wrap_storage(impl(x).storage, std::move(layout), x.dtype());
+}
+
+bool is_storage_shared(const Tensor& x) { return impl(x).storage->refs.count() > 1; }
+
 bool may_share_memory(const Tensor& a, const Tensor& b) {
   const Storage& first = *impl(a).storage;
   const Storage& second = *impl(b).storage;
@@ -74,6 +81,16 @@ bool may_share_memory(const Tensor& a, const Tensor& b) {
   const AddressRange left = addresses_of(a);
   const AddressRange right = addresses_of(b);
   return left.begin < right.end && right.begin < left.end;
+}
+
+void check_writable(const Tensor& x) {
+  if (impl(x).storage->read_only()) {
+    fail<ValueError>("the destination borrows read-only memory; write to a clone() of it");
+  }
+  if (!x.is_contiguous() && overlaps_itself(layout_of(x))) {
+    fail<ValueError>("the destination, of shape ", x.shape(), " and strides ", x.strides(),
+                     ", overlaps itself, as a broadcast view does; write to a clone() of it");
+  }
 }
 
 bool Tensor::is_read_only() const { return impl(*this).storage->read_only(); }

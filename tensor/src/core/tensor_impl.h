@@ -2,9 +2,9 @@
 
 #include <tapegrad/tensor.h>
 
-#include <utility>
+#include <cstdint>
 
-#include "tensor/src/core/layout.h"
+#include "tensor/src/core/raw.h"
 #include "tensor/src/memory/allocator.h"
 #include "tensor/src/memory/ref.h"
 #include "tensor/src/memory/storage.h"
@@ -14,22 +14,43 @@ namespace tapegrad {
 class Node;
 class GradSlot;
 
-/// The autograd layer's part of a tensor. This layer only carries it.
+/// A tensor's autograd metadata. This layer only carries it.
 struct History {
-  /// Owned. Where the gradient goes; for a view, a cache that `edge_of` checks.
+  /// A base is in one of the first four states, and a view in one of the last three.
+  ///
+  ///     Untracked, FrozenLeaf, any untracked view  -- requires_grad_() -------->  Leaf
+  ///     Leaf                                       -- requires_grad_(false) --->  FrozenLeaf
+  ///     Untracked, FrozenLeaf, NonLeaf             -- recorded op or write ---->  NonLeaf
+  enum class State : uint8_t {
+    /// Ops on it are not recorded.
+    Untracked,
+    /// Untracked, but it keeps its node, so its hooks return with `requires_grad_()`.
+    FrozenLeaf,
+    /// Tracked because the user asked.
+    Leaf,
+    /// Tracked because a recorded op made it or wrote to it.
+    NonLeaf,
+    /// Tracked whenever its base is.
+    View,
+    /// Made under NoGradGuard from an untracked tensor: like View, but it refuses recorded writes.
+    NoGradView,
+    /// Made under NoGradGuard from a tracked tensor: never tracked, and it refuses recorded writes.
+    DetachedView,
+  };
+
+  /// Owned. Where the gradient goes, PyTorch's `grad_fn`. A view's is a cache: use `edge_of`.
   Node* node = nullptr;
-  /// Owned. The stored gradient, if this tensor has been given room for one.
+  /// Owned. Holds `grad()`; null until there is a use for it.
   GradSlot* slot = nullptr;
-  /// When `node` was last right: for a base the storage's version, for a view its base's node.
-  int64_t version = 0;
-  /// For a base: whether ops on it are recorded.
-  bool tracked = false;
-  /// For a base: tracked because the user asked, not because an op made it.
-  bool leaf = false;
-  /// For a view: made under NoGradGuard, so it takes no recorded write.
-  bool made_without_grad = false;
-  /// For a view: made under NoGradGuard from a tracked tensor, so it does not follow its base.
-  bool cut_off = false;
+  /// What `node` was made for: a base's storage version, or one more than the number of the node
+  /// that a view's base had.
+  int64_t valid_for = 0;
+  State state = State::Untracked;
+
+  bool is_tracked_base() const { return state == State::Leaf || state == State::NonLeaf; }
+  bool is_no_grad_view() const {
+    return state == State::NoGradView || state == State::DetachedView;
+  }
 };
 
 /// Upcall, defined in autograd/: frees `node` and `slot`.
@@ -44,41 +65,11 @@ struct TensorImpl : detail::TensorHeader, Pooled {
   History history;
 };
 
-struct detail::TensorAccess {
-  static TensorImpl& impl(const Tensor& x) {
-    if (x.header_ == nullptr) fail_undefined();
-    return *static_cast<TensorImpl*>(x.header_);
-  }
-
-  static Tensor adopt(TensorImpl* impl) noexcept {
-    Tensor x;
-    x.header_ = impl;
-    return x;
-  }
-};
-
-inline TensorImpl& impl(const Tensor& x) { return detail::TensorAccess::impl(x); }
-inline const Layout& layout_of(const Tensor& x) { return impl(x).layout; }
-inline std::byte* bytes_of(const Tensor& x) { return impl(x).data; }
-
-/// The first element, for kernels that have already settled the dtype.
-template <class T>
-T* elements(const Tensor& x) {
-  return reinterpret_cast<T*>(impl(x).data);
+inline TensorImpl& impl(const Tensor& x) {
+  return static_cast<TensorImpl&>(detail::TensorAccess::header(x));
 }
-
-/// A new contiguous tensor whose elements are not set. Every op's result starts here.
-Tensor allocate(const Shape& shape, DType dtype);
 
 /// A tensor over `storage`, without history and with no base.
 Tensor wrap_storage(Ref<Storage> storage, Layout layout, DType dtype);
-
-/// Other elements of x's storage, without history and with no base: a view for kernels.
-inline Tensor alias(const Tensor& x, Layout layout) {
-  return wrap_storage(impl(x).storage, std::move(layout), x.dtype());
-}
-
-/// Whether the address ranges of two tensors meet. Never false when they share an element.
-bool may_share_memory(const Tensor& a, const Tensor& b);
 
 }  // namespace tapegrad

@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <initializer_list>
 
-#include "tensor/src/core/tensor_impl.h"
+#include "tensor/src/core/raw.h"
 #include "tensor/src/loops/function_ref.h"
 
 namespace tapegrad {

@@ -54,16 +54,6 @@ void PendingWrite::commit() noexcept {
   }
 }
 
-void check_writable(const Tensor& x) {
-  if (impl(x).storage->read_only()) {
-    fail<ValueError>("the destination borrows read-only memory; write to a clone() of it");
-  }
-  if (!x.is_contiguous() && overlaps_itself(layout_of(x))) {
-    fail<ValueError>("the destination, of shape ", x.shape(), " and strides ", x.strides(),
-                     ", overlaps itself, as a broadcast view does; write to a clone() of it");
-  }
-}
-
 Recovery recover(const Tensor& x, int64_t version) {
   const WriteLog* log = impl(x).storage->log;
   const Overwrites* overwrites = log != nullptr ? log->overwrites.load() : nullptr;

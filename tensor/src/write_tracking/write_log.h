@@ -69,9 +69,6 @@ class PendingWrite {
   std::optional<Places> places_;
 };
 
-/// Throws ValueError if x is read-only or overlaps itself.
-void check_writable(const Tensor& x);
-
 /// What became of x's elements since `version`, at which they were saved.
 struct Recovery {
   /// The values as they were: x itself, or a rebuilt copy. Undefined if they are lost.

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "tensor/src/core/dtypes.h"
-#include "tensor/src/core/tensor_impl.h"
+#include "tensor/src/core/raw.h"
 #include "tensor/src/loops/copy.h"
 #include "tensor/src/threads/parallel.h"
 

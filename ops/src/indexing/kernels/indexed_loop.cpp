@@ -19,8 +19,9 @@ StridedLoop loop_over(const Tensor& x, const Places& places, const Tensor& dense
   static constinit int32_t only_position = 0;
   const Layout& layout = places.layout;
   const Shape no_axes;
-  const LoopOperand indexed(impl(x).storage->data + layout.offset * element_size(x.dtype()),
-                            layout.shape, layout.strides, x.dtype());
+  const int64_t start = layout.offset - layout_of(x).offset;
+  const LoopOperand indexed(bytes_of(x) + start * element_size(x.dtype()), layout.shape,
+                            layout.strides, x.dtype());
   const LoopOperand positions = places.positions.defined()
                                     ? LoopOperand(bytes_of(places.positions), layout.shape,
                                                   places.position_strides, places.positions.dtype())

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "tensor/src/core/tensor_impl.h"
+#include "tensor/src/core/raw.h"
 
 namespace tapegrad::kernels {
 

@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include "ops/src/linalg/kernels/gemm.h"
-#include "tensor/src/core/tensor_impl.h"
+#include "tensor/src/core/raw.h"
 
 namespace tapegrad::kernels {
 

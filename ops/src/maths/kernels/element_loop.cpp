@@ -35,7 +35,7 @@ void repeat_number(std::byte* to, int64_t count, const Scalar& number, DType dty
 
 /// One call of the loop, if no tensor needs a buffer and there is too little work for threads.
 bool map_at_once(const ElementLoop& loop, const Tensor& out, Inputs inputs) {
-  const TensorImpl& result = impl(out);
+  const detail::TensorHeader& result = header_of(out);
   const int64_t count = result.numel;
   if (!result.contiguous || result.dtype != loop.writes ||
       static_cast<double>(count) * loop.nanoseconds >= kSerialNanoseconds) {
@@ -46,7 +46,7 @@ bool map_at_once(const ElementLoop& loop, const Tensor& out, Inputs inputs) {
   for (size_t i = 0; i < inputs.size(); ++i) {
     const Input& input = inputs.begin()[i];
     if (input.tensor != nullptr) {
-      const TensorImpl& x = impl(*input.tensor);
+      const detail::TensorHeader& x = header_of(*input.tensor);
       if (!x.contiguous || x.numel != count || x.dtype != loop.reads[i]) return false;
       packed[i] = x.data;
     } else {
@@ -198,9 +198,10 @@ class TileFeeder {
 }  // namespace
 
 void ElementKernel::add(DType dtype, const ElementLoop& loop) {
-  for (size_t narrower = 0; narrower <= static_cast<size_t>(dtype); ++narrower) {
-    const bool same_kind = kind_of(static_cast<DType>(narrower)) == kind_of(dtype);
-    if (same_kind && loops_[narrower].run == nullptr) loops_[narrower] = loop;
+  for (size_t i = 0; i < kDTypeCount; ++i) {
+    const auto other = static_cast<DType>(i);
+    const bool serves = kind_of(other) == kind_of(dtype) && promote_types(other, dtype) == dtype;
+    if (serves && loops_[i].run == nullptr) loops_[i] = loop;
   }
 }
 

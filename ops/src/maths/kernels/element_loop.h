@@ -5,6 +5,8 @@
 #include <array>
 #include <initializer_list>
 
+#include "tensor/src/core/dtypes.h"
+
 // Note [Element-wise kernels]
 // A kernel sees only packed arrays of the dtypes that it was written for. `map` alone deals with
 // strides, broadcasting, numbers, other dtypes and threads: whatever is not already in that form
@@ -55,7 +57,7 @@ class ElementKernel {
  private:
   [[noreturn]] void refuse(DType dtype) const;
 
-  std::array<ElementLoop, static_cast<size_t>(DType::Complex128) + 1> loops_;
+  std::array<ElementLoop, kDTypeCount> loops_;
 };
 
 /// Fills `out` from `inputs`, which broadcast to it. Any of them may have any dtype and strides.

@@ -127,7 +127,7 @@ void fold_integers(const Tensor& out, const Tensor& x, AxisSet axes, Fold how) {
     fold_as(DType::Int64, out, x, axes,
             how == Fold::Sum ? fold_plainly<Fold::Sum, uint64_t>
                              : fold_plainly<Fold::Product, uint64_t>);
-  } else if (out.dtype() <= DType::UInt8) {
+  } else if (out.dtype() == DType::Bool || out.dtype() == DType::UInt8) {
     fold_as(out.dtype(), out, x, axes, plain_extreme<uint8_t>(how));
   } else {
     fold_as(DType::Int64, out, x, axes, plain_extreme<int64_t>(how));

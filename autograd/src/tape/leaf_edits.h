@@ -1,0 +1,18 @@
+#pragma once
+
+#include <tapegrad/tensor.h>
+
+#include "autograd/src/gradients/gradient.h"
+
+// What modules and optimizers do to a parameter that users may hold. Nothing here can fail, so it
+// can be the last step of an all-or-nothing change.
+namespace tapegrad {
+
+/// Swaps the elements, dtype, history and gradient of two tensors, as every handle to them sees.
+/// They have the same shape and strides, since a view finds its Region by its base's layout.
+void swap_contents(const Tensor& a, const Tensor& b) noexcept;
+
+/// Replaces the stored gradient that x has.
+void replace_grad(const Tensor& x, Gradient gradient) noexcept;
+
+}  // namespace tapegrad

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <tapegrad/tensor.h>
+
+#include <cassert>
+
+#include "tensor/src/core/layout.h"
+
+// What ops and kernels need of a tensor's memory. Nothing here is recorded.
+namespace tapegrad {
+
+struct detail::TensorAccess {
+  static TensorHeader& header(const Tensor& x) {
+    if (x.header_ == nullptr) fail_undefined();
+    return *x.header_;
+  }
+
+  static Tensor adopt(TensorHeader* header) noexcept {
+    Tensor x;
+    x.header_ = header;
+    return x;
+  }
+};
+
+/// Every handle to one tensor gives the same object, so its address identifies the tensor.
+inline const detail::TensorHeader& header_of(const Tensor& x) {
+  return detail::TensorAccess::header(x);
+}
+inline bool is_same_tensor(const Tensor& a, const Tensor& b) {
+  return &header_of(a) == &header_of(b);
+}
+
+inline const Layout& layout_of(const Tensor& x) { return header_of(x).layout; }
+inline std::byte* bytes_of(const Tensor& x) { return header_of(x).data; }
+
+/// The first element, for kernels that have already dispatched on the dtype. For a complex x, `T`
+/// may be the type of its parts.
+template <class T>
+T* elements(const Tensor& x) {
+  assert(element_size(x.dtype()) == sizeof(T) ||
+         (is_complex(x.dtype()) && element_size(x.dtype()) == 2 * sizeof(T)));
+  return reinterpret_cast<T*>(bytes_of(x));
+}
+
+/// A new contiguous tensor whose elements are not set. Every op's result starts here.
+Tensor allocate(const Shape& shape, DType dtype);
+
+/// Other elements of x's storage, without history and with no base: a view for kernels.
+Tensor alias(const Tensor& x, Layout layout);
+
+/// Whether the address ranges of two tensors meet. Never false when they share an element.
+bool may_share_memory(const Tensor& a, const Tensor& b);
+
+/// Whether another tensor, or the tape, holds x's storage.
+bool is_storage_shared(const Tensor& x);
+
+/// Throws ValueError if x is read-only or overlaps itself.
+void check_writable(const Tensor& x);
+
+}  // namespace tapegrad
