@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cassert>
 #include <span>
 
 #include "autograd/src/gradients/gradient.h"
@@ -30,11 +31,12 @@ class BackwardStep {
   /// The same before it is made dense, for rules that edit it or pass it on.
   Gradient& gradient() { return own_.gradient; }
 
-  Tensor saved(int slot) const { return own_.node->unpack(slot); }
-
   bool needs(int64_t input) const { return arrivals(input) != nullptr; }
   /// Only for an input that is needed.
-  const Shape& input_shape(int64_t input) const { return arrivals(input)->gradient.shape(); }
+  const Shape& input_shape(int64_t input) const {
+    assert(needs(input));
+    return arrivals(input)->gradient.shape();
+  }
 
   /// Sums over the axes along which the input was broadcast, and casts to its dtype.
   void send(int64_t input, Tensor gradient);
@@ -50,7 +52,10 @@ class BackwardStep {
   bool asks_for_views() const { return asks_for_views_; }
 
  private:
-  Arrivals* arrivals(int64_t input) const { return inputs_[static_cast<size_t>(input)]; }
+  Arrivals* arrivals(int64_t input) const {
+    assert(input >= 0 && input < std::ssize(inputs_));
+    return inputs_[static_cast<size_t>(input)];
+  }
   void check_for_nan(int64_t input, const Tensor& gradient) const;
 
   Arrivals& own_;

@@ -99,7 +99,7 @@ void BackwardPass::visit(Arrivals& arrivals) {
   const ScopedValue in_rule(thread_state.in_backward_rule, true);
   BackwardStep step(arrivals, inputs_, asks_for_views_);
   node.backward(step);
-  if (!node.saved().empty()) ran_with_saves_.push_back(&node);
+  if (node.may_save) ran_with_saves_.push_back(&node);
 }
 
 void BackwardPass::notify_observers(Arrivals& arrivals) {
@@ -122,7 +122,7 @@ void BackwardPass::finish(bool retain_graph) {
   }
   if (retain_graph) return;
   for (Node* node : ran_with_saves_) {
-    for (Saved& saved : node->saved()) saved.release();
+    node->for_each_saved([](SavedTensor& saved) { saved.release(); });
   }
 }
 

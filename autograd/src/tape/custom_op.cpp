@@ -23,20 +23,21 @@ namespace {
 using Definition = std::shared_ptr<const detail::CustomDefinition>;
 
 /// One output of a custom op with several. It hands its gradient to the op's node.
-struct OutputBackward final : NodeOf<1> {
-  explicit OutputBackward(size_t output) : index(output) {}
+struct CustomOutputNode final : NodeOf<1> {
+  explicit CustomOutputNode(size_t output) : index(output) {}
   void backward(BackwardStep& step) override { step.send_part(index, step.grad()); }
 
   size_t index;
 };
 
-class CustomBackward final : public ListNode {
+class CustomOpNode final : public ListNode {
  public:
-  CustomBackward(Definition definition, CustomContext& context, const std::vector<Tensor>& inputs,
-                 const std::vector<Tensor>& outputs)
+  CustomOpNode(Definition definition, CustomContext& context, const std::vector<Tensor>& inputs,
+               const std::vector<Tensor>& outputs)
       : definition_(std::move(definition)),
         state_(std::move(context.state())),
         saved_(context.saved_tensors().size()) {
+    may_save = !saved_.empty();
     connect(inputs);
     for (const Tensor& output : outputs) outputs_.push_back({output.shape(), output.dtype()});
     const auto& tensors = context.saved_tensors();
@@ -47,12 +48,14 @@ class CustomBackward final : public ListNode {
     seal(definition_->name, single ? outputs[0].shape() : Shape(), outputs[0].dtype());
   }
 
-  std::span<Saved> saved() override { return saved_; }
+  void for_each_saved(SavedVisitor visit) override {
+    for (SavedTensor& tensor : saved_) visit(tensor);
+  }
 
   Edge edge_of_output(size_t output) {
     if (!is_differentiable(outputs_[output].dtype)) return nullptr;
     if (outputs_.size() == 1) return Edge::share(this);
-    auto node = make_ref<OutputBackward>(output);
+    auto node = make_ref<CustomOutputNode>(output);
     node->edges()[0] = Edge::share(this);
     node->seal(name(), outputs_[output].shape, outputs_[output].dtype);
     return node;
@@ -84,7 +87,6 @@ class CustomBackward final : public ListNode {
   }
 
  private:
-  static constexpr int64_t kUndefined = -2;
   static constexpr int64_t kNotAnOutput = -1;
 
   struct Output {
@@ -93,12 +95,12 @@ class CustomBackward final : public ListNode {
   };
 
   /// Saves x, and returns which output it is.
-  static int64_t keep(Saved& slot, const Tensor& x, const std::vector<Tensor>& inputs,
+  static int64_t keep(SavedTensor& slot, const Tensor& x, const std::vector<Tensor>& inputs,
                       const std::vector<Tensor>& outputs) {
-    if (!x.defined()) return kUndefined;
+    if (!x.defined()) return kNotAnOutput;
     const auto is_x = [&](const Tensor& other) { return is_same_tensor(x, other); };
     const bool is_input = std::any_of(inputs.begin(), inputs.end(), is_x);
-    slot.hold(x, is_input ? edge_of(x) : nullptr);
+    slot.save(x, is_input ? edge_of(x) : nullptr);
     const auto output = std::find_if(outputs.begin(), outputs.end(), is_x);
     return is_input || output == outputs.end() ? kNotAnOutput : output - outputs.begin();
   }
@@ -106,7 +108,7 @@ class CustomBackward final : public ListNode {
   std::vector<Tensor> unpack_all() {
     std::vector<Tensor> tensors(saved_.size());
     for (size_t slot = 0; slot < saved_.size(); ++slot) {
-      if (sources_[slot] == kUndefined) continue;
+      if (!saved_[slot].was_saved()) continue;
       const Edge edge = sources_[slot] == kNotAnOutput
                             ? Edge::share(saved_[slot].edge())
                             : edge_of_output(static_cast<size_t>(sources_[slot]));
@@ -130,7 +132,7 @@ class CustomBackward final : public ListNode {
 
   Definition definition_;
   std::any state_;
-  PoolVector<Saved> saved_;
+  PoolVector<SavedTensor> saved_;
   PoolVector<int64_t> sources_;
   PoolVector<Output> outputs_;
 };
@@ -187,7 +189,7 @@ std::vector<Tensor> CustomOp::operator()(const std::vector<Tensor>& inputs) cons
   }
   if (outputs.empty() || !is_recorded(inputs)) return results;
 
-  const auto node = make_ref<CustomBackward>(definition_, context, inputs, outputs);
+  const auto node = make_ref<CustomOpNode>(definition_, context, inputs, outputs);
   for (size_t output = 0; output < results.size(); ++output) {
     if (Edge edge = node->edge_of_output(output)) set_history(results[output], std::move(edge));
   }

@@ -1,6 +1,8 @@
 #include "autograd/src/tape/node.h"
 
+#include <algorithm>
 #include <atomic>
+#include <cassert>
 
 #include "autograd/src/tape/history.h"
 #include "autograd/src/tape/observers.h"
@@ -9,8 +11,16 @@
 
 namespace tapegrad {
 
-void Saved::hold(const Tensor& x, Edge edge) {
-  release();
+void SavedTensor::save(const Tensor& x) { save(x, edge_of(x)); }
+
+void SavedTensor::save_result(const Tensor& result) {
+  save(result, nullptr);
+  role_ = Role::Result;
+}
+
+void SavedTensor::save(const Tensor& x, Edge edge) {
+  assert(!was_saved());
+  role_ = Role::Input;
   layout_.set(x);
   storage_ = impl(x).storage;
   add_save(*storage_);
@@ -18,7 +28,7 @@ void Saved::hold(const Tensor& x, Edge edge) {
   edge_ = std::move(edge);
 }
 
-void Saved::release() noexcept {
+void SavedTensor::release() noexcept {
   if (!storage_) return;
   drop_save(*storage_);
   storage_ = nullptr;
@@ -26,7 +36,8 @@ void Saved::release() noexcept {
   layout_.clear();
 }
 
-Tensor Saved::unpack(const char* saved_by, Node* edge) const {
+Tensor SavedTensor::unpack(const char* saved_by, Node* edge) const {
+  assert(was_saved());
   if (!storage_) {
     throw AutogradError(join("backward: an earlier pass released the tensors that ", saved_by,
                              " saved; pass {.retain_graph = true} to that pass"));
@@ -57,18 +68,8 @@ void Node::seal(const char* op, const Shape& shape, DType dtype) {
   name_ = op;
   number_ = next_number.fetch_add(1, std::memory_order_relaxed);
   result_.set(shape, dtype);
-}
-
-void Node::save(int slot, const Tensor& x) { saved()[slot].hold(x, edge_of(x)); }
-
-void Node::save_result(int slot, const Tensor& result) {
-  saved()[slot].hold(result, nullptr);
-  result_slot_ = static_cast<uint8_t>(slot + 1);
-}
-
-Tensor Node::unpack(int slot) {
-  const Saved& tensor = saved()[slot];
-  return tensor.unpack(name_, slot + 1 == result_slot_ ? this : tensor.edge());
+  assert(std::all_of(edges().begin(), edges().end(),
+                     [&](const Edge& edge) { return !edge || edge->number() < number_; }));
 }
 
 Observers& Node::open_observers() {

@@ -1,11 +1,13 @@
 #pragma once
 
 #include <array>
+#include <cassert>
 #include <cstdint>
 #include <span>
 
 #include "autograd/src/tape/packed_layout.h"
 #include "tensor/src/diagnostics/op_scope.h"
+#include "tensor/src/loops/function_ref.h"
 #include "tensor/src/memory/ref.h"
 
 namespace tapegrad {
@@ -18,18 +20,26 @@ void destroy(Node* node) noexcept;
 /// Where a gradient goes. Null for an input that is not tracked.
 using Edge = Ref<Node>;
 
-/// A tensor kept for backward: its storage, layout, version and edge, but never its handle. In
-/// `h[t + 1] = f(h[t])` a handle would close a cycle through h.
-class Saved {
+/// A tensor kept for backward, as PyTorch's SavedVariable: its storage, layout, version and edge,
+/// but never its handle. In `h[t + 1] = f(h[t])` a handle would close a cycle through h.
+class SavedTensor {
  public:
-  Saved() = default;
-  Saved(const Saved&) = delete;
-  Saved& operator=(const Saved&) = delete;
-  ~Saved() { release(); }
+  SavedTensor() = default;
+  SavedTensor(const SavedTensor&) = delete;
+  SavedTensor& operator=(const SavedTensor&) = delete;
+  ~SavedTensor() { release(); }
 
-  void hold(const Tensor& x, Edge edge);
+  /// Saves an input or an intermediate value.
+  void save(const Tensor& x);
+  /// Saves the op's own result. An edge to its node would be a cycle, so it keeps none.
+  void save_result(const Tensor& result);
+  /// Saves x's values, with `edge` as their history.
+  void save(const Tensor& x, Edge edge);
   void release() noexcept;
-  bool is_held() const { return static_cast<bool>(storage_); }
+
+  /// Stays true once it is released.
+  bool was_saved() const { return role_ != Role::Unused; }
+  bool is_result() const { return role_ == Role::Result; }
   Node* edge() const { return edge_.get(); }
 
   /// The values as they were saved, tracked through `edge` if ops are being recorded. Throws
@@ -37,16 +47,24 @@ class Saved {
   Tensor unpack(const char* saved_by, Node* edge) const;
 
  private:
+  enum class Role : uint8_t { Unused, Input, Result };
+
   Ref<Storage> storage_;
   int64_t version_ = 0;
   Edge edge_;
-  PackedLayout layout_;
+  [[no_unique_address]] PackedLayout layout_;
+  Role role_ = Role::Unused;
 };
+
+using SavedVisitor = FunctionRef<void(SavedTensor&)>;
 
 // Note [Nodes]
 // A node is one recorded op with one result. Its number is larger than that of every node it has
 // an edge to, so the engine needs no dependency counts: it runs the highest number first. Nodes
 // hold no state of a backward pass, which lets passes nest and run side by side.
+//
+// One type declares all of an op's derivative rules, and names what they use: the op in ops/ fills
+// in `saved`, and the rules in grad_ops/ unpack it.
 class Node : public Pooled {
  public:
   Node() { count_nodes(1); }
@@ -54,11 +72,11 @@ class Node : public Pooled {
   Node& operator=(const Node&) = delete;
   virtual ~Node();
 
-  /// Sends the gradient of each input that `step` needs. Written with recorded ops, so that it
-  /// can be differentiated in turn.
+  /// The VJP: sends the gradient of each input that `step` needs. Written with recorded ops, so
+  /// that it can be differentiated in turn.
   virtual void backward(BackwardStep& step) = 0;
   virtual std::span<Edge> edges() = 0;
-  virtual std::span<Saved> saved() { return {}; }
+  virtual void for_each_saved(SavedVisitor /*visit*/) {}
 
   /// Takes a name, a number and the result's shape. Call it once the edges are set.
   void seal(const char* op, const Shape& shape, DType dtype);
@@ -69,17 +87,24 @@ class Node : public Pooled {
   DType dtype() const { return result_.dtype(); }
 
   /// Whether the input gets a gradient. Save only what those gradients use.
-  bool tracks(int64_t input) { return static_cast<bool>(edges()[static_cast<size_t>(input)]); }
-  void save(int slot, const Tensor& x);
-  /// Saves the op's own result, whose edge is this node.
-  void save_result(int slot, const Tensor& result);
-  Tensor unpack(int slot);
+  bool tracks(int64_t input) {
+    assert(input >= 0 && input < std::ssize(edges()));
+    return static_cast<bool>(edges()[static_cast<size_t>(input)]);
+  }
+  Tensor unpack(const SavedTensor& tensor) {
+    return tensor.unpack(name_, tensor.is_result() ? this : tensor.edge());
+  }
+  /// Undefined if the op left this one out.
+  Tensor unpack_if_saved(const SavedTensor& tensor) {
+    return tensor.was_saved() ? unpack(tensor) : Tensor();
+  }
 
-  /// Null unless something listens for this node's gradient.
+  /// Null unless this node's gradient has a hook, or is to be stored.
   const Observers* observers() const { return observers_; }
   Observers& open_observers();
 
   detail::RefCount refs;
+  bool may_save = false;
   bool is_view = false;
   /// A view of this node's result has observers: see Note [Regions].
   bool has_observed_view = false;
@@ -87,8 +112,6 @@ class Node : public Pooled {
  private:
   friend void destroy(Node* node) noexcept;
 
-  /// One more than the slot that holds the result, or 0.
-  uint8_t result_slot_ = 0;
   union {
     uint64_t number_ = 0;
     Node* next_to_destroy_;
@@ -98,16 +121,68 @@ class Node : public Pooled {
   PackedLayout result_;
 };
 
-/// The base of a node with a fixed number of inputs and of tensors that it may save.
-template <size_t Inputs, size_t Saves = 0>
-class NodeOf : public Node {
+/// The base of a node with a fixed number of inputs. `Saved` is a struct of SavedTensors, one for
+/// each tensor that the op may save.
+template <size_t Inputs, class Saved = void>
+class NodeOf;
+
+template <size_t Inputs>
+class NodeOf<Inputs> : public Node {
  public:
   std::span<Edge> edges() final { return edges_; }
-  std::span<Saved> saved() final { return saved_; }
 
  private:
   [[no_unique_address]] std::array<Edge, Inputs> edges_;
-  [[no_unique_address]] std::array<Saved, Saves> saved_;
+};
+
+template <size_t Inputs, class Saved>
+class NodeOf : public NodeOf<Inputs> {
+ public:
+  NodeOf() { this->may_save = true; }
+
+  void for_each_saved(SavedVisitor visit) final {
+    constexpr size_t kCount = sizeof(Saved) / sizeof(SavedTensor);
+    static_assert(kCount <= 4, "add a case below for this many saved tensors");
+    if constexpr (kCount == 1) {
+      auto& [a] = saved;
+      visit(a);
+    } else if constexpr (kCount == 2) {
+      auto& [a, b] = saved;
+      visit(a), visit(b);
+    } else if constexpr (kCount == 3) {
+      auto& [a, b, c] = saved;
+      visit(a), visit(b), visit(c);
+    } else {
+      auto& [a, b, c, d] = saved;
+      visit(a), visit(b), visit(c), visit(d);
+    }
+  }
+
+  Saved saved;
+};
+
+// What many ops save.
+struct SavedInput {
+  SavedTensor x;
+};
+struct SavedResult {
+  SavedTensor result;
+};
+struct SavedInputAndResult {
+  SavedTensor x, result;
+};
+struct SavedFactors {
+  SavedTensor first, second;
+};
+
+/// The base of a node that is linear in each of its first two inputs, such as a product.
+template <size_t Inputs>
+struct BilinearNode : NodeOf<Inputs, SavedFactors> {
+  /// Each factor's gradient uses only the other factor.
+  void save_factors(const Tensor& first, const Tensor& second) {
+    if (this->tracks(1)) this->saved.first.save(first);
+    if (this->tracks(0)) this->saved.second.save(second);
+  }
 };
 
 /// The base of a node whose inputs are a list.

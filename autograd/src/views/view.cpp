@@ -13,12 +13,12 @@ namespace tapegrad {
 namespace {
 
 /// See Note [Regions].
-class ViewBackward final : public NodeOf<2> {
+class ViewNode final : public NodeOf<2> {
  public:
   static constexpr int kBase = 0;
   static constexpr int kParent = 1;
 
-  explicit ViewBackward(const Tensor& view) : in_base_(region_in_base(view, nullptr)) {
+  explicit ViewNode(const Tensor& view) : in_base_(region_in_base(view, nullptr)) {
     is_view = true;
     edges()[kBase] = Edge::share(impl(base_of(view)).history.node);
   }
@@ -111,7 +111,7 @@ Tensor make_view(const Tensor& x, ViewTransform transform) {
   Tensor view = make_destination_view(x, transform);
   // A stale tensor can still be looked at through views; using one in an op is what fails.
   if (!view.defined() || !is_tracked(view) || is_stale(base_of(view))) return view;
-  auto node = make_ref<ViewBackward>(view);
+  auto node = make_ref<ViewNode>(view);
   if (impl(x).base.defined()) {
     node->set_parent(edge_of(x), transform(contiguous_layout(x.shape())).value());
   }
@@ -131,7 +131,7 @@ void refresh_view(const Tensor& view) {
   const std::lock_guard lock(mutex);
   if (cached_base_node(view).load(std::memory_order_relaxed) == wanted) return;
   const Node* cached = impl(view).history.node;
-  auto node = make_ref<ViewBackward>(view);
+  auto node = make_ref<ViewNode>(view);
   node->seal(cached != nullptr ? cached->name() : "view", view.shape(), view.dtype());
   carry_retain_grad(view, *node);
   previous = attach(view, std::move(node));

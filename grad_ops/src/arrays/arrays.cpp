@@ -8,30 +8,30 @@
 
 namespace tapegrad {
 
-void ConstantPadBackward::backward(BackwardStep& step) {
+void ConstantPadNode::backward(BackwardStep& step) {
   const auto interior = [&](const Layout& whole) {
     return padded_interior(whole, starts, step.input_shape(0));
   };
   step.send(0, make_view(step.grad(), interior));
 }
 
-void TileBackward::backward(BackwardStep& step) {
+void TileNode::backward(BackwardStep& step) {
   const Tensor copies = reshape(step.grad(), all_copies);
   const Tensor total = all_copies == one_copy ? copies : upcalls::sum_to(copies, one_copy);
   step.send(0, reshape(total, step.input_shape(0)));
 }
 
-void RollBackward::backward(BackwardStep& step) {
+void RollNode::backward(BackwardStep& step) {
   Shape back = shifts;
   for (int64_t& shift : back) shift = -shift;
   step.send(0, flat ? roll(step.grad(), back[0]) : roll(step.grad(), back, Axes::all()));
 }
 
-void TriangleBackward::backward(BackwardStep& step) {
+void TriangleNode::backward(BackwardStep& step) {
   step.send(0, lower ? tril(step.grad(), offset) : triu(step.grad(), offset));
 }
 
-void CumsumBackward::backward(BackwardStep& step) {
+void CumsumNode::backward(BackwardStep& step) {
   step.send(0, flip(cumsum(flip(step.grad(), axis), axis), axis));
 }
 

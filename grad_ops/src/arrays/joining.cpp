@@ -1,10 +1,10 @@
 #include "autograd/src/backward/backward_step.h"
 #include "autograd/src/views/view.h"
-#include "ops/src/arrays/joining_nodes.h"
+#include "ops/src/arrays/nodes.h"
 
 namespace tapegrad {
 
-void ConcatBackward::backward(BackwardStep& step) {
+void ConcatNode::backward(BackwardStep& step) {
   for (int64_t input = 0; input < std::ssize(starts); ++input) {
     if (!step.needs(input)) continue;
     const auto part = [&](const Layout& whole) {
@@ -14,7 +14,7 @@ void ConcatBackward::backward(BackwardStep& step) {
   }
 }
 
-void StackBackward::backward(BackwardStep& step) {
+void StackNode::backward(BackwardStep& step) {
   for (int64_t input = 0; input < std::ssize(edges()); ++input) {
     if (!step.needs(input)) continue;
     const auto part = [&](const Layout& whole) { return stacked_part(whole, axis, input); };

@@ -32,33 +32,40 @@ Tensor recorded_weights(const kernels::Attention& in) {
 
 void send_recorded(const kernels::Attention& in, BackwardStep& step) {
   const Tensor weights = recorded_weights(in);
-  if (step.needs(2)) step.send(2, matmul(transposed(weights), step.grad()));
+  if (step.needs(AttentionNode::kValue))
+    step.send(AttentionNode::kValue, matmul(transposed(weights), step.grad()));
   const Tensor of_weights = matmul(step.grad(), transposed(in.value));
   const Tensor of_scores = weights * (of_weights - sum(weights * of_weights, -1, true));
-  if (step.needs(0)) step.send(0, matmul(of_scores, in.key) * in.scale);
-  if (step.needs(1)) step.send(1, matmul(transposed(of_scores), in.query) * in.scale);
-  step.send(3, of_scores);
+  if (step.needs(AttentionNode::kQuery))
+    step.send(AttentionNode::kQuery, matmul(of_scores, in.key) * in.scale);
+  if (step.needs(AttentionNode::kKey))
+    step.send(AttentionNode::kKey, matmul(transposed(of_scores), in.query) * in.scale);
+  step.send(AttentionNode::kMask, of_scores);
 }
 
 }  // namespace
 
-void AttentionBackward::backward(BackwardStep& step) {
-  const kernels::Attention in{step.saved(0), step.saved(1),
-                              step.saved(2), saved()[3].is_held() ? step.saved(3) : Tensor(),
-                              scale,         is_causal};
+void AttentionNode::backward(BackwardStep& step) {
+  const kernels::Attention in{unpack(saved.query),
+                              unpack(saved.key),
+                              unpack(saved.value),
+                              unpack_if_saved(saved.mask),
+                              scale,
+                              is_causal};
   const Tensor& grad = step.grad();
   if (grad.numel() == 0 || in.key.size(-2) == 0) return;
   // The gradient of a mask is as large as all the weights, which the kernel never holds.
-  if (thread_state.grad_enabled || step.needs(3)) return send_recorded(in, step);
+  if (thread_state.grad_enabled || step.needs(kMask)) return send_recorded(in, step);
 
   const Shape batch = subshape(grad.shape(), 0, grad.ndim() - 2);
   const auto room_for = [&](int64_t input, const Tensor& x) {
     if (!step.needs(input) || x.numel() == 0) return Tensor();
     return allocate(batch + Shape{x.size(-2), x.size(-1)}, x.dtype());
   };
-  Tensor gradients[] = {room_for(0, in.query), room_for(1, in.key), room_for(2, in.value)};
+  Tensor gradients[] = {room_for(kQuery, in.query), room_for(kKey, in.key),
+                        room_for(kValue, in.value)};
   kernels::attend_grad(gradients[0], gradients[1], gradients[2], in, grad);
-  for (int64_t input = 0; input < 3; ++input) {
+  for (const Input input : {kQuery, kKey, kValue}) {
     if (gradients[input].defined()) step.send(input, std::move(gradients[input]));
   }
 }

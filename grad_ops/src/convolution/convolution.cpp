@@ -10,7 +10,6 @@
 #include "grad_ops/src/convolution/kernels/convolution_grad.h"
 #include "ops/src/common/float_arrays.h"
 #include "ops/src/convolution/nodes.h"
-#include "ops/src/linalg/products_nodes.h"
 #include "tensor/src/threads/parallel.h"
 
 namespace tapegrad {
@@ -21,8 +20,8 @@ namespace {
 enum class With { Input, Weight };
 
 /// The inputs are the incoming gradient, and the operand that it was multiplied by.
-struct Conv2dGradBackward final : NodeOf<2, 2> {
-  Conv2dGradBackward(With which, const Conv2dOptions& settings)
+struct Conv2dGradNode final : BilinearNode<2> {
+  Conv2dGradNode(With which, const Conv2dOptions& settings)
       : respect_to(which), options(settings) {}
   void backward(BackwardStep& step) override;
 
@@ -36,22 +35,22 @@ Tensor conv2d_grad(With respect_to, const Shape& shape, const Tensor& grad, cons
   const auto kernel =
       respect_to == With::Input ? kernels::conv2d_input_grad : kernels::conv2d_weight_grad;
   Tensor out = kernel(grad, other, shape, options);
-  if (auto* node = record<Conv2dGradBackward>(out, {grad, other}, respect_to, options)) {
-    save_factors(*node, grad, other);
+  if (auto* node = record<Conv2dGradNode>(out, {grad, other}, respect_to, options)) {
+    node->save_factors(grad, other);
   }
   return out;
 }
 
-void Conv2dGradBackward::backward(BackwardStep& step) {
+void Conv2dGradNode::backward(BackwardStep& step) {
   const bool of_input = respect_to == With::Input;
   if (step.needs(0)) {
-    const Tensor other = step.saved(1);
+    const Tensor other = unpack(saved.second);
     step.send(0,
               conv2d(of_input ? step.grad() : other, of_input ? other : step.grad(), {}, options));
   }
   if (step.needs(1)) {
     step.send(1, conv2d_grad(of_input ? With::Weight : With::Input, step.input_shape(1),
-                             step.saved(0), step.grad(), options));
+                             unpack(saved.first), step.grad(), options));
   }
 }
 
@@ -73,17 +72,19 @@ void add_at_places(const Tensor& out, const Tensor& places, const Tensor& grad) 
 
 }  // namespace
 
-void Conv2dBackward::backward(BackwardStep& step) {
+void Conv2dNode::backward(BackwardStep& step) {
   const Tensor grad = step.grad().contiguous();
   if (step.needs(0))
-    step.send(0, conv2d_grad(With::Input, step.input_shape(0), grad, step.saved(1), options));
+    step.send(0,
+              conv2d_grad(With::Input, step.input_shape(0), grad, unpack(saved.second), options));
   if (step.needs(1))
-    step.send(1, conv2d_grad(With::Weight, step.input_shape(1), grad, step.saved(0), options));
+    step.send(1,
+              conv2d_grad(With::Weight, step.input_shape(1), grad, unpack(saved.first), options));
   if (step.needs(2)) step.send(2, sum(grad, {0, 2, 3}));
 }
 
-void MaxPoolBackward::backward(BackwardStep& step) {
-  const Tensor places = step.saved(0);
+void MaxPoolNode::backward(BackwardStep& step) {
+  const Tensor places = unpack(saved.positions);
   const Tensor& grad = step.grad();
   if (is_recorded({grad})) {
     const Tensor zeros = flatten(kernels::filled(step.input_shape(0), 0, dtype()), -2);
@@ -98,7 +99,7 @@ void MaxPoolBackward::backward(BackwardStep& step) {
   step.send(0, std::move(out));
 }
 
-void AveragingBackward::backward(BackwardStep& step) {
+void AvgPoolNode::backward(BackwardStep& step) {
   step.send(0, apply_averaging(step.grad(),
                                {averaging.windows, averaging.count_padding, !averaging.spread}));
 }

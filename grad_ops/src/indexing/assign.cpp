@@ -4,6 +4,7 @@
 #include "autograd/src/views/view.h"
 #include "grad_ops/src/indexing/kernels/take_and_clear.h"
 #include "ops/src/indexing/assign.h"
+#include "ops/src/indexing/nodes.h"
 #include "ops/src/indexing/read.h"
 #include "ops/src/indexing/select.h"
 
@@ -37,7 +38,7 @@ Tensor split_off_overwritten(const Tensor& gradient, const Region& region) {
   return taken;
 }
 
-void AssignBackward::backward(BackwardStep& step) {
+void AssignNode::backward(BackwardStep& step) {
   Gradient& gradient = step.gradient();
   if (gradient.is_zero()) return;
   if (!region.selection && is_whole(region.layout, gradient.shape())) {
@@ -52,7 +53,7 @@ void AssignBackward::backward(BackwardStep& step) {
   step.send(kBefore, std::move(buffer));
 }
 
-void AddToBackward::backward(BackwardStep& step) {
+void AddToNode::backward(BackwardStep& step) {
   Gradient& gradient = step.gradient();
   if (step.needs(kValues) && !gradient.is_zero()) {
     const bool whole = is_whole(region.layout, gradient.shape());

@@ -8,6 +8,7 @@
 #include "autograd/src/views/view.h"
 #include "grad_ops/src/indexing/kernels/reduce_rows_grad.h"
 #include "ops/src/indexing/assign.h"
+#include "ops/src/indexing/nodes.h"
 #include "ops/src/indexing/put_reduce.h"
 #include "ops/src/indexing/read.h"
 #include "ops/src/indexing/select.h"
@@ -89,9 +90,10 @@ WriteGrads differentiate_rows(const RowReduction& reduction, const Tensor& x, co
                                                                            out_grad, addressed);
 }
 
-void ReduceRowsBackward::backward(BackwardStep& step) {
-  const Tensor x = reduction.gradient_uses_x(step.needs(1)) ? step.saved(0) : Tensor();
-  const Tensor values = reduction.gradient_uses_values(step.needs(1)) ? step.saved(1) : Tensor();
+void ReduceRowsNode::backward(BackwardStep& step) {
+  const Tensor x = reduction.gradient_uses_x(step.needs(1)) ? unpack(saved.x) : Tensor();
+  const Tensor values =
+      reduction.gradient_uses_values(step.needs(1)) ? unpack(saved.values) : Tensor();
   WriteGrads grads = differentiate_rows(reduction, x, values, step.grad().contiguous());
   step.send(0, std::move(grads.x_grad));
   step.send(1, std::move(grads.values_grad));

@@ -6,6 +6,7 @@
 #include "autograd/src/upcalls.h"
 #include "grad_ops/src/indexing/out_grad.h"
 #include "ops/src/indexing/assign.h"
+#include "ops/src/indexing/nodes.h"
 #include "ops/src/indexing/select.h"
 #include "tensor/src/loops/copy.h"
 
@@ -23,7 +24,7 @@ Tensor read_grad(const Shape& source, DType dtype, const Ref<Selection>& selecti
 
 }  // namespace
 
-void ReadBackward::backward(BackwardStep& step) {
+void ReadNode::backward(BackwardStep& step) {
   if (step.gradient().is_zero()) return;
   step.send(0, {contiguous_layout(step.input_shape(0)), selection}, step.gradient().take());
 }

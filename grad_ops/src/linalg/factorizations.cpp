@@ -17,27 +17,27 @@ Tensor through_log_det(const Tensor& a, const Tensor& grad) {
 
 }  // namespace
 
-void SolveBackward::backward(BackwardStep& step) {
-  const Tensor of_b = solve(adjoint(step.saved(0)), step.grad());
-  if (step.needs(0)) step.send(0, -matmul(of_b, adjoint(step.saved(1))));
+void SolveNode::backward(BackwardStep& step) {
+  const Tensor of_b = solve(adjoint(unpack(saved.a)), step.grad());
+  if (step.needs(0)) step.send(0, -matmul(of_b, adjoint(unpack(saved.solution))));
   step.send(1, of_b);
 }
 
-void CholeskyBackward::backward(BackwardStep& step) {
-  const Tensor upper = adjoint(step.saved(0));
+void CholeskyNode::backward(BackwardStep& step) {
+  const Tensor upper = adjoint(unpack(saved.result));
   const Tensor product = matmul(upper, step.grad());
   const Tensor middle = 0.5 * (tril(product) + tril(product, -1));
   // Only the Hermitian part counts, so the result's adjoint serves as well as the result.
   step.send(0, solve(upper, adjoint(solve(upper, middle))));
 }
 
-void LogAbsDetBackward::backward(BackwardStep& step) {
-  step.send(0, through_log_det(step.saved(0), step.grad()));
+void LogAbsDetNode::backward(BackwardStep& step) {
+  step.send(0, through_log_det(unpack(saved.x), step.grad()));
 }
 
-void DetSignBackward::backward(BackwardStep& step) {
-  const Tensor of_angle = imag(step.grad() * conj(step.saved(1)));
-  step.send(0, through_log_det(step.saved(0), of_angle * std::complex<double>(0, 1)));
+void DetSignNode::backward(BackwardStep& step) {
+  const Tensor of_angle = imag(step.grad() * conj(unpack(saved.result)));
+  step.send(0, through_log_det(unpack(saved.x), of_angle * std::complex<double>(0, 1)));
 }
 
 }  // namespace tapegrad

@@ -4,7 +4,7 @@
 
 #include "autograd/src/backward/backward_step.h"
 #include "ops/src/linalg/kernels/matmul.h"
-#include "ops/src/linalg/products_nodes.h"
+#include "ops/src/linalg/nodes.h"
 
 namespace tapegrad {
 namespace {
@@ -26,9 +26,9 @@ Tensor as_rows(const Tensor& x) {
 
 }  // namespace
 
-void MatmulBackward::backward(BackwardStep& step) {
-  const Tensor a = step.needs(1) ? conj(step.saved(0)) : Tensor();
-  const Tensor b = step.needs(0) ? conj(step.saved(1)) : Tensor();
+void MatmulNode::backward(BackwardStep& step) {
+  const Tensor a = step.needs(1) ? conj(unpack(saved.first)) : Tensor();
+  const Tensor b = step.needs(0) ? conj(unpack(saved.second)) : Tensor();
   const int64_t a_rank = a.defined() ? a.ndim() : step.input_shape(0).ndim();
   const int64_t b_rank = b.defined() ? b.ndim() : step.input_shape(1).ndim();
   Tensor grad = step.grad();
@@ -44,10 +44,11 @@ void MatmulBackward::backward(BackwardStep& step) {
   }
 }
 
-void LinearBackward::backward(BackwardStep& step) {
+void LinearNode::backward(BackwardStep& step) {
   const Tensor& grad = step.grad();
-  if (step.needs(0)) step.send(0, product({grad}, {conj(step.saved(1))}));
-  if (step.needs(1)) step.send(1, product({as_rows(grad), true}, {as_rows(conj(step.saved(0)))}));
+  if (step.needs(0)) step.send(0, product({grad}, {conj(unpack(saved.second))}));
+  if (step.needs(1))
+    step.send(1, product({as_rows(grad), true}, {as_rows(conj(unpack(saved.first)))}));
   if (step.needs(2)) step.send(2, grad);
 }
 

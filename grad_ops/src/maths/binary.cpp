@@ -56,11 +56,6 @@ Tensor over_squared_radius(In g, In top, In a, In b) {
 
 }  // namespace
 
-/// The gradients of the two operands, in recorded ops. Complex operands arrive conjugated.
-struct BinaryRule {
-  Tensor (*formulas[2])(In g, In a, In b);
-};
-
 const BinaryRule kDivideRule{
     {[](In g, In, In b) { return g / b; }, [](In g, In a, In b) { return -(g * (a / b / b)); }}};
 const BinaryRule kRemainderRule{
@@ -73,54 +68,58 @@ const BinaryRule kMinimumRule{{[](In g, In a, In b) { return share(g, a > b, a =
 const BinaryRule kAtan2Rule{{[](In g, In y, In x) { return over_squared_radius(g, x, y, x); },
                              [](In g, In y, In x) { return over_squared_radius(g, -y, y, x); }}};
 
-void BinaryBackward::backward(BackwardStep& step) {
+void BinaryNode::backward(BackwardStep& step) {
   const DType wide = compute_dtype(dtype());
-  const auto operand = [&](int slot) {
-    return conj(is_saved[slot] ? step.saved(slot).to(wide) : kernels::filled({}, number, wide));
+  const auto operand = [&](const SavedTensor& x) {
+    return conj(x.was_saved() ? unpack(x).to(wide) : kernels::filled({}, number, wide));
   };
-  const Tensor a = operand(0);
-  const Tensor b = operand(1);
+  const Tensor a = operand(saved.a);
+  const Tensor b = operand(saved.b);
   const Tensor g = step.grad().to(wide);
   for (const int input : {0, 1}) {
     if (step.needs(input)) step.send(input, rule->formulas[input](g, a, b));
   }
 }
 
-void AddBackward::backward(BackwardStep& step) {
+void AddNode::backward(BackwardStep& step) {
   const int last = last_served(step);
   if (step.needs(1 - last)) step.send(1 - last, step.grad());
   pass_on(step, *this, last);
 }
 
-void SubtractBackward::backward(BackwardStep& step) {
+void SubtractNode::backward(BackwardStep& step) {
   if (step.needs(1)) step.send(1, scaled(step.needs(0) ? step.grad() : step.gradient().take(), -1));
   pass_on(step, *this, 0);
 }
 
-void MultiplyBackward::backward(BackwardStep& step) {
+void MultiplyNode::backward(BackwardStep& step) {
   const int last = last_served(step);
   const int first = 1 - last;
-  if (step.needs(first)) step.send(first, scaled(step.grad(), conj(step.saved(last))));
-  if (step.needs(last)) step.send(last, scaled(step.gradient().take(), conj(step.saved(first))));
+  const auto factor = [&](int input) {
+    return conj(unpack(input == 0 ? saved.first : saved.second));
+  };
+  if (step.needs(first)) step.send(first, scaled(step.grad(), factor(last)));
+  if (step.needs(last)) step.send(last, scaled(step.gradient().take(), factor(first)));
 }
 
-void ScaleBackward::backward(BackwardStep& step) {
+void ScaleNode::backward(BackwardStep& step) {
   const Scalar conjugate =
       is_complex(number.dtype()) ? std::conj(number.to<std::complex<double>>()) : number;
   step.send(0, scaled(step.gradient().take(), conjugate, divides));
 }
 
-void WhereBackward::backward(BackwardStep& step) {
-  const Tensor condition = step.saved(0);
+void WhereNode::backward(BackwardStep& step) {
+  const Tensor condition = unpack(saved.condition);
   if (step.needs(0)) step.send(0, where(condition, step.grad(), 0));
   if (step.needs(1)) step.send(1, where(condition, 0, step.grad()));
 }
 
-void ClipBackward::backward(BackwardStep& step) {
-  const Tensor unclipped = step.saved(0);
-  if (step.needs(0)) step.send(0, where(unclipped, step.grad(), 0));
-  if (step.needs(1)) step.send(1, where(unclipped | step.saved(1), 0, step.grad()));
-  if (step.needs(2)) step.send(2, where(step.saved(1), step.grad(), 0));
+void ClipNode::backward(BackwardStep& step) {
+  const Tensor from_x = unpack(saved.from_x);
+  const Tensor from_high = unpack_if_saved(saved.from_high);
+  if (step.needs(kX)) step.send(kX, where(from_x, step.grad(), 0));
+  if (step.needs(kLow)) step.send(kLow, where(from_x | from_high, 0, step.grad()));
+  if (step.needs(kHigh)) step.send(kHigh, where(from_high, step.grad(), 0));
 }
 
 }  // namespace tapegrad

@@ -12,7 +12,10 @@ namespace {
 using Fused = kernels::MathsGradKernels;
 using In = const Tensor&;
 
-Tensor stopped(In x) { return clip(x, -kernels::kGateFlat, kernels::kGateFlat); }
+constexpr auto kInput = UnaryRule::Saves::Input;
+constexpr auto kResult = UnaryRule::Saves::Result;
+
+Tensor clamped(In x) { return clip(x, -kernels::kGateFlat, kernels::kGateFlat); }
 
 /// The slope of `x * gate`, for `gate = sigmoid(u)` and `rate = x * du/dx`.
 Tensor gated_slope(In gate, In rate) { return gate * (1 - gate) * rate + gate; }
@@ -20,58 +23,15 @@ Tensor gated_slope(In gate, In rate) { return gate * (1 - gate) * rate + gate; }
 /// `1 / sqrt(1 - x^2)`, accurate near both ends.
 Tensor arcsine_slope(In x) { return rsqrt((1 - x) * (1 + x)); }
 
-}  // namespace
+Tensor erf_formula(In g, In x, double /*parameter*/) {
+  return g * (2 * std::numbers::inv_sqrtpi * exp(-square(x)));
+}
 
-struct UnaryRule {
-  /// g times the slope, in recorded ops. A complex `saved` arrives conjugated, which is all that
-  /// the convention asks of a holomorphic function.
-  Tensor (*formula)(In g, In saved, double parameter);
-  /// The same in one pass, if there is such a kernel.
-  ElementKernel Fused::*fused = nullptr;
-  bool takes_parameter = false;
-};
-
-// x stands for a saved operand, and y for a saved result.
-const UnaryRule kAbsRule{[](In g, In x, double) { return g * sign(conj(x)); }, &Fused::abs};
-const UnaryRule kSquareRule{[](In g, In x, double) { return g * (2 * x); }, &Fused::square};
-const UnaryRule kPowerRule{[](In g, In x, double p) { return g * (p * pow(x, p - 1)); }};
-const UnaryRule kReciprocalRule{[](In g, In y, double) { return -g * square(y); }};
-const UnaryRule kSqrtRule{[](In g, In y, double) { return g / (2 * y); }, &Fused::sqrt};
-const UnaryRule kRsqrtRule{[](In g, In y, double) { return -0.5 * g * pow(y, 3); }, &Fused::rsqrt};
-const UnaryRule kExpRule{[](In g, In y, double) { return g * y; }, &Fused::exp};
-const UnaryRule kExpm1Rule{[](In g, In x, double) { return g * exp(x); }};
-const UnaryRule kLogRule{[](In g, In x, double) { return g / x; }, &Fused::log};
-const UnaryRule kLog1pRule{[](In g, In x, double) { return g / (1 + x); }};
-const UnaryRule kLog2Rule{[](In g, In x, double) { return g / (x * std::numbers::ln2); }};
-const UnaryRule kSinRule{[](In g, In x, double) { return g * cos(x); }};
-const UnaryRule kCosRule{[](In g, In x, double) { return -g * sin(x); }};
-const UnaryRule kTanRule{[](In g, In y, double) { return g * (1 + square(y)); }};
-const UnaryRule kSinhRule{[](In g, In x, double) { return g * cosh(x); }};
-const UnaryRule kCoshRule{[](In g, In x, double) { return g * sinh(x); }};
-const UnaryRule kTanhRule{[](In g, In y, double) { return g * (1 - square(y)); }, &Fused::tanh};
-const UnaryRule kAsinRule{[](In g, In x, double) { return g * arcsine_slope(x); }};
-const UnaryRule kAcosRule{[](In g, In x, double) { return -g * arcsine_slope(x); }};
-const UnaryRule kAtanRule{[](In g, In x, double) { return g / (1 + square(x)); }};
-const UnaryRule kErfRule{
-    [](In g, In x, double) { return g * (2 * std::numbers::inv_sqrtpi * exp(-square(x))); }};
-
-const UnaryRule kComplexSignRule{[](In g, In conjugate, double) {
+Tensor complex_sign_formula(In g, In conjugate, double /*parameter*/) {
   const Tensor at_origin = conjugate == 0;
   const Tensor x = where(at_origin, 1, conj(conjugate));
   return where(at_origin, 0, (g - conj(g) * square(sign(x))) / (2 * abs(x)));
-}};
-
-const UnaryRule kSigmoidRule{[](In g, In y, double) { return g * (y * (1 - y)); }, &Fused::sigmoid};
-const UnaryRule kLogSigmoidRule{[](In g, In x, double) { return g * sigmoid(-x); },
-                                &Fused::log_sigmoid};
-const UnaryRule kSoftplusRule{[](In g, In x, double) { return g * sigmoid(x); }, &Fused::softplus};
-const UnaryRule kReluRule{[](In g, In y, double) { return where(y <= 0, 0, g); }, &Fused::relu};
-const UnaryRule kLeakyReluRule{[](In g, In x, double slope) { return where(x > 0, g, g * slope); },
-                               &Fused::leaky_relu, true};
-const UnaryRule kSiluRule{
-    [](In g, In x, double) { return g * gated_slope(sigmoid(x), stopped(x)); }, &Fused::silu};
-
-namespace {
+}
 
 Tensor elu_formula(In g, In x, double alpha) {
   const Tensor positive = x > 0;
@@ -79,13 +39,13 @@ Tensor elu_formula(In g, In x, double alpha) {
 }
 
 Tensor gelu_formula(In g, In saved, double /*parameter*/) {
-  const Tensor x = stopped(saved);
+  const Tensor x = clamped(saved);
   const Tensor gate = 0.5 + 0.5 * erf(x / std::numbers::sqrt2);
   return g * (gate + kernels::kNormalPeak * x * exp(-0.5 * square(x)));
 }
 
 Tensor gelu_tanh_formula(In g, In saved, double /*parameter*/) {
-  const Tensor x = stopped(saved);
+  const Tensor x = clamped(saved);
   const Tensor cubic = kernels::kGeluCubic * square(x);
   return g * gated_slope(sigmoid(x * (kernels::kGeluLinear + cubic)),
                          x * (kernels::kGeluLinear + 3 * cubic));
@@ -93,24 +53,63 @@ Tensor gelu_tanh_formula(In g, In saved, double /*parameter*/) {
 
 }  // namespace
 
-const UnaryRule kEluRule{elu_formula, &Fused::elu, true};
-const UnaryRule kGeluRule{gelu_formula, &Fused::gelu};
-const UnaryRule kGeluTanhRule{gelu_tanh_formula, &Fused::gelu_tanh};
+// x stands for a saved input, and y for a saved result.
+const UnaryRule kAbsRule{kInput, [](In g, In x, double) { return g * sign(conj(x)); }, &Fused::abs};
+const UnaryRule kSquareRule{kInput, [](In g, In x, double) { return g * (2 * x); }, &Fused::square};
+const UnaryRule kPowerRule{kInput, [](In g, In x, double p) { return g * (p * pow(x, p - 1)); }};
+const UnaryRule kReciprocalRule{kResult, [](In g, In y, double) { return -g * square(y); }};
+const UnaryRule kSqrtRule{kResult, [](In g, In y, double) { return g / (2 * y); }, &Fused::sqrt};
+const UnaryRule kRsqrtRule{kResult, [](In g, In y, double) { return -0.5 * g * pow(y, 3); },
+                           &Fused::rsqrt};
+const UnaryRule kExpRule{kResult, [](In g, In y, double) { return g * y; }, &Fused::exp};
+const UnaryRule kExpm1Rule{kInput, [](In g, In x, double) { return g * exp(x); }};
+const UnaryRule kLogRule{kInput, [](In g, In x, double) { return g / x; }, &Fused::log};
+const UnaryRule kLog1pRule{kInput, [](In g, In x, double) { return g / (1 + x); }};
+const UnaryRule kLog2Rule{kInput, [](In g, In x, double) { return g / (x * std::numbers::ln2); }};
+const UnaryRule kSinRule{kInput, [](In g, In x, double) { return g * cos(x); }};
+const UnaryRule kCosRule{kInput, [](In g, In x, double) { return -g * sin(x); }};
+const UnaryRule kTanRule{kResult, [](In g, In y, double) { return g * (1 + square(y)); }};
+const UnaryRule kSinhRule{kInput, [](In g, In x, double) { return g * cosh(x); }};
+const UnaryRule kCoshRule{kInput, [](In g, In x, double) { return g * sinh(x); }};
+const UnaryRule kTanhRule{kResult, [](In g, In y, double) { return g * (1 - square(y)); },
+                          &Fused::tanh};
+const UnaryRule kAsinRule{kInput, [](In g, In x, double) { return g * arcsine_slope(x); }};
+const UnaryRule kAcosRule{kInput, [](In g, In x, double) { return -g * arcsine_slope(x); }};
+const UnaryRule kAtanRule{kInput, [](In g, In x, double) { return g / (1 + square(x)); }};
+const UnaryRule kErfRule{kInput, erf_formula};
+const UnaryRule kComplexSignRule{kInput, complex_sign_formula};
+const UnaryRule kSigmoidRule{kResult, [](In g, In y, double) { return g * (y * (1 - y)); },
+                             &Fused::sigmoid};
+const UnaryRule kLogSigmoidRule{kInput, [](In g, In x, double) { return g * sigmoid(-x); },
+                                &Fused::log_sigmoid};
+const UnaryRule kSoftplusRule{kInput, [](In g, In x, double) { return g * sigmoid(x); },
+                              &Fused::softplus};
+const UnaryRule kReluRule{kResult, [](In g, In y, double) { return where(y <= 0, 0, g); },
+                          &Fused::relu};
+const UnaryRule kLeakyReluRule{kInput,
+                               [](In g, In x, double slope) { return where(x > 0, g, g * slope); },
+                               &Fused::leaky_relu, true};
+const UnaryRule kSiluRule{
+    kInput, [](In g, In x, double) { return g * gated_slope(sigmoid(x), clamped(x)); },
+    &Fused::silu};
+const UnaryRule kEluRule{kInput, elu_formula, &Fused::elu, true};
+const UnaryRule kGeluRule{kInput, gelu_formula, &Fused::gelu};
+const UnaryRule kGeluTanhRule{kInput, gelu_tanh_formula, &Fused::gelu_tanh};
 
-void UnaryBackward::backward(BackwardStep& step) {
-  const Tensor saved = step.saved(0);
+void UnaryNode::backward(BackwardStep& step) {
+  const Tensor value = unpack(saved.value);
   const Tensor g = step.gradient().take();
-  if (rule->fused == nullptr || thread_state.grad_enabled || !is_floating(saved.dtype())) {
+  if (rule->fused == nullptr || thread_state.grad_enabled || !is_floating(value.dtype())) {
     const auto widened = [](In x) { return x.to(compute_dtype(x.dtype())); };
-    return step.send(0, rule->formula(widened(g), conj(widened(saved)), parameter));
+    return step.send(0, rule->formula(widened(g), conj(widened(value)), parameter));
   }
   const ElementKernel& kernel = kernels::maths_grad().*rule->fused;
-  step.send(0, rule->takes_parameter ? consume(g, kernel, {g, saved, Scalar(parameter)})
-                                     : consume(g, kernel, {g, saved}));
+  step.send(0, rule->takes_parameter ? consume(g, kernel, {g, value, Scalar(parameter)})
+                                     : consume(g, kernel, {g, value}));
 }
 
-void FlatBackward::backward(BackwardStep& /*step*/) {}
+void ZeroGradientNode::backward(BackwardStep& /*step*/) {}
 
-void ConjBackward::backward(BackwardStep& step) { step.send(0, conj(step.grad())); }
+void ConjNode::backward(BackwardStep& step) { step.send(0, conj(step.grad())); }
 
 }  // namespace tapegrad

@@ -15,6 +15,7 @@ namespace {
 
 using kernels::elements_or_null;
 using kernels::packed;
+using enum NormalizationNode::Input;
 
 struct Gradients {
   Tensor x;
@@ -22,20 +23,17 @@ struct Gradients {
   Tensor bias;
 
   void send(BackwardStep& step) {
-    step.send(0, std::move(x));
-    step.send(1, std::move(weight));
-    step.send(2, std::move(bias));
+    step.send(kX, std::move(x));
+    step.send(kWeight, std::move(weight));
+    step.send(kBias, std::move(bias));
   }
 };
 
-struct SavedOperands {
-  SavedOperands(NormalizationNode& node, BackwardStep& step)
-      : x(step.saved(NormalizationNode::kInput)),
-        statistics(step.saved(NormalizationNode::kStatistics)) {
-    if (node.saved()[NormalizationNode::kWeight].is_held() && step.needs(0)) {
-      weight = step.saved(NormalizationNode::kWeight);
-    }
-  }
+struct Unpacked {
+  Unpacked(NormalizationNode& node, BackwardStep& step)
+      : x(node.unpack(node.saved.x)),
+        statistics(node.unpack(node.saved.statistics)),
+        weight(step.needs(kX) ? node.unpack_if_saved(node.saved.weight) : Tensor()) {}
 
   Tensor x;
   Tensor statistics;
@@ -56,9 +54,9 @@ Gradients recorded_gradients(const Tensor& x, const Tensor& weight, const Tensor
 }
 
 template <class T>
-Gradients layer_norm_gradients(const SavedOperands& saved, const Shape& row, BackwardStep& step) {
-  const Tensor x = packed(saved.x);
-  const Tensor weight = packed(saved.weight);
+Gradients layer_norm_gradients(const Unpacked& in, const Shape& row, BackwardStep& step) {
+  const Tensor x = packed(in.x);
+  const Tensor weight = packed(in.weight);
   const Tensor grad = packed(step.grad());
   const int64_t length = row.numel();
   const int64_t rows = x.numel() / length;
@@ -68,13 +66,13 @@ Gradients layer_norm_gradients(const SavedOperands& saved, const Shape& row, Bac
   const auto sums_for = [&](int64_t input) {
     return step.needs(input) ? kernels::filled(Shape{blocks} + row, 0, x.dtype()) : Tensor();
   };
-  Gradients out{step.needs(0) ? allocate(x.shape(), x.dtype()) : Tensor(), sums_for(1),
-                sums_for(2)};
+  Gradients out{step.needs(kX) ? allocate(x.shape(), x.dtype()) : Tensor(), sums_for(kWeight),
+                sums_for(kBias)};
   const auto row_of = [&](const Tensor& values, int64_t position) {
     return values.defined() ? elements<T>(values) + position * length : nullptr;
   };
   const kernels::NormalizedRows<T> all{elements<T>(x), elements_or_null<T>(weight),
-                                       elements<T>(saved.statistics), rows, length};
+                                       elements<T>(in.statistics), rows, length};
   const auto kernel = kernels::NormalizationKernels<T>::best().layer_norm_grad;
   const int64_t band = layer_norm_band(length);
   const double each = kBlockRows * (20 + 0.5 * static_cast<double>(length));
@@ -91,13 +89,13 @@ Gradients layer_norm_gradients(const SavedOperands& saved, const Shape& row, Bac
 }
 
 template <class T>
-Gradients batch_norm_gradients(const SavedOperands& saved, bool training, BackwardStep& step) {
-  const Tensor x = packed(saved.x);
-  const Tensor weight = packed(saved.weight);
+Gradients batch_norm_gradients(const Unpacked& in, bool training, BackwardStep& step) {
+  const Tensor x = packed(in.x);
+  const Tensor weight = packed(in.weight);
   const Tensor grad = packed(step.grad());
   const kernels::Channels channels = channels_of(x);
   const int64_t count = channels.count;
-  const T* mean = elements<T>(saved.statistics);
+  const T* mean = elements<T>(in.statistics);
   const T* scale = mean + count;
   const PoolVector<T> zeros(count);
   PoolVector<T> shift(count);
@@ -114,7 +112,7 @@ Gradients batch_norm_gradients(const SavedOperands& saved, bool training, Backwa
     shift[c] *= -factor[c];
     slope[c] *= -factor[c] * scale[c] * scale[c];
   }
-  if (!step.needs(0)) return out;
+  if (!step.needs(kX)) return out;
   out.x = allocate(x.shape(), x.dtype());
   using Affine = kernels::Affine<T>;
   kernels::channel_affine(
@@ -128,40 +126,40 @@ Gradients batch_norm_gradients(const SavedOperands& saved, bool training, Backwa
 
 }  // namespace
 
-void LayerNormBackward::backward(BackwardStep& step) {
-  const SavedOperands saved(*this, step);
-  const Tensor& x = saved.x;
+void LayerNormNode::backward(BackwardStep& step) {
+  const Unpacked in(*this, step);
+  const Tensor& x = in.x;
   if (x.numel() == 0) return;
   if (thread_state.grad_enabled) {
     std::vector<int64_t> last_axes;
     for (int64_t axis = -axes; axis < 0; ++axis) last_axes.push_back(axis);
-    return recorded_gradients(x, saved.weight, step.grad(), last_axes, eps).send(step);
+    return recorded_gradients(x, in.weight, step.grad(), last_axes, eps).send(step);
   }
   const Shape row = subshape(x.shape(), x.ndim() - axes, x.ndim());
   kernels::visit_float(x.dtype(),
-                       [&]<class T>() { layer_norm_gradients<T>(saved, row, step).send(step); });
+                       [&]<class T>() { layer_norm_gradients<T>(in, row, step).send(step); });
 }
 
-void BatchNormBackward::backward(BackwardStep& step) {
-  const SavedOperands saved(*this, step);
-  const Tensor& x = saved.x;
+void BatchNormNode::backward(BackwardStep& step) {
+  const Unpacked in(*this, step);
+  const Tensor& x = in.x;
   if (x.numel() == 0) return;
   if (!thread_state.grad_enabled) {
     return kernels::visit_float(
-        x.dtype(), [&]<class T>() { batch_norm_gradients<T>(saved, training, step).send(step); });
+        x.dtype(), [&]<class T>() { batch_norm_gradients<T>(in, training, step).send(step); });
   }
   std::vector<int64_t> others = {0};
   for (int64_t axis = 2; axis < x.ndim(); ++axis) others.push_back(axis);
   const Shape column = Shape{x.size(1)} + filled_shape(x.ndim() - 2, 1);
-  const Tensor weight = saved.weight.defined() ? reshape(saved.weight, column) : Tensor();
+  const Tensor weight = in.weight.defined() ? reshape(in.weight, column) : Tensor();
   const Tensor& grad = step.grad();
   Gradients out;
   if (training) {
     out = recorded_gradients(x, weight, grad, others, eps);
   } else {
-    const Tensor scaled = grad * reshape(saved.statistics[1], column);
+    const Tensor scaled = grad * reshape(in.statistics[1], column);
     out = {weight.defined() ? scaled * weight : scaled,
-           scaled * (x - reshape(saved.statistics[0], column)), grad};
+           scaled * (x - reshape(in.statistics[0], column)), grad};
   }
   Gradients{out.x, sum(out.weight, others), sum(out.bias, others)}.send(step);
 }

@@ -28,7 +28,7 @@ Tensor product_of_others(const Tensor& x) {
 
 }  // namespace
 
-void SumBackward::backward(BackwardStep& step) {
+void SumNode::backward(BackwardStep& step) {
   const Shape& shape = step.input_shape(0);
   const Tensor share = divisor == 1 ? step.grad() : step.grad() / divisor;
   const Shape kept = reduced_shape(shape, axes, true);
@@ -40,8 +40,8 @@ void SumBackward::backward(BackwardStep& step) {
   step.send(0, broadcast_to(reshape(share, kept), shape));
 }
 
-void ProdBackward::backward(BackwardStep& step) {
-  const Tensor x = step.saved(0);
+void ProdNode::backward(BackwardStep& step) {
+  const Tensor x = unpack(saved.x);
   if (x.numel() == 0) return;
   const Shape order = kernels::reduced_axes_last(x.ndim(), axes);
   Shape way_back = order;
@@ -52,10 +52,10 @@ void ProdBackward::backward(BackwardStep& step) {
   step.send(0, transpose(reshape(gradient, moved.shape()), way_back));
 }
 
-void ExtremeBackward::backward(BackwardStep& step) {
-  const Tensor x = step.saved(0);
+void MinMaxNode::backward(BackwardStep& step) {
+  const Tensor x = unpack(saved.x);
   const Shape kept = reduced_shape(x.shape(), axes, true);
-  const Tensor result = reshape(step.saved(1).detach(), kept);
+  const Tensor result = reshape(unpack(saved.result).detach(), kept);
   Tensor tied = x == result;
   if (kernels::has_nan(result)) tied = logical_or(tied, isnan(x));
   const Tensor ties = upcalls::sum_to(tied.to(compute_dtype(x.dtype())), kept);

@@ -71,8 +71,8 @@ Tensor cross_entropy_grad(const Tensor& logits, const Tensor& labels, const Tens
 
 }  // namespace
 
-void SoftmaxBackward::backward(BackwardStep& step) {
-  const Tensor y = step.saved(0);
+void SoftmaxNode::backward(BackwardStep& step) {
+  const Tensor y = unpack(saved.result);
   const Tensor& grad = step.grad();
   if (thread_state.grad_enabled) {
     return step.send(0, logarithmic ? grad - exp(y) * sum(grad, axis, true)
@@ -87,9 +87,9 @@ void SoftmaxBackward::backward(BackwardStep& step) {
   step.send(0, swapped(along_last_axis(swapped(y), swapped(grad), logarithmic)));
 }
 
-void CrossEntropyBackward::backward(BackwardStep& step) {
-  const Tensor logits = step.saved(0);
-  const Tensor labels = step.saved(1);
+void CrossEntropyNode::backward(BackwardStep& step) {
+  const Tensor logits = unpack(saved.logits);
+  const Tensor labels = unpack(saved.labels);
   if (!thread_state.grad_enabled) {
     return step.send(0, cross_entropy_grad(kernels::packed(logits), labels,
                                            kernels::packed(step.grad()), ignore_index));

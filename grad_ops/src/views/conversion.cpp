@@ -3,7 +3,7 @@
 
 namespace tapegrad {
 
-void CopyBackward::backward(BackwardStep& step) {
+void CopyNode::backward(BackwardStep& step) {
   if (edges()[0]->dtype() == dtype()) {
     step.send(0, std::move(step.gradient()));
   } else {

@@ -75,7 +75,7 @@ Tensor triangle(const Tensor& x, int64_t offset, bool lower) {
                              static_cast<size_t>((lower ? columns - cut : cut) * bytes));
                }
              });
-  record<TriangleBackward>(out, {x}, offset, lower);
+  record<TriangleNode>(out, {x}, offset, lower);
   return out;
 }
 
@@ -110,7 +110,7 @@ Tensor pad(const Tensor& x, const std::vector<PadWidth>& widths, const PadOption
   check_fits(options.value, x.dtype());
   Tensor out = kernels::filled(shape, options.value, x.dtype());
   kernels::copy(alias(out, padded_interior(layout_of(out), starts, x.shape())), x);
-  record<ConstantPadBackward>(out, {x}, std::move(starts));
+  record<ConstantPadNode>(out, {x}, std::move(starts));
   return out;
 }
 
@@ -139,7 +139,7 @@ Tensor tile(const Tensor& x, const Shape& repeats) {
   }
   Tensor out = allocate(shape, x.dtype());
   kernels::copy(alias(out, contiguous_layout(source.shape)), alias(x, source));
-  record<TileBackward>(out, {x}, std::move(source.shape), std::move(one_copy));
+  record<TileNode>(out, {x}, std::move(source.shape), std::move(one_copy));
   return out;
 }
 
@@ -151,7 +151,7 @@ Tensor roll(const Tensor& x, int64_t shift) {
   Tensor out = allocate(x.shape(), x.dtype());
   Shape shifts{wrapped(shift, x.numel())};
   copy_rolled(flat(out), flat(x.is_contiguous() ? x : kernels::copy_of(x)), shifts, 0);
-  record<RollBackward>(out, {x}, std::move(shifts), true);
+  record<RollNode>(out, {x}, std::move(shifts), true);
   return out;
 }
 
@@ -174,7 +174,7 @@ Tensor roll(const Tensor& x, const Shape& shifts, const Axes& axes) {
   }
   Tensor out = allocate(x.shape(), x.dtype());
   if (out.numel() > 0) copy_rolled(out, x, totals, 0);
-  record<RollBackward>(out, {x}, std::move(totals), false);
+  record<RollNode>(out, {x}, std::move(totals), false);
   return out;
 }
 
@@ -193,7 +193,7 @@ Tensor cumsum(const Tensor& x, int64_t axis) {
   if (x.ndim() == 0) return cumsum(reshape_or_copy(x, {1}), axis);
   axis = checked_axis(axis, x.shape());
   Tensor out = kernels::running_sum(x, axis);
-  record<CumsumBackward>(out, {x}, axis);
+  record<CumsumNode>(out, {x}, axis);
   return out;
 }
 

@@ -1,7 +1,7 @@
 #include <tapegrad/arrays.h>
 
 #include "autograd/src/tape/record.h"
-#include "ops/src/arrays/joining_nodes.h"
+#include "ops/src/arrays/nodes.h"
 #include "tensor/src/loops/copy.h"
 
 namespace tapegrad {
@@ -48,8 +48,7 @@ Tensor concat(const std::vector<Tensor>& tensors, int64_t axis) {
     starts.push_back(start);
     start += x.size(axis);
   }
-  if (auto* node = record_list<ConcatBackward>(out, tensors, axis))
-    node->starts = std::move(starts);
+  if (auto* node = record_list<ConcatNode>(out, tensors, axis)) node->starts = std::move(starts);
   return out;
 }
 
@@ -69,7 +68,7 @@ Tensor stack(const std::vector<Tensor>& tensors, int64_t axis) {
   for (int64_t i = 0; i < count; ++i) {
     kernels::copy(alias(out, stacked_part(layout_of(out), axis, i)), tensors[i]);
   }
-  record_list<StackBackward>(out, tensors, axis);
+  record_list<StackNode>(out, tensors, axis);
   return out;
 }
 

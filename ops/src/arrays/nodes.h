@@ -7,8 +7,8 @@
 
 namespace tapegrad {
 
-struct ConstantPadBackward final : NodeOf<1> {
-  explicit ConstantPadBackward(Shape corner) : starts(std::move(corner)) {}
+struct ConstantPadNode final : NodeOf<1> {
+  explicit ConstantPadNode(Shape corner) : starts(std::move(corner)) {}
   void backward(BackwardStep& step) override;
 
   /// Where the input starts along each axis of the result.
@@ -23,8 +23,8 @@ inline Layout padded_interior(Layout whole, const Shape& starts, const Shape& si
   return whole;
 }
 
-struct TileBackward final : NodeOf<1> {
-  TileBackward(Shape all, Shape one) : all_copies(std::move(all)), one_copy(std::move(one)) {}
+struct TileNode final : NodeOf<1> {
+  TileNode(Shape all, Shape one) : all_copies(std::move(all)), one_copy(std::move(one)) {}
   void backward(BackwardStep& step) override;
 
   /// The result's shape with the repeats as axes of their own, and the same with those set to one.
@@ -32,8 +32,8 @@ struct TileBackward final : NodeOf<1> {
   Shape one_copy;
 };
 
-struct RollBackward final : NodeOf<1> {
-  RollBackward(Shape distances, bool is_flat) : shifts(std::move(distances)), flat(is_flat) {}
+struct RollNode final : NodeOf<1> {
+  RollNode(Shape distances, bool is_flat) : shifts(std::move(distances)), flat(is_flat) {}
   void backward(BackwardStep& step) override;
 
   /// One for each axis, or one for the flattened tensor.
@@ -41,16 +41,38 @@ struct RollBackward final : NodeOf<1> {
   bool flat;
 };
 
-struct TriangleBackward final : NodeOf<1> {
-  TriangleBackward(int64_t diagonal, bool is_lower) : offset(diagonal), lower(is_lower) {}
+struct TriangleNode final : NodeOf<1> {
+  TriangleNode(int64_t diagonal, bool is_lower) : offset(diagonal), lower(is_lower) {}
   void backward(BackwardStep& step) override;
 
   int64_t offset;
   bool lower;
 };
 
-struct CumsumBackward final : NodeOf<1> {
-  explicit CumsumBackward(int64_t summed_axis) : axis(summed_axis) {}
+struct CumsumNode final : NodeOf<1> {
+  explicit CumsumNode(int64_t summed_axis) : axis(summed_axis) {}
+  void backward(BackwardStep& step) override;
+
+  int64_t axis;
+};
+
+/// Where an input of `stack` lies in a layout of the result's shape.
+inline Layout stacked_part(const Layout& whole, int64_t axis, int64_t position) {
+  return {with_axis_removed(whole.shape, axis), with_axis_removed(whole.strides, axis),
+          whole.offset + position * whole.strides[axis]};
+}
+
+struct ConcatNode final : ListNode {
+  explicit ConcatNode(int64_t joined_axis) : axis(joined_axis) {}
+  void backward(BackwardStep& step) override;
+
+  int64_t axis;
+  /// Where each input starts along the axis.
+  PoolVector<int64_t> starts;
+};
+
+struct StackNode final : ListNode {
+  explicit StackNode(int64_t new_axis) : axis(new_axis) {}
   void backward(BackwardStep& step) override;
 
   int64_t axis;

@@ -68,12 +68,12 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
   } else if (out.numel() > 0) {
     kernels::attend(out, in);
   }
-  if (auto* node = record<AttentionBackward>(out, {in.query, in.key, in.value, if_defined(in.mask)},
-                                             scale, options.is_causal)) {
-    node->save(0, in.query);
-    node->save(1, in.key);
-    node->save(2, in.value);
-    if (in.mask.defined()) node->save(3, in.mask);
+  if (auto* node = record<AttentionNode>(out, {in.query, in.key, in.value, if_defined(in.mask)},
+                                         scale, options.is_causal)) {
+    node->saved.query.save(in.query);
+    node->saved.key.save(in.key);
+    node->saved.value.save(in.value);
+    if (in.mask.defined()) node->saved.mask.save(in.mask);
   }
   return out.to(dtype);
 }

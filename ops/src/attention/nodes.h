@@ -4,9 +4,16 @@
 
 namespace tapegrad {
 
-/// The inputs are query, key, value and the mask as a term of the scores. Saves all that there are.
-struct AttentionBackward final : NodeOf<4, 4> {
-  AttentionBackward(double factor, bool causal) : scale(factor), is_causal(causal) {}
+struct AttentionSaved {
+  SavedTensor query, key, value;
+  /// Added to the scores. Only if there is one.
+  SavedTensor mask;
+};
+
+struct AttentionNode final : NodeOf<4, AttentionSaved> {
+  enum Input { kQuery, kKey, kValue, kMask };
+
+  AttentionNode(double factor, bool causal) : scale(factor), is_causal(causal) {}
   void backward(BackwardStep& step) override;
 
   double scale;

@@ -10,7 +10,6 @@
 #include "ops/src/common/operands.h"
 #include "ops/src/convolution/kernels/pooling.h"
 #include "ops/src/convolution/nodes.h"
-#include "ops/src/linalg/products_nodes.h"
 
 namespace tapegrad {
 namespace {
@@ -83,8 +82,8 @@ void check_convolution(const Tensor& x, const Tensor& weight, const Tensor& bias
 Tensor convolve_real(const Tensor& x, const Tensor& weight, const Tensor& bias,
                      const Conv2dOptions& options) {
   Tensor out = kernels::convolve(x, weight, bias, options);
-  if (auto* node = record<Conv2dBackward>(out, {x, weight, if_defined(bias)}, options)) {
-    save_factors(*node, x, weight);
+  if (auto* node = record<Conv2dNode>(out, {x, weight, if_defined(bias)}, options)) {
+    node->save_factors(x, weight);
   }
   return out;
 }
@@ -128,10 +127,10 @@ Tensor max_pool2d(const Tensor& x, Size2d kernel_size, const MaxPool2dOptions& o
   const Windows windows = checked_pooling(x, kernel_size, options.stride, options.padding);
   const Tensor wide = x.to(comparing_dtype(x, windows));
   const Tensor out = allocate(kernels::with_plane(x.shape(), windows.output()), wide.dtype());
-  const DType place_dtype = wide.dtype() == DType::Float32 ? DType::Int32 : DType::Int64;
-  const Tensor places = is_recorded({wide}) ? allocate(out.shape(), place_dtype) : Tensor();
-  if (out.numel() > 0) kernels::max_pool(out, places, kernels::packed(wide), windows);
-  if (auto* node = record<MaxPoolBackward>(out, {wide})) node->save(0, places);
+  const DType index_dtype = wide.dtype() == DType::Float32 ? DType::Int32 : DType::Int64;
+  const Tensor positions = is_recorded({wide}) ? allocate(out.shape(), index_dtype) : Tensor();
+  if (out.numel() > 0) kernels::max_pool(out, positions, kernels::packed(wide), windows);
+  if (auto* node = record<MaxPoolNode>(out, {wide})) node->saved.positions.save(positions);
   return out.to(x.dtype());
 }
 
@@ -143,7 +142,7 @@ Tensor apply_averaging(const Tensor& x, const Averaging& averaging) {
   const Tensor source = kernels::packed(x);
   kernels::average_pool(spread ? source : out, spread ? out : source, windows, count_padding,
                         spread);
-  record<AveragingBackward>(out, {x}, averaging);
+  record<AvgPoolNode>(out, {x}, averaging);
   return out;
 }
 

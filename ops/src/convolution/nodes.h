@@ -7,16 +7,20 @@
 
 namespace tapegrad {
 
-/// The inputs are x, weight and bias. Saves each of the first two if the other is tracked.
-struct Conv2dBackward final : NodeOf<3, 2> {
-  explicit Conv2dBackward(const Conv2dOptions& settings) : options(settings) {}
+/// The inputs are x, weight and bias.
+struct Conv2dNode final : BilinearNode<3> {
+  explicit Conv2dNode(const Conv2dOptions& settings) : options(settings) {}
   void backward(BackwardStep& step) override;
 
   Conv2dOptions options;
 };
 
-/// Saves where in its plane each result came from.
-struct MaxPoolBackward final : NodeOf<1, 1> {
+struct MaxPoolSaved {
+  /// Where in its plane each result came from.
+  SavedTensor positions;
+};
+
+struct MaxPoolNode final : NodeOf<1, MaxPoolSaved> {
   void backward(BackwardStep& step) override;
 };
 
@@ -30,8 +34,8 @@ struct Averaging {
 /// The recorded op, for a Float32, Float64 or complex x.
 Tensor apply_averaging(const Tensor& x, const Averaging& averaging);
 
-struct AveragingBackward final : NodeOf<1> {
-  explicit AveragingBackward(const Averaging& settings) : averaging(settings) {}
+struct AvgPoolNode final : NodeOf<1> {
+  explicit AvgPoolNode(const Averaging& settings) : averaging(settings) {}
   void backward(BackwardStep& step) override;
 
   Averaging averaging;

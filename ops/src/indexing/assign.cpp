@@ -3,6 +3,7 @@
 #include "autograd/src/upcalls.h"
 #include "autograd/src/views/view.h"
 #include "ops/src/indexing/kernels/gather_scatter.h"
+#include "ops/src/indexing/nodes.h"
 #include "ops/src/indexing/write_plan.h"
 #include "tensor/src/loops/copy.h"
 
@@ -25,20 +26,19 @@ void write(const Tensor& x, const Ref<Selection>& selection, const Operand& valu
 void assign(const Tensor& x, const Ref<Selection>& selection, const Operand& values,
             CallSite site) {
   const OpScope scope("setitem", {x, values});
-  write<AssignBackward>(x, selection, values, site,
-                        [&](const Places& places, const Tensor& source) {
-                          if (places.positions.defined()) {
-                            kernels::scatter(x, places, source);
-                          } else {
-                            kernels::copy(x, source);
-                          }
-                        });
+  write<AssignNode>(x, selection, values, site, [&](const Places& places, const Tensor& source) {
+    if (places.positions.defined()) {
+      kernels::scatter(x, places, source);
+    } else {
+      kernels::copy(x, source);
+    }
+  });
 }
 
 void add_to(const Tensor& x, const Ref<Selection>& selection, const Operand& values,
             CallSite site) {
   const OpScope scope("add_", {x, values});
-  write<AddToBackward>(x, selection, values, site, [&](const Places& places, const Tensor& source) {
+  write<AddToNode>(x, selection, values, site, [&](const Places& places, const Tensor& source) {
     kernels::scatter_add(x, places, source);
   });
 }

@@ -2,7 +2,6 @@
 
 #include <tapegrad/tensor.h>
 
-#include "autograd/src/views/write.h"
 #include "tensor/src/indexing/selection.h"
 
 // The two writes that every other is made of. `selection` picks elements of x; null means all.
@@ -14,13 +13,5 @@ void assign(const Tensor& x, const Ref<Selection>& selection, const Operand& val
 
 /// Adds, duplicates included.
 void add_to(const Tensor& x, const Ref<Selection>& selection, const Operand& values, CallSite site);
-
-struct AssignBackward final : WriteNode {
-  void backward(BackwardStep& step) override;
-};
-
-struct AddToBackward final : WriteNode {
-  void backward(BackwardStep& step) override;
-};
 
 }  // namespace tapegrad

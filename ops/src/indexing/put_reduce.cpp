@@ -4,6 +4,7 @@
 
 #include "autograd/src/views/view.h"
 #include "ops/src/indexing/assign.h"
+#include "ops/src/indexing/nodes.h"
 #include "tensor/src/loops/copy.h"
 
 namespace tapegrad {
@@ -55,9 +56,9 @@ Tensor reduce_along_axis(const Tensor& x, const WritePlan& plan, const Tensor& v
   const Tensor x_rows = rows.of_destination(x);
   const Tensor value_rows = rows.of_values(values);
   Tensor reduced = kernels::reduce_rows(reduction, x_rows, value_rows);
-  if (auto* node = record<ReduceRowsBackward>(reduced, {x_rows, value_rows}, reduction)) {
-    if (reduction.gradient_uses_x(node->tracks(1))) node->save(0, x_rows);
-    if (reduction.gradient_uses_values(node->tracks(1))) node->save(1, value_rows);
+  if (auto* node = record<ReduceRowsNode>(reduced, {x_rows, value_rows}, reduction)) {
+    if (reduction.gradient_uses_x(node->tracks(1))) node->saved.x.save(x_rows);
+    if (reduction.gradient_uses_values(node->tracks(1))) node->saved.values.save(value_rows);
   }
   if (is_same_tensor(x_rows, x)) return reduced;
   Tensor out = x.clone();

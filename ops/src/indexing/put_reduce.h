@@ -2,7 +2,6 @@
 
 #include <tapegrad/indexing.h>
 
-#include "autograd/src/tape/node.h"
 #include "ops/src/indexing/kernels/reduce_rows.h"
 #include "ops/src/indexing/write_plan.h"
 
@@ -34,12 +33,5 @@ class RowsAlongAxis {
 };
 
 Tensor reduce_along_axis(const Tensor& x, const WritePlan& plan, const Tensor& values);
-
-struct ReduceRowsBackward final : NodeOf<2, 2> {
-  explicit ReduceRowsBackward(kernels::RowReduction how) : reduction(std::move(how)) {}
-  void backward(BackwardStep& step) override;
-
-  kernels::RowReduction reduction;
-};
 
 }  // namespace tapegrad

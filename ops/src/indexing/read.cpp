@@ -5,6 +5,7 @@
 
 #include "ops/src/indexing/assign.h"
 #include "ops/src/indexing/kernels/gather_scatter.h"
+#include "ops/src/indexing/nodes.h"
 #include "ops/src/indexing/positions.h"
 #include "ops/src/indexing/select.h"
 #include "tensor/src/loops/copy.h"
@@ -16,7 +17,7 @@ Tensor read(const Tensor& x, Ref<Selection> selection) {
   if (!selection) return x.clone();
   const OpScope scope("getitem", {x});
   Tensor out = kernels::gather(x, selection->in(layout_of(x)));
-  record<ReadBackward>(out, {x}, std::move(selection));
+  record<ReadNode>(out, {x}, std::move(selection));
   return out;
 }
 

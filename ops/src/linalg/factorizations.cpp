@@ -43,9 +43,9 @@ Tensor solve_matrices(const Tensor& a, const Tensor& b) {
     }
   }
   out = kernels::packed(out, compute_dtype(dtype));
-  if (auto* node = record<SolveBackward>(out, {a, b})) {
-    node->save(0, a);
-    if (node->tracks(0)) node->save_result(1, out);
+  if (auto* node = record<SolveNode>(out, {a, b})) {
+    node->saved.a.save(a);
+    if (node->tracks(0)) node->saved.solution.save_result(out);
   }
   return out.to(dtype);
 }
@@ -82,7 +82,7 @@ Tensor cholesky(const Tensor& a) {
                      " is not positive definite; add a small multiple of eye(n) if it should be");
   }
   out = kernels::packed(out, hermitian.dtype());
-  if (auto* node = record<CholeskyBackward>(out, {hermitian})) node->save_result(0, out);
+  if (auto* node = record<CholeskyNode>(out, {hermitian})) node->saved.result.save_result(out);
   return out.to(dtype);
 }
 
@@ -96,12 +96,12 @@ SignAndLogDet slogdet(const Tensor& a) {
   if (a.numel() > 0) kernels::slogdet(sign, logabsdet, kernels::packed(a, wide));
   sign = kernels::packed(sign, dtype);
   logabsdet = kernels::packed(logabsdet, real_dtype(dtype));
-  if (auto* node = record<LogAbsDetBackward>(logabsdet, {a})) node->save(0, a);
+  if (auto* node = record<LogAbsDetNode>(logabsdet, {a})) node->saved.x.save(a);
   if (!is_complex(dtype)) {
-    record<FlatBackward>(sign, {a});
-  } else if (auto* node = record<DetSignBackward>(sign, {a})) {
-    node->save(0, a);
-    node->save_result(1, sign);
+    record<ZeroGradientNode>(sign, {a});
+  } else if (auto* node = record<DetSignNode>(sign, {a})) {
+    node->saved.x.save(a);
+    node->saved.result.save_result(sign);
   }
   return {sign, logabsdet};
 }

@@ -7,27 +7,41 @@
 
 namespace tapegrad {
 
-/// For a b of matrices. Saves `a`, and the result if `a` is tracked.
-struct SolveBackward final : NodeOf<2, 2> {
+struct SolveSaved {
+  SavedTensor a;
+  /// Only if `a` is tracked.
+  SavedTensor solution;
+};
+
+/// The right-hand side is a stack of matrices.
+struct SolveNode final : NodeOf<2, SolveSaved> {
   void backward(BackwardStep& step) override;
 };
 
-/// For an operand that was made Hermitian by recorded ops. Saves the result.
-struct CholeskyBackward final : NodeOf<1, 1> {
+/// For an operand that was made Hermitian by recorded ops.
+struct CholeskyNode final : NodeOf<1, SavedResult> {
   void backward(BackwardStep& step) override;
 };
 
-/// Saves the operand.
-struct LogAbsDetBackward final : NodeOf<1, 1> {
+struct LogAbsDetNode final : NodeOf<1, SavedInput> {
   void backward(BackwardStep& step) override;
 };
 
-/// The sign of a complex determinant. Saves the operand and the result.
-struct DetSignBackward final : NodeOf<1, 2> {
+/// The sign of a complex determinant.
+struct DetSignNode final : NodeOf<1, SavedInputAndResult> {
   void backward(BackwardStep& step) override;
 };
 
 /// The conjugate transpose of each matrix.
 inline Tensor adjoint(const Tensor& a) { return swapaxes(conj(a), -1, -2); }
+
+struct MatmulNode final : BilinearNode<2> {
+  void backward(BackwardStep& step) override;
+};
+
+/// The inputs are x, weight and bias.
+struct LinearNode final : BilinearNode<3> {
+  void backward(BackwardStep& step) override;
+};
 
 }  // namespace tapegrad

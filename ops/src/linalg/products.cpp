@@ -5,7 +5,7 @@
 #include "ops/src/common/float_arrays.h"
 #include "ops/src/common/operands.h"
 #include "ops/src/linalg/kernels/matmul.h"
-#include "ops/src/linalg/products_nodes.h"
+#include "ops/src/linalg/nodes.h"
 
 namespace tapegrad {
 namespace {
@@ -35,7 +35,7 @@ Tensor matmul(const Tensor& a, const Tensor& b) {
     return matmul(for_computing(a, dtype), for_computing(b, dtype)).to(dtype);
   }
   Tensor out = kernels::matmul({a}, {b});
-  if (auto* node = record<MatmulBackward>(out, {a, b})) save_factors(*node, a, b);
+  if (auto* node = record<MatmulNode>(out, {a, b})) node->save_factors(a, b);
   return out;
 }
 
@@ -55,8 +55,8 @@ Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
   }
   if (bias.defined() && !is_floating(dtype)) return linear(x, weight) + bias;
   Tensor out = kernels::matmul({x}, {weight, true}, kernels::packed(bias));
-  if (auto* node = record<LinearBackward>(out, {x, weight, if_defined(bias)})) {
-    save_factors(*node, x, weight);
+  if (auto* node = record<LinearNode>(out, {x, weight, if_defined(bias)})) {
+    node->save_factors(x, weight);
   }
   return out;
 }

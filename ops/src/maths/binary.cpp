@@ -12,9 +12,9 @@ namespace {
 Tensor apply(const ElementKernel& kernel, const BinaryRule& rule, DType dtype, const Operand& a,
              const Operand& b) {
   Tensor out = compute(kernel, dtype, {a, b});
-  if (auto* node = record<BinaryBackward>(out, {a, b}, rule)) {
-    node->keep(0, a);
-    node->keep(1, b);
+  if (auto* node = record<BinaryNode>(out, {a, b}, rule)) {
+    node->save_operand(node->saved.a, a);
+    node->save_operand(node->saved.b, b);
   }
   return out;
 }
@@ -44,7 +44,7 @@ Tensor power_of_number(const Tensor& base, double exponent, DType dtype) {
 Tensor add(const Operand& a, const Operand& b) {
   const OpScope scope("add", {a, b});
   Tensor out = compute(maths().add, result_dtype(a, b), {a, b});
-  record<AddBackward>(out, {a, b});
+  record<AddNode>(out, {a, b});
   return out;
 }
 
@@ -53,7 +53,7 @@ Tensor upcalls::add(const Tensor& a, const Tensor& b) { return tapegrad::add(a, 
 Tensor subtract(const Operand& a, const Operand& b) {
   const OpScope scope("subtract", {a, b});
   Tensor out = compute(maths().subtract, result_dtype(a, b), {a, b});
-  record<SubtractBackward>(out, {a, b});
+  record<SubtractNode>(out, {a, b});
   return out;
 }
 
@@ -61,12 +61,11 @@ Tensor multiply(const Operand& a, const Operand& b) {
   const OpScope scope("multiply", {a, b});
   Tensor out = compute(maths().multiply, result_dtype(a, b), {a, b});
   if (!b.is_tensor()) {
-    record<ScaleBackward>(out, {a}, b.number());
+    record<ScaleNode>(out, {a}, b.number());
   } else if (!a.is_tensor()) {
-    record<ScaleBackward>(out, {b}, a.number());
-  } else if (auto* node = record<MultiplyBackward>(out, {a, b})) {
-    if (node->tracks(1)) node->save(0, a.tensor());
-    if (node->tracks(0)) node->save(1, b.tensor());
+    record<ScaleNode>(out, {b}, a.number());
+  } else if (auto* node = record<MultiplyNode>(out, {a, b})) {
+    node->save_factors(a.tensor(), b.tensor());
   }
   return out;
 }
@@ -75,10 +74,10 @@ Tensor divide(const Operand& a, const Operand& b) {
   const OpScope scope("divide", {a, b});
   Tensor out = compute(maths().divide, fractional(result_dtype(a, b)), {a, b});
   if (!b.is_tensor()) {
-    record<ScaleBackward>(out, {a}, b.number(), /*dividing=*/true);
-  } else if (auto* node = record<BinaryBackward>(out, {a, b}, kDivideRule)) {
-    if (node->tracks(1)) node->keep(0, a);
-    node->keep(1, b);
+    record<ScaleNode>(out, {a}, b.number(), /*dividing=*/true);
+  } else if (auto* node = record<BinaryNode>(out, {a, b}, kDivideRule)) {
+    if (node->tracks(1)) node->save_operand(node->saved.a, a);
+    node->save_operand(node->saved.b, b);
   }
   return out;
 }
@@ -86,7 +85,7 @@ Tensor divide(const Operand& a, const Operand& b) {
 Tensor floor_divide(const Operand& a, const Operand& b) {
   const OpScope scope("floor_divide", {a, b});
   Tensor out = compute(maths().floor_divide, floor_division_dtype(a, b), {a, b});
-  record<FlatBackward>(out, {a, b});
+  record<ZeroGradientNode>(out, {a, b});
   return out;
 }
 
@@ -95,7 +94,7 @@ Tensor remainder(const Operand& a, const Operand& b) {
   const DType dtype = floor_division_dtype(a, b);
   if (is_recorded({b})) return apply(maths().remainder, kRemainderRule, dtype, a, b);
   Tensor out = compute(maths().remainder, dtype, {a, b});
-  record<AddBackward>(out, {a});
+  record<AddNode>(out, {a});
   return out;
 }
 
@@ -115,12 +114,10 @@ Tensor pow(const Operand& base, const Operand& exponent) {
   }
   Tensor out = power_of_number(base.tensor(), power, dtype);
   if (power == 0) {
-    record<FlatBackward>(out, {base});
-  } else if (auto* node =
-                 record<UnaryBackward>(out, {base}, power == 2 ? kSquareRule : kPowerRule, power)) {
-    node->save(0, base.tensor());
+    record<ZeroGradientNode>(out, {base});
+    return out;
   }
-  return out;
+  return record_unary(std::move(out), base.tensor(), power == 2 ? kSquareRule : kPowerRule, power);
 }
 
 Tensor maximum(const Operand& a, const Operand& b) {
@@ -145,7 +142,7 @@ Tensor where(const Tensor& condition, const Operand& a, const Operand& b) {
                      "; it needs Bool, such as the result of a comparison");
   }
   Tensor out = compute(maths().where, fitting_dtype({a, b}), {condition, a, b});
-  if (auto* node = record<WhereBackward>(out, {a, b})) node->save(0, condition);
+  if (auto* node = record<WhereNode>(out, {a, b})) node->saved.condition.save(condition);
   return out;
 }
 
@@ -153,11 +150,11 @@ Tensor clip(const Tensor& x, const Operand& low, const Operand& high) {
   const OpScope scope("clip", {x, low, high});
   const DType dtype = fitting_dtype({x, low, high});
   Tensor out = compute(maths().clip, dtype, {x, low, high});
-  if (auto* node = record<ClipBackward>(out, {x, low, high})) {
-    node->save(0, compute(maths().is_unclipped[dtype], DType::Bool, {x, low, high}));
-    if (node->tracks(1) || node->tracks(2)) {
+  if (auto* node = record<ClipNode>(out, {x, low, high})) {
+    node->saved.from_x.save(compute(maths().is_unclipped[dtype], DType::Bool, {x, low, high}));
+    if (node->tracks(ClipNode::kLow) || node->tracks(ClipNode::kHigh)) {
       const Tensor raised = compute(maths().maximum, compute_dtype(dtype), {x, low});
-      node->save(1, compute(maths().less[dtype], DType::Bool, {high, raised}));
+      node->saved.from_high.save(compute(maths().less[dtype], DType::Bool, {high, raised}));
     }
   }
   return out;

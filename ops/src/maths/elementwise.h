@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ops/src/maths/kernels/maths_kernels.h"
+#include "ops/src/maths/function_table.h"
 #include "tensor/src/core/dtypes.h"
 
 // What the element-wise ops share: the dtype and shape of a result, and making it.

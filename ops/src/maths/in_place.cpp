@@ -3,6 +3,7 @@
 #include "autograd/src/views/view.h"
 #include "autograd/src/views/write.h"
 #include "ops/src/indexing/assign.h"
+#include "ops/src/indexing/nodes.h"
 #include "ops/src/maths/elementwise.h"
 #include "tensor/src/loops/copy.h"
 
@@ -82,7 +83,7 @@ Tensor scale(const Tensor& x, const Operand& value, const kernels::ElementLoop& 
 Tensor add_(const Tensor& x, const Operand& value, CallSite site) {
   const OpScope scope("add_", {x, value});
   const auto& loop = loop_for(x, maths().add, result_dtype(x, value), {value});
-  update(x, loop, value, site, check_write(x, {value}) ? make_ref<AddToBackward>() : nullptr);
+  update(x, loop, value, site, check_write(x, {value}) ? make_ref<AddToNode>() : nullptr);
   return x;
 }
 
@@ -91,7 +92,7 @@ Tensor subtract_(const Tensor& x, const Operand& value, CallSite site) {
   const auto& loop = loop_for(x, maths().subtract, result_dtype(x, value), {value});
   const bool recorded = check_write(x, {value});
   if (is_recorded({value})) return add_(x, -value.tensor(), site);
-  update(x, loop, value, site, recorded ? make_ref<AddToBackward>() : nullptr);
+  update(x, loop, value, site, recorded ? make_ref<AddToNode>() : nullptr);
   return x;
 }
 

@@ -1,66 +1,71 @@
 #pragma once
 
-#include "autograd/src/tape/node.h"
+#include <complex>
+
+#include "autograd/src/tape/record.h"
+#include "ops/src/maths/function_table.h"
 
 namespace tapegrad {
 
-struct AddBackward final : NodeOf<2> {
+struct AddNode final : NodeOf<2> {
   void backward(BackwardStep& step) override;
 };
 
-struct SubtractBackward final : NodeOf<2> {
+struct SubtractNode final : NodeOf<2> {
   void backward(BackwardStep& step) override;
 };
 
 /// The product of two tensors.
-struct MultiplyBackward final : NodeOf<2, 2> {
+struct MultiplyNode final : BilinearNode<2> {
   void backward(BackwardStep& step) override;
 };
 
 /// A tensor multiplied or divided by a number.
-struct ScaleBackward final : NodeOf<1> {
-  explicit ScaleBackward(const Scalar& by, bool dividing = false) : number(by), divides(dividing) {}
+struct ScaleNode final : NodeOf<1> {
+  explicit ScaleNode(const Scalar& by, bool dividing = false) : number(by), divides(dividing) {}
   void backward(BackwardStep& step) override;
 
   Scalar number;
   bool divides;
 };
 
-/// An op that is flat wherever it has a slope.
-struct FlatBackward final : NodeOf<2> {
+/// A piecewise constant op, such as `floor`: its inputs get a zero gradient.
+struct ZeroGradientNode final : NodeOf<2> {
   void backward(BackwardStep& step) override;
 };
 
-struct ConjBackward final : NodeOf<1> {
+struct ConjNode final : NodeOf<1> {
   void backward(BackwardStep& step) override;
 };
 
-/// Saves the condition.
-struct WhereBackward final : NodeOf<2, 1> {
+struct WhereSaved {
+  SavedTensor condition;
+};
+
+struct WhereNode final : NodeOf<2, WhereSaved> {
   void backward(BackwardStep& step) override;
 };
 
-/// Saves masks of where x won and, if a bound is tracked, of where the upper bound did.
-struct ClipBackward final : NodeOf<3, 2> {
+/// Masks of where the result came from.
+struct ClipSaved {
+  SavedTensor from_x;
+  /// Only if a bound is tracked.
+  SavedTensor from_high;
+};
+
+struct ClipNode final : NodeOf<3, ClipSaved> {
+  enum Input { kX, kLow, kHigh };
+
   void backward(BackwardStep& step) override;
 };
 
-/// The derivatives of a function of one or of two operands. Each is defined in grad_ops/.
-struct UnaryRule;
-struct BinaryRule;
+struct UnarySaved {
+  /// The input or the result, as the rule says.
+  SavedTensor value;
+};
 
-extern const UnaryRule kAbsRule, kComplexSignRule, kSquareRule, kPowerRule, kReciprocalRule,
-    kSqrtRule, kRsqrtRule, kExpRule, kExpm1Rule, kLogRule, kLog1pRule, kLog2Rule, kSinRule,
-    kCosRule, kTanRule, kSinhRule, kCoshRule, kTanhRule, kAsinRule, kAcosRule, kAtanRule, kErfRule,
-    kSigmoidRule, kLogSigmoidRule, kSoftplusRule, kReluRule, kLeakyReluRule, kEluRule, kSiluRule,
-    kGeluRule, kGeluTanhRule;
-
-extern const BinaryRule kDivideRule, kRemainderRule, kPowRule, kMaximumRule, kMinimumRule,
-    kAtan2Rule;
-
-/// Saves the operand or the result, whichever its rule is written in.
-struct UnaryBackward final : NodeOf<1, 1> {
-  UnaryBackward(const UnaryRule& derivative, double constant)
+struct UnaryNode final : NodeOf<1, UnarySaved> {
+  UnaryNode(const UnaryRule& derivative, double constant)
       : rule(&derivative), parameter(constant) {}
   void backward(BackwardStep& step) override;
 
@@ -68,23 +73,38 @@ struct UnaryBackward final : NodeOf<1, 1> {
   double parameter;
 };
 
-/// Keeps operand i in slot i, or in `number`.
-struct BinaryBackward final : NodeOf<2, 2> {
-  explicit BinaryBackward(const BinaryRule& derivatives) : rule(&derivatives) {}
+/// Records `out` as a function of x, and returns it.
+inline Tensor record_unary(Tensor out, const Tensor& x, const UnaryRule& rule,
+                           double parameter = 0) {
+  if (auto* node = record<UnaryNode>(out, {x}, rule, parameter)) {
+    if (rule.saves == UnaryRule::Saves::Result) {
+      node->saved.value.save_result(out);
+    } else {
+      node->saved.value.save(x);
+    }
+  }
+  return out;
+}
+
+struct BinarySaved {
+  SavedTensor a, b;
+};
+
+struct BinaryNode final : NodeOf<2, BinarySaved> {
+  explicit BinaryNode(const BinaryRule& derivatives) : rule(&derivatives) {}
   void backward(BackwardStep& step) override;
 
-  void keep(int slot, const Operand& operand) {
+  void save_operand(SavedTensor& as, const Operand& operand) {
     if (operand.is_tensor()) {
-      save(slot, operand.tensor());
-      is_saved[slot] = true;
+      as.save(operand.tensor());
     } else {
       number = operand.number().to<std::complex<double>>();
     }
   }
 
   const BinaryRule* rule;
+  /// The operand that is not a tensor, if there is one.
   std::complex<double> number;
-  bool is_saved[2] = {};
 };
 
 }  // namespace tapegrad

@@ -6,10 +6,14 @@
 
 namespace tapegrad {
 
-/// The inputs are x, weight and bias. Saves x, the statistics that were used, and the weight if
-/// there is one and x is tracked.
-struct NormalizationNode : NodeOf<3, 3> {
-  enum Slot { kInput, kStatistics, kWeight };
+struct NormalizationSaved {
+  SavedTensor x, statistics;
+  /// Only if there is one and x is tracked.
+  SavedTensor weight;
+};
+
+struct NormalizationNode : NodeOf<3, NormalizationSaved> {
+  enum Input { kX, kWeight, kBias };
 
   explicit NormalizationNode(double epsilon) : eps(epsilon) {}
 
@@ -17,8 +21,8 @@ struct NormalizationNode : NodeOf<3, 3> {
 };
 
 /// Its statistics are [rows, 2]: the mean and the reciprocal standard deviation.
-struct LayerNormBackward final : NormalizationNode {
-  LayerNormBackward(double epsilon, int64_t count) : NormalizationNode(epsilon), axes(count) {}
+struct LayerNormNode final : NormalizationNode {
+  LayerNormNode(double epsilon, int64_t count) : NormalizationNode(epsilon), axes(count) {}
   void backward(BackwardStep& step) override;
 
   /// How many of the last axes are normalised.
@@ -26,8 +30,8 @@ struct LayerNormBackward final : NormalizationNode {
 };
 
 /// Its statistics are [2, C].
-struct BatchNormBackward final : NormalizationNode {
-  BatchNormBackward(double epsilon, bool own) : NormalizationNode(epsilon), training(own) {}
+struct BatchNormNode final : NormalizationNode {
+  BatchNormNode(double epsilon, bool own) : NormalizationNode(epsilon), training(own) {}
   void backward(BackwardStep& step) override;
 
   bool training;

@@ -40,9 +40,9 @@ template <class NodeType, class... Fields>
 Tensor finish(const Tensor& out, const Operands& in, const Tensor& statistics, Fields... fields) {
   if (auto* node =
           record<NodeType>(out, {in.x, if_defined(in.weight), if_defined(in.bias)}, fields...)) {
-    node->save(NodeType::kInput, in.x);
-    node->save(NodeType::kStatistics, statistics);
-    if (in.weight.defined() && node->tracks(0)) node->save(NodeType::kWeight, in.weight);
+    node->saved.x.save(in.x);
+    node->saved.statistics.save(statistics);
+    if (in.weight.defined() && node->tracks(NodeType::kX)) node->saved.weight.save(in.weight);
   }
   return out.to(in.dtype);
 }
@@ -160,7 +160,7 @@ Tensor layer_norm(const Tensor& x, const Shape& normalized_shape, const Tensor& 
     kernels::visit_float(out.dtype(),
                          [&]<class T>() { normalize_rows<T>(out, statistics, in, options.eps); });
   }
-  return finish<LayerNormBackward>(out, in, statistics, options.eps, normalized_shape.ndim());
+  return finish<LayerNormNode>(out, in, statistics, options.eps, normalized_shape.ndim());
 }
 
 Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& running_var,
@@ -173,7 +173,7 @@ Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& run
   const Tensor out = allocate(x.shape(), in.x.dtype());
   const Tensor moments = allocate({2, x.size(1)}, out.dtype());
   if (x.numel() == 0) {
-    return finish<BatchNormBackward>(out, in, moments, options.eps, options.training);
+    return finish<BatchNormNode>(out, in, moments, options.eps, options.training);
   }
   const Tensor values = packed(in.x);
   if (options.training) {
@@ -186,7 +186,7 @@ Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& run
   kernels::visit_float(out.dtype(), [&]<class T>() {
     normalize_channels<T>(out, statistics, values, in, options.eps);
   });
-  Tensor result = finish<BatchNormBackward>(out, in, statistics, options.eps, options.training);
+  Tensor result = finish<BatchNormNode>(out, in, statistics, options.eps, options.training);
   if (options.training && running_mean.defined()) {
     move_running(running_mean, running_var, moments, x.numel() / x.size(1), options.momentum, site);
   }

@@ -12,25 +12,23 @@ Shape reduced_shape(const Shape& shape, AxisSet axes, bool keepdim);
 Tensor divided_total(const Tensor& x, double divisor);
 
 /// `sum`, `mean` and `sum_to`.
-struct SumBackward final : NodeOf<1> {
-  SumBackward(AxisSet reduced, double by) : axes(reduced), divisor(by) {}
+struct SumNode final : NodeOf<1> {
+  SumNode(AxisSet reduced, double by) : axes(reduced), divisor(by) {}
   void backward(BackwardStep& step) override;
 
   AxisSet axes;
   double divisor;
 };
 
-/// Saves x.
-struct ProdBackward final : NodeOf<1, 1> {
-  explicit ProdBackward(AxisSet reduced) : axes(reduced) {}
+struct ProdNode final : NodeOf<1, SavedInput> {
+  explicit ProdNode(AxisSet reduced) : axes(reduced) {}
   void backward(BackwardStep& step) override;
 
   AxisSet axes;
 };
 
-/// `max` and `min`. Saves x and the result.
-struct ExtremeBackward final : NodeOf<1, 2> {
-  explicit ExtremeBackward(AxisSet reduced) : axes(reduced) {}
+struct MinMaxNode final : NodeOf<1, SavedInputAndResult> {
+  explicit MinMaxNode(AxisSet reduced) : axes(reduced) {}
   void backward(BackwardStep& step) override;
 
   AxisSet axes;

@@ -13,7 +13,7 @@ using kernels::Fold;
 Tensor divided_sum(const Tensor& x, AxisSet axes, const Shape& shape, double divisor) {
   Tensor out = allocate(shape, fractional(x.dtype()));
   kernels::divided_sum(out, x, axes, divisor);
-  record<SumBackward>(out, {x}, axes, divisor);
+  record<SumNode>(out, {x}, axes, divisor);
   return out;
 }
 
@@ -39,9 +39,9 @@ Tensor extreme(const char* op, Fold how, const Tensor& x, const Axes& axes, bool
   const OpScope scope(op, {x});
   const AxisSet reduced = checked_for_extreme(x, axes);
   Tensor out = folded(x, reduced, keepdim, x.dtype(), how);
-  if (auto* node = record<ExtremeBackward>(out, {x}, reduced)) {
-    node->save(0, x);
-    node->save_result(1, out);
+  if (auto* node = record<MinMaxNode>(out, {x}, reduced)) {
+    node->saved.x.save(x);
+    node->saved.result.save_result(out);
   }
   return out;
 }
@@ -108,7 +108,7 @@ Tensor prod(const Tensor& x, const Axes& axes, bool keepdim) {
   const AxisSet reduced(axes, x.shape());
   const DType dtype = is_differentiable(x.dtype()) ? x.dtype() : DType::Int64;
   Tensor out = folded(x, reduced, keepdim, dtype, Fold::Product);
-  if (auto* node = record<ProdBackward>(out, {x}, reduced)) node->save(0, x);
+  if (auto* node = record<ProdNode>(out, {x}, reduced)) node->saved.x.save(x);
   return out;
 }
 

@@ -78,9 +78,9 @@ Tensor plain_losses(const Tensor& logits, const Tensor& labels, int64_t ignore_i
       }
     });
   });
-  if (auto* node = record<CrossEntropyBackward>(out, {logits}, ignore_index)) {
-    node->save(0, logits);
-    node->save(1, labels);
+  if (auto* node = record<CrossEntropyNode>(out, {logits}, ignore_index)) {
+    node->saved.logits.save(logits);
+    node->saved.labels.save(labels);
   }
   return out;
 }

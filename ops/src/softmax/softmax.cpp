@@ -52,8 +52,8 @@ Tensor normalized(const char* op, const Tensor& x, int64_t axis, bool logarithmi
   const DType dtype = fractional(checked_real(x.dtype()));
   const Tensor wide = for_computing(x, dtype);
   const Tensor out = along_axis(wide, axis, logarithmic);
-  if (auto* node = record<SoftmaxBackward>(out, {wide}, axis, logarithmic))
-    node->save_result(0, out);
+  if (auto* node = record<SoftmaxNode>(out, {wide}, axis, logarithmic))
+    node->saved.result.save_result(out);
   return out.to(dtype);
 }
 

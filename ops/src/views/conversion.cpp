@@ -10,7 +10,7 @@ namespace {
 Tensor copy_as(const char* op, const Tensor& x, DType dtype) {
   const OpScope scope(op, {x});
   Tensor out = kernels::copy_of(x, dtype);
-  record<CopyBackward>(out, {x});
+  record<CopyNode>(out, {x});
   return out;
 }
 

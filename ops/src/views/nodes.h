@@ -5,7 +5,7 @@
 namespace tapegrad {
 
 /// `clone` and `to`.
-struct CopyBackward final : NodeOf<1> {
+struct CopyNode final : NodeOf<1> {
   void backward(BackwardStep& step) override;
 };
 

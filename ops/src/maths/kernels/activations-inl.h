@@ -8,7 +8,7 @@
 #define TAPEGRAD_ACTIVATIONS_INL_H
 #endif
 
-#include "ops/src/maths/kernels/maths_kernels.h"
+#include "ops/src/maths/function_table.h"
 #include "ops/src/maths/kernels/vector_maths-inl.h"
 
 HWY_BEFORE_NAMESPACE();

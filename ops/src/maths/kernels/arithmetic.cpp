@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "ops/src/maths/kernels/maths_kernels.h"
+#include "ops/src/maths/function_table.h"
 #include "ops/src/maths/kernels/scalar_loop.h"
 
 namespace tapegrad::kernels {

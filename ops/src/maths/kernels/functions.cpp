@@ -1,7 +1,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "ops/src/maths/kernels/maths_kernels.h"
+#include "ops/src/maths/function_table.h"
 #include "ops/src/maths/kernels/scalar_loop.h"
 
 namespace tapegrad::kernels {

@@ -2,7 +2,10 @@
 
 #include "ops/src/maths/kernels/element_loop.h"
 
+// Every element-wise function's forward kernel, and its derivative rule.
 namespace tapegrad::kernels {
+
+struct MathsGradKernels;
 
 /// The forward kernels of the element-wise ops: see Note [Element-wise kernels].
 struct MathsKernels {
@@ -49,3 +52,36 @@ inline constexpr double kGeluCubic = 0.044715 * kGeluLinear;
 inline constexpr double kGateFlat = 1000;
 
 }  // namespace tapegrad::kernels
+
+namespace tapegrad {
+
+/// The derivative of a function of one operand.
+struct UnaryRule {
+  /// What `formula` takes besides the gradient, and so what the op saves.
+  enum class Saves { Input, Result };
+
+  Saves saves;
+  /// g times the slope, in recorded ops. A complex `saved` arrives conjugated, which is all that
+  /// the convention asks of a holomorphic function.
+  Tensor (*formula)(const Tensor& g, const Tensor& saved, double parameter);
+  /// The same in one pass, if there is such a kernel.
+  kernels::ElementKernel kernels::MathsGradKernels::*fused = nullptr;
+  bool takes_parameter = false;
+};
+
+/// The gradient of each of two operands, in recorded ops. Complex operands arrive conjugated.
+struct BinaryRule {
+  Tensor (*formulas[2])(const Tensor& g, const Tensor& a, const Tensor& b);
+};
+
+// Defined in grad_ops/.
+extern const UnaryRule kAbsRule, kComplexSignRule, kSquareRule, kPowerRule, kReciprocalRule,
+    kSqrtRule, kRsqrtRule, kExpRule, kExpm1Rule, kLogRule, kLog1pRule, kLog2Rule, kSinRule,
+    kCosRule, kTanRule, kSinhRule, kCoshRule, kTanhRule, kAsinRule, kAcosRule, kAtanRule, kErfRule,
+    kSigmoidRule, kLogSigmoidRule, kSoftplusRule, kReluRule, kLeakyReluRule, kEluRule, kSiluRule,
+    kGeluRule, kGeluTanhRule;
+
+extern const BinaryRule kDivideRule, kRemainderRule, kPowRule, kMaximumRule, kMinimumRule,
+    kAtan2Rule;
+
+}  // namespace tapegrad

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <utility>
+
+#include "autograd/src/tape/node.h"
+#include "autograd/src/views/write.h"
+#include "ops/src/indexing/kernels/reduce_rows.h"
+#include "tensor/src/indexing/selection.h"
+
+namespace tapegrad {
+
+struct ReadNode final : NodeOf<1> {
+  explicit ReadNode(Ref<Selection> places) : selection(std::move(places)) {}
+  void backward(BackwardStep& step) override;
+
+  Ref<Selection> selection;
+};
+
+struct AssignNode final : WriteNode {
+  void backward(BackwardStep& step) override;
+};
+
+struct AddToNode final : WriteNode {
+  void backward(BackwardStep& step) override;
+};
+
+/// Each only if the reduction's gradients use it.
+struct ReduceRowsSaved {
+  SavedTensor x, values;
+};
+
+struct ReduceRowsNode final : NodeOf<2, ReduceRowsSaved> {
+  explicit ReduceRowsNode(kernels::RowReduction how) : reduction(std::move(how)) {}
+  void backward(BackwardStep& step) override;
+
+  kernels::RowReduction reduction;
+};
+
+}  // namespace tapegrad
