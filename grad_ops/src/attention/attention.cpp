@@ -1,5 +1,3 @@
-#include "ops/src/attention/kernels/attention.h"
-
 #include <tapegrad/arrays.h>
 #include <tapegrad/creation.h>
 #include <tapegrad/linalg.h>
@@ -11,6 +9,7 @@
 #include <limits>
 
 #include "autograd/src/backward/backward_step.h"
+#include "grad_ops/src/attention/kernels/attention_grad.h"
 #include "ops/src/attention/nodes.h"
 #include "tensor/src/core/raw.h"
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "autograd/src/backward/backward_step.h"
+#include "grad_ops/src/normalization/kernels/normalization_grad.h"
 #include "ops/src/common/float_arrays.h"
 #include "ops/src/normalization/nodes.h"
 #include "tensor/src/threads/parallel.h"
@@ -73,7 +74,7 @@ Gradients layer_norm_gradients(const Unpacked& in, const Shape& row, BackwardSte
   };
   const kernels::NormalizedRows<T> all{elements<T>(x), elements_or_null<T>(weight),
                                        elements<T>(in.statistics), rows, length};
-  const auto kernel = kernels::NormalizationKernels<T>::best().layer_norm_grad;
+  const auto kernel = kernels::NormalizationGradKernels<T>::best().layer_norm;
   const int64_t band = layer_norm_band(length);
   const double each = kBlockRows * (20 + 0.5 * static_cast<double>(length));
   split_work(blocks, each, [&](int64_t block, int64_t last) {

@@ -1,5 +1,3 @@
-#include "ops/src/softmax/kernels/softmax.h"
-
 #include <tapegrad/arrays.h>
 #include <tapegrad/maths.h>
 #include <tapegrad/reductions.h>
@@ -9,6 +7,7 @@
 #include <algorithm>
 
 #include "autograd/src/backward/backward_step.h"
+#include "grad_ops/src/softmax/kernels/softmax_grad.h"
 #include "ops/src/common/float_arrays.h"
 #include "ops/src/softmax/nodes.h"
 
@@ -21,8 +20,8 @@ Tensor along_last_axis(const Tensor& y, const Tensor& grad, bool logarithmic) {
   if (y.numel() == 0) return out;
   const int64_t length = y.size(-1);
   kernels::visit_float(y.dtype(), [&]<class T>() {
-    const auto table = kernels::SoftmaxKernels<T>::best();
-    const auto kernel = logarithmic ? table.log_softmax_grad : table.softmax_grad;
+    const auto table = kernels::SoftmaxGradKernels<T>::best();
+    const auto kernel = logarithmic ? table.log_softmax : table.softmax;
     kernels::for_each_softmax_band(y.numel() / length, length, [&](int64_t row, int64_t rows) {
       const int64_t at = row * length;
       kernel(elements<T>(out) + at, elements<T>(y) + at, elements<T>(grad) + at, rows, length);
@@ -36,7 +35,7 @@ Tensor down_columns(const Tensor& y, const Tensor& grad, int64_t axis, bool loga
   Tensor out = allocate(y.shape(), y.dtype());
   if (y.numel() == 0) return out;
   kernels::visit_float(y.dtype(), [&]<class T>() {
-    const auto kernel = kernels::SoftmaxKernels<T>::best().columns_grad;
+    const auto kernel = kernels::SoftmaxGradKernels<T>::best().columns;
     kernels::for_each_column_band(y.shape(), axis, [&](int64_t at, kernels::ColumnBand band) {
       kernel(elements<T>(out) + at, elements<T>(y) + at, elements<T>(grad) + at, band, logarithmic);
     });

@@ -8,7 +8,7 @@
 
 #include "ops/src/common/float_arrays.h"
 #include "ops/src/common/operands.h"
-#include "ops/src/convolution/kernels/pooling.h"
+#include "ops/src/convolution/kernels/max_pool.h"
 #include "ops/src/convolution/nodes.h"
 
 namespace tapegrad {
@@ -134,15 +134,11 @@ Tensor max_pool2d(const Tensor& x, Size2d kernel_size, const MaxPool2dOptions& o
   return out.to(x.dtype());
 }
 
-Tensor apply_averaging(const Tensor& x, const Averaging& averaging) {
+Tensor apply_avg_pool(const Tensor& x, const kernels::AvgPool& pool) {
   const OpScope scope("avg_pool2d", {x});
-  const auto& [windows, count_padding, spread] = averaging;
-  Tensor out = allocate(kernels::with_plane(x.shape(), spread ? windows.input : windows.output()),
-                        x.dtype());
-  const Tensor source = kernels::packed(x);
-  kernels::average_pool(spread ? source : out, spread ? out : source, windows, count_padding,
-                        spread);
-  record<AvgPoolNode>(out, {x}, averaging);
+  Tensor out = allocate(kernels::with_plane(x.shape(), pool.windows.output()), x.dtype());
+  kernels::average_pool(out, kernels::packed(x), pool);
+  record<AvgPoolNode>(out, {x}, pool);
   return out;
 }
 
@@ -150,7 +146,7 @@ Tensor avg_pool2d(const Tensor& x, Size2d kernel_size, const AvgPool2dOptions& o
   const OpScope scope("avg_pool2d", {x});
   const Windows windows = checked_pooling(x, kernel_size, options.stride, options.padding);
   const DType dtype = fractional(x.dtype());
-  return apply_averaging(for_computing(x, dtype), {windows, options.count_include_pad}).to(dtype);
+  return apply_avg_pool(for_computing(x, dtype), {windows, options.count_include_pad}).to(dtype);
 }
 
 }  // namespace tapegrad

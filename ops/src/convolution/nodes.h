@@ -3,7 +3,7 @@
 #include <tapegrad/convolution.h>
 
 #include "autograd/src/tape/node.h"
-#include "ops/src/convolution/kernels/windows.h"
+#include "ops/src/convolution/kernels/average_pool.h"
 
 namespace tapegrad {
 
@@ -24,21 +24,14 @@ struct MaxPoolNode final : NodeOf<1, MaxPoolSaved> {
   void backward(BackwardStep& step) override;
 };
 
-/// Average pooling, or with `spread` its transpose. Each is the other's gradient.
-struct Averaging {
-  kernels::Windows windows;
-  bool count_padding;
-  bool spread = false;
+struct AvgPoolNode final : NodeOf<1> {
+  explicit AvgPoolNode(const kernels::AvgPool& settings) : pool(settings) {}
+  void backward(BackwardStep& step) override;
+
+  kernels::AvgPool pool;
 };
 
 /// The recorded op, for a Float32, Float64 or complex x.
-Tensor apply_averaging(const Tensor& x, const Averaging& averaging);
-
-struct AvgPoolNode final : NodeOf<1> {
-  explicit AvgPoolNode(const Averaging& settings) : averaging(settings) {}
-  void backward(BackwardStep& step) override;
-
-  Averaging averaging;
-};
+Tensor apply_avg_pool(const Tensor& x, const kernels::AvgPool& pool);
 
 }  // namespace tapegrad

@@ -24,10 +24,6 @@ struct Attention {
 /// `out` is contiguous and not empty, and the operands' batch axes broadcast to its own.
 void attend(const Tensor& out, const Attention& operands);
 
-/// The gradients have the batch axes of `grad`. They are contiguous, or undefined if not wanted.
-void attend_grad(const Tensor& of_query, const Tensor& of_key, const Tensor& of_value,
-                 const Attention& operands, const Tensor& grad);
-
 /// A block's width is a multiple of this, which no vector exceeds.
 inline constexpr int64_t kQueryUnit = 16;
 
@@ -36,8 +32,6 @@ template <class T>
 struct AttentionKernels {
   /// Turns scores into weights. Column c sees only the keys up to `last_seen + c`.
   void (*softmax)(T* scores, int64_t keys, int64_t width, int64_t last_seen);
-  /// Turns the gradient of the weights into that of the scores, times `scale`.
-  void (*softmax_grad)(T* grad, const T* weights, int64_t keys, int64_t width, T scale);
 
   static AttentionKernels best();
 };

@@ -9,7 +9,7 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-#include "ops/src/common/rows-inl.h"
+#include "ops/src/attention/kernels/attention-inl.h"
 #include "ops/src/maths/kernels/vector_maths-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -17,23 +17,6 @@ namespace tapegrad::kernels::HWY_NAMESPACE {
 namespace {
 
 using tapegrad::HWY_NAMESPACE::exp_of;
-
-template <class T>
-using Columns = hn::CappedTag<T, kQueryUnit>;
-
-/// The sum of `term(key)`, in blocks, which keep the error of a long sum small.
-template <class D, class Term>
-HWY_INLINE hn::Vec<D> sum_keys(D d, int64_t keys, Term term) {
-  constexpr int64_t kBlock = 64;
-  auto total = hn::Zero(d);
-  for (int64_t first = 0; first < keys; first += kBlock) {
-    auto sum = hn::Zero(d);
-    const int64_t last = std::min(keys, first + kBlock);
-    for (int64_t key = first; key < last; ++key) sum = hn::Add(sum, term(key));
-    total = hn::Add(total, sum);
-  }
-  return total;
-}
 
 template <class T>
 void softmax_columns(T* scores, int64_t keys, int64_t width, int64_t last_seen) {
@@ -69,24 +52,9 @@ void softmax_columns(T* scores, int64_t keys, int64_t width, int64_t last_seen) 
   }
 }
 
-template <class T>
-void softmax_grad_columns(T* grad, const T* weights, int64_t keys, int64_t width, T scale) {
-  const Columns<T> d;
-  for (int64_t column = 0; column < width; column += static_cast<int64_t>(hn::Lanes(d))) {
-    const auto expected = sum_keys(d, keys, [=](int64_t key) HWY_ATTR {
-      const int64_t at = key * width + column;
-      return hn::Mul(hn::LoadU(d, weights + at), hn::LoadU(d, grad + at));
-    });
-    for (int64_t at = column; at < keys * width; at += width) {
-      const auto excess = hn::Mul(hn::Sub(hn::LoadU(d, grad + at), expected), hn::Set(d, scale));
-      hn::StoreU(hn::Mul(hn::LoadU(d, weights + at), excess), d, grad + at);
-    }
-  }
-}
-
 void list_attention_kernels(AttentionKernels<float>* narrow, AttentionKernels<double>* wide) {
-  if (narrow != nullptr) *narrow = {softmax_columns<float>, softmax_grad_columns<float>};
-  if (wide != nullptr) *wide = {softmax_columns<double>, softmax_grad_columns<double>};
+  if (narrow != nullptr) *narrow = {softmax_columns<float>};
+  if (wide != nullptr) *wide = {softmax_columns<double>};
 }
 
 }  // namespace

@@ -3,7 +3,7 @@
 #include <type_traits>
 
 #include "ops/src/common/float_arrays.h"
-#include "ops/src/convolution/kernels/pooling.h"
+#include "ops/src/convolution/kernels/max_pool.h"
 #include "tensor/src/loops/simd.h"
 #include "tensor/src/threads/parallel.h"
 

@@ -45,8 +45,6 @@ template <class T>
 struct NormalizationKernels {
   /// Also writes the statistics. The bias may be null.
   void (*layer_norm)(T* out, NormalizedRows<T> rows, const T* bias, T eps);
-  /// Writes the gradient of x, and adds to those of weight and bias. Each may be null.
-  void (*layer_norm_grad)(T* of_x, T* of_weight, T* of_bias, NormalizedRows<T> rows, const T* grad);
 
   /// With one set of coefficients for the whole row.
   void (*affine_row)(T* out, Affine<T> terms, int64_t length);

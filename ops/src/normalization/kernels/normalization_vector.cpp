@@ -8,28 +8,11 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-#include "ops/src/common/rows-inl.h"
+#include "ops/src/normalization/kernels/normalization-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tapegrad::kernels::HWY_NAMESPACE {
 namespace {
-
-template <class D, class T>
-HWY_INLINE hn::Vec<D> centred(D d, const T* x, T centre) {
-  return hn::Sub(hn::LoadU(d, x), hn::Set(d, centre));
-}
-
-template <class D, class T>
-HWY_INLINE void add_to(D d, T* sums, hn::Vec<D> values) {
-  hn::StoreU(hn::Add(hn::LoadU(d, sums), values), d, sums);
-}
-
-template <class T>
-HWY_NOINLINE T centred_dot(const T* a, T a_centre, const T* b, T b_centre, int64_t length) {
-  return sum_lanes<T>(length, [=](auto d, int64_t i, auto sum) HWY_ATTR {
-    return hn::MulAdd(centred(d, a + i, a_centre), centred(d, b + i, b_centre), sum);
-  });
-}
 
 template <class T>
 void layer_norm_rows(T* out, NormalizedRows<T> p, const T* bias, T eps) {
@@ -53,39 +36,6 @@ void layer_norm_rows(T* out, NormalizedRows<T> p, const T* bias, T eps) {
       auto y = hn::Mul(centred(d, x + i, mean), hn::Set(d, scale));
       if (weight != nullptr) y = hn::Mul(y, hn::LoadU(d, weight + i));
       hn::StoreU(bias != nullptr ? hn::Add(y, hn::LoadU(d, bias + i)) : y, d, out + i);
-    });
-  }
-}
-
-template <class T>
-void layer_norm_grad_rows(T* of_x, T* of_weight, T* of_bias, NormalizedRows<T> p, const T* grad) {
-  const int64_t length = p.length;
-  const T* weight = p.weight;
-  for (int64_t row = 0; row < p.rows; ++row, grad += length) {
-    const T* x = p.x + row * length;
-    const T mean = p.statistics[2 * row];
-    const T scale = p.statistics[2 * row + 1];
-    T* out = of_x != nullptr ? of_x + row * length : nullptr;
-    for_lanes<T>(length, [=](auto d, int64_t i) HWY_ATTR {
-      const auto g = hn::LoadU(d, grad + i);
-      const auto scaled = hn::Mul(g, hn::Set(d, scale));
-      if (of_weight != nullptr) add_to(d, of_weight + i, hn::Mul(scaled, centred(d, x + i, mean)));
-      if (of_bias != nullptr) add_to(d, of_bias + i, g);
-      if (out == nullptr) return;
-      hn::StoreU(weight != nullptr ? hn::Mul(scaled, hn::LoadU(d, weight + i)) : scaled, d,
-                 out + i);
-    });
-  }
-  for (int64_t row = 0; of_x != nullptr && row < p.rows; ++row, of_x += length) {
-    const T* x = p.x + row * length;
-    const T mean = p.statistics[2 * row];
-    const T scale = p.statistics[2 * row + 1];
-    const T share = 1 / static_cast<T>(length);
-    const T level = sum_row(of_x, length) * share;
-    const T slope = centred_dot(of_x, T{0}, x, mean, length) * share * scale * scale;
-    for_lanes<T>(length, [=](auto d, int64_t i) HWY_ATTR {
-      const auto excess = centred(d, of_x + i, level);
-      hn::StoreU(hn::NegMulAdd(centred(d, x + i, mean), hn::Set(d, slope), excess), d, of_x + i);
     });
   }
 }
@@ -134,8 +84,8 @@ void add_column_moments(T* first, T* second, MomentTerms<T> p, int64_t length) {
 template <class T>
 void list_for(NormalizationKernels<T>* table) {
   if (table == nullptr) return;
-  *table = {layer_norm_rows<T>, layer_norm_grad_rows<T>, affine_row<T>,
-            sum_row_moments<T>, affine_columns<T>,       add_column_moments<T>};
+  *table = {layer_norm_rows<T>, affine_row<T>, sum_row_moments<T>, affine_columns<T>,
+            add_column_moments<T>};
 }
 
 void list_normalization_kernels(NormalizationKernels<float>* narrow,

@@ -25,12 +25,8 @@ struct SoftmaxKernels {
   /// `out` may be x.
   void (*softmax)(T* out, const T* x, int64_t rows, int64_t length);
   void (*log_softmax)(T* out, const T* x, int64_t rows, int64_t length);
-  /// The gradients, from the result y. For softmax, `out` may be `grad`.
-  void (*softmax_grad)(T* out, const T* y, const T* grad, int64_t rows, int64_t length);
-  void (*log_softmax_grad)(T* out, const T* y, const T* grad, int64_t rows, int64_t length);
 
   void (*columns)(T* out, const T* x, ColumnBand band, bool logarithmic);
-  void (*columns_grad)(T* out, const T* y, const T* grad, ColumnBand band, bool logarithmic);
 
   static SoftmaxKernels best();
 };

@@ -9,28 +9,11 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-#include "ops/src/common/rows-inl.h"
-#include "ops/src/maths/kernels/vector_maths-inl.h"
+#include "ops/src/softmax/kernels/softmax-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tapegrad::kernels::HWY_NAMESPACE {
 namespace {
-
-using tapegrad::HWY_NAMESPACE::exp_of;
-
-/// `out` may be x. All rows go through at once, so short ones still fill the vectors.
-template <class T>
-HWY_NOINLINE void exponentiate(T* out, const T* x, int64_t count) {
-  const Full<T> d;
-  const int64_t whole = count & -kLanes<T>;
-  for (int64_t i = 0; i < whole; i += kLanes<T>)
-    hn::StoreU(exp_of(d, hn::LoadU(d, x + i)), d, out + i);
-  if (whole == count) return;
-  T tail[kLanes<T>] = {};
-  std::copy(x + whole, x + count, tail);
-  hn::StoreU(exp_of(d, hn::LoadU(d, tail)), d, tail);
-  std::copy_n(tail, count - whole, out + whole);
-}
 
 /// Writes `exp(x - largest)` for each row, and passes that largest element to `note(row, largest)`.
 template <class T, class Note>
@@ -78,60 +61,6 @@ void log_softmax_rows(T* out, const T* x, int64_t rows, int64_t length) {
 }
 
 template <class T>
-void softmax_grad_rows(T* out, const T* y, const T* grad, int64_t rows, int64_t length) {
-  for (int64_t at = 0; at < rows * length; at += length) {
-    const T expected = dot_row(y + at, grad + at, length);
-    for_lanes<T>(length, [=](auto d, int64_t i) HWY_ATTR {
-      const auto excess = hn::Sub(hn::LoadU(d, grad + at + i), hn::Set(d, expected));
-      hn::StoreU(hn::Mul(hn::LoadU(d, y + at + i), excess), d, out + at + i);
-    });
-  }
-}
-
-template <class T>
-void log_softmax_grad_rows(T* out, const T* y, const T* grad, int64_t rows, int64_t length) {
-  exponentiate(out, y, rows * length);
-  for (int64_t at = 0; at < rows * length; at += length) {
-    const T total = sum_row(grad + at, length);
-    for_lanes<T>(length, [=](auto d, int64_t i) HWY_ATTR {
-      const auto share = hn::LoadU(d, out + at + i);
-      hn::StoreU(hn::NegMulAdd(share, hn::Set(d, total), hn::LoadU(d, grad + at + i)), d,
-                 out + at + i);
-    });
-  }
-}
-
-/// The sum of each column's terms, where `terms(row)` points at those of one row. Blocks of rows
-/// keep the error of a long sum small.
-template <class T, class Terms>
-HWY_INLINE void sum_columns(T* totals, ColumnBand band, Terms terms) {
-  constexpr int64_t kBlock = 128;
-  double wide[ColumnBand::kWidest] = {};
-  for (int64_t first = 0; first < band.length; first += kBlock) {
-    std::fill_n(totals, band.width, T{0});
-    for (int64_t row = first; row < std::min(first + kBlock, band.length); ++row) {
-      const T* values = terms(row);
-      for_lanes<T>(band.width, [=](auto d, int64_t i) HWY_ATTR {
-        hn::StoreU(hn::Add(hn::LoadU(d, totals + i), hn::LoadU(d, values + i)), d, totals + i);
-      });
-    }
-    for (int64_t i = 0; i < band.width; ++i) wide[i] += totals[i];
-  }
-  for (int64_t i = 0; i < band.width; ++i) totals[i] = static_cast<T>(wide[i]);
-}
-
-/// Asks for a row some way down, which is too far off for the processor to foresee.
-template <class T>
-HWY_INLINE void prefetch_ahead(const T* x, int64_t row, ColumnBand band) {
-  constexpr int64_t kAhead = 4;
-  constexpr int64_t kLine = 64 / sizeof(T);
-  if (row + kAhead >= band.length || band.width == band.step) return;
-  for (int64_t i = 0; i < band.width; i += kLine) {
-    __builtin_prefetch(x + (row + kAhead) * band.step + i);
-  }
-}
-
-template <class T>
 void softmax_columns(T* out, const T* x, ColumnBand band, bool logarithmic) {
   T largest[ColumnBand::kWidest];
   T totals[ColumnBand::kWidest];
@@ -169,39 +98,9 @@ void softmax_columns(T* out, const T* x, ColumnBand band, bool logarithmic) {
 }
 
 template <class T>
-void softmax_grad_columns(T* out, const T* y, const T* grad, ColumnBand band, bool logarithmic) {
-  T totals[ColumnBand::kWidest];
-  T line[ColumnBand::kWidest];
-  sum_columns(totals, band, [&](int64_t row) HWY_ATTR {
-    prefetch_ahead(grad, row, band);
-    const int64_t at = row * band.step;
-    if (logarithmic) return grad + at;
-    prefetch_ahead(y, row, band);
-    for_lanes<T>(band.width, [&](auto d, int64_t i) HWY_ATTR {
-      hn::StoreU(hn::Mul(hn::LoadU(d, y + at + i), hn::LoadU(d, grad + at + i)), d, line + i);
-    });
-    return static_cast<const T*>(line);
-  });
-  for (int64_t row = 0; row < band.length; ++row) {
-    prefetch_ahead(y, row, band);
-    prefetch_ahead(grad, row, band);
-    const int64_t at = row * band.step;
-    if (logarithmic) exponentiate(line, y + at, band.width);
-    for_lanes<T>(band.width, [&](auto d, int64_t i) HWY_ATTR {
-      const auto g = hn::LoadU(d, grad + at + i);
-      const auto total = hn::LoadU(d, totals + i);
-      hn::StoreU(logarithmic ? hn::NegMulAdd(hn::LoadU(d, line + i), total, g)
-                             : hn::Mul(hn::LoadU(d, y + at + i), hn::Sub(g, total)),
-                 d, out + at + i);
-    });
-  }
-}
-
-template <class T>
 void list_for(SoftmaxKernels<T>* table) {
   if (table == nullptr) return;
-  *table = {softmax_rows<T>,          log_softmax_rows<T>, softmax_grad_rows<T>,
-            log_softmax_grad_rows<T>, softmax_columns<T>,  softmax_grad_columns<T>};
+  *table = {softmax_rows<T>, log_softmax_rows<T>, softmax_columns<T>};
 }
 
 void list_softmax_kernels(SoftmaxKernels<float>* narrow, SoftmaxKernels<double>* wide) {

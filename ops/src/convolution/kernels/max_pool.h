@@ -11,9 +11,4 @@ namespace tapegrad::kernels {
 /// Float32 with Int32 places, or Float64 or Int64 with Int64 places.
 void max_pool(const Tensor& out, const Tensor& places, const Tensor& x, const Windows& windows);
 
-/// Writes to `means` the mean of each window of `image`. With `spread` it does the transpose: it
-/// writes to `image` the sum of the shares that each element has in `means`.
-void average_pool(const Tensor& means, const Tensor& image, const Windows& windows,
-                  bool count_padding, bool spread);
-
 }  // namespace tapegrad::kernels

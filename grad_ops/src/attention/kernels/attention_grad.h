@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstdint>
+
+#include "ops/src/attention/kernels/attention.h"
+
+// See Note [Attention].
+namespace tapegrad::kernels {
+
+/// The gradients have the batch axes of `grad`. They are contiguous, or undefined if not wanted.
+void attend_grad(const Tensor& of_query, const Tensor& of_key, const Tensor& of_value,
+                 const Attention& operands, const Tensor& grad);
+
+/// The backward kernel of AttentionKernels.
+template <class T>
+struct AttentionGradKernels {
+  /// Turns the gradient of the weights into that of the scores, times `scale`.
+  void (*softmax)(T* grad, const T* weights, int64_t keys, int64_t width, T scale);
+
+  static AttentionGradKernels best();
+};
+
+}  // namespace tapegrad::kernels
