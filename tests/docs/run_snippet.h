@@ -17,7 +17,9 @@ inline void run_snippet(int (*snippet)()) {
   const tg::GeneratorState random = tg::default_generator().state();
   const std::filesystem::path previous = std::filesystem::current_path();
   std::filesystem::current_path(folder / "");
-  EXPECT_NO_THROW(EXPECT_EQ(snippet(), 0));
+  int status = 0;
+  EXPECT_NO_THROW(status = snippet());
+  EXPECT_EQ(status, 0);
   std::filesystem::current_path(previous);
   tg::default_generator().set_state(random);
 }
