@@ -64,6 +64,7 @@ class Trial {
     const Tensor result = call();
     ASSERT_TRUE(is_close(result, read(Array(x), *picks).to_tensor(), 0));
     if (dtype != DType::Float64) return;
+    checked_a_gradient |= !picks->places.empty();
     const Tensor seed = random_tensor(random, picks->shape, dtype, -9, 9);
     const Tensor expected = read_grad(shape, *picks, Array(seed)).to_tensor();
     result.backward(seed);
@@ -100,6 +101,7 @@ class Trial {
     const Array expected = written(Array(x), picks, values, write.combine);
     ASSERT_TRUE(is_close(result, expected.to_tensor(), tolerance));
     if (dtype != DType::Float64) return;
+    checked_a_gradient |= !picks.places.empty();
 
     const Tensor seed = random_tensor(random, shape, dtype, 1, 9);
     const PlainGrads plain = written_grad(Array(x), picks, values, write.combine, Array(seed));
@@ -123,16 +125,21 @@ class Trial {
   Shape shape;
   DType dtype;
   Tensor x;
+  bool checked_a_gradient = false;
 };
 
 class RandomIndexing : public LeakChecked {
  protected:
   static void repeat(int count, int64_t min_rank, const std::function<void(Trial&)>& check) {
+    int complete = 0;
     for (int seed = 0; seed < count && !HasFailure(); ++seed) {
       Trial trial(seed, min_rank);
       SCOPED_TRACE(testing::Message() << "seed " << seed << ", " << trial.dtype << trial.shape);
       EXPECT_NO_THROW(check(trial));
+      complete += trial.checked_a_gradient ? 1 : 0;
     }
+    EXPECT_TRUE(HasFailure() || complete > count / 10)
+        << "only " << complete << " trials ran in full";
   }
 };
 

@@ -134,7 +134,9 @@ TEST_F(RandomPrograms, RefuseOnlyWhenASavedElementWasOverwritten) {
 }
 
 TEST_F(RandomPrograms, MayMixPreservedAndPlainWrites) {
-  EXPECT_GT(count_refusals(2 * kCount, 0.6), 0);
+  const int refusals = count_refusals(2 * kCount, 0.6);
+  EXPECT_GT(refusals, 0);
+  EXPECT_LT(refusals, kCount / 2);
 }
 
 }  // namespace
