@@ -31,7 +31,7 @@ class World : public testing::Test {
 
 class SeveralRanks : public World {
   void SetUp() override {
-    if (size == 1) GTEST_SKIP();
+    if (size == 1) GTEST_SKIP() << "needs mpirun with two ranks or more";
   }
 };
 
@@ -193,7 +193,7 @@ TEST_F(World, RefusesBadArguments) {
 }
 
 TEST_F(SeveralRanks, DoNotWaitForOneThatHasLeft) {
-  if (is_last) return;
+  if (is_last) return;  // Leaving is this rank's part in the test.
   EXPECT_TRUE(
       throws<tg::Error>([&] { world.barrier(); }, {std::to_string(size - 1) + " has left"}));
   EXPECT_TRUE(throws<tg::Error>([&] { world.barrier(); }, {"has left"}));

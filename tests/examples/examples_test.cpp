@@ -199,8 +199,10 @@ TEST_F(FashionMnist, ABadFileIsNamedWithItsFault) {
   EXPECT_TRUE(fails(with(kLabels, idx({60}, string(60, 10))), {kLabels, "label 10"}));
 }
 
-#ifdef LAUNCH
 TEST_F(FashionMnist, TwoRanksTrainAsOneProcessDoes) {
+#ifndef LAUNCH
+  GTEST_SKIP() << "needs TAPEGRAD_WITH_MPI";
+#else
   const string command = kCommand + string("--epochs 2 --checkpoint ");
   const Outcome alone = run(command + "alone");
   const Outcome ranks = run(command + "ranks", LAUNCH " 2");
@@ -211,8 +213,8 @@ TEST_F(FashionMnist, TwoRanksTrainAsOneProcessDoes) {
   EXPECT_NEAR(ranks.number_after("2 ranks, each sending"), gradient_bytes, 1000);
   EXPECT_TRUE(is_close(tg::load_safetensors(folder_ / "ranks").at("model.5.bias"),
                        tg::load_safetensors(folder_ / "alone").at("model.5.bias"), 1e-5));
-}
 #endif
+}
 
 class Gcn : public Example {
  protected:

@@ -147,7 +147,9 @@ TEST(LongRun, KeepsMemoryFlatWhileShapesChange) {
   EXPECT_EQ(late.live_bytes, early.live_bytes);
   EXPECT_EQ(late.live_nodes, early.live_nodes);
   EXPECT_LT(late.cached_bytes - early.cached_bytes, 4 << 20);
-  EXPECT_TRUE(kSanitized || resident_bytes() - resident < (8 << 20));
+  if (kSanitized) GTEST_SKIP() << "resident memory is not checked: sanitizers hold freed blocks";
+  if (resident == 0) GTEST_SKIP() << "resident memory is not checked: that needs /proc";
+  EXPECT_LT(resident_bytes() - resident, 8 << 20);
 }
 
 /// Needs 5 GB of memory, so it runs only with TAPEGRAD_TEST_HUGE=1.
