@@ -1,5 +1,7 @@
 #include "autograd/src/backward/backward_step.h"
 
+#include <cassert>
+
 #include "autograd/src/upcalls.h"
 #include "tensor/src/diagnostics/fail.h"
 #include "tensor/src/loops/copy.h"
@@ -9,6 +11,7 @@ namespace tapegrad {
 void BackwardStep::send(int64_t input, Tensor gradient) {
   if (!needs(input)) return;
   Gradient& sum = arrivals(input)->gradient;
+  assert(broadcasts_to(sum.shape(), gradient.shape()));
   if (gradient.shape() != sum.shape()) gradient = upcalls::sum_to(gradient, sum.shape());
   if (gradient.dtype() != sum.dtype()) gradient = gradient.to(sum.dtype());
   check_for_nan(input, gradient);

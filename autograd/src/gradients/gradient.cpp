@@ -1,6 +1,7 @@
 #include "autograd/src/gradients/gradient.h"
 
 #include <algorithm>
+#include <cassert>
 
 #include "autograd/src/tape/record.h"
 #include "autograd/src/upcalls.h"
@@ -57,6 +58,7 @@ bool Gradient::has_nan() const {
 }
 
 void Gradient::add(Tensor values) {
+  assert(values.shape() == shape_ && values.dtype() == dtype_);
   if (!dense_.defined()) {
     dense_ = std::move(values);
     return;
@@ -84,6 +86,7 @@ bool Gradient::add_if_covering(const Layout& layout, const Tensor& values) {
 }
 
 void Gradient::add(Region region, Tensor values) {
+  assert(values.shape() == region.shape() && values.dtype() == dtype_);
   // Under create_graph even an empty piece ties the result to the tape.
   if (values.numel() == 0 && !is_recorded({values})) return;
   if (!region.selection && values.numel() > 0) {
@@ -99,6 +102,7 @@ void Gradient::add(Region region, Tensor values) {
 }
 
 void Gradient::add(Gradient other) {
+  assert(other.shape_ == shape_ && other.dtype_ == dtype_);
   if (is_zero()) {
     *this = std::move(other);
     return;

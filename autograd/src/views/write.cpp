@@ -2,6 +2,8 @@
 
 #include <tapegrad/autograd.h>
 
+#include <cassert>
+
 #include "tensor/src/loops/copy.h"
 #include "tensor/src/write_tracking/write_log.h"
 
@@ -44,6 +46,7 @@ bool check_write(const Tensor& x, Arguments sources) {
 
 void write_in_place(const Tensor& x, const Ref<Selection>& selection, Ref<WriteNode> node,
                     Argument values, CallSite site, FunctionRef<void()> kernel) {
+  assert(!x.is_read_only());
   const Tensor& base = base_of(x);
   if (node) {
     node->region = region_in_base(x, selection);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cassert>
+
 #include "tensor/src/core/dtypes.h"
 #include "tensor/src/core/raw.h"
 #include "tensor/src/loops/copy.h"
@@ -10,6 +12,7 @@ namespace tapegrad::kernels {
 /// Like `visit_dtype`, for a dtype that is Float32 or Float64.
 template <class Visit>
 decltype(auto) visit_float(DType dtype, Visit&& visit) {
+  assert(dtype == DType::Float32 || dtype == DType::Float64);
   if (dtype == DType::Float32) return visit.template operator()<float>();
   return visit.template operator()<double>();
 }
@@ -28,6 +31,7 @@ inline Tensor packed(const Tensor& x, DType dtype) {
 
 /// The elements of a contiguous x under another shape, without history.
 inline Tensor reshaped_alias(const Tensor& x, const Shape& shape) {
+  assert(x.is_contiguous() && x.numel() == shape.numel());
   return alias(x, {shape, contiguous_strides(shape), layout_of(x).offset});
 }
 

@@ -1,6 +1,7 @@
 #include "tensor/src/core/layout.h"
 
 #include <algorithm>
+#include <cassert>
 #include <cstdlib>
 
 #include "tensor/src/diagnostics/fail.h"
@@ -105,6 +106,7 @@ bool is_contiguous(const Layout& layout) {
 }
 
 OffsetRange offset_range(const Layout& layout) {
+  assert(layout.shape.numel() > 0);
   OffsetRange range{layout.offset, layout.offset};
   for (int64_t axis = 0; axis < layout.shape.ndim(); ++axis) {
     const int64_t reach = (layout.shape[axis] - 1) * layout.strides[axis];
@@ -158,6 +160,7 @@ Layout permuted(const Layout& layout, const Shape& order) {
 }
 
 Layout broadcast(const Layout& layout, const Shape& shape) {
+  assert(broadcasts_to(layout.shape, shape));
   Layout result{shape, filled_shape(shape.ndim(), 0), layout.offset};
   const int64_t added = shape.ndim() - layout.shape.ndim();
   for (int64_t axis = 0; axis < layout.shape.ndim(); ++axis) {
@@ -169,6 +172,8 @@ Layout broadcast(const Layout& layout, const Shape& shape) {
 }
 
 Layout narrowed(Layout layout, int64_t axis, int64_t start, int64_t length, int64_t step) {
+  assert(length == 0 || (std::min(start, start + (length - 1) * step) >= 0 &&
+                         std::max(start, start + (length - 1) * step) < layout.shape[axis]));
   if (length > 0) layout.offset += start * layout.strides[axis];
   if (length > 1) layout.strides[axis] *= step;
   layout.shape[axis] = length;
@@ -176,6 +181,7 @@ Layout narrowed(Layout layout, int64_t axis, int64_t start, int64_t length, int6
 }
 
 std::optional<Layout> reshaped(const Layout& layout, const Shape& shape) {
+  assert(layout.shape.numel() == shape.numel());
   Layout result{shape, contiguous_strides(shape), layout.offset};
   if (is_contiguous(layout)) return result;
 

@@ -2,12 +2,25 @@
 
 #include <algorithm>
 #include <bit>
+#include <cassert>
 
 #include "tensor/src/core/tensor_impl.h"
 #include "tensor/src/loops/copy.h"
 #include "tensor/src/threads/parallel.h"
 
 namespace tapegrad {
+namespace {
+
+[[maybe_unused]] bool all_below(const Tensor& positions, int64_t limit) {
+  const auto check = [&](const auto* first) {
+    return std::all_of(first, first + positions.numel(),
+                       [&](int64_t at) { return at >= 0 && at < limit; });
+  };
+  return positions.dtype() == DType::Int32 ? check(elements<int32_t>(positions))
+                                           : check(elements<int64_t>(positions));
+}
+
+}  // namespace
 
 int64_t offset_at(const Layout& layout, int64_t position) {
   int64_t offset = layout.offset;
@@ -30,6 +43,7 @@ Places Selection::in(const Layout& source) const {
 
   Layout picked = permuted(source, picked_axes);
   picked.offset = 0;
+  assert(positions.is_contiguous() && all_below(positions, picked.shape.numel()));
   if (const auto line = reshaped(picked, {picked.shape.numel()})) {
     places.scale = line->strides[0];
     return places;
@@ -64,6 +78,7 @@ Ref<Selection> Selection::of_slices(const Shape& source, int64_t first, int64_t 
 }
 
 Distinct find_distinct(const Tensor& list) {
+  assert(list.is_contiguous() && list.dtype() == DType::Int64);
   const int64_t count = list.numel();
   const auto* entries = elements<int64_t>(list);
   const Tensor values = allocate({count}, DType::Int64);

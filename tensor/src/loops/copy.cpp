@@ -1,6 +1,7 @@
 #include "tensor/src/loops/copy.h"
 
 #include <algorithm>
+#include <cassert>
 #include <cmath>
 #include <cstring>
 
@@ -123,6 +124,7 @@ Converter converter_for(DType to, DType from) {
 }
 
 void copy(const Tensor& to, const Tensor& from) {
+  assert(broadcasts_to(from.shape(), to.shape()) && !to.is_read_only());
   if (to.dtype() != from.dtype()) return copy_converted(to, from);
   move(to, from, from.is_contiguous() && from.numel() == to.numel(), from.numel() == 1);
 }

@@ -1,6 +1,7 @@
 #include "tensor/src/loops/strided_loop.h"
 
 #include <algorithm>
+#include <cassert>
 #include <cstdlib>
 
 #include "tensor/src/threads/parallel.h"
@@ -19,6 +20,7 @@ constexpr int64_t kBlockColumns = 16;
 
 StridedLoop::StridedLoop(const Shape& shape, std::initializer_list<LoopOperand> operands)
     : operands_(static_cast<int>(operands.size())) {
+  assert(operands_ <= kMaxOperands);
   for (int operand = 0; operand < operands_; ++operand) {
     data_[operand] = operands.begin()[operand].data;
     element_bytes_[operand] = operands.begin()[operand].element_bytes;
@@ -31,6 +33,7 @@ StridedLoop::StridedLoop(const Shape& shape, std::initializer_list<LoopOperand> 
     for (int operand = 0; operand < operands_; ++operand) {
       const LoopOperand& array = operands.begin()[operand];
       if (back <= array.shape->ndim() && array.shape->end()[-back] != 1) {
+        assert(array.shape->end()[-back] == size);
         axis.stride[operand] = array.strides->end()[-back];
       }
     }

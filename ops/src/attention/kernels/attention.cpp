@@ -1,5 +1,7 @@
 #include "ops/src/attention/kernels/attention.h"
 
+#include <cassert>
+
 #include "ops/src/attention/kernels/query_block.h"
 #include "ops/src/common/float_arrays.h"
 #include "tensor/src/threads/parallel.h"
@@ -24,6 +26,7 @@ void attend_blocks(T* out, const Attention& operands, const AttentionSizes& s) {
 }  // namespace
 
 void attend(const Tensor& out, const Attention& operands) {
+  assert(out.is_contiguous() && out.numel() > 0 && operands.key.size(-2) > 0);
   visit_float(out.dtype(), [&]<class T>() {
     attend_blocks(elements<T>(out), operands, AttentionSizes(operands, out));
   });

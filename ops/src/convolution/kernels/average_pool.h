@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cassert>
 #include <complex>
 
 #include "ops/src/common/float_arrays.h"
@@ -48,6 +49,7 @@ void for_each_window(const AvgPool& pool, Visit visit) {
 template <class Kernel>
 void for_each_plane(const Tensor& means, const Tensor& image, const Windows& windows,
                     const Kernel& kernel) {
+  assert(means.is_contiguous() && image.is_contiguous() && means.dtype() == image.dtype());
   const int64_t pixels = area(windows.output());
   const auto run = [&]<class T>() {
     const double each = static_cast<double>(pixels) * static_cast<double>(2 + area(windows.kernel));

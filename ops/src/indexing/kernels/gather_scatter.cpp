@@ -1,5 +1,7 @@
 #include "ops/src/indexing/kernels/gather_scatter.h"
 
+#include <cassert>
+
 #include "ops/src/indexing/kernels/indexed_loop.h"
 #include "tensor/src/core/dtypes.h"
 
@@ -38,6 +40,7 @@ Tensor gather(const Tensor& x, const Places& places) {
 }
 
 void scatter(const Tensor& x, const Places& places, const Tensor& values) {
+  assert(values.dtype() == x.dtype() && !x.is_read_only());
   IndexedKernel kernel = moving_kernel<Store>(x.dtype(), places);
   kernel.packed_rows = bulk().copy_rows;
   run_indexed(x, places, values, Order::RowMajor, kernel);

@@ -1,6 +1,7 @@
 #include "ops/src/indexing/kernels/reduce_rows.h"
 
 #include <algorithm>
+#include <cassert>
 
 #include "tensor/src/core/dtypes.h"
 #include "tensor/src/threads/parallel.h"
@@ -85,6 +86,7 @@ void reduce_typed(const RowReduction& reduction, const Position* all_positions, 
 }  // namespace
 
 Tensor reduce_rows(const RowReduction& reduction, const Tensor& x, const Tensor& values) {
+  assert(x.is_contiguous() && values.is_contiguous() && values.dtype() == x.dtype());
   Tensor out = allocate(x.shape(), x.dtype());
   if (out.numel() == 0) return out;
   visit_dtype(x.dtype(), [&]<class T>() {

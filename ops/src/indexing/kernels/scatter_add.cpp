@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cassert>
 #include <type_traits>
 
 #include "ops/src/indexing/kernels/gather_scatter.h"
@@ -108,6 +109,7 @@ void add_in_parts(const Tensor& x, const Places& places, const Tensor& values, i
 }  // namespace
 
 void scatter_add(const Tensor& x, const Places& places, const Tensor& values) {
+  assert(values.dtype() == x.dtype() && !x.is_read_only());
   if (is_half(x.dtype()) && places.positions.defined() && !places.distinct) {
     return add_widened(x, places, values);
   }

@@ -1,6 +1,7 @@
 #include "ops/src/maths/kernels/element_loop.h"
 
 #include <algorithm>
+#include <cassert>
 
 #include "tensor/src/core/dtypes.h"
 #include "tensor/src/diagnostics/fail.h"
@@ -217,6 +218,7 @@ void ElementKernel::refuse(DType dtype) const {
 }
 
 void map(const ElementLoop& loop, const Tensor& out, Inputs inputs) {
+  assert(loop.run != nullptr && inputs.size() <= kMaxInputs && !out.is_read_only());
   if (!map_at_once(loop, out, inputs)) map_in_tiles(loop, out, inputs);
 }
 

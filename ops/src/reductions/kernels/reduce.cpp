@@ -1,6 +1,7 @@
 #include "ops/src/reductions/kernels/reduce.h"
 
 #include <algorithm>
+#include <cassert>
 #include <cmath>
 #include <complex>
 #include <optional>
@@ -150,6 +151,7 @@ int64_t first_extreme(const T* row, int64_t length, bool largest) {
 }  // namespace
 
 void fold(const Tensor& out, const Tensor& x, AxisSet axes, Fold how) {
+  assert(out.is_contiguous());
   if (x.numel() == 0) return fill(out, how == Fold::Product || how == Fold::Min ? 1 : 0);
   const DType dtype = compute_dtype(out.dtype());
   if (!is_differentiable(dtype)) return fold_integers(out, x, axes, how);
