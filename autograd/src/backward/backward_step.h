@@ -1,3 +1,4 @@
+// Internal interface, open to grad_ops/.
 #pragma once
 
 #include <cassert>

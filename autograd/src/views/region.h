@@ -1,3 +1,4 @@
+// Internal interface, open to ops/, grad_ops/.
 #pragma once
 
 #include "tensor/src/core/tensor_impl.h"

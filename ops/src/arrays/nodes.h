@@ -1,3 +1,4 @@
+// Internal interface, open to grad_ops/src/arrays/.
 #pragma once
 
 #include <utility>

@@ -1,3 +1,4 @@
+// Internal interface, open to grad_ops/src/linalg/.
 #pragma once
 
 #include <tapegrad/maths.h>

@@ -1,3 +1,4 @@
+// Internal interface, open to grad_ops/src/reductions/.
 #pragma once
 
 #include "autograd/src/tape/node.h"

@@ -1,3 +1,4 @@
+// Internal interface, open to grad_ops/src/views/.
 #pragma once
 
 #include "autograd/src/tape/node.h"

@@ -1,3 +1,4 @@
+// Internal interface, open to io/.
 #pragma once
 
 #include <atomic>

@@ -1,3 +1,4 @@
+// Internal interface, open to all higher layers.
 #pragma once
 
 #include <tapegrad/tensor.h>

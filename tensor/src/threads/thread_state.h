@@ -1,3 +1,4 @@
+// Internal interface, open to autograd/, grad_ops/.
 #pragma once
 
 #include <utility>

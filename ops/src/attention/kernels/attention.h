@@ -1,3 +1,4 @@
+// Internal interface, open to grad_ops/src/attention/.
 #pragma once
 
 #include <tapegrad/tensor.h>

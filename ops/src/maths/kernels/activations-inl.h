@@ -1,3 +1,4 @@
+// Internal interface, open to grad_ops/src/maths/.
 // What the activations' forward and backward kernels share. Include it after
 // <hwy/foreach_target.h>.
 

@@ -1,3 +1,4 @@
+// Internal interface, open to grad_ops/src/maths/.
 // Turns a formula for one vector into Float32 and Float64 loops. Include it after
 // <hwy/foreach_target.h>.
 

@@ -1,3 +1,4 @@
+// Internal interface, open to grad_ops/src/softmax/.
 // What softmax's forward and backward kernels share.
 // Compiled once for each instruction set: include it after <hwy/highway.h>.
 #if defined(TAPEGRAD_SOFTMAX_INL_H) == defined(HWY_TARGET_TOGGLE)

@@ -1,3 +1,4 @@
+// Internal interface, open to grad_ops/src/softmax/.
 #pragma once
 
 #include <tapegrad/shape.h>
