@@ -5,6 +5,7 @@
 #include "ops/src/common/float_arrays.h"
 #include "ops/src/convolution/kernels/max_pool.h"
 #include "tensor/src/loops/simd.h"
+#include "tensor/src/memory/allocator.h"
 #include "tensor/src/threads/parallel.h"
 
 #undef HWY_TARGET_INCLUDE
