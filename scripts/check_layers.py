@@ -14,7 +14,7 @@ LAYERS = ["tensor", "autograd", "ops", "grad_ops", "io", "nn", "include", "distr
 USERS_OF_THE_PUBLIC_API = ["python", "examples", "benchmarks"]
 MAY_TOUCH_INSIDES = ["tensor", "autograd"]
 # The folders that are divided by op family, and what else each holds.
-BY_FAMILY = {"ops/src": "common", "grad_ops/src": "gradcheck", "tests/ops": "table"}
+BY_FAMILY = {"ops/src": "common", "grad_ops/src": "gradcheck", "tests/ops": "table", "python/src/ops": ""}
 MOST_FILES_IN_A_FOLDER = 25
 
 INCLUDE = re.compile(r'\s*#\s*include\s*[<"]([^>"]+)[>"]')
@@ -94,10 +94,10 @@ class Tree:
                 yield f"{folder}: {count} files are too many to take in; divide them by subject"
         for name in self.texts:
             for top, extra in BY_FAMILY.items():
-                family = name.removeprefix(f"{top}/").split("/")[0]
+                family = name.removeprefix(f"{top}/").split("/")[0].removesuffix(".cpp")
                 is_named = family == extra or f"ops/include/tapegrad/{family}.h" in self.texts
                 if name.startswith(f"{top}/") and not is_named:
-                    yield f"{name}: belongs in a folder named after a header of ops/include"
+                    yield f"{name}: its family is not named after a header of ops/include"
 
     def faults(self) -> Iterator[str]:
         for source in self.texts:

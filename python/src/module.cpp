@@ -19,8 +19,15 @@ void bind_everything(const nb::module_& module) {
   bind_creation(bind);
   bind_maths(bind);
   bind_indexing(bind);
-  bind_shaping(bind);
-  bind_numerics(bind);
+  bind_views(bind);
+  bind_arrays(bind);
+  bind_sorting(bind);
+  bind_reductions(bind);
+  bind_linalg(bind);
+  bind_softmax(bind);
+  bind_attention(bind);
+  bind_convolution(bind);
+  bind_normalization(bind);
   bind_autograd(bind);
   bind_runtime(bind);
 
