@@ -8,6 +8,9 @@ endif()
 add_compile_options(-O0)
 
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
+# These loop over the op table's large samples.
+set_source_files_properties(support/array.cpp support/expect.cpp support/plain_indexing.cpp
+                            support/plain_subscript.cpp PROPERTIES COMPILE_OPTIONS -O2)
 add_library(test_support STATIC ${support_sources})
 tapegrad_configure(test_support)
 target_include_directories(test_support PUBLIC ${PROJECT_SOURCE_DIR})
@@ -36,21 +39,25 @@ function(tapegrad_test_lower_isas folder filter)
   endforeach()
 endfunction()
 
-# Each folder with *_test.cpp files is one program, <folder>_tests, made of all its sources.
-file(GLOB test_files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*_test.cpp
-     */*/*_test.cpp)
-list(TRANSFORM test_files REPLACE "/.*" "" OUTPUT_VARIABLE folders)
-list(REMOVE_DUPLICATES folders)
-list(REMOVE_ITEM folders distributed examples)
-foreach(folder IN LISTS folders)
-  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
-  add_executable(${folder}_tests ${sources})
+function(tapegrad_test_program folder)
+  add_executable(${folder}_tests ${ARGN})
   tapegrad_configure(${folder}_tests)
   tapegrad_unity_build(${folder}_tests)
   target_link_libraries(${folder}_tests PRIVATE test_support)
   add_test(NAME ${folder} COMMAND ${folder}_tests --gtest_brief=1)
+endfunction()
+
+# Each folder with *_test.cpp files is one program, <folder>_tests, made of all its sources.
+file(GLOB test_files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*_test.cpp)
+list(TRANSFORM test_files REPLACE "/.*" "" OUTPUT_VARIABLE folders)
+list(REMOVE_DUPLICATES folders)
+list(REMOVE_ITEM folders distributed examples)
+foreach(folder IN LISTS folders)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  tapegrad_test_program(${folder} ${sources})
   include(${folder}/extra.cmake OPTIONAL)
 endforeach()
+add_subdirectory(ops)
 
 # Open MPI on loopback and shared memory only, as any user, with more ranks than cores.
 set(mpi_on_this_machine OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1

@@ -1,15 +1,30 @@
-set_source_files_properties(ops/table/coverage_test.cpp PROPERTIES
+# The rows serve two programs: the tests, and op_rows, which hands them to Python.
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+file(GLOB_RECURSE tests CONFIGURE_DEPENDS *_test.cpp)
+list(REMOVE_ITEM sources ${tests} ${CMAKE_CURRENT_SOURCE_DIR}/table/export.cpp)
+
+# These loop over many elements.
+set_source_files_properties(table/op_table.cpp table/operands.cpp maths/accuracy_test.cpp
+                            PROPERTIES COMPILE_OPTIONS -O2)
+set_source_files_properties(table/coverage_test.cpp PROPERTIES
                             COMPILE_DEFINITIONS TAPEGRAD_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 
-# These loop over the large samples.
-set_source_files_properties(ops/table/op_table.cpp ops/table/operands.cpp
-                            ops/maths/accuracy_test.cpp support/array.cpp support/expect.cpp
-                            support/plain_indexing.cpp support/plain_subscript.cpp
-                            PROPERTIES COMPILE_OPTIONS -O2)
+add_library(op_table OBJECT ${sources})
+tapegrad_configure(op_table)
+tapegrad_unity_build(op_table)
+target_link_libraries(op_table PUBLIC test_support)
 
-# The values and gradients of the families that have a kernel for each instruction set.
+tapegrad_test_program(ops ${tests})
+target_link_libraries(ops_tests PRIVATE op_table)
+
+add_executable(op_rows table/export.cpp)
+tapegrad_configure(op_rows)
+target_link_libraries(op_rows PRIVATE op_table nlohmann_json::nlohmann_json)
+set_target_properties(op_rows PROPERTIES EXCLUDE_FROM_ALL ON)
+
+# The values and gradients of the families that have kernels for each instruction set.
 set(vector_tests "*Accuracy*:Extremes.*:")
-foreach(family vectorised reductions softmax products convolution normalization attention)
+foreach(family maths reductions softmax linalg convolution normalization attention)
   string(APPEND vector_tests "*Reference*/${family}_*:*TheSame*/${family}_*:")
 endforeach()
 tapegrad_test_lower_isas(ops ${vector_tests})

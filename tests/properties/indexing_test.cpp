@@ -30,7 +30,7 @@ class Trial {
 
   /// Float64 ones are leaves, and may hold a NaN.
   Tensor numbers(const Shape& sizes) {
-    const Tensor drawn = random_tensor(random, sizes, dtype, dtype <= DType::UInt8 ? 0 : -2, 2);
+    const Tensor drawn = random_tensor(random, sizes, dtype, is_unsigned(dtype) ? 0 : -2, 2);
     if (dtype != DType::Float64) return drawn.detach();
     if (drawn.numel() > 0 && random.chance(0.05)) *drawn.data<double>() = NAN;
     return drawn.detach().requires_grad_();
@@ -96,7 +96,7 @@ class Trial {
     const Picks sources = write.sources ? *write.sources : pick_broadcast(sizes, picks.shape);
     const Array values = read(Array(write.values), sources);
     const Tensor result = call(target);
-    const bool rounds = dtype >= DType::Float16 && write.combine.reduce == Reduce::Mean;
+    const bool rounds = is_fractional(dtype) && write.combine.reduce == Reduce::Mean;
     const double tolerance = dtype == DType::Float64 ? kRounding : rounds ? 0x1p-8 : 0;
     const Array expected = written(Array(x), picks, values, write.combine);
     ASSERT_TRUE(is_close(result, expected.to_tensor(), tolerance));

@@ -56,6 +56,12 @@ std::vector<Position> positions(const Shape& shape);
 /// The shape that both broadcast to. Throws std::invalid_argument if there is none.
 Shape broadcast_shape(const Shape& a, const Shape& b);
 
+/// Floating or complex.
+constexpr bool is_fractional(DType dtype) {
+  return tg::is_floating(dtype) || tg::is_complex(dtype);
+}
+constexpr bool is_unsigned(DType dtype) { return dtype == DType::Bool || dtype == DType::UInt8; }
+
 /// Counts a negative index or axis from the end.
 constexpr int64_t from_end(int64_t index, int64_t size) { return index < 0 ? index + size : index; }
 

@@ -216,7 +216,7 @@ Array written(Array x, const Picks& picks, const Array& values, Combine combine)
     if (arrivals[place].empty()) continue;
     Value& element = x.values[place];
     element = combined(participants(element, arrivals[place], values, combine), combine.reduce);
-    if (x.dtype < DType::Float16) element = std::floor(element.real());
+    if (!is_fractional(x.dtype)) element = std::floor(element.real());
   }
   return x;
 }

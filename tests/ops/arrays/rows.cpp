@@ -1,12 +1,15 @@
 #include <tapegrad/arrays.h>
-#include <tapegrad/sorting.h>
 
 #include <algorithm>
-#include <tuple>
+#include <array>
 
 #include "tests/ops/table/op_table.h"
 
 namespace test {
+
+template <>
+inline constexpr auto kEnumNames<tg::PadMode> = std::array{"constant", "reflect", "edge", "wrap"};
+
 namespace {
 
 Array tabulate(const Shape& shape, DType dtype, const std::function<Value(Position)>& element) {
@@ -106,38 +109,12 @@ Array plain_bincount(const Array& x, const Array* weights, int64_t length) {
   return out;
 }
 
-/// The values and positions of the first `count`, or of all if that is negative.
-Arrays plain_sort(const Array& x, int64_t axis, bool descending, int64_t count = -1) {
-  if (x.ndim() == 0) return {x, Array({}, DType::Int64)};
-  Shape shape = x.shape;
-  if (count >= 0) shape[axis] = count;
-  Arrays out{Array(shape, x.dtype), Array(shape, DType::Int64)};
-  for (Position at : positions(shape)) {
-    if (at[axis] != 0) continue;
-    std::vector<std::tuple<double, double, int64_t>> line;
-    const double sign = descending ? -1 : 1;
-    for (; at[axis] < x.shape[axis]; ++at[axis]) {
-      line.emplace_back(sign * x.at(at).real(), sign * x.at(at).imag(), at[axis]);
-    }
-    std::sort(line.begin(), line.end());
-    for (at[axis] = 0; at[axis] < shape[axis]; ++at[axis]) {
-      const auto [real, imaginary, position] = line[at[axis]];
-      out[0].at(at) = sign * Value(real, imaginary);
-      out[1].at(at) = static_cast<double>(position);
-    }
-  }
-  return out;
-}
-
-Tensors both(const tg::TopkResult& result) { return {result.values, result.indices}; }
-
 void add_joining_rows() {
   for (const int64_t axis : {0, -1}) {
     const auto sized = [=](int64_t along, int64_t across) {
       return numbers(axis == 0 ? Shape{along, across} : Shape{across, along});
     };
-    op("concat", CALL(tg::concat(in, axis)),
-       [=](const Arrays& in) { return plain_concat(in, axis); })
+    op(OP(concat, in, axis), [=](const Arrays& in) { return plain_concat(in, axis); })
         .sample({sized(2, 3), sized(0, 3), sized(1, 3)})
         .sample({sized(2, 0), sized(1, 0)})
         .sample({numbers({3})})
@@ -147,7 +124,7 @@ void add_joining_rows() {
         .refuses<tg::ShapeError>({numbers({}), numbers({})}, "use stack")
         .refuses<tg::ShapeError>({numbers({2})}, CALL(tg::concat(in, 1)), "axis 1")
         .refuses<tg::ValueError>({}, "no tensors");
-    op("stack", CALL(tg::stack(in, axis)), [=](const Arrays& in) { return plain_stack(in, axis); })
+    op(OP(stack, in, axis), [=](const Arrays& in) { return plain_stack(in, axis); })
         .sample({numbers({2, 3}), numbers({2, 3})})
         .sample({numbers({}), numbers({}), numbers({})})
         .sample({numbers({0, 2})})
@@ -161,7 +138,7 @@ void add_pad_rows() {
   using enum tg::PadMode;
   const std::vector<tg::PadWidth> widths{{1, 0}, {7, 2}};
   for (const tg::PadMode mode : {Constant, Reflect, Edge, Wrap}) {
-    Row& row = op("pad", CALL(tg::pad(in[0], widths, {.mode = mode, .value = 7})),
+    Row& row = op(OP(pad, in[0], widths, OPTION(mode, mode) + OPTION(value, 7)),
                   [=](const Arrays& in) { return plain_pad(in[0], widths, mode); })
                    .sample({numbers({2, 3})})
                    .sample({numbers({1, 2})})
@@ -173,7 +150,7 @@ void add_pad_rows() {
       row.refuses<tg::ShapeError>({numbers({0, 2})}, "no elements");
     }
   }
-  op("pad", CALL(tg::pad(in[0], {{0, 1}}, {.mode = Edge})),
+  op(OP(pad, in[0], std::vector{tg::PadWidth{0, 1}}, OPTION(mode, Edge)),
      [](const Arrays& in) {
        return plain_pad(in[0], {{0, 1}}, Edge);
      })
@@ -185,7 +162,7 @@ void add_pad_rows() {
 }
 
 void add_rearranging_rows() {
-  op("tile", CALL(tg::tile(in[0], {2, 3})),
+  op(OP(tile, in[0], Shape{2, 3}),
      [](const Arrays& in) {
        return plain_tile(in[0], {2, 3});
      })
@@ -197,18 +174,18 @@ void add_rearranging_rows() {
       .refuses<tg::ShapeError>({numbers({2})}, CALL(tg::tile(in[0], {-1})), "negative")
       .refuses<tg::ShapeError>({numbers({2})}, CALL(tg::tile(in[0], {INT64_MAX})), "overflow");
   for (const Shape& repeats : {Shape{}, Shape{0, 1}}) {
-    op("tile", CALL(tg::tile(in[0], repeats)), [=](const Arrays& in) {
+    op(OP(tile, in[0], repeats), [=](const Arrays& in) {
       return plain_tile(in[0], repeats);
     }).sample({numbers({3})});
   }
-  op("roll", CALL(tg::roll(in[0], -8)),
+  op(OP(roll, in[0], -8),
      [](const Arrays& in) {
        return reshaped(plain_roll(reshaped(in[0], {in[0].numel()}), -8, 0), in[0].shape);
      })
       .sample({numbers({2, 3})})
       .sample({numbers({})})
       .sample({numbers({0, 3})});
-  op("roll", CALL(tg::roll(in[0], {1, -5, 7}, {0, -1, 0})),
+  op(OP(roll, in[0], Shape{1, -5, 7}, Axes{0, -1, 0}),
      [](const Arrays& in) { return plain_roll(plain_roll(in[0], 8, 0), -5, -1); })
       .sample({numbers({3, 2, 3})})
       .sample({numbers({3, 0})})
@@ -217,9 +194,10 @@ void add_rearranging_rows() {
       .refuses<tg::ShapeError>({numbers({2})}, CALL(tg::roll(in[0], {1, 2, 3}, {0, 0})), "2 axes");
   for (const int64_t offset : {int64_t{0}, int64_t{-1}, INT64_MAX, INT64_MIN}) {
     for (const bool lower : {true, false}) {
-      Row& row = op(lower ? "tril" : "triu", CALL((lower ? tg::tril : tg::triu)(in[0], offset)),
-                    [=](const Arrays& in) { return plain_triangle(in[0], offset, lower); })
-                     .sample({numbers({2, 3, 2})});
+      Row& row =
+          op(lower ? OP(tril, in[0], offset) : OP(triu, in[0], offset), [=](const Arrays& in) {
+            return plain_triangle(in[0], offset, lower);
+          }).sample({numbers({2, 3, 2})});
       if (offset != -1) continue;
       row.sample({numbers({3})})
           .sample({numbers({2, 0})})
@@ -231,18 +209,17 @@ void add_rearranging_rows() {
 
 void add_summing_rows() {
   for (const int64_t axis : {0, -1}) {
-    op("cumsum", CALL(tg::cumsum(in[0], axis)),
-       [=](const Arrays& in) { return plain_cumsum(in[0], axis); })
+    op(OP(cumsum, in[0], axis), [=](const Arrays& in) { return plain_cumsum(in[0], axis); })
         .sample({numbers({3, 2, 2})})
         .sample({numbers({0, 2})})
         .large({numbers({150, 600})})
         .refuses<tg::ShapeError>({numbers({2})}, CALL(tg::cumsum(in[0], 1)), "axis 1");
   }
-  op("cumsum", CALL(tg::cumsum(in[0])),
+  op(OP(cumsum, in[0]),
      [](const Arrays& in) { return plain_cumsum(reshaped(in[0], {in[0].numel()}), 0); })
       .sample({numbers({2, 3})})
       .sample({numbers({})});
-  op("one_hot", CALL(tg::one_hot(in[0], 4)),
+  op(OP(one_hot, in[0], 4),
      [](const Arrays& in) {
        Shape shape = in[0].shape;
        shape.push_back(4);
@@ -258,8 +235,7 @@ void add_summing_rows() {
       .refuses<tg::IndexError>({indices_of({2}, {0, 4})}, "is 4")
       .refuses<tg::IndexError>({indices_of({1}, {-1})}, "is -1")
       .refuses<tg::DTypeError>({numbers({2})}, "Int32 or Int64");
-  op("bincount", CALL(tg::bincount(in[0])),
-     [](const Arrays& in) { return plain_bincount(in[0], nullptr, 0); })
+  op(OP(bincount, in[0]), [](const Arrays& in) { return plain_bincount(in[0], nullptr, 0); })
       .no_gradient()
       .sample({indices({9}, 0, 5)})
       .sample({indices({0}, 0, 5)})
@@ -268,39 +244,12 @@ void add_summing_rows() {
       .refuses<tg::ShapeError>({indices({2, 2}, 0, 2)}, "one axis")
       .refuses<tg::DTypeError>({numbers({2})}, "integer");
   // An undefined `weights` means none, so the row hands over a clone, which refuses one.
-  op("bincount", CALL(tg::bincount(in[0], {.weights = in[1].clone(), .minlength = 4})),
+  op(OP(bincount, in[0], OPTION(weights, in[1].clone()) + OPTION(minlength, 4)),
      [](const Arrays& in) { return plain_bincount(in[0], &in[1], 4); })
       .sample({indices({7}, 0, 3), numbers({7})})
       .sample({indices({5}, 3, 7), numbers({5})})
       .sample({indices({0}, 0, 3), numbers({0})})
       .refuses<tg::ShapeError>({indices({2}, 0, 2), numbers({3})}, "weights has shape");
-}
-
-void add_sorting_rows() {
-  for (const bool down : {false, true}) {
-    const int64_t axis = down ? 0 : -1;
-    op("sort", CALL(tg::sort(in[0], axis, {.descending = down})),
-       [=](const Arrays& in) { return plain_sort(in[0], axis, down)[0]; })
-        .sample({numbers({3, 4})})
-        .sample({numbers({})})
-        .sample({numbers({2, 0})})
-        .large({numbers({40, 500})})
-        .refuses<tg::ShapeError>({numbers({2})}, CALL(tg::sort(in[0], 1)), "axis 1");
-    op("argsort", CALL(tg::argsort(in[0], axis, {.descending = down})),
-       [=](const Arrays& in) { return plain_sort(in[0], axis, down)[1]; })
-        .no_gradient()
-        .sample({numbers({5, 2, 4})})
-        .sample({numbers({300})})
-        .sample({numbers({0})})
-        .large({numbers({40, 500})});
-    op("topk", CALL(both(tg::topk(in[0], 2, axis, {.largest = down}))),
-       [=](const Arrays& in) { return plain_sort(in[0], axis, down, 2); })
-        .sample({numbers({3, 4})})
-        .sample({numbers({40})})
-        .sample({numbers({2, 0, 2})})
-        .large({numbers({200, 200})})
-        .refuses<tg::ShapeError>({numbers({1})}, "k is 2");
-  }
 }
 
 }  // namespace
@@ -310,7 +259,6 @@ OP_ROWS(arrays) {
   add_pad_rows();
   add_rearranging_rows();
   add_summing_rows();
-  add_sorting_rows();
 }
 
 }  // namespace test

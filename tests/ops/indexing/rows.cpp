@@ -1,9 +1,18 @@
 #include <tapegrad/indexing.h>
 
+#include <array>
+
 #include "tests/ops/table/op_table.h"
 #include "tests/support/plain_indexing.h"
 
 namespace test {
+
+template <>
+inline constexpr auto kEnumNames<tg::TakeMode> = std::array{"raise", "wrap", "clip"};
+template <>
+inline constexpr auto kEnumNames<tg::Reduce> =
+    std::array{"assign", "add", "mul", "mean", "amin", "amax"};
+
 namespace {
 
 using tg::Reduce;
@@ -22,29 +31,28 @@ Pick along(int64_t axis, bool broadcast) {
 Input float_index(const Shape& shape) { return fixed(shape, {0}, DType::Float32); }
 
 /// For the operands (x, index).
-Row& read_row(const char* name, Call call, const Pick& pick) {
-  return op(name, std::move(call),
+Row& read_row(OpCall call, const Pick& pick) {
+  return op(std::move(call),
             [=](const Arrays& in) { return read(in[0], pick(in[0].shape, in[1])); });
 }
 
 /// For the operands (x, index, values), where the values broadcast to what is addressed.
-Row& write_row(const char* name, Call call, const Pick& pick, Combine combine = {}) {
-  return op(name, std::move(call), [=](const Arrays& in) {
+Row& write_row(OpCall call, const Pick& pick, Combine combine = {}) {
+  return op(std::move(call), [=](const Arrays& in) {
     const Picks picks = pick(in[0].shape, in[1]);
     return written(in[0], picks, read(in[2], pick_broadcast(in[2].shape, picks.shape)), combine);
   });
 }
 
 /// A write's row and its twin, from the arguments after x.
-#define WRITE_ROW(name, pick, combine, ...)                                    \
-  write_row(#name, CALL(tg::name(in[0], __VA_ARGS__)), pick, Combine{combine}) \
-      .in_place(CALL(tg::name##_(in[0], __VA_ARGS__)))
+#define WRITE_ROW(name, pick, combine, ...)                       \
+  write_row(OP(name, in[0], __VA_ARGS__), pick, Combine{combine}) \
+      .in_place(OP(name##_, in[0], __VA_ARGS__))
 
 void add_slice_reads() {
   for (const int64_t axis : {0, -1}) {
-    Row& select =
-        read_row("index_select", CALL(tg::index_select(in[0], in[1], axis)), slices(axis));
-    Row& gather = read_row("gather", CALL(tg::gather(in[0], in[1], axis)), slices(axis));
+    Row& select = read_row(OP(index_select, in[0], in[1], axis), slices(axis));
+    Row& gather = read_row(OP(gather, in[0], in[1], axis), slices(axis));
     for (Row* row : {&select, &gather}) {
       row->sample({numbers({3, 2, 3}), indices({5}, -3, 3)})
           .sample({numbers({3}), indices({4}, -3, 3)})
@@ -71,7 +79,7 @@ void add_slice_reads() {
       for (int64_t k = 0; padding && k < table[1]; ++k) in[1].at({table[0] + *padding, k}) = 0;
       return read(in[1], pick_slices(table, in[0], 0));
     };
-    op("embedding", CALL(tg::embedding(in[0], in[1], {.padding_idx = padding})), looked_up)
+    op(OP(embedding, in[0], in[1], OPTION(padding_idx, padding)), looked_up)
         .sample({indices_of({2, 3}, {1, 0, 2, 1, 2, 2}), numbers({3, 2})})
         .sample({indices({}, 0, 3), numbers({3, 2})})
         .sample({indices({2, 0}, 0, 3), numbers({3, 2})})
@@ -83,7 +91,7 @@ void add_slice_reads() {
 }
 
 void add_element_reads() {
-  read_row("gather_nd", CALL(tg::gather_nd(in[0], in[1])), pick_tuples)
+  read_row(OP(gather_nd, in[0], in[1]), pick_tuples)
       .sample({numbers({2, 3, 2}), indices({2, 3, 2}, -2, 2)})
       .sample({numbers({2, 3}), indices({2}, -2, 2)})
       .sample({numbers({2, 3}), indices({2, 0}, 0, 1)})
@@ -93,7 +101,7 @@ void add_element_reads() {
       .refuses<tg::ShapeError>({numbers({3}), indices({1, 2}, 0, 1)}, "[1, 2]")
       .refuses<tg::DTypeError>({numbers({3}), float_index({1})}, "Int32 or Int64");
   for (const bool broadcast : {true, false}) {
-    Row& row = read_row("take_along_axis", CALL(tg::take_along_axis(in[0], in[1], -1, {broadcast})),
+    Row& row = read_row(OP(take_along_axis, in[0], in[1], -1, OPTION(broadcast, broadcast)),
                         along(-1, broadcast));
     row.sample({numbers({2, 3}), indices({2, 5}, -3, 3)})
         .sample({numbers({3, 3}), indices({1, 2}, -3, 3)})
@@ -108,7 +116,7 @@ void add_element_reads() {
   }
   for (const auto mode : {tg::TakeMode::Raise, tg::TakeMode::Wrap, tg::TakeMode::Clip}) {
     const int64_t reach = mode == tg::TakeMode::Raise ? 6 : 20;
-    read_row("take", CALL(tg::take(in[0], in[1], {mode})),
+    read_row(OP(take, in[0], in[1], OPTION(mode, mode)),
              [=](const Shape& x, const Array& index) { return pick_flat(x, index, mode); })
         .sample({numbers({2, 3}), indices({3, 3}, -reach, reach)})
         .sample({numbers({2, 3}), indices({}, -reach, reach)})
@@ -117,14 +125,14 @@ void add_element_reads() {
         .refuses<tg::IndexError>({numbers({0}), indices({1}, 0, 1)})
         .refuses<tg::DTypeError>({numbers({3}), float_index({1})}, "Int32 or Int64");
   }
-  read_row("index_sample", CALL(tg::index_sample(in[0], in[1])), along(1, false))
+  read_row(OP(index_sample, in[0], in[1]), along(1, false))
       .sample({numbers({2, 3}), indices({2, 5}, 0, 3)})
       .sample({numbers({2, 3}), indices({2, 0}, 0, 3)})
       .large({numbers({300, 200}), indices({300, 350}, 0, 200)})
       .refuses<tg::IndexError>({numbers({1, 2}), indices_of({1, 1}, {-1})}, "-1")
       .refuses<tg::ShapeError>({numbers({2, 2}), indices({1, 1}, 0, 2)}, "[1, 1]")
       .refuses<tg::DTypeError>({numbers({1, 3}), float_index({1, 1})}, "Int32 or Int64");
-  read_row("masked_select", CALL(tg::masked_select(in[0], in[1])), pick_masked)
+  read_row(OP(masked_select, in[0], in[1]), pick_masked)
       .sample({numbers({3, 4}), mask({3, 4})})
       .sample({numbers({2, 1, 3}), mask({4, 1})})
       .sample({numbers({}), fixed({}, {1}, DType::Bool)})
@@ -147,7 +155,7 @@ Array plain_nonzero(const Arrays& in) {
 void add_slice_writes() {
   for (const bool overwrite : {true, false}) {
     const Combine combine{overwrite ? Reduce::Assign : Reduce::Add, false};
-    WRITE_ROW(scatter, slices(0), combine, in[1], in[2], {overwrite})
+    WRITE_ROW(scatter, slices(0), combine, in[1], in[2], OPTION(overwrite, overwrite))
         .sample({numbers({4, 2}), indices({5}, -4, 4), numbers({5, 2})})
         .sample({numbers({4}), indices({5, 1}, -4, 4), numbers({5})})
         .sample({numbers({3, 2}), indices({}, -3, 3), numbers({2})})
@@ -192,7 +200,7 @@ void add_element_writes() {
   const auto onto_zeros = [](const Arrays& in) {
     return read_grad({30, 3}, pick_tuples({30, 3}, in[0]), in[1]);
   };
-  op("scatter_nd", CALL(tg::scatter_nd(in[0], in[1], {30, 3})), onto_zeros)
+  op(OP(scatter_nd, in[0], in[1], Shape{30, 3}), onto_zeros)
       .sample({indices({4, 1}, -2, 2), numbers({4, 3})})
       .sample({indices({0, 2}, -2, 2), numbers({0})})
       .large({indices({100000, 2}, -3, 3), numbers({100000}, 0, 1)})
@@ -205,7 +213,7 @@ void add_element_writes() {
     const Pick paired = [](const Shape& x, const Array& index) {
       return pick_subscript(x, {index.to_tensor(), index.to_tensor()});
     };
-    WRITE_ROW(index_put, leading, reduce, {in[1]}, in[2], {accumulate})
+    WRITE_ROW(index_put, leading, reduce, Tensors{in[1]}, in[2], OPTION(accumulate, accumulate))
         .sample({numbers({3, 2}), indices({2, 2}, -3, 3), numbers({2, 2})})
         .sample({numbers({2, 3, 2}), mask({2, 3}), numbers({2})})
         .sample({numbers({3, 2}), indices({0}, -3, 3), numbers({})})
@@ -213,7 +221,7 @@ void add_element_writes() {
         .refuses<tg::IndexError>({numbers({3}), indices_of({2}, {0, 3}), numbers({})}, "3")
         .refuses<tg::ShapeError>({numbers({3}), indices({2}, 0, 3), numbers({3})}, "[3]")
         .refuses<tg::DTypeError>({numbers({3}), float_index({1}), numbers({})}, "Int32");
-    WRITE_ROW(index_put, paired, reduce, {in[1], in[1]}, in[2], {accumulate})
+    WRITE_ROW(index_put, paired, reduce, Tensors(2, in[1]), in[2], OPTION(accumulate, accumulate))
         .sample({numbers({3, 3}), indices({5}, -3, 3), numbers({5})});
   }
   WRITE_ROW(masked_fill, pick_masked, Reduce::Assign, in[1], in[2])
@@ -222,9 +230,9 @@ void add_element_writes() {
       .large({numbers({263, 401}), mask({263, 401}), numbers({})})
       .refuses<tg::ShapeError>({numbers({4}), mask({2, 3}), numbers({})}, "[2, 3]")
       .refuses<tg::DTypeError>({numbers({3}), indices({3}, 0, 2), numbers({})}, "Bool");
-  op("masked_scatter", CALL(tg::masked_scatter(in[0], in[1], in[2])),
+  op(OP(masked_scatter, in[0], in[1], in[2]),
      [](const Arrays& in) { return written(in[0], pick_masked(in[0].shape, in[1]), in[2]); })
-      .in_place(CALL(tg::masked_scatter_(in[0], in[1], in[2])))
+      .in_place(OP(masked_scatter_, in[0], in[1], in[2]))
       .sample({numbers({3, 3}), mask({3, 3}), numbers({2, 5})})
       .sample({numbers({2, 4}), mask({4}), numbers({8})})
       .sample({numbers({0, 4}), mask({4}), numbers({0})})
@@ -239,8 +247,10 @@ void add_put_along_axis(const tg::PutAlongAxisOptions& options) {
     return written(in[0], picks, read(in[2], pick_values(in[2].shape, picks.shape)),
                    {options.reduce, options.include_self});
   };
-  Row& row = op("put_along_axis", CALL(tg::put_along_axis(in[0], in[1], in[2], 0, options)), put);
-  row.in_place(CALL(tg::put_along_axis_(in[0], in[1], in[2], 0, options)))
+  const auto how = OPTION(reduce, options.reduce) + OPTION(include_self, options.include_self) +
+                   OPTION(broadcast, options.broadcast);
+  Row& row = op(OP(put_along_axis, in[0], in[1], in[2], 0, how), put);
+  row.in_place(OP(put_along_axis_, in[0], in[1], in[2], 0, how))
       .sample({numbers({3, 2}), indices({4, 2}, -3, 3), numbers({4, 2})})
       .sample({numbers({3, 2}), indices({2, 1}, -1, 1), numbers({2, 2})})
       .sample({numbers({}), indices({}, -1, 1), numbers({})})
@@ -267,7 +277,7 @@ OP_ROWS(indexing) {
   const auto with_zeros = [](Array& x) {
     for (Value& value : x.values) value = value.real() < 0 ? 0 : value;
   };
-  op("nonzero", CALL(tg::nonzero(in[0])), plain_nonzero)
+  op(OP(nonzero, in[0]), plain_nonzero)
       .sample({numbers({2, 3, 2}).adjusted(with_zeros)})
       .sample({numbers_of({}, {1})})
       .sample({numbers({0, 2})})

@@ -166,17 +166,12 @@ Row& with_square_samples(Row& row, int64_t shift) {
       .refuses<tg::ShapeError>({numbers({3})}, "square");
 }
 
-Tensors both(const tg::SignAndLogDet& result) { return {result.sign, result.logabsdet}; }
-
 Sample pair(const Shape& a, const Shape& b) {
   return {numbers(a, -1.5, 1.5), numbers(b, -1.5, 1.5)};
 }
 
-}  // namespace
-
-OP_ROWS(products) {
-  op("matmul", CALL(tg::matmul(in[0], in[1])),
-     [](const Arrays& in) { return plain_matmul(in[0], in[1]); })
+void add_product_rows() {
+  op(OP(matmul, in[0], in[1]), [](const Arrays& in) { return plain_matmul(in[0], in[1]); })
       .sample(pair({2, 3}, {3, 4}))
       .sample(pair({3}, {3}))
       .sample(pair({3}, {2, 3, 2}))
@@ -198,7 +193,7 @@ OP_ROWS(products) {
       .refuses<tg::ShapeError>(pair({2, 3}, {2, 3}), "3 and 2")
       .refuses<tg::ShapeError>(pair({}, {3}), "[]")
       .refuses<tg::ShapeError>(pair({2, 2, 2}, {3, 2, 2}), "broadcast");
-  op("linear", CALL(tg::linear(in[0], in[1], if_given(in, 2))), plain_linear)
+  op(OP(linear, in[0], in[1], if_given(in, 2)), plain_linear)
       .sample(pair({2, 3}, {4, 3}))
       .sample({numbers({2, 2, 3}), numbers({19, 3}), numbers({19})})
       .sample({numbers({3}), numbers({2, 3}), numbers({2})})
@@ -207,7 +202,7 @@ OP_ROWS(products) {
       .large({numbers({61, 271}, -1, 1), numbers({70, 271}, -1, 1), numbers({70})})
       .refuses<tg::ShapeError>(pair({2, 3}, {3, 2}), "[3, 2]")
       .refuses<tg::ShapeError>({numbers({2, 3}), numbers({2, 3}), numbers({3})}, "bias");
-  op("outer", CALL(tg::outer(in[0], in[1])),
+  op(OP(outer, in[0], in[1]),
      [](Arrays in) {
        in[0].shape = {in[0].numel(), 1};
        in[1].shape = {1, in[1].numel()};
@@ -218,10 +213,9 @@ OP_ROWS(products) {
       .large(pair({263}, {301}));
 }
 
-OP_ROWS(linalg) {
+void add_factorization_rows() {
   const Input singular = numbers_of({2, 2, 2}, {1, 0, 0, 1, 1, 2, 2, 4});
-  op("solve", CALL(tg::solve(in[0], in[1])),
-     [](const Arrays& in) { return plain_solve(in[0], in[1]); })
+  op(OP(solve, in[0], in[1]), [](const Arrays& in) { return plain_solve(in[0], in[1]); })
       .sample({dominant({3, 3}, 1), numbers({3, 2})})
       .sample({dominant({2, 3, 3}, 2), numbers({3})})
       .sample({dominant({2, 1, 2, 2}, 1), numbers({3, 2, 1})})
@@ -231,17 +225,21 @@ OP_ROWS(linalg) {
       .refuses<tg::ValueError>({singular, numbers({2})}, "the matrix at [1] of a is singular")
       .refuses<tg::ShapeError>(pair({2, 2}, {3}), "[3]")
       .refuses<tg::ShapeError>(pair({2, 2, 2}, {3, 2, 2}), "broadcast");
-  with_square_samples(
-      op("inv", CALL(tg::inv(in[0])), [](const Arrays& in) { return plain_inv(in[0]); }), 1)
+  with_square_samples(op(OP(inv, in[0]), [](const Arrays& in) { return plain_inv(in[0]); }), 1)
       .refuses<tg::ValueError>({singular}, "singular");
-  with_square_samples(op("cholesky", CALL(tg::cholesky(in[0])),
-                         [](const Arrays& in) { return plain_cholesky(in[0]); }),
-                      0)
+  with_square_samples(
+      op(OP(cholesky, in[0]), [](const Arrays& in) { return plain_cholesky(in[0]); }), 0)
       .refuses<tg::ValueError>({numbers_of({2, 2}, {1, 2, 2, 1})}, "a is not positive definite")
       .refuses<tg::ValueError>({numbers_of({2, 2}, {1, NAN, 0, 1})}, "not positive definite");
-  with_square_samples(op("slogdet", CALL(both(tg::slogdet(in[0]))),
-                         [](const Arrays& in) { return plain_slogdet(in[0]); }),
+  with_square_samples(op(OP(slogdet, in[0]), [](const Arrays& in) { return plain_slogdet(in[0]); }),
                       1);
+}
+
+}  // namespace
+
+OP_ROWS(linalg) {
+  add_product_rows();
+  add_factorization_rows();
   tested_by({"as_eigen"}, "Eigen.ViewsATensorWithAnyStrides");
   tested_by({"from_eigen"}, "Eigen.LendsItsMemoryToATensor");
 }

@@ -6,9 +6,9 @@
 
 #include "tests/ops/table/op_table.h"
 
-/// The name and the call of an op of one or two operands.
-#define OF_ONE(name) #name, CALL(tg::name(in[0]))
-#define OF_TWO(name) #name, CALL(tg::name(in[0], in[1]))
+/// The call of an op of one or two operands.
+#define OF_ONE(name) OP(name, in[0])
+#define OF_TWO(name) OP(name, in[0], in[1])
 /// A formula for real numbers, and one for complex numbers too.
 #define REAL(...) [](double x) { return __VA_ARGS__; }
 #define ANY(...) [](auto x) { return __VA_ARGS__; }
@@ -30,16 +30,21 @@ double tanh_gelu(double x) {
 }
 
 void add_arithmetic_rows() {
+  binary(OF_TWO(add), ANY_PAIR(a + b)).in_place(OP(add_, in[0], in[1]));
+  binary(OF_TWO(subtract), ANY_PAIR(a - b)).dtypes(kNumbers).in_place(OP(subtract_, in[0], in[1]));
+  binary(OF_TWO(multiply), ANY_PAIR(a * b)).in_place(OP(multiply_, in[0], in[1]));
+  binary(OF_TWO(divide), ANY_PAIR(a / b), as_floating, 0.5).in_place(OP(divide_, in[0], in[1]));
   unary(OF_ONE(negative), ANY(-x)).dtypes(kNumbers);
   unary(OF_ONE(abs), ANY(std::abs(x)), as_real);
   unary(OF_ONE(sign), ANY(x == 0.0 ? x : x / std::abs(x)));
   unary(OF_ONE(square), ANY(x * x));
   unary(OF_ONE(reciprocal), ANY(1.0 / x), as_floating, 0.5);
-  unary("multiply", CALL(in[0] * 3), ANY(x * 3.0), as_counted)
-      .in_place(CALL(tg::multiply_(in[0], 3)));
-  unary("subtract", CALL(2 - in[0]), ANY(2.0 - x), as_counted);
-  unary("divide", CALL(in[0] / 4), ANY(x / 4.0), as_floating).in_place(CALL(tg::divide_(in[0], 4)));
-  unary("divide", CALL(4 / in[0]), ANY(4.0 / x), as_floating, 0.5);
+  unary(OP_AS(multiply, CALL(in[0] * 3), in[0], 3), ANY(x * 3.0), as_counted)
+      .in_place(OP(multiply_, in[0], 3));
+  unary(OP_AS(subtract, CALL(2 - in[0]), 2, in[0]), ANY(2.0 - x), as_counted);
+  unary(OP_AS(divide, CALL(in[0] / 4), in[0], 4), ANY(x / 4.0), as_floating)
+      .in_place(OP(divide_, in[0], 4));
+  unary(OP_AS(divide, CALL(4 / in[0]), 4, in[0]), ANY(4.0 / x), as_floating, 0.5);
   binary(OF_TWO(floor_divide), REAL_PAIR(std::floor(a / b)), as_same, 0.6)
       .dtypes(kIntegers | kFloats);
   binary(OF_TWO(remainder), REAL_PAIR(a - b * std::floor(a / b)), as_same, 0.6)
@@ -47,15 +52,23 @@ void add_arithmetic_rows() {
   binary(OF_TWO(pow), ANY_PAIR(std::pow(a, b)), as_same, 0, 2, 0.5).dtypes(kNumbers);
   for (const double power : {0.0, 1.0, 2.0, 3.0, -1.0, 0.5, -0.5, 1.75}) {
     const auto raise = [=](auto x) { return std::pow(x, power); };
-    unary("pow", CALL(tg::pow(in[0], power)), raise, as_floating, 0.5).large_samples.clear();
+    unary(OP(pow, in[0], power), raise, as_floating, 0.5).large_samples.clear();
   }
-  unary("pow", CALL(tg::pow(1.5, in[0])), ANY(std::pow(1.5, x)), as_floating);
+  unary(OP(pow, 1.5, in[0]), ANY(std::pow(1.5, x)), as_floating);
   binary(OF_TWO(maximum), REAL_PAIR(std::max(a, b)));
   binary(OF_TWO(minimum), REAL_PAIR(std::min(a, b)));
   binary(OF_TWO(atan2), REAL_PAIR(std::atan2(a, b)), as_floating);
 }
 
 void add_function_rows() {
+  unary(OF_ONE(sqrt), ANY(std::sqrt(x)), as_floating, 0.2);
+  unary(OF_ONE(rsqrt), ANY(1.0 / std::sqrt(x)), as_floating, 0.2);
+  unary(OF_ONE(exp), ANY(std::exp(x)), as_floating);
+  unary(OF_ONE(log), ANY(std::log(x)), as_floating, 0.2);
+  unary(OF_ONE(sin), ANY(std::sin(x)), as_floating);
+  unary(OF_ONE(cos), ANY(std::cos(x)), as_floating);
+  unary(OF_ONE(tanh), ANY(std::tanh(x)), as_floating, -1.2, 1.2);
+  unary(OF_ONE(erf), REAL(std::erf(x)), as_floating);
   unary(OF_ONE(expm1), ANY(std::exp(x) - 1.0), as_floating);
   unary(OF_ONE(log1p), ANY(std::log(1.0 + x)), as_floating, -0.5);
   unary(OF_ONE(log2), ANY(std::log(x) / std::log(2.0)), as_floating, 0.2);
@@ -74,7 +87,19 @@ void add_function_rows() {
   unary(OF_ONE(imag), ANY(std::imag(x)), as_real);
 }
 
-void add_test_rows() {
+void add_activation_rows() {
+  unary(OF_ONE(sigmoid), ANY(1.0 / (1.0 + std::exp(-x))), as_floating, -2, 2);
+  unary(OF_ONE(log_sigmoid), REAL(-std::log1p(std::exp(-x))), as_floating);
+  unary(OF_ONE(softplus), REAL(std::log1p(std::exp(x))), as_floating);
+  unary(OF_ONE(relu), REAL(std::max(x, 0.0))).in_place(OP(relu_, in[0]));
+  unary(OP(leaky_relu, in[0], 0.25), REAL(x > 0 ? x : x / 4), as_floating);
+  unary(OP(elu, in[0], 1.5), REAL(x > 0 ? x : 1.5 * std::expm1(x)), as_floating);
+  unary(OF_ONE(silu), REAL(x / (1 + std::exp(-x))), as_floating);
+  unary(OF_ONE(gelu), REAL(x * std::erfc(-x / std::sqrt(2.0)) / 2), as_floating);
+  unary(OP(gelu, in[0], OPTION(approximate, true)), REAL(tanh_gelu(x)), as_floating);
+}
+
+void add_comparison_rows() {
   const Sample unusual{numbers_of({4}, {NAN, kInfinity, -kInfinity, 1})};
   unary(OF_ONE(isnan), ANY(std::isnan(std::abs(x))), as_bool).sample(unusual);
   unary(OF_ONE(isinf), ANY(std::abs(x) == kInfinity), as_bool).sample(unusual);
@@ -101,7 +126,7 @@ void add_test_rows() {
 }
 
 void add_choice_rows() {
-  op("where", CALL(tg::where(in[0], in[1], in[2])),
+  op(OP(where, in[0], in[1], in[2]),
      element_wise([](const Value* x, bool) { return x[0] != 0.0 ? x[1] : x[2]; }, as_same))
       .sample({mask({2, 3}), numbers({2, 3}), numbers({2, 3})})
       .sample({mask({5, 1}), numbers({3}), numbers({})})
@@ -112,24 +137,23 @@ void add_choice_rows() {
   const auto clipped = [](const Value* x, bool) {
     return Value(std::min(std::max(x[0].real(), x[1].real()), x[2].real()));
   };
-  op("clip", CALL(tg::clip(in[0], in[1], in[2])), element_wise(clipped, as_same))
-      .in_place(CALL(tg::clip_(in[0], in[1], in[2])))
+  op(OP(clip, in[0], in[1], in[2]), element_wise(clipped, as_same))
+      .in_place(OP(clip_, in[0], in[1], in[2]))
       .dtypes(kReals)
       .sample({numbers({4, 3}), numbers({4, 3}), numbers({3})})
       .sample({numbers({67}), numbers({}, -2, -1), numbers({}, 1, 2)})
       .sample({numbers({0}), numbers({}), numbers({})})
       .large({numbers({263, 401}), numbers({401}, -2, 0), numbers({}, 1, 2)});
-  unary("clip", CALL(tg::clip(in[0], 0, 2)), REAL(std::clamp(x, 0.0, 2.0)), as_counted)
-      .in_place(CALL(tg::clip_(in[0], 0, 2)));
+  unary(OP(clip, in[0], 0, 2), REAL(std::clamp(x, 0.0, 2.0)), as_counted)
+      .in_place(OP(clip_, in[0], 0, 2));
 
-  const auto onto_copy = [](const Tensors& in, auto write) { return write(in[0].clone(), in[1]); };
   const Reference second = element_wise([](const Value* x, bool) { return x[1]; }, as_same);
-  op("copy_", CALL(onto_copy(in, [](auto x, auto y) { return tg::copy_(x, y); })), second)
+  op(OP(copy_, in[0].clone(), in[1]), second)
       .sample({numbers({2, 3}), numbers({3})})
       .sample({numbers({0, 3}), numbers({})})
       .large({numbers({263, 401}), numbers({263, 1})})
       .refuses<tg::ShapeError>({numbers({3}), numbers({2, 3})}, "[2, 3]");
-  op("fill_", CALL(onto_copy(in, [](auto x, auto y) { return tg::fill_(x, y); })), second)
+  op(OP(fill_, in[0].clone(), in[1]), second)
       .sample({numbers({2, 3}), numbers({})})
       .sample({numbers({0}), numbers({1})})
       .large({numbers({263, 401}), numbers({})})
@@ -141,36 +165,9 @@ void add_choice_rows() {
 OP_ROWS(maths) {
   add_arithmetic_rows();
   add_function_rows();
-  add_test_rows();
+  add_activation_rows();
+  add_comparison_rows();
   add_choice_rows();
-}
-
-/// The ops that have a kernel for each instruction set.
-OP_ROWS(vectorised) {
-  binary(OF_TWO(add), ANY_PAIR(a + b)).in_place(CALL(tg::add_(in[0], in[1])));
-  binary(OF_TWO(subtract), ANY_PAIR(a - b))
-      .dtypes(kNumbers)
-      .in_place(CALL(tg::subtract_(in[0], in[1])));
-  binary(OF_TWO(multiply), ANY_PAIR(a * b)).in_place(CALL(tg::multiply_(in[0], in[1])));
-  binary(OF_TWO(divide), ANY_PAIR(a / b), as_floating, 0.5)
-      .in_place(CALL(tg::divide_(in[0], in[1])));
-  unary(OF_ONE(sqrt), ANY(std::sqrt(x)), as_floating, 0.2);
-  unary(OF_ONE(rsqrt), ANY(1.0 / std::sqrt(x)), as_floating, 0.2);
-  unary(OF_ONE(exp), ANY(std::exp(x)), as_floating);
-  unary(OF_ONE(log), ANY(std::log(x)), as_floating, 0.2);
-  unary(OF_ONE(sin), ANY(std::sin(x)), as_floating);
-  unary(OF_ONE(cos), ANY(std::cos(x)), as_floating);
-  unary(OF_ONE(tanh), ANY(std::tanh(x)), as_floating, -1.2, 1.2);
-  unary(OF_ONE(erf), REAL(std::erf(x)), as_floating);
-  unary(OF_ONE(sigmoid), ANY(1.0 / (1.0 + std::exp(-x))), as_floating, -2, 2);
-  unary(OF_ONE(log_sigmoid), REAL(-std::log1p(std::exp(-x))), as_floating);
-  unary(OF_ONE(softplus), REAL(std::log1p(std::exp(x))), as_floating);
-  unary(OF_ONE(relu), REAL(std::max(x, 0.0))).in_place(CALL(tg::relu_(in[0])));
-  unary("leaky_relu", CALL(tg::leaky_relu(in[0], 0.25)), REAL(x > 0 ? x : x / 4), as_floating);
-  unary("elu", CALL(tg::elu(in[0], 1.5)), REAL(x > 0 ? x : 1.5 * std::expm1(x)), as_floating);
-  unary(OF_ONE(silu), REAL(x / (1 + std::exp(-x))), as_floating);
-  unary(OF_ONE(gelu), REAL(x * std::erfc(-x / std::sqrt(2.0)) / 2), as_floating);
-  unary("gelu", CALL(tg::gelu(in[0], {.approximate = true})), REAL(tanh_gelu(x)), as_floating);
 }
 
 }  // namespace test

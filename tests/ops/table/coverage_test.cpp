@@ -50,11 +50,10 @@ TEST(OpCoverage, FindsTheFunctionsOfAHeader) {
   EXPECT_EQ(functions_in(header), (std::set<std::string>{"add_", "exp", "split"}));
 }
 
-TEST(OpCoverage, EveryPublicOpHasARow) {
+TEST(OpCoverage, EveryPublicOpHasARowInItsFamily) {
   std::set<std::string> covered;
   for (const Row& row : op_table().rows) {
-    covered.insert(row.name);
-    if (row.twin) covered.insert(row.name + "_");
+    covered.insert({row.family + "/" + row.call.name, row.family + "/" + row.twin.name});
   }
   for (const auto& entry : op_table().tested_elsewhere) covered.insert(entry.first);
   size_t count = 0;
@@ -62,7 +61,8 @@ TEST(OpCoverage, EveryPublicOpHasARow) {
     if (!header.is_regular_file()) continue;
     for (const std::string& name : functions_in(text_of(header.path()))) {
       ++count;
-      EXPECT_TRUE(covered.contains(name)) << name << " of " << header.path().filename();
+      const std::string in_family = header.path().stem().string() + "/" + name;
+      EXPECT_TRUE(covered.contains(in_family) || covered.contains(name)) << in_family;
     }
   }
   EXPECT_GT(count, 0U);
@@ -89,11 +89,12 @@ TEST(OpCoverage, EveryOpHasAnEmptyAndALargeSample) {
   std::set<std::string> with_empty;
   std::set<std::string> with_large;
   for (const Row& row : op_table().rows) {
-    names.insert(row.name);
-    if (row.is_view || !row.large_samples.empty()) with_large.insert(row.name);
-    if (std::any_of(row.samples.begin(), row.samples.end(), is_empty)) with_empty.insert(row.name);
+    names.insert(row.call.name);
+    if (row.is_view || !row.large_samples.empty()) with_large.insert(row.call.name);
+    if (std::any_of(row.samples.begin(), row.samples.end(), is_empty))
+      with_empty.insert(row.call.name);
     for (const Refusal& refusal : row.refusals) {
-      if (is_empty(refusal.sample)) with_empty.insert(row.name);
+      if (is_empty(refusal.sample)) with_empty.insert(row.call.name);
     }
   }
   for (const std::string& name : names) {

@@ -27,9 +27,8 @@ const Table& op_table() {
   return table;
 }
 
-Row& op(std::string name, Call call, Reference reference) {
+Row& op(OpCall call, Reference reference) {
   Row& row = growing_table().rows.emplace_back();
-  row.name = std::move(name);
   row.call = std::move(call);
   row.reference = std::move(reference);
   return row;
@@ -90,7 +89,7 @@ Row& Row::dtypes(DTypes set) {
   return *this;
 }
 
-Row& Row::in_place(Call call_in_place) {
+Row& Row::in_place(OpCall call_in_place) {
   twin = std::move(call_in_place);
   return *this;
 }
@@ -105,10 +104,15 @@ Row& Row::view() {
   return *this;
 }
 
+Row& Row::in_peer(const std::string& peer, std::string source) {
+  in_peers[peer] = std::move(source);
+  return *this;
+}
+
 DType as_same(DType dtype) { return dtype; }
 DType as_bool(DType /*dtype*/) { return DType::Bool; }
-DType as_summed(DType dtype) { return dtype < DType::Float16 ? DType::Int64 : dtype; }
-DType as_floating(DType dtype) { return dtype < DType::Float16 ? DType::Float32 : dtype; }
+DType as_summed(DType dtype) { return is_fractional(dtype) ? dtype : DType::Int64; }
+DType as_floating(DType dtype) { return is_fractional(dtype) ? dtype : DType::Float32; }
 
 DType as_real(DType dtype) {
   if (!tg::is_complex(dtype)) return dtype;
@@ -134,6 +138,7 @@ Reference element_wise(std::function<Value(const Value*, bool)> formula, ResultD
 
 // 67 elements fill the widest vector and leave a tail.
 Row& with_unary_samples(Row& row, double low, double high) {
+  row.is_element_wise = true;
   for (const Shape& shape : {Shape{2, 3}, Shape{}, Shape{0, 3}, Shape{67}}) {
     row.sample({numbers(shape, low, high)});
   }
@@ -141,6 +146,7 @@ Row& with_unary_samples(Row& row, double low, double high) {
 }
 
 Row& with_binary_samples(Row& row, double low, double high, double first_low) {
+  row.is_element_wise = true;
   const auto pair = [&](const Shape& a, const Shape& b) {
     return Sample{numbers(a, first_low), numbers(b, low, high)};
   };

@@ -1,60 +1,45 @@
 #pragma once
 
-// The op table. Every public function of ops/ needs a row, or a `tested_by`, in a FAMILY_rows.cpp:
+// The op table. Every public function of ops/ needs a row, or a `tested_by`, in FAMILY/rows.cpp:
 //
-//   namespace test {
-//   OP_ROWS(maths) {
-//     unary("exp", CALL(tg::exp(in[0])), [](auto x) { return std::exp(x); }, as_floating);
-//     binary("maximum", CALL(tg::maximum(in[0], in[1])), plain_maximum).dtypes(kReals);
+//   OP_ROWS(indexing) {
 //     for (const int64_t axis : {0, -1}) {
-//       op("index_select", CALL(tg::index_select(in[0], in[1], axis)),
+//       op(OP(index_select, in[0], in[1], axis),
 //          [=](const Arrays& in) { return plain_index_select(in[0], in[1], axis); })
 //           .sample({numbers({4, 4}), indices({6}, -4, 4)})
 //           .sample({numbers({4, 4}), indices({0}, -4, 4)})
 //           .large({numbers({400, 400}), indices({500}, -400, 400)})
 //           .refuses<tg::IndexError>({numbers({4, 4}), indices_of({1}, {7})}, "is 7");
 //     }
-//     tested_by({"zeros", "ones"}, "Creation.FillsEveryDType");
 //   }
-//   }  // namespace test
 //
 // op_table_test.cpp puts each row through its reference, gradcheck and gradgradcheck, every dtype,
 // odd strides, the in-place twin, several thread counts, its errors, undefined operands and a leak
 // check. To run one family or one op: ops_tests --gtest_filter='*/maths_*' or '*_exp_*'.
+// export.cpp hands the same calls to Python, which checks the binding, compares with the peers and
+// times the large samples.
 
 #include <tapegrad/tensor.h>
 
 #include <deque>
 #include <exception>
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <type_traits>
 #include <utility>
 #include <vector>
 
+#include "tests/ops/table/op_call.h"
 #include "tests/support/array.h"
 
 namespace test {
 
-using Tensors = std::vector<Tensor>;
 using Arrays = std::vector<Array>;
 
-/// Lets a call or a reference return one result or a vector of them.
-template <class T>
-struct Results {
-  Results(T only) : list{std::move(only)} {}
-  Results(std::vector<T> several) : list(std::move(several)) {}
-
-  std::vector<T> list;
-};
-
-using Call = std::function<Results<Tensor>(const Tensors& in)>;
 /// Plain loops. The arrays that it returns also state the results' shapes and dtypes.
 using Reference = std::function<Results<Array>(const Arrays& in)>;
-
-/// A Call that returns an expression in the operands `in`, and captures by value.
-#define CALL(...) [=](const ::test::Tensors& in) { return __VA_ARGS__; }
 
 /// An optional operand, such as a bias. A row's first sample leaves those out.
 inline Tensor if_given(const Tensors& in, size_t place) {
@@ -94,8 +79,10 @@ Input fixed(const Shape& shape, std::vector<double> values, DType dtype);
 using DTypes = unsigned;
 constexpr DTypes only(DType dtype) { return 1U << static_cast<unsigned>(dtype); }
 inline constexpr DTypes kBool = only(DType::Bool);
-inline constexpr DTypes kIntegers = only(DType::Float16) - only(DType::UInt8);
-inline constexpr DTypes kFloats = only(DType::Complex64) - only(DType::Float16);
+inline constexpr DTypes kIntegers = only(DType::UInt8) | only(DType::Int8) | only(DType::Int16) |
+                                    only(DType::Int32) | only(DType::Int64);
+inline constexpr DTypes kFloats =
+    only(DType::Float16) | only(DType::BFloat16) | only(DType::Float32) | only(DType::Float64);
 inline constexpr DTypes kComplex = only(DType::Complex64) | only(DType::Complex128);
 inline constexpr DTypes kReals = kBool | kIntegers | kFloats;
 inline constexpr DTypes kNumbers = kIntegers | kFloats | kComplex;
@@ -114,16 +101,19 @@ struct Refusal {
 struct Row {
   /// Small operands: gradcheck visits every element.
   Row& sample(Sample inputs);
-  /// Operands big enough to be split among threads, such as 100,000 elements.
+  /// Operands big enough to be split among threads, such as 100,000 elements. These are timed.
   Row& large(Sample inputs);
   /// What the `numbers` may be; all by default. The rest must throw DTypeError.
   Row& dtypes(DTypes set);
   /// Does the same to in[0] and returns it. Must throw if the result's dtype or shape is not x's.
-  Row& in_place(Call call_in_place);
+  Row& in_place(OpCall call_in_place);
   /// The results are not tracked, although they are floating.
   Row& no_gradient();
   /// The results may share memory with in[0], and no large sample is needed.
   Row& view();
+  /// For a peer ("numpy", "torch" or "paddle") whose function of this name is missing or unlike
+  /// ours: Python source for a function that takes our arguments, or "None" to leave the peer out.
+  Row& in_peer(const std::string& peer, std::string source);
 
   /// The row's call and its twin throw on these Float32 operands, and change nothing.
   template <class ErrorType>
@@ -141,20 +131,22 @@ struct Row {
   }
 
   std::string family;
-  std::string name;
-  Call call;
+  OpCall call;
   Reference reference;
-  Call twin;
+  OpCall twin;
+  std::map<std::string, std::string> in_peers;
   std::vector<Sample> samples;
   std::vector<Sample> large_samples;
   std::vector<Refusal> refusals;
   DTypes accepted = kAllDTypes;
   bool differentiable = true;
   bool is_view = false;
+  /// Python then also draws random calls of it.
+  bool is_element_wise = false;
 };
 
-/// Adds a row for the public function `name`, with which its error messages must start.
-Row& op(std::string name, Call call, Reference reference);
+/// Adds a row. The op's error messages must start with its name.
+Row& op(OpCall call, Reference reference);
 
 /// For functions that fit no row: names the test, as "Suite.Name", anywhere under tests/.
 void tested_by(const std::vector<std::string>& functions, const std::string& test_name);
@@ -176,22 +168,25 @@ Reference element_wise(std::function<Value(const Value*, bool)> formula, ResultD
 /// An element-wise row with all its samples, drawn from [low, high]. `formula` takes a double, and
 /// also a Value if the op takes complex numbers; otherwise the row's dtypes start as kReals.
 template <class Formula>
-Row& unary(std::string name, Call call, Formula formula, ResultDType result = as_same,
-           double low = -3, double high = 3);
+Row& unary(OpCall call, Formula formula, ResultDType result = as_same, double low = -3,
+           double high = 3);
 
 /// The same for two operands that broadcast. The range is the second's; the first's is `first_low`
 /// to 3.
 template <class Formula>
-Row& binary(std::string name, Call call, Formula formula, ResultDType result = as_same,
-            double low = -3, double high = 3, double first_low = -3);
+Row& binary(OpCall call, Formula formula, ResultDType result = as_same, double low = -3,
+            double high = 3, double first_low = -3);
 
-/// Defines a family's rows. Use it inside namespace test.
-#define OP_ROWS(family)                                                      \
-  static void add_##family##_rows();                                         \
-  static const ::test::Family family##_family(#family, add_##family##_rows); \
-  static void add_##family##_rows()
+/// Defines some of a family's rows. Use it inside namespace test.
+#define OP_ROWS(family) OP_ROWS_NUMBERED(family, __COUNTER__)
 
 // The rest serves the definitions above and the driver.
+
+#define OP_ROWS_NUMBERED(family, number) OP_ROWS_NAMED(family, number)
+#define OP_ROWS_NAMED(family, number)                                      \
+  static void add_rows_##number();                                         \
+  static const ::test::Family family_##number(#family, add_rows_##number); \
+  static void add_rows_##number()
 
 struct Family {
   Family(const char* name, void (*add_rows)());
@@ -208,8 +203,7 @@ Row& with_unary_samples(Row& row, double low, double high);
 Row& with_binary_samples(Row& row, double low, double high, double first_low);
 
 template <class Formula>
-Row& unary(std::string name, Call call, Formula formula, ResultDType result, double low,
-           double high) {
+Row& unary(OpCall call, Formula formula, ResultDType result, double low, double high) {
   constexpr bool kTakesComplex = std::is_invocable_v<Formula, Value>;
   const auto apply = [formula](const Value* x, [[maybe_unused]] bool complex) {
     if constexpr (kTakesComplex) {
@@ -217,13 +211,13 @@ Row& unary(std::string name, Call call, Formula formula, ResultDType result, dou
     }
     return Value(formula(x[0].real()));
   };
-  Row& row = op(std::move(name), std::move(call), element_wise(apply, result));
+  Row& row = op(std::move(call), element_wise(apply, result));
   return with_unary_samples(row, low, high).dtypes(kTakesComplex ? kAllDTypes : kReals);
 }
 
 template <class Formula>
-Row& binary(std::string name, Call call, Formula formula, ResultDType result, double low,
-            double high, double first_low) {
+Row& binary(OpCall call, Formula formula, ResultDType result, double low, double high,
+            double first_low) {
   constexpr bool kTakesComplex = std::is_invocable_v<Formula, Value, Value>;
   const auto apply = [formula](const Value* x, [[maybe_unused]] bool complex) {
     if constexpr (kTakesComplex) {
@@ -231,7 +225,7 @@ Row& binary(std::string name, Call call, Formula formula, ResultDType result, do
     }
     return Value(formula(x[0].real(), x[1].real()));
   };
-  Row& row = op(std::move(name), std::move(call), element_wise(apply, result));
+  Row& row = op(std::move(call), element_wise(apply, result));
   return with_binary_samples(row, low, high, first_low).dtypes(kTakesComplex ? kAllDTypes : kReals);
 }
 

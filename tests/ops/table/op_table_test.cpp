@@ -51,18 +51,18 @@ class OpTable : public LeakChecked, public testing::WithParamInterface<size_t> {
 
   /// The twin, run on a copy of x with this layout.
   Call twin_on_copy(Layout layout) const {
-    return [twin = row.twin, layout](Tensors operands) {
+    return [twin = row.twin.run, layout](Tensors operands) {
       operands[0] = laid_out(operands[0], layout);
       twin(operands);
       return operands[0];
     };
   }
-
-  bool fits_in_place(const Tensors& operands) const {
-    const Tensor result = row.call(operands).list[0];
-    return result.shape() == operands[0].shape() && result.dtype() == operands[0].dtype();
-  }
 };
+
+// The rows to which a test applies.
+class DifferentiableOp : public OpTable {};
+class InPlaceOp : public OpTable {};
+class LargeOp : public OpTable {};
 
 Tensors copies(const Tensors& tensors, Layout layout = Layout::Contiguous) {
   Tensors copied;
@@ -83,7 +83,7 @@ void expect_gradcheck(const Call& call, const Sample& sample, const Tensors& ope
   if (element_count(leaves) == 0) return;
   const Tensors results = call(operands).list;
   for (size_t i = 0; i < results.size(); ++i) {
-    if (results[i].dtype() < DType::Float16 || results[i].numel() == 0) continue;
+    if (!is_fractional(results[i].dtype()) || results[i].numel() == 0) continue;
     const auto function = [&](const Tensors& inputs) {
       Tensors all = operands;
       for (size_t k = 0; k < places.size(); ++k) all[places[k]] = inputs[k];
@@ -114,7 +114,7 @@ void expect_slope(const Call& call, const Tensors& operands, const std::vector<s
     const Tensors below = results_at(-kStep);
     double numerical = 0;
     for (size_t r = 0; r < above.size(); ++r) {
-      if (above[r].dtype() < DType::Float16) continue;
+      if (!is_fractional(above[r].dtype())) continue;
       const Arrays parts = to_arrays({weights_like(above[r], r), above[r], below[r]});
       for (int64_t i = 0; i < parts[0].numel(); ++i) {
         const Value change = parts[1].values[i] - parts[2].values[i];
@@ -138,7 +138,7 @@ TEST_P(OpTable, MatchesItsReferenceInEveryDTypeAndLayout) {
     for (const Layout layout : kLayouts) {
       SCOPED_TRACE("layout " + std::to_string(static_cast<int>(layout)));
       const Tensors operands = copies(drawn, layout);
-      const Tensors results = row.call(operands).list;
+      const Tensors results = row.call.run(operands).list;
       expect_reference(drawn, results);
       for (const Tensor& result : results) {
         EXPECT_FALSE(result.requires_grad());
@@ -152,6 +152,7 @@ TEST_P(OpTable, MatchesItsReferenceInEveryDTypeAndLayout) {
 
 TEST_P(OpTable, TakesBroadcastOperands) {
   const DTypes dtypes = only(DType::Int16) | only(DType::Float32);
+  bool tried = false;
   for_each_draw(row.samples, dtypes, [&](const Sample& sample, const Tensors& drawn, DType) {
     for (size_t place = 0; place < drawn.size(); ++place) {
       const Tensor& x = drawn[place];
@@ -160,68 +161,67 @@ TEST_P(OpTable, TakesBroadcastOperands) {
       if (x.ndim() == 0 || x.numel() == 0 || arranged) continue;
       Tensors operands = drawn;
       operands[place] = tg::broadcast_to(x[0], x.shape());
-      EXPECT_TRUE(all_close(row.call(operands).list, row.call(copies(operands)).list));
+      EXPECT_TRUE(all_close(row.call.run(operands).list, row.call.run(copies(operands)).list));
+      tried = true;
     }
   });
+  if (!tried) GTEST_SKIP() << "no sample has an operand that can be repeated";
 }
 
 TEST_P(OpTable, PassesGradcheckAndGradgradcheck) {
   for_each_draw(row.samples, kWidest, [&](const Sample& sample, Tensors operands, DType) {
-    if (row.differentiable) expect_gradcheck(row.call, sample, operands);
+    if (row.differentiable) expect_gradcheck(row.call.run, sample, operands);
     const std::vector<size_t> places = differentiable_places(sample);
     for (const size_t place : places) operands[place].requires_grad_();
-    for (const Tensor& result : row.call(operands).list) {
-      const bool tracked =
-          row.differentiable && !places.empty() && result.dtype() >= DType::Float16;
+    for (const Tensor& result : row.call.run(operands).list) {
+      const bool tracked = row.differentiable && !places.empty() && is_fractional(result.dtype());
       EXPECT_EQ(result.requires_grad(), tracked);
     }
   });
 }
 
-TEST_P(OpTable, HasTheSameGradientsHoweverTheyAreAskedFor) {
-  if (!row.differentiable) return;
+TEST_P(DifferentiableOp, HasTheSameGradientsHoweverTheyAreAskedFor) {
   for_each_draw(
       row.samples, kDifferentiable, [&](const Sample& sample, const Tensors& drawn, DType dtype) {
         const std::vector<size_t> places = differentiable_places(sample);
         const DType wide = tg::is_complex(dtype) ? DType::Complex128 : DType::Float64;
-        const Tensors expected = gradients(row.call, with_dtype(sample, drawn, wide), {places});
+        const Tensors expected = gradients(row.call.run, with_dtype(sample, drawn, wide), {places});
         for (const Layout layout : kLayouts) {
-          const Tensors found = gradients(row.call, copies(drawn, layout), {places, layout});
+          const Tensors found = gradients(row.call.run, copies(drawn, layout), {places, layout});
           EXPECT_TRUE(all_close(found, expected, kGradientRoundings)) << static_cast<int>(layout);
         }
         const Tensors recorded =
-            gradients(row.call, drawn, {.places = places, .create_graph = true});
+            gradients(row.call.run, drawn, {.places = places, .create_graph = true});
         EXPECT_TRUE(all_close(recorded, expected, kGradientRoundings)) << "with create_graph";
         for (size_t k = 0; k < places.size(); ++k) {
-          const Tensors alone = gradients(row.call, drawn, {{places[k]}});
+          const Tensors alone = gradients(row.call.run, drawn, {{places[k]}});
           EXPECT_EQ(alone[0].dtype(), dtype);
           EXPECT_TRUE(all_close(alone, {expected[k]}, kGradientRoundings)) << "only " << places[k];
         }
       });
 }
 
-TEST_P(OpTable, GivesTheSameInPlace) {
-  if (!row.twin) return;
+TEST_P(InPlaceOp, GivesTheSameInPlace) {
   for_each_draw(
       row.samples, kAllDTypes, [&](const Sample& sample, const Tensors& drawn, DType dtype) {
-        if (!fits_in_place(drawn)) {
+        if (!fits_in_place(row, drawn)) {
           const Tensors operands = copies(drawn);
-          EXPECT_TRUE(throws<tg::Error>([&] { row.twin(operands); }));
+          EXPECT_TRUE(throws<tg::Error>([&] { row.twin.run(operands); }));
           EXPECT_TRUE(all_identical(operands, drawn));
           return;
         }
-        const Tensor expected = row.call(drawn).list[0];
+        const Tensor expected = row.call.run(drawn).list[0];
         for (const Layout layout : kLayouts) {
           const Tensors operands = copies(drawn, layout);
           const int64_t version = operands[0].version();
-          const Tensor returned = row.twin(operands).list[0];
+          const Tensor returned = row.twin.run(operands).list[0];
           EXPECT_EQ(returned.data<const void>(), operands[0].data<const void>());
           EXPECT_TRUE(all_close({operands[0]}, {expected}));
           EXPECT_TRUE(operands[0].version() > version || is_identical(expected, drawn[0]));
           if (!row.differentiable || (only(dtype) & kWidest) == 0) continue;
           const Pass pass{differentiable_places(sample), layout};
           EXPECT_TRUE(all_close(gradients(twin_on_copy(layout), drawn, pass),
-                                gradients(row.call, drawn, pass), kGradientRoundings));
+                                gradients(row.call.run, drawn, pass), kGradientRoundings));
         }
         if (row.differentiable && dtype == DType::Float64) {
           expect_gradcheck(twin_on_copy(Layout::Reversed), sample, drawn);
@@ -229,7 +229,7 @@ TEST_P(OpTable, GivesTheSameInPlace) {
       });
 }
 
-TEST_P(OpTable, GivesTheSameBitsAtAnyThreadCount) {
+TEST_P(LargeOp, GivesTheSameBitsAtAnyThreadCount) {
   // Long Float32 sums of either sign lose digits against a result near zero.
   constexpr double kLongSums = 100;
   const DTypes dtypes = only((row.accepted & kFloats) != 0 ? DType::Float32 : DType::Int64);
@@ -241,21 +241,22 @@ TEST_P(OpTable, GivesTheSameBitsAtAnyThreadCount) {
         Tensors found;
         for (const int threads : {1, 2, 5}) {
           const ThreadCount count(threads);
-          const Tensors new_results = row.call(operands).list;
-          const Tensors new_found = has_gradients ? gradients(row.call, operands, pass) : Tensors();
+          const Tensors new_results = row.call.run(operands).list;
+          const Tensors new_found =
+              has_gradients ? gradients(row.call.run, operands, pass) : Tensors();
           if (threads == 1) std::tie(results, found) = std::tie(new_results, new_found);
           EXPECT_TRUE(all_identical(new_results, results)) << threads << " threads";
           EXPECT_TRUE(all_identical(new_found, found)) << "gradients at " << threads << " threads";
         }
         expect_reference(operands, results, kLongSums);
-        if (row.twin && fits_in_place(operands)) {
+        if (row.twin.run && fits_in_place(row, operands)) {
           EXPECT_TRUE(all_identical(twin_on_copy(Layout::Contiguous)(operands).list, results));
         }
         if (!has_gradients) return;
         const Tensors wide = with_dtype(sample, operands, DType::Float64);
-        const Tensors expected = gradients(row.call, wide, pass);
+        const Tensors expected = gradients(row.call.run, wide, pass);
         EXPECT_TRUE(all_close(found, expected, kLongSums));
-        expect_slope(row.call, wide, pass.places, expected);
+        expect_slope(row.call.run, wide, pass.places, expected);
       });
 }
 
@@ -280,12 +281,13 @@ TEST_P(OpTable, RefusesBadOperands) {
   for (const Refusal& refusal : row.refusals) {
     const Tensors operands =
         draw(refusal.sample, (row.accepted & kFloats) != 0 ? DType::Float32 : DType::Int64);
-    expect_refusal(refusal.call ? refusal.call : row.call, operands, refusal, row.name);
-    if (row.twin && !refusal.call) expect_refusal(row.twin, operands, refusal, "");
+    expect_refusal(refusal.call ? refusal.call : row.call.run, operands, refusal, row.call.name);
+    if (row.twin.run && !refusal.call) expect_refusal(row.twin.run, operands, refusal, "");
   }
   for (const Sample& sample : row.samples) {
     for (const DType dtype : each_of(kAllDTypes & ~row.accepted)) {
-      EXPECT_TRUE(throws<tg::DTypeError>([&] { row.call(draw(sample, dtype)); }, {row.name}))
+      EXPECT_TRUE(
+          throws<tg::DTypeError>([&] { row.call.run(draw(sample, dtype)); }, {row.call.name}))
           << dtype;
     }
   }
@@ -293,10 +295,10 @@ TEST_P(OpTable, RefusesBadOperands) {
     Tensors operands = draw(row.samples[0], each_of(row.accepted).back());
     operands[place] = Tensor();
     const bool in_subscript =
-        row.name.ends_with("item") && row.samples[0][place].role != Input::Role::Numbers;
+        row.call.name.ends_with("item") && row.samples[0][place].role != Input::Role::Numbers;
     const auto refused = in_subscript ? throws<tg::IndexError> : throws<tg::ValueError>;
-    EXPECT_TRUE(refused([&] { row.call(operands); }, {})) << "undefined " << place;
-    EXPECT_TRUE(!row.twin || refused([&] { row.twin(operands); }, {})) << place;
+    EXPECT_TRUE(refused([&] { row.call.run(operands); }, {})) << "undefined " << place;
+    EXPECT_TRUE(!row.twin.run || refused([&] { row.twin.run(operands); }, {})) << place;
   }
 }
 
@@ -305,11 +307,28 @@ std::string row_label(const testing::TestParamInfo<size_t>& info) {
   const std::deque<Row>& rows = op_table().rows;
   const Row& row = rows[info.param];
   int earlier = 0;
-  for (size_t i = 0; i < info.param; ++i) earlier += rows[i].name == row.name ? 1 : 0;
-  return row.family + "_" + row.name + "_" + std::to_string(earlier);
+  for (size_t i = 0; i < info.param; ++i) earlier += rows[i].call.name == row.call.name ? 1 : 0;
+  return row.family + "_" + row.call.name + "_" + std::to_string(earlier);
 }
 
+auto rows_where(bool (*applies)(const Row&)) {
+  std::vector<size_t> places;
+  for (size_t place = 0; place < op_table().rows.size(); ++place) {
+    if (applies(op_table().rows[place])) places.push_back(place);
+  }
+  return testing::ValuesIn(places);
+}
+
+bool is_differentiable(const Row& row) {
+  return row.differentiable && (row.accepted & kDifferentiable) != 0;
+}
+bool has_twin(const Row& row) { return row.twin.run != nullptr; }
+bool has_large_sample(const Row& row) { return !row.large_samples.empty(); }
+
 INSTANTIATE_TEST_SUITE_P(, OpTable, testing::Range(size_t{0}, op_table().rows.size()), row_label);
+INSTANTIATE_TEST_SUITE_P(, DifferentiableOp, rows_where(is_differentiable), row_label);
+INSTANTIATE_TEST_SUITE_P(, InPlaceOp, rows_where(has_twin), row_label);
+INSTANTIATE_TEST_SUITE_P(, LargeOp, rows_where(has_large_sample), row_label);
 
 }  // namespace
 }  // namespace test

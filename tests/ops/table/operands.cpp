@@ -34,9 +34,9 @@ void fill(Array& array, const Input& input, size_t place) {
     if (input.listed.size() != count)
       throw std::invalid_argument("the values do not fit the shape");
     array.values.assign(input.listed.begin(), input.listed.end());
-  } else if (array.dtype < DType::Float16) {
+  } else if (!is_fractional(array.dtype)) {
     auto low = static_cast<int64_t>(std::ceil(input.low));
-    if (array.dtype <= DType::UInt8) low = std::max<int64_t>(low, 0);
+    if (is_unsigned(array.dtype)) low = std::max<int64_t>(low, 0);
     auto high = std::max(low, static_cast<int64_t>(std::floor(input.high)));
     if (array.dtype == DType::Bool) high = std::max(low, std::min<int64_t>(high, 1));
     for (Value& value : array.values) value = static_cast<double>(random.between(low, high));
@@ -106,6 +106,11 @@ std::vector<size_t> differentiable_places(const Sample& sample) {
     if (sample[place].role == Input::Role::Numbers) places.push_back(place);
   }
   return places;
+}
+
+bool fits_in_place(const Row& row, const Tensors& operands) {
+  const Tensor result = row.call.run(operands).list[0];
+  return result.shape() == operands[0].shape() && result.dtype() == operands[0].dtype();
 }
 
 double tolerance_of(DType dtype) {

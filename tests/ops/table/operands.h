@@ -23,6 +23,9 @@ Tensors with_dtype(const Sample& sample, Tensors operands, DType dtype);
 /// The places of the operands that get a gradient.
 std::vector<size_t> differentiable_places(const Sample& sample);
 
+/// Whether the row's result has the shape and dtype of its first operand.
+bool fits_in_place(const Row& row, const Tensors& operands);
+
 /// A few roundings of the dtype, or zero if it is exact.
 double tolerance_of(DType dtype);
 

@@ -1,0 +1,97 @@
+#include <tapegrad/attention.h>
+
+#include <cmath>
+
+#include "tests/ops/table/op_table.h"
+
+namespace test {
+namespace {
+
+/// The operands are query, key, value and perhaps a mask.
+Array plain_attention(const Arrays& in, bool is_causal, std::optional<double> scale) {
+  const int64_t depth = in[0].shape[-1];
+  const int64_t keys = in[1].shape[-2];
+  const int64_t length = in[2].shape[-1];
+  Shape shape;
+  for (size_t i = 0; i < 3; ++i) {
+    Shape batch = in[i].shape;
+    batch[-1] = batch[-2] = 1;
+    shape = broadcast_shape(shape, batch);
+  }
+  shape[-2] = in[0].shape[-2];
+  const std::vector<Position> queries = positions(shape);
+  shape[-1] = length;
+  Array out(shape, as_floating(in[0].dtype));
+  Value* result = out.values.data();
+  for (const Position& query : queries) {
+    double total = 0;
+    for (int64_t j = 0; j < keys && (!is_causal || j <= query[-2]); ++j) {
+      Position key = query;
+      Position pair = query;
+      key[-2] = pair[-1] = j;
+      double score = 0;
+      if (depth > 0) {
+        const Value* q = &in[0].broadcast_at(query);
+        const Value* k = &in[1].broadcast_at(key);
+        for (int64_t e = 0; e < depth; ++e) score += q[e].real() * k[e].real();
+        score *= scale.value_or(1 / std::sqrt(static_cast<double>(depth)));
+      }
+      double share = std::exp(score);
+      if (in.size() > 3) {
+        const double mask = in[3].broadcast_at(pair).real();
+        share *= in[3].dtype == DType::Bool ? mask : std::exp(mask);
+      }
+      total += share;
+      const Value* v = length > 0 ? &in[2].broadcast_at(key) : nullptr;
+      for (int64_t e = 0; e < length; ++e) result[e] += share * v[e];
+    }
+    for (int64_t e = 0; e < length; ++e) *result++ /= total > 0 ? total : 1;
+  }
+  return out;
+}
+
+Sample heads(const Shape& query, const Shape& key, const Shape& value, const Sample& mask = {}) {
+  Sample sample{numbers(query, -1.5, 1.5), numbers(key, -1.5, 1.5), numbers(value)};
+  sample.insert(sample.end(), mask.begin(), mask.end());
+  return sample;
+}
+
+Row& attention_row(bool is_causal, std::optional<double> scale) {
+  return op(OP(scaled_dot_product_attention, in[0], in[1], in[2],
+               OPTION(is_causal, is_causal) + OPTION(mask, if_given(in, 3)) + OPTION(scale, scale)),
+            [=](const Arrays& in) { return plain_attention(in, is_causal, scale); })
+      .dtypes(kReals);
+}
+
+}  // namespace
+
+OP_ROWS(attention) {
+  attention_row(false, std::nullopt)
+      .sample(heads({2, 3}, {4, 3}, {4, 2}))
+      .sample(heads({2, 1, 2, 2}, {2, 3, 2}, {3, 1}))
+      .sample(heads({2, 2}, {3, 2}, {2, 3, 2}, {mask({2, 1, 3})}))
+      .sample(heads({2, 2}, {2, 2}, {2, 2}, {fixed({2, 2}, {0, 0, 1, 0}, DType::Bool)}))
+      .sample(heads({35, 3}, {19, 3}, {19, 2}, {mask({35, 19})}))
+      .sample(heads({0, 3}, {2, 3}, {2, 2}))
+      .sample(heads({2, 3}, {0, 3}, {0, 2}))
+      .sample(heads({2, 0}, {3, 0}, {3, 2}))
+      .sample(heads({2, 3}, {2, 3}, {2, 0}))
+      .large(heads({70, 19}, {300, 19}, {300, 21}))
+      .refuses<tg::ShapeError>(heads({2, 3}, {2, 2}, {2, 2}), "[2, 3]")
+      .refuses<tg::ShapeError>(heads({2, 3}, {2, 3}, {3, 2}), "[3, 2]")
+      .refuses<tg::ShapeError>(heads({3}, {2, 3}, {2, 2}), "[3]")
+      .refuses<tg::ShapeError>(heads({2, 3}, {2, 3}, {2, 2}, {mask({3, 2, 2})}), "mask")
+      .refuses<tg::DTypeError>(heads({2, 3}, {2, 3}, {2, 2}, {indices({2}, 0, 2)}), "mask");
+  attention_row(true, 0.5)
+      .sample(heads({4, 2}, {3, 2}, {3, 2}))
+      .sample(heads({2, 2}, {4, 2}, {4, 2}, {mask({4})}))
+      .sample(heads({35, 2}, {40, 2}, {40, 3}))
+      .large(heads({2, 3, 70, 16}, {2, 3, 70, 16}, {2, 3, 70, 16}));
+  // A floating mask, which gets a gradient.
+  Row& biased = attention_row(false, 1).sample(heads({2, 2}, {3, 2}, {3, 2}));
+  biased.sample(heads({2, 2, 2}, {3, 2}, {3, 2}, {numbers({2, 3}, 0, 3).adjusted([](Array& mask) {
+                        mask.dtype = as_floating(mask.dtype);
+                      })}));
+}
+
+}  // namespace test
