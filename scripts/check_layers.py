@@ -14,7 +14,12 @@ LAYERS = ["tensor", "autograd", "ops", "grad_ops", "io", "nn", "include", "distr
 USERS_OF_THE_PUBLIC_API = ["python", "examples", "benchmarks"]
 MAY_TOUCH_INSIDES = ["tensor", "autograd"]
 # The folders that are divided by op family, and what else each holds.
-BY_FAMILY = {"ops/src": "common", "grad_ops/src": "gradcheck", "tests/ops": "table", "python/src/ops": ""}
+BY_FAMILY = {
+    "ops/src": "common",
+    "grad_ops/src": "gradcheck",
+    "tests/ops": "table",
+    "python/src/ops": "",
+}
 MOST_FILES_IN_A_FOLDER = 25
 
 INCLUDE = re.compile(r'\s*#\s*include\s*[<"]([^>"]+)[>"]')

@@ -74,3 +74,13 @@ configure() {
 
 # compile TARGET...: builds in the folder that was last configured.
 compile() { cmake --build "$build" --parallel "$jobs" --target "$@" >&2; }
+
+# Builds the Python module, which goes on the PYTHONPATH, and the program that hands it the op table.
+build_python_module() {
+  install_missing "${build_packages[@]}" libgtest-dev python3-dev python3-venv
+  use_python_tools
+  configure release -DTAPEGRAD_BUILD_PYTHON=ON -DTAPEGRAD_BUILD_TESTS=ON \
+    -DPython_EXECUTABLE="$(command -v python)"
+  compile tapegrad_python op_rows
+  export PYTHONPATH=$build/python/package
+}

@@ -1,4 +1,4 @@
-"""Random calls of every op against NumPy, PyTorch and PaddlePaddle. Run with -s for the counts."""
+"""The calls of every op against NumPy, PyTorch and PaddlePaddle. Run with -s for the counts."""
 
 import importlib.metadata
 from collections import Counter
@@ -6,9 +6,9 @@ from collections import Counter
 import pytest
 
 import tapegrad as tg
-from comparison.calls import CALLS
 from comparison.compare import Tally, check_against_reference, compare, judge, library_of, our_cases
 from comparison.differences import DIFFERENCES
+from comparison.op_calls import OPS
 from comparison.outcome import run
 
 PEERS = ["numpy", *(pytest.param(peer, marks=pytest.mark.peers) for peer in ("torch", "paddle"))]
@@ -22,14 +22,14 @@ def assert_passed(op, tally):
     assert tally.counts["same values"] > 0, op
 
 
-@pytest.mark.parametrize("op", CALLS)
-def test_against_numpys_value_and_finite_differences(op):
+@pytest.mark.parametrize("op", OPS)
+def test_against_the_reference_and_finite_differences(op):
     assert_passed(op, check_against_reference(op))
 
 
 @pytest.mark.parametrize("peer", PEERS)
 def test_every_difference_from_a_peer_is_listed_and_confirmed(peer, subtests):
-    ops = [op for op in CALLS if op in library_of(peer).OPS]
+    ops = [op for op in OPS if op in library_of(peer).OPS]
     counts, seen = Counter(), Counter()
     for op in ops:
         tally = compare(peer, op)
@@ -50,8 +50,8 @@ def test_a_wrong_value_is_caught():
     assert tally.failures[0][0] == "unexplained: values"
 
 
-def test_every_op_has_random_calls():
+def test_every_op_has_calls():
     """Ops are the functions that are also methods. Random ones have no value to compare."""
     ops = {name for name in dir(tg.Tensor) if not name.startswith("_") and hasattr(tg, name)}
     random = {"rand_like", "randn_like", "randint_like", "bernoulli", "multinomial", "empty_like"}
-    assert ops - set(CALLS) - {"grad"} == random
+    assert ops - set(OPS) - {"grad"} == random

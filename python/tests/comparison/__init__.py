@@ -1,1 +1,1 @@
-"""Random calls of every op, run here and in a peer. docs/comparisons.md explains."""
+"""The calls of every op, run here and in a peer. docs/comparisons.md explains."""

@@ -1,10 +1,14 @@
-"""For each op, a function that draws a call of it."""
+"""Random calls, for the ops whose arguments come in more forms than a row's samples show.
+
+An op needs no draw: its row's calls are compared anyway, and an element-wise one gets a draw from
+its row.
+"""
 
 import math
 
-from comparison.draw import Call
+from comparison.draw import KINDS, Call
 
-CALLS = {}
+DRAWS = {}
 
 
 def draws(names):
@@ -12,7 +16,7 @@ def draws(names):
 
     def register(function):
         for name in names.split():
-            CALLS[name.removesuffix("[_]")] = CALLS[name.replace("[_]", "_")] = function
+            DRAWS[name.removesuffix("[_]")] = DRAWS[name.replace("[_]", "_")] = function
         return function
 
     return register
@@ -30,27 +34,22 @@ def data(d, min_rank=0, max_rank=3):
     return d.array(d.shape(min_rank, max_rank), wide=True)
 
 
-@draws(
-    "negative abs sign square reciprocal exp expm1 sin cos tan sinh cosh tanh atan sigmoid conj "
-    "real imag isnan isinf isfinite logical_not nonzero zeros_like ones_like"
-)
-def unary(d):
-    return Call(d.array(d.shape()))
+def element_wise_draw(about):
+    """For an op whose row takes one or two operands and nothing else."""
+    row = about.get("element_wise", {})
+    names = [name.lower() for name in row.get("dtypes", [])]
+    kinds = "".join(kind for kind, dtypes in KINDS.items() if dtypes[-1] in names)
+
+    def unary(d):
+        if row["high"] < 1 and d.chance(0.7):
+            return Call(d.fractions(d.shape(), d.dtype(kinds.lstrip("bi"))))
+        positive = row["low"] > -1 and d.chance(0.7)
+        return Call(d.array(d.shape(), d.dtype(kinds), positive=positive))
+
+    return {"x0": unary, "x0, x1": lambda d: pair(d, kinds)}.get(row.get("arguments"))
 
 
-@draws("erf floor ceil round trunc log_sigmoid softplus relu[_] silu")
-def real_unary(d):
-    return Call(d.array(d.shape(), d.dtype("if")))
-
-
-@draws("sqrt rsqrt log log1p log2")
-def positive_unary(d):
-    return Call(d.array(d.shape(), positive=d.chance(0.7)))
-
-
-@draws("asin acos")
-def bounded_unary(d):
-    return unary(d) if d.chance(0.3) else Call(d.fractions(d.shape(), d.dtype("fc")))
+draws("nonzero zeros_like ones_like")(lambda d: Call(d.array(d.shape())))
 
 
 @draws("leaky_relu elu")
@@ -79,14 +78,8 @@ def binary(d):
     return pair(d, wide=True)
 
 
-@draws("maximum minimum atan2 less less_equal greater greater_equal")
-def real_binary(d):
-    return pair(d, "bif")
-
-
-CALLS["divide"] = pair
-CALLS["pow"] = lambda d: pair(d, "ifc", positive=d.chance(0.7))
-CALLS["floor_divide"] = CALLS["remainder"] = lambda d: pair(d, "if", positive=d.chance(0.3))
+DRAWS["pow"] = lambda d: pair(d, "ifc", positive=d.chance(0.7))
+DRAWS["floor_divide"] = DRAWS["remainder"] = lambda d: pair(d, "if", positive=d.chance(0.3))
 
 
 @draws("bitwise_and bitwise_or bitwise_xor")

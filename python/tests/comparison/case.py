@@ -55,6 +55,17 @@ class Case:
         indices = [array for array in self.call.arrays if array.dtype in ("int32", "int64")]
         return any((index.values < 0).any() for index in indices)
 
+    def names_several_axes(self):
+        return isinstance(self.call.args[1], tuple) and len(self.call.args[1]) > 1
+
+    def is_not_hermitian(self):
+        a = self.call.arrays[0].values
+        return not np.array_equal(a, a.conj().swapaxes(-1, -2))
+
+    def touches_the_real_axis_beyond_one(self):
+        z = self.call.arrays[0].values
+        return self.has("complex") and np.any((z.imag == 0) & (abs(z.real) > 1))
+
     def overwrites(self):
         assigns = self.option("reduce") in (None, "assign") and not self.option("accumulate")
         return assigns and self.option("overwrite") is not False

@@ -5,20 +5,17 @@ import faulthandler
 import functools
 import importlib
 import multiprocessing
-import zlib
 from collections import Counter
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from comparison import in_tapegrad, indexing_calls, layer_calls, reference
-from comparison.calls import CALLS
+from comparison import in_tapegrad, reference
 from comparison.case import Case
 from comparison.differences import DIFFERENCES
-from comparison.draw import Array, Call, Draw
+from comparison.draw import Array, Call
+from comparison.op_calls import calls_of, takes_an_index
 from comparison.outcome import Outcome, aspects_that_differ, differing_gradients, run, same_values
-
-CALLS_AN_OP = 100
 
 
 @dataclass
@@ -39,10 +36,7 @@ def library_of(peer):
 
 
 def our_cases(op, bfloat16):
-    calls = [CALLS[op](Draw([zlib.crc32(op.encode()), n], bfloat16)) for n in range(CALLS_AN_OP)]
-    for call in calls:
-        call.op = op
-    return [Case(call, run(in_tapegrad, call), Outcome()) for call in calls]
+    return [Case(call, run(in_tapegrad, call), Outcome()) for call in calls_of(op, bfloat16)]
 
 
 def run_isolated(library, cases):
@@ -77,12 +71,18 @@ def run_isolated(library, cases):
 def is_risky(case):
     if case.call.op in ("getitem", "setitem", "nll_loss"):
         return True
-    takes_index = CALLS[case.call.op].__module__ in (indexing_calls.__name__, layer_calls.__name__)
+    takes_index = takes_an_index(case.call.op)
     return takes_index and (case.ours.error or case.has_negative_index() or case.is_empty())
 
 
 def unconfirmed(case):
-    """What NumPy and finite differences have against our outcome, if anything."""
+    """What the reference and finite differences have against our outcome, if anything."""
+    # The C++ tests check the gradients of a row's calls.
+    if stated := case.call.expected:
+        aspects = aspects_that_differ(
+            Outcome(case.ours.error, case.ours.outputs), Outcome("", stated)
+        )
+        return f"the row gives {stated}" if aspects else None
     if case.ours.error:
         return None
     expected = run(reference, case.call)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from comparison.draw import Array
+from comparison.spellings import spellings
 
 REFUSALS = TypeError, ValueError, IndexError, OverflowError, ZeroDivisionError
 gradients = None
@@ -60,18 +61,9 @@ def index_put(x, indices, value, accumulate):
         x[indices] = value
 
 
-SAME_NAME = """add subtract multiply divide floor_divide remainder pow maximum minimum atan2
-negative abs sign square sqrt exp expm1 log log1p log2 sin cos tan sinh cosh tanh asin acos atan
-floor ceil round trunc conj real imag isnan isinf isfinite equal not_equal less less_equal
-greater greater_equal logical_and logical_or logical_xor logical_not bitwise_and bitwise_or
-bitwise_xor bitwise_not where clip allclose array_equal reshape squeeze transpose swapaxes
-broadcast_to flip diagonal split concat stack tile roll tril triu cumsum bincount matmul outer
-zeros_like ones_like full_like""".split()  # noqa: SIM905
 REDUCTIONS = ["sum", "mean", "prod", "max", "min", "argmax", "argmin", "all", "any", "var"]
 
-OPS = {
-    **{name: getattr(np, name) for name in SAME_NAME},
-    **{name: getattr(np.linalg, name) for name in ["solve", "inv", "cholesky", "slogdet"]},
+SPELLED_OTHERWISE = {
     **{name: reducing(getattr(np, name)) for name in REDUCTIONS},
     **{
         f"{n}_": updating(getattr(np, n)) for n in ["add", "subtract", "multiply", "divide", "clip"]
@@ -86,7 +78,7 @@ OPS = {
     "norm": lambda x, axes, keepdim, ord: np.linalg.vector_norm(
         x, axis=axes, keepdims=keepdim, ord=ord
     ),
-    "fill_": writing(np.ndarray.fill),
+    "fill_": writing(lambda x, value: x.fill(np.asarray(value).item())),
     "copy_": writing(np.copyto),
     "unsqueeze": np.expand_dims,
     "unbind": lambda x, axis: np.unstack(x, axis=axis),
@@ -101,3 +93,6 @@ OPS = {
     "index_put": writing(index_put),
     "index_put_": writing(index_put),
 }
+OPS = spellings(
+    "numpy", globals(), [np, np.linalg], SPELLED_OTHERWISE, unlike="take_along_axis put_along_axis"
+)

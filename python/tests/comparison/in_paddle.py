@@ -7,6 +7,7 @@ from paddle.nn import functional
 
 from comparison.draw import Array
 from comparison.in_numpy import writing
+from comparison.spellings import spellings
 
 REFUSALS = Exception
 TRUSTS_INDICES = True
@@ -89,16 +90,6 @@ def cross_entropy(x, labels, **options):
     return functional.cross_entropy(x.moveaxis(min(1, x.ndim - 1), -1), labels, **options)
 
 
-SAME_NAME = """abs sign square reciprocal sqrt rsqrt exp expm1 log log1p log2 sin cos tan sinh cosh
-tanh asin acos atan erf floor ceil round trunc conj real imag isnan isinf isfinite logical_not
-bitwise_not where clip allclose reshape flatten squeeze unsqueeze transpose broadcast_to diagonal
-unbind concat stack tile roll tril triu cumsum bincount matmul outer zeros_like ones_like full_like
-nonzero topk index_select gather gather_nd take_along_axis take index_sample masked_select scatter
-scatter_ scatter_nd scatter_nd_add index_add index_add_ index_fill index_fill_ masked_fill
-masked_fill_ masked_scatter masked_scatter_ put_along_axis""".split()  # noqa: SIM905
-FUNCTIONAL = """sigmoid log_sigmoid softplus relu relu_ leaky_relu elu silu gelu softmax log_softmax
-one_hot embedding mse_loss l1_loss binary_cross_entropy binary_cross_entropy_with_logits
-kl_div""".split()  # noqa: SIM905
 OPERATORS = {
     "add": "add", "subtract": "sub", "multiply": "mul", "divide": "truediv", "pow": "pow",
     "remainder": "mod", "equal": "eq", "not_equal": "ne", "less": "lt",
@@ -109,11 +100,8 @@ TAKE_NO_NUMBER = ["maximum", "minimum", "atan2", "logical_and", "logical_or", "l
 TAKE_NO_NUMBER += ["add_", "subtract_", "multiply_", "divide_"]
 REDUCTIONS = ["sum", "mean", "prod", "argmax", "argmin", "all", "any", "logsumexp"]
 
-OPS = {
-    **{name: getattr(paddle, name) for name in SAME_NAME},
-    **{name: getattr(functional, name) for name in FUNCTIONAL},
+SPELLED_OTHERWISE = {
     **{name: getattr(operator, symbol) for name, symbol in OPERATORS.items()},
-    **{name: getattr(paddle.linalg, name) for name in ["solve", "inv", "cholesky"]},
     **{name: of_tensors(getattr(paddle.Tensor, name)) for name in TAKE_NO_NUMBER},
     **{name: reducing(getattr(paddle, name)) for name in REDUCTIONS},
     **{
@@ -153,3 +141,6 @@ OPS = {
     "huber_loss": functional.smooth_l1_loss,
     "floor_divide": of_tensors(operator.floordiv),
 }
+NAMESPACES = [functional, paddle, paddle.linalg]
+UNLIKE = "scaled_dot_product_attention smooth_l1_loss"
+OPS = spellings("paddle", globals(), NAMESPACES, SPELLED_OTHERWISE, unlike=UNLIKE)

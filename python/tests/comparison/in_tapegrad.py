@@ -19,10 +19,10 @@ def setitem(x, subscript, value):
 
 class Ops(dict):
     def __missing__(self, name):
-        return getattr(tg.nn if name in dir(tg.nn) else tg, name)
+        return next(getattr(home, name) for home in (tg.nn, tg, tg.Tensor) if hasattr(home, name))
 
 
-OPS = Ops(to=tg.Tensor.to, setitem=setitem)
+OPS = Ops(setitem=setitem)
 
 
 def tensor(array, tracked):

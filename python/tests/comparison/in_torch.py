@@ -5,6 +5,7 @@ from torch.nn import functional
 
 from comparison.draw import Array
 from comparison.in_numpy import writing
+from comparison.spellings import spellings
 
 REFUSALS = RuntimeError, TypeError, ValueError, IndexError, AssertionError, NotImplementedError
 TRUSTS_INDICES = False
@@ -67,7 +68,7 @@ def prod(x, axis, keepdim):
 def pad(x, widths, mode, value):
     ends = [end for width in reversed(widths) for end in width]
     mode = {"edge": "replicate", "wrap": "circular"}.get(mode, mode)
-    return functional.pad(x[None], ends, mode, value)[0]
+    return functional.pad(x[None], ends, mode, value if mode == "constant" else None)[0]
 
 
 def spread(x, index, axis):
@@ -103,15 +104,6 @@ def labelled(loss):
     return lambda x, labels, **options: loss(x, labels.long(), **options)
 
 
-SAME_NAME = """add subtract multiply divide floor_divide remainder pow negative abs sign square
-reciprocal sqrt rsqrt exp expm1 log log1p log2 sin cos tan sinh cosh tanh asin acos atan erf sigmoid
-relu relu_ floor ceil round trunc conj real imag isnan isinf isfinite logical_not bitwise_and
-bitwise_or bitwise_xor bitwise_not where clip clip_ allclose reshape flatten unsqueeze swapaxes
-broadcast_to diagonal unbind concat stack tile tril triu cumsum bincount matmul outer softmax
-log_softmax zeros_like ones_like full_like nonzero masked_select""".split()  # noqa: SIM905
-FUNCTIONAL = """softplus leaky_relu elu silu linear conv2d max_pool2d avg_pool2d layer_norm
-batch_norm mse_loss l1_loss smooth_l1_loss huber_loss binary_cross_entropy
-binary_cross_entropy_with_logits kl_div embedding""".split()  # noqa: SIM905
 TAKE_NO_NUMBER = ["maximum", "minimum", "atan2", "logical_and", "logical_or", "logical_xor"]
 
 WRITES = {
@@ -122,13 +114,7 @@ WRITES = {
     "index_put": lambda x, at, value, accumulate: x.index_put(at, like(x, value), accumulate),
     "put_along_axis": put_along_axis,
 }
-METHODS = """add_ subtract_ multiply_ divide_ fill_ copy_ masked_fill masked_fill_ masked_scatter
-masked_scatter_"""
-OPS = {
-    **{name: getattr(torch, name) for name in SAME_NAME},
-    **{name: getattr(functional, name) for name in FUNCTIONAL},
-    **{name: getattr(torch.Tensor, name) for name in METHODS.split()},
-    **{name: getattr(torch.linalg, name) for name in ["solve", "inv", "cholesky", "slogdet"]},
+SPELLED_OTHERWISE = {
     **{name: of_tensors(getattr(torch, name)) for name in TAKE_NO_NUMBER},
     **{n: reducing(getattr(torch, n)) for n in ["sum", "mean", "argmax", "argmin", "all", "any"]},
     **{
@@ -144,6 +130,10 @@ OPS = {
     "greater": lambda a, b: a > b,
     "greater_equal": lambda a, b: a >= b,
     "sign": torch.sgn,
+    "cumsum": lambda x, axis: x.flatten().cumsum(0) if axis is None else x.cumsum(axis),
+    "outer": lambda a, b: torch.outer(a.flatten(), b.flatten()),
+    "solve": torch.linalg.solve,
+    "cholesky": torch.linalg.cholesky,
     "array_equal": torch.equal,
     "to": dtype_last(torch.Tensor.to),
     "log_sigmoid": functional.logsigmoid,
@@ -181,3 +171,5 @@ OPS = {
     "nll_loss": labelled(functional.nll_loss),
     "cross_entropy": labelled(functional.cross_entropy),
 }
+NAMESPACES = [functional, torch, torch.linalg, torch.special, torch.Tensor]
+OPS = spellings("torch", globals(), NAMESPACES, SPELLED_OTHERWISE, unlike="gather")

@@ -218,7 +218,10 @@ def sigmoid(x):
     return 1 / (1 + np.exp(-x))
 
 
-FRACTIONAL = "sqrt exp expm1 log log1p log2 sin cos tan sinh cosh tanh asin acos atan atan2"
+def lacks_integer_loops(function):
+    return isinstance(function, np.ufunc) and not any(loop[0] == "b" for loop in function.types)
+
+
 FORMULAS = {
     "rsqrt": fractional(lambda x: 1 / np.sqrt(x)),
     "erf": erf,
@@ -281,5 +284,5 @@ OPS = {
     "bincount": bincount,
     "sort": or_0d(in_numpy.OPS["sort"]),
     "argsort": or_0d(in_numpy.argsort),
-    **{name: fractional(in_numpy.OPS[name]) for name in FRACTIONAL.split()},
+    **{name: fractional(f) for name, f in in_numpy.OPS.items() if lacks_integer_loops(f)},
 }
