@@ -1,5 +1,6 @@
 #include <tapegrad/attention.h>
 #include <tapegrad/creation.h>
+#include <tapegrad/detail/functional.h>
 #include <tapegrad/linalg.h>
 #include <tapegrad/maths.h>
 #include <tapegrad/nn/attention.h>
@@ -22,11 +23,15 @@ constexpr const char* kName = "MultiheadAttention";
 /// The query, the key and the value.
 using Sequences = std::array<Tensor, 3>;
 
-Tensor projection_weight(int64_t embed_dim, int64_t num_heads) {
-  const OpScope scope(kName);
-  if (check_size("embed_dim", embed_dim, 1) % check_size("num_heads", num_heads, 1) != 0) {
+void check_heads(int64_t embed_dim, int64_t num_heads) {
+  if (embed_dim % check_size("num_heads", num_heads, 1) != 0) {
     fail<ShapeError>("num_heads is ", num_heads, "; it needs to divide embed_dim, ", embed_dim);
   }
+}
+
+Tensor projection_weight(int64_t embed_dim, int64_t num_heads) {
+  const OpScope scope(kName);
+  check_heads(check_size("embed_dim", embed_dim, 1), num_heads);
   return init::xavier_uniform_(empty({Shape{3, embed_dim}.numel(), embed_dim}));
 }
 
@@ -63,7 +68,7 @@ Tensor split_heads(const Tensor& x, int64_t heads, bool batch_first) {
   return swapaxes(reshape(batched, shape), 1, 2);
 }
 
-Tensor as_scores(const char* name, const Tensor& mask, DType dtype) {
+Tensor additive_mask(const char* name, const Tensor& mask, DType dtype) {
   if (is_floating(mask.dtype())) return mask.to(dtype);
   if (mask.dtype() != DType::Bool) {
     fail<DTypeError>(name, " is ", mask.dtype(), "; it needs Bool or a floating dtype");
@@ -72,8 +77,8 @@ Tensor as_scores(const char* name, const Tensor& mask, DType dtype) {
 }
 
 /// What the masks add to scores [N, heads, L, S]; undefined if there are none.
-Tensor joint_mask(const AttentionMasks& masks, const Shape& scores, bool batched, DType dtype) {
-  Tensor joint;
+Tensor merged_mask(const AttentionMasks& masks, const Shape& scores, bool batched, DType dtype) {
+  Tensor merged;
   if (const Tensor& mask = masks.attn_mask; mask.defined()) {
     const Shape shared = {scores[2], scores[3]};
     const Shape for_each_head = {scores[0] * scores[1], scores[2], scores[3]};
@@ -81,7 +86,7 @@ Tensor joint_mask(const AttentionMasks& masks, const Shape& scores, bool batched
       fail<ShapeError>("attn_mask has shape ", mask.shape(), "; it needs ", shared, " or ",
                        for_each_head);
     }
-    joint = reshape(as_scores("attn_mask", mask, dtype), mask.ndim() == 2 ? shared : scores);
+    merged = reshape(additive_mask("attn_mask", mask, dtype), mask.ndim() == 2 ? shared : scores);
   }
   if (const Tensor& mask = masks.key_padding_mask; mask.defined()) {
     const Shape needed = batched ? Shape{scores[0], scores[3]} : Shape{scores[3]};
@@ -89,10 +94,10 @@ Tensor joint_mask(const AttentionMasks& masks, const Shape& scores, bool batched
       fail<ShapeError>("key_padding_mask has shape ", mask.shape(), "; it needs ", needed);
     }
     const Tensor padding =
-        reshape(as_scores("key_padding_mask", mask, dtype), {scores[0], 1, 1, scores[3]});
-    joint = joint.defined() ? joint + padding : padding;
+        reshape(additive_mask("key_padding_mask", mask, dtype), {scores[0], 1, 1, scores[3]});
+    merged = merged.defined() ? merged + padding : padding;
   }
-  return joint;
+  return merged;
 }
 
 }  // namespace
@@ -112,20 +117,33 @@ Tensor MultiheadAttention::forward(const Tensor& x) { return forward(x, x, x); }
 
 Tensor MultiheadAttention::forward(const Tensor& query, const Tensor& key, const Tensor& value,
                                    const AttentionMasks& masks) {
-  const OpScope scope(kName, {query, key, value});
-  const Sequences given = {query, key, value};
-  check_sequences(given, in_proj_weight.size(1), options_.batch_first);
-  Sequences heads = project(given, in_proj_weight, in_proj_bias);
-  for (Tensor& x : heads) x = split_heads(x, num_heads_, options_.batch_first);
-
-  const bool batched = query.ndim() == 3;
-  const Shape scores = {heads[0].size(0), num_heads_, heads[0].size(2), heads[1].size(2)};
-  const Tensor attended =
-      scaled_dot_product_attention(heads[0], heads[1], heads[2],
-                                   {.is_causal = options_.is_causal,
-                                    .mask = joint_mask(masks, scores, batched, heads[0].dtype())});
-  const Shape order = options_.batch_first ? Shape{0, 2, 1, 3} : Shape{2, 0, 1, 3};
-  return out_proj(reshape(transpose(attended, order), query.shape()));
+  return detail::attention_forward(query, key, value, masks, in_proj_weight, in_proj_bias,
+                                   std::ref(out_proj), num_heads_, options_);
 }
 
 }  // namespace tapegrad::nn
+
+namespace tapegrad::detail {
+
+Tensor attention_forward(const Tensor& query, const Tensor& key, const Tensor& value,
+                         const nn::AttentionMasks& masks, const Tensor& in_proj_weight,
+                         const Tensor& in_proj_bias,
+                         const std::function<Tensor(const Tensor&)>& out_proj, int64_t num_heads,
+                         const nn::MultiheadAttentionOptions& options) {
+  const OpScope scope(nn::kName, {query, key, value});
+  const nn::Sequences given = {query, key, value};
+  nn::check_sequences(given, in_proj_weight.size(1), options.batch_first);
+  nn::check_heads(in_proj_weight.size(1), num_heads);
+  nn::Sequences heads = nn::project(given, in_proj_weight, in_proj_bias);
+  for (Tensor& x : heads) x = nn::split_heads(x, num_heads, options.batch_first);
+
+  const bool batched = query.ndim() == 3;
+  const Shape scores = {heads[0].size(0), num_heads, heads[0].size(2), heads[1].size(2)};
+  const Tensor mask = nn::merged_mask(masks, scores, batched, heads[0].dtype());
+  const Tensor attended = scaled_dot_product_attention(
+      heads[0], heads[1], heads[2], {.is_causal = options.is_causal, .mask = mask});
+  const Shape order = options.batch_first ? Shape{0, 2, 1, 3} : Shape{2, 0, 1, 3};
+  return out_proj(reshape(transpose(attended, order), query.shape()));
+}
+
+}  // namespace tapegrad::detail

@@ -4,7 +4,7 @@
 
 namespace tapegrad::nn {
 
-/// PyTorch's start for most weights and biases: uniform within `1 / sqrt(fan)` of zero.
+/// PyTorch's initial values for most weights and biases: uniform within `1 / sqrt(fan)` of zero.
 Tensor default_init(const Shape& shape, int64_t fan);
 
 }  // namespace tapegrad::nn

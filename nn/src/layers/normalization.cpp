@@ -1,4 +1,5 @@
 #include <tapegrad/creation.h>
+#include <tapegrad/detail/functional.h>
 #include <tapegrad/maths.h>
 #include <tapegrad/nn/normalization.h>
 #include <tapegrad/normalization.h>
@@ -49,17 +50,38 @@ BatchNorm::BatchNorm(int64_t num_features, const BatchNormOptions& options)
 }
 
 Tensor BatchNorm::forward(const Tensor& x) {
-  // The count's write is prepared first, so that it cannot fail once the statistics have moved.
-  WriteBatch count(CallSite::here());
-  if (is_training() && options_.track_running_stats) {
+  return detail::batch_norm_forward(x, weight, bias, running_mean, running_var, num_batches_tracked,
+                                    options_, is_training(), CallSite::here());
+}
+
+}  // namespace tapegrad::nn
+
+namespace tapegrad::detail {
+
+Tensor batch_norm_forward(const Tensor& x, const Tensor& weight, const Tensor& bias,
+                          const Tensor& running_mean, const Tensor& running_var,
+                          const Tensor& num_batches_tracked, const nn::BatchNormOptions& options,
+                          bool training, CallSite site) {
+  const bool tracks = options.track_running_stats;
+  const BatchNormOptions op_options = {
+      .training = training || !tracks, .momentum = options.momentum, .eps = options.eps};
+  // A layer that has stopped tracking leaves its statistics as they are.
+  if (!tracks && num_batches_tracked.defined()) {
+    return batch_norm(x, {}, {}, weight, bias, op_options, site);
+  }
+  // The count's write is prepared first, so that it cannot fail once the statistics are updated.
+  WriteBatch count(site);
+  if (training && tracks) {
+    if (!num_batches_tracked.defined()) {
+      throw ValueError(
+          "BatchNorm: track_running_stats is set, but there is no num_batches_tracked; construct "
+          "the layer with track_running_stats");
+    }
     count.add_copy(num_batches_tracked, num_batches_tracked + 1);
   }
-  Tensor y = batch_norm(x, running_mean, running_var, weight, bias,
-                        {.training = is_training() || !options_.track_running_stats,
-                         .momentum = options_.momentum,
-                         .eps = options_.eps});
+  Tensor y = batch_norm(x, running_mean, running_var, weight, bias, op_options, site);
   count.commit();
   return y;
 }
 
-}  // namespace tapegrad::nn
+}  // namespace tapegrad::detail

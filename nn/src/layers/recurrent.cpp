@@ -1,10 +1,14 @@
 #include <tapegrad/arrays.h>
 #include <tapegrad/creation.h>
+#include <tapegrad/detail/functional.h>
 #include <tapegrad/linalg.h>
 #include <tapegrad/maths.h>
 #include <tapegrad/nn/layers.h>
 #include <tapegrad/nn/recurrent.h>
 #include <tapegrad/views.h>
+
+#include <string>
+#include <vector>
 
 #include "nn/src/checks.h"
 #include "nn/src/layers/default_init.h"
@@ -12,82 +16,190 @@
 #include "tensor/src/diagnostics/op_scope.h"
 
 namespace tapegrad::detail {
+namespace {
 
-Recurrent::Recurrent(const char* name, int64_t gates, int64_t input_size, int64_t hidden_size,
-                     const nn::RecurrentOptions& options)
-    : input_size_(input_size), hidden_size_(hidden_size), options_(options) {
-  const OpScope scope(name);
-  check_size("input_size", input_size, 1);
-  check_size("hidden_size", hidden_size, 1);
+/// The weights of one direction of one layer.
+struct Cell {
+  Tensor weight_ih;
+  Tensor weight_hh;
+  Tensor bias_ih;
+  Tensor bias_hh;
+};
+
+/// The hidden state, and the cell state if there is one.
+struct CellState {
+  Tensor h;
+  Tensor c;
+};
+
+/// What sets a GRU and an LSTM apart.
+struct CellType {
+  int64_t gates;
+  bool has_cell_state;
+  /// The next state, given the gates' projections of the input and of the hidden state.
+  CellState (*step)(const Tensor& from_input, const Tensor& from_hidden, const CellState& state);
+};
+
+CellState gru_step(const Tensor& from_input, const Tensor& from_hidden, const CellState& state) {
+  const std::vector<Tensor> input = split(from_input, 3, -1);
+  const std::vector<Tensor> hidden = split(from_hidden, 3, -1);
+  const Tensor reset = sigmoid(input[0] + hidden[0]);
+  const Tensor keep = sigmoid(input[1] + hidden[1]);
+  const Tensor candidate = tanh(input[2] + reset * hidden[2]);
+  return {candidate + keep * (state.h - candidate), {}};
+}
+
+CellState lstm_step(const Tensor& from_input, const Tensor& from_hidden, const CellState& state) {
+  enum Gate { Input, Forget, Candidate, Output };
+  const std::vector<Tensor> gates = split(from_input + from_hidden, 4, -1);
+  const Tensor kept = sigmoid(gates[Forget]) * state.c;
+  const Tensor c = kept + sigmoid(gates[Input]) * tanh(gates[Candidate]);
+  return {sigmoid(gates[Output]) * tanh(c), c};
+}
+
+constexpr CellType kGruCell = {.gates = 3, .has_cell_state = false, .step = gru_step};
+constexpr CellType kLstmCell = {.gates = 4, .has_cell_state = true, .step = lstm_step};
+
+/// Calls `visit(layer, suffix)` for each cell in order. The suffix ends its parameters' names.
+template <class Visit>
+void for_each_cell(const nn::RecurrentOptions& options, const Visit& visit) {
   check_size("num_layers", options.num_layers, 1);
   check_probability("dropout", options.dropout);
-  const int64_t rows = Shape{gates, hidden_size}.numel();
-  const int64_t directions = options.bidirectional ? 2 : 1;
   for (int64_t layer = 0; layer < options.num_layers; ++layer) {
-    for (int64_t direction = 0; direction < directions; ++direction) {
-      const auto add = [&](const char* role, const Shape& shape, bool wanted) -> const Tensor& {
-        return register_parameter(join(role, "_l", layer, direction == 1 ? "_reverse" : ""),
-                                  wanted ? nn::default_init(shape, hidden_size) : Tensor());
-      };
-      const int64_t columns = layer == 0 ? input_size : directions * hidden_size;
-      cells_.push_back(
-          {add("weight_ih", {rows, columns}, true), add("weight_hh", {rows, hidden_size}, true),
-           add("bias_ih", {rows}, options.bias), add("bias_hh", {rows}, options.bias)});
-    }
+    const std::string suffix = "_l" + std::to_string(layer);
+    visit(layer, suffix);
+    if (options.bidirectional) visit(layer, suffix + "_reverse");
   }
 }
 
-Tensor Recurrent::initial_state(const char* name, const Tensor& given, const Tensor& x) const {
-  Shape shape = {cells_.size()};
+std::vector<Cell> find_cells(const TensorMap& weights, int64_t gates,
+                             const nn::RecurrentOptions& options) {
+  const auto find = [&](const std::string& name) {
+    const auto found = weights.find(name);
+    return found == weights.end() ? Tensor() : found->second;
+  };
+  const auto matrix = [&](const std::string& name) {
+    Tensor weight = find(name);
+    if (!weight.defined()) {
+      fail<ValueError>(name, " is missing; assign it, or restore num_layers and bidirectional");
+    }
+    if (weight.ndim() != 2) {
+      fail<ShapeError>(name, " has shape ", weight.shape(), "; it needs two axes");
+    }
+    return weight;
+  };
+  const int64_t rows = gates * matrix("weight_hh_l0").size(1);
+  const auto gate_matrix = [&](const std::string& name) {
+    Tensor weight = matrix(name);
+    if (weight.size(0) != rows) {
+      fail<ShapeError>(name, " has shape ", weight.shape(), "; it needs ", rows, " rows");
+    }
+    return weight;
+  };
+  std::vector<Cell> cells;
+  for_each_cell(options, [&](int64_t /*layer*/, const std::string& suffix) {
+    cells.push_back({gate_matrix("weight_ih" + suffix), gate_matrix("weight_hh" + suffix),
+                     find("bias_ih" + suffix), find("bias_hh" + suffix)});
+  });
+  return cells;
+}
+
+Tensor initial_state(const char* name, const Tensor& given, const Tensor& x,
+                     const std::vector<Cell>& cells) {
+  Shape shape = {cells.size()};
   if (x.ndim() == 3) shape.push_back(x.size(1));
-  shape.push_back(hidden_size_);
-  if (!given.defined()) return zeros(shape, cells_[0].weight_hh.dtype());
+  shape.push_back(cells[0].weight_hh.size(1));
+  if (!given.defined()) return zeros(shape, cells[0].weight_hh.dtype());
   if (given.shape() != shape) {
     fail<ShapeError>(name, " has shape ", given.shape(), "; it needs ", shape);
   }
   return given;
 }
 
-Tensor Recurrent::scan(const Cell& cell, const Tensor& x, bool reverse, State& state, Step step) {
+/// Returns the hidden state after each time step, and leaves the last state in `state`.
+Tensor run_cell(const CellType& type, const Cell& cell, const Tensor& x, bool reverse,
+                CellState& state) {
   const Tensor from_input = linear(x, cell.weight_ih, cell.bias_ih);
   const int64_t length = x.size(0);
   std::vector<Tensor> outputs(static_cast<size_t>(length));
   for (int64_t i = 0; i < length; ++i) {
     const int64_t t = reverse ? length - 1 - i : i;
-    state = step(from_input[t], linear(state.h, cell.weight_hh, cell.bias_hh), state);
+    state = type.step(from_input[t], linear(state.h, cell.weight_hh, cell.bias_hh), state);
     outputs[static_cast<size_t>(t)] = state.h;
   }
   return stack(outputs);
 }
 
-Tensor Recurrent::run(const Tensor& x, State& state, bool has_cell_state, Step step) const {
-  const bool swapped = options_.batch_first && x.ndim() == 3;
-  if (x.ndim() < 2 || x.ndim() > 3 || x.size(-1) != input_size_ || x.size(swapped ? 1 : 0) == 0) {
+/// `c_n` is undefined for a type without cell state.
+nn::LSTMResult run_layers(const CellType& type, const Tensor& x, const CellState& initial,
+                          const TensorMap& weights, const nn::RecurrentOptions& options,
+                          bool training) {
+  const std::vector<Cell> cells = find_cells(weights, type.gates, options);
+  const int64_t input_size = cells[0].weight_ih.size(1);
+  const bool swapped = options.batch_first && x.ndim() == 3;
+  if (x.ndim() < 2 || x.ndim() > 3 || x.size(-1) != input_size || x.size(swapped ? 1 : 0) == 0) {
     fail<ShapeError>("x has shape ", x.shape(), "; it needs ",
-                     options_.batch_first ? "[N, T, " : "[T, N, ", input_size_, "] or [T, ",
-                     input_size_, "], with T at least 1");
+                     options.batch_first ? "[N, T, " : "[T, N, ", input_size, "] or [T, ",
+                     input_size, "], with T at least 1");
   }
   Tensor sequence = swapped ? swapaxes(x, 0, 1) : x;
-  const Tensor h_0 = initial_state("h_0", state.h, sequence);
-  const Tensor c_0 = has_cell_state ? initial_state("c_0", state.c, sequence) : Tensor();
+  const Tensor h_0 = initial_state("h_0", initial.h, sequence, cells);
+  const Tensor c_0 =
+      type.has_cell_state ? initial_state("c_0", initial.c, sequence, cells) : Tensor();
 
   std::vector<Tensor> h_n;
   std::vector<Tensor> c_n;
   const auto run_next_cell = [&](bool reverse) {
     const size_t cell = h_n.size();
-    State running = {h_0[cell], has_cell_state ? c_0[cell] : Tensor()};
-    Tensor output = scan(cells_[cell], sequence, reverse, running, step);
-    h_n.push_back(running.h);
-    c_n.push_back(running.c);
+    CellState state = {h_0[cell], type.has_cell_state ? c_0[cell] : Tensor()};
+    Tensor output = run_cell(type, cells[cell], sequence, reverse, state);
+    h_n.push_back(state.h);
+    c_n.push_back(state.c);
     return output;
   };
-  for (int64_t layer = 0; layer < options_.num_layers; ++layer) {
-    if (layer > 0) sequence = nn::dropout(sequence, options_.dropout, is_training());
+  for (int64_t layer = 0; layer < options.num_layers; ++layer) {
+    if (layer > 0) sequence = nn::dropout(sequence, options.dropout, training);
     const Tensor forwards = run_next_cell(false);
-    sequence = options_.bidirectional ? concat({forwards, run_next_cell(true)}, -1) : forwards;
+    sequence = options.bidirectional ? concat({forwards, run_next_cell(true)}, -1) : forwards;
   }
-  state = {stack(h_n), has_cell_state ? stack(c_n) : Tensor()};
-  return swapped ? swapaxes(sequence, 0, 1) : sequence;
+  const CellState last = {stack(h_n), type.has_cell_state ? stack(c_n) : Tensor()};
+  return {swapped ? swapaxes(sequence, 0, 1) : sequence, last.h, last.c};
+}
+
+}  // namespace
+
+nn::GRUResult gru_forward(const Tensor& x, const Tensor& h_0, const TensorMap& weights,
+                          const nn::RecurrentOptions& options, bool training) {
+  const OpScope scope("GRU", {x});
+  const nn::LSTMResult result = run_layers(kGruCell, x, {h_0, {}}, weights, options, training);
+  return {result.output, result.h_n};
+}
+
+nn::LSTMResult lstm_forward(const Tensor& x, const Tensor& h_0, const Tensor& c_0,
+                            const TensorMap& weights, const nn::RecurrentOptions& options,
+                            bool training) {
+  const OpScope scope("LSTM", {x});
+  return run_layers(kLstmCell, x, {h_0, c_0}, weights, options, training);
+}
+
+Recurrent::Recurrent(const char* name, int64_t gates, int64_t input_size, int64_t hidden_size,
+                     const nn::RecurrentOptions& options)
+    : options_(options) {
+  const OpScope scope(name);
+  check_size("input_size", input_size, 1);
+  check_size("hidden_size", hidden_size, 1);
+  const int64_t directions = options.bidirectional ? 2 : 1;
+  for_each_cell(options, [&](int64_t layer, const std::string& suffix) {
+    const auto add = [&](const char* role, const Shape& shape, bool wanted) {
+      weights_[role + suffix] = register_parameter(
+          role + suffix, wanted ? nn::default_init(shape, hidden_size) : Tensor());
+    };
+    const int64_t rows = Shape{gates, hidden_size}.numel();
+    add("weight_ih", {rows, layer == 0 ? input_size : directions * hidden_size}, true);
+    add("weight_hh", {rows, hidden_size}, true);
+    add("bias_ih", {rows}, options.bias);
+    add("bias_hh", {rows}, options.bias);
+  });
 }
 
 }  // namespace tapegrad::detail
@@ -95,38 +207,17 @@ Tensor Recurrent::run(const Tensor& x, State& state, bool has_cell_state, Step s
 namespace tapegrad::nn {
 
 GRU::GRU(int64_t input_size, int64_t hidden_size, const RecurrentOptions& options)
-    : Recurrent("GRU", 3, input_size, hidden_size, options) {}
+    : Recurrent("GRU", detail::kGruCell.gates, input_size, hidden_size, options) {}
 
 GRUResult GRU::forward(const Tensor& x, const Tensor& h_0) {
-  const OpScope scope("GRU", {x});
-  const Step step = [](const Tensor& from_input, const Tensor& from_hidden, const State& state) {
-    const std::vector<Tensor> input = split(from_input, 3, -1);
-    const std::vector<Tensor> hidden = split(from_hidden, 3, -1);
-    const Tensor reset = sigmoid(input[0] + hidden[0]);
-    const Tensor keep = sigmoid(input[1] + hidden[1]);
-    const Tensor candidate = tanh(input[2] + reset * hidden[2]);
-    return State{candidate + keep * (state.h - candidate), {}};
-  };
-  State state = {h_0, {}};
-  const Tensor output = run(x, state, false, step);
-  return {output, state.h};
+  return detail::gru_forward(x, h_0, weights_, options_, is_training());
 }
 
 LSTM::LSTM(int64_t input_size, int64_t hidden_size, const RecurrentOptions& options)
-    : Recurrent("LSTM", 4, input_size, hidden_size, options) {}
+    : Recurrent("LSTM", detail::kLstmCell.gates, input_size, hidden_size, options) {}
 
 LSTMResult LSTM::forward(const Tensor& x, const Tensor& h_0, const Tensor& c_0) {
-  const OpScope scope("LSTM", {x});
-  const Step step = [](const Tensor& from_input, const Tensor& from_hidden, const State& state) {
-    enum Gate { Input, Forget, Candidate, Output };
-    const std::vector<Tensor> gates = split(from_input + from_hidden, 4, -1);
-    const Tensor kept = sigmoid(gates[Forget]) * state.c;
-    const Tensor c = kept + sigmoid(gates[Input]) * tanh(gates[Candidate]);
-    return State{sigmoid(gates[Output]) * tanh(c), c};
-  };
-  State state = {h_0, c_0};
-  const Tensor output = run(x, state, true, step);
-  return {output, state.h, state.c};
+  return detail::lstm_forward(x, h_0, c_0, weights_, options_, is_training());
 }
 
 }  // namespace tapegrad::nn

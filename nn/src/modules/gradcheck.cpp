@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "autograd/src/tape/leaf_edits.h"
+#include "nn/src/modules/cast_with_layout.h"
 #include "nn/src/modules/module_access.h"
-#include "nn/src/modules/stand_in.h"
 #include "tensor/src/core/dtypes.h"
 
 namespace tapegrad {
@@ -22,25 +22,26 @@ DType widened(DType dtype) {
   return is_differentiable(dtype) ? promote_types(dtype, DType::Float64) : dtype;
 }
 
-/// Until the end of the scope, a module works on copies and the default generator on loan.
-class Rehearsal {
+/// Swaps a module's tensors for 64-bit copies. The destructor restores them, and the state of the
+/// default generator.
+class Float64StateGuard {
  public:
-  /// `parameters` leads to the values of those that are checked, in order.
-  Rehearsal(const nn::Module& module, const Tensor* parameters) {
+  /// `parameters` points to the values for the parameters that are checked, in order.
+  Float64StateGuard(const nn::Module& module, const Tensor* parameters) {
     for (const TensorSlot& slot : ModuleAccess::slots(module)) {
       handles_.emplace_back(slot.tensor, *slot.tensor);
     }
     for (const TensorSlot& slot : ModuleAccess::distinct_slots(module)) {
       const Tensor& original = *slot.tensor;
       const Tensor values = is_checked(slot) ? *parameters++ : original.detach();
-      swaps_.emplace_back(original, make_stand_in(original, values, widened(original.dtype())));
+      swaps_.emplace_back(original, cast_with_layout(original, values, widened(original.dtype())));
     }
     swap_all();
   }
-  Rehearsal(const Rehearsal&) = delete;
-  Rehearsal& operator=(const Rehearsal&) = delete;
+  Float64StateGuard(const Float64StateGuard&) = delete;
+  Float64StateGuard& operator=(const Float64StateGuard&) = delete;
 
-  ~Rehearsal() {
+  ~Float64StateGuard() {
     swap_all();
     // A forward pass may have assigned a new tensor to a buffer.
     for (const auto& [slot, handle] : handles_) *slot = handle;
@@ -49,7 +50,7 @@ class Rehearsal {
 
  private:
   void swap_all() const noexcept {
-    for (const auto& [original, stand_in] : swaps_) swap_contents(original, stand_in);
+    for (const auto& [original, copy] : swaps_) swap_contents(original, copy);
   }
 
   GeneratorState random_state_ = default_generator().state();
@@ -67,8 +68,8 @@ GradcheckReport gradcheck(nn::Module& module, const GradcheckFunction& function,
   for (const TensorSlot& slot : ModuleAccess::distinct_slots(module)) {
     if (is_checked(slot)) arguments.push_back(*slot.tensor);
   }
-  const auto rehearse = [&](const std::vector<Tensor>& given) {
-    const Rehearsal rehearsal(module, given.data() + input_count);
+  const auto run_on_copies = [&](const std::vector<Tensor>& given) {
+    const Float64StateGuard guard(module, given.data() + input_count);
     std::vector<Tensor> outputs = function({given.begin(), given.begin() + input_count}).tensors();
     // An output may be a parameter or a view of one, which is about to be swapped back.
     for (Tensor& output : outputs) {
@@ -76,7 +77,7 @@ GradcheckReport gradcheck(nn::Module& module, const GradcheckFunction& function,
     }
     return outputs;
   };
-  return gradcheck(rehearse, arguments, options);
+  return gradcheck(run_on_copies, arguments, options);
 }
 
 GradcheckReport gradcheck(nn::Layer& layer, const Tensor& x, const GradcheckOptions& options) {

@@ -1,3 +1,4 @@
+#include <tapegrad/detail/flat_module.h>
 #include <tapegrad/modes.h>
 #include <tapegrad/nn/module.h>
 
@@ -5,8 +6,8 @@
 #include <unordered_set>
 
 #include "autograd/src/tape/leaf_edits.h"
+#include "nn/src/modules/cast_with_layout.h"
 #include "nn/src/modules/module_access.h"
-#include "nn/src/modules/stand_in.h"
 #include "nn/src/modules/state_load.h"
 #include "tensor/src/core/dtypes.h"
 #include "tensor/src/core/raw.h"
@@ -35,9 +36,9 @@ std::vector<TensorSlot> ModuleAccess::slots(const nn::Module& module) {
 
 std::vector<TensorSlot> ModuleAccess::distinct_slots(const nn::Module& module) {
   std::vector<TensorSlot> distinct;
-  std::unordered_set<const detail::TensorHeader*> seen;
+  std::unordered_set<const void*> seen;
   for (TensorSlot& slot : slots(module)) {
-    if (seen.insert(&header_of(*slot.tensor)).second) distinct.push_back(std::move(slot));
+    if (seen.insert(tensor_id(*slot.tensor)).second) distinct.push_back(std::move(slot));
   }
   return distinct;
 }
@@ -48,6 +49,14 @@ bool ModuleAccess::contains(const nn::Module& tree, const nn::Module& module) {
            return entry->child && contains(*entry->child, module);
          });
 }
+
+void add_flat_tensor(nn::Module& module, std::string name, bool is_parameter, const Tensor& x) {
+  const auto kind = is_parameter ? ModuleEntry::Kind::Parameter : ModuleEntry::Kind::Buffer;
+  ModuleAccess::entries(module).push_back(
+      std::make_unique<ModuleEntry>(ModuleEntry{std::move(name), kind, x}));
+}
+
+const void* tensor_id(const Tensor& x) { return &header_of(x); }
 
 }  // namespace tapegrad::detail
 
@@ -168,9 +177,9 @@ void Module::to(DType dtype) {
     const DType wanted = is_complex(x.dtype()) ? promote_types(dtype, DType::Complex64) : dtype;
     if (wanted == x.dtype()) continue;
     const bool trained = slot.is_parameter && x.requires_grad();
-    swaps.emplace_back(x, make_stand_in(x, x, wanted).requires_grad_(trained));
+    swaps.emplace_back(x, cast_with_layout(x, x, wanted).requires_grad_(trained));
   }
-  for (const auto& [original, stand_in] : swaps) swap_contents(original, stand_in);
+  for (const auto& [original, copy] : swaps) swap_contents(original, copy);
 }
 
 TensorMap Module::state_dict() const {
@@ -181,6 +190,7 @@ TensorMap Module::state_dict() const {
   return state;
 }
 
+// NOLINTNEXTLINE(readability-make-member-function-const): it changes what the members hold.
 void Module::load_state_dict(const TensorMap& state, CallSite site) {
   const OpScope scope("load_state_dict");
   prepare_load(*this, state, site).commit();

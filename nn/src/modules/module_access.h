@@ -31,6 +31,7 @@ struct ModuleAccess {
   /// The first slot of each tensor.
   static std::vector<TensorSlot> distinct_slots(const nn::Module& module);
 
+  static auto& entries(nn::Module& module) { return module.entries_; }
   static void collect(const nn::Module& module, const std::string& prefix,
                       std::vector<TensorSlot>& found);
   static bool contains(const nn::Module& tree, const nn::Module& module);

@@ -44,7 +44,7 @@ class Module {
   /// Adds state that is saved but not trained.
   Tensor& register_buffer(const std::string& name, const Tensor& value);
 
-  /// Takes `child` over.
+  /// Takes ownership of `child`.
   template <std::derived_from<Module> Child>
   Child& register_module(const std::string& name, Child child) {
     return register_module(name, std::make_shared<Child>(std::move(child)));
@@ -73,7 +73,7 @@ class Module {
   /// Drops the gradient of every parameter.
   void zero_grad() const;
 
-  /// Freezes or thaws every parameter.
+  /// Freezes or unfreezes every parameter.
   void requires_grad_(bool on = true) const;
 
   /// Converts the floating and complex parameters and buffers, and drops their gradients and hooks.

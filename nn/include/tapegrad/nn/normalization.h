@@ -32,7 +32,7 @@ class LayerNorm : public Layer {
 
 struct BatchNormOptions {
   double eps = 1e-5;
-  /// The batch's share in the new running statistics.
+  /// The weight of the batch in the running statistics' moving average.
   double momentum = 0.1;
   /// Learns a weight and a bias.
   bool affine = true;

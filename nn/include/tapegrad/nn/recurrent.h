@@ -2,8 +2,6 @@
 
 #include <tapegrad/nn/module.h>
 
-#include <vector>
-
 // The input is [T, N, input_size], or [T, input_size] for one sequence. With D directions, the
 // output is [T, N, D * hidden_size] and a state is [num_layers * D, N, hidden_size]; an undefined
 // state is zeros. Parameters are named as in PyTorch: "weight_ih_l0", "bias_hh_l1_reverse".
@@ -23,38 +21,14 @@ struct RecurrentOptions {
 
 namespace tapegrad::detail {
 
-/// What GRU and LSTM share: all but one step of one cell.
+/// The parameters and options of a GRU or an LSTM.
 class Recurrent : public nn::Module {
  protected:
-  /// The hidden state, and the cell state if there is one.
-  struct State {
-    Tensor h;
-    Tensor c;
-  };
-  /// The next state, given the gates' shares from the input and from the hidden state.
-  using Step = State (*)(const Tensor& from_input, const Tensor& from_hidden, const State& state);
-
   Recurrent(const char* name, int64_t gates, int64_t input_size, int64_t hidden_size,
             const nn::RecurrentOptions& options);
 
-  /// Returns the output, and replaces `state` by the last one.
-  Tensor run(const Tensor& x, State& state, bool has_cell_state, Step step) const;
-
- private:
-  struct Cell {
-    const Tensor& weight_ih;
-    const Tensor& weight_hh;
-    const Tensor& bias_ih;
-    const Tensor& bias_hh;
-  };
-
-  Tensor initial_state(const char* name, const Tensor& given, const Tensor& x) const;
-  static Tensor scan(const Cell& cell, const Tensor& x, bool reverse, State& state, Step step);
-
-  int64_t input_size_;
-  int64_t hidden_size_;
+  TensorMap weights_;
   nn::RecurrentOptions options_;
-  std::vector<Cell> cells_;
 };
 
 }  // namespace tapegrad::detail
