@@ -36,6 +36,7 @@ void bind_everything(const nb::module_& module) {
   training.attr("__file__") = module.attr("__file__");
   bind_modules(training);
   bind_layers(training);
+  bind_nn_functions(training);
   bind_optim(training);
   bind_profiler(training);
 

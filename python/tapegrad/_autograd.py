@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import ContextDecorator
 from typing import TYPE_CHECKING, Any
 
-from tapegrad import _core, errors
+from tapegrad import _core, _training, errors
 from tapegrad._core import Tensor
 
 if TYPE_CHECKING:
@@ -153,9 +153,10 @@ def gradcheck(
     `fast` compares random projections instead of every derivative. The parameters of `module` are
     checked too; if `function` is itself an `nn.Module`, it is the default.
     """
-    owner = function if module is None and hasattr(function, "_native_tree") else module
-    check = _core._gradcheck if owner is None else owner._native_tree().gradcheck
-    return check(function, inputs, eps, atol, rtol, fast, seed)
+    owner = function if module is None and hasattr(function, "_tensor_slots") else module
+    if owner is None:
+        return _core._gradcheck(function, inputs, eps, atol, rtol, fast, seed)
+    return _training.gradcheck(owner._tensor_slots(), function, inputs, eps, atol, rtol, fast, seed)
 
 
 def gradgradcheck(

@@ -51,8 +51,6 @@ def test_tied_weights_are_one_parameter():
     model[1].weight = model[0].weight
     [table] = model.parameters()
     np.testing.assert_allclose(model([2]), (table[[2]] @ table.T), rtol=1e-6)
-    with pytest.raises(AttributeError, match="load_state_dict"):
-        nn.GRU(1, 1).weight_ih_l0 = table
 
 
 def test_mode_and_dtype_reach_every_layer():

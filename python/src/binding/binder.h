@@ -132,6 +132,7 @@ void bind_autograd(const Binder& bind);
 void bind_runtime(const Binder& bind);
 void bind_modules(const nb::module_& module);
 void bind_layers(const nb::module_& module);
+void bind_nn_functions(const nb::module_& module);
 void bind_optim(const nb::module_& module);
 void bind_profiler(const nb::module_& module);
 

@@ -1,60 +1,80 @@
-// The constructors of the built-in layers, and the losses and initialisers.
+// The initial tensors and the forward passes of Python's layers.
 
-#include <tapegrad/nn/attention.h>
-#include <tapegrad/nn/init.h>
+#include <tapegrad/detail/functional.h>
+#include <tapegrad/indexing.h>
+#include <tapegrad/linalg.h>
 #include <tapegrad/nn/layers.h>
-#include <tapegrad/nn/losses.h>
-#include <tapegrad/nn/normalization.h>
-#include <tapegrad/nn/recurrent.h>
+#include <tapegrad/normalization.h>
 
 #include "python/src/binding/binder.h"
-#include "python/src/nn/modules.h"
 
 namespace tapegrad::python {
 
-using nn::init::FanMode;
+/// A new layer's parameters and then its buffers, in the order of registration.
+struct InitialTensors {
+  nn::NamedTensors named;
+};
 
 template <>
-inline constexpr const char* kTakes<FanMode> = "FanMode";
+inline constexpr const char* kGives<InitialTensors> = "dict[str, Tensor]";
 
-FanMode read(Argument argument, As<FanMode>) {
-  return static_cast<FanMode>(read_choice(argument, {"fan_in", "fan_out"}));
+nb::object to_python(const InitialTensors& tensors) {
+  nb::dict dictionary;
+  for (const auto& [name, x] : tensors.named) dictionary[to_python(name)] = to_python(x);
+  return dictionary;
+}
+
+/// The `x` of a layer's `forward(x)`. It is read by itself, so a list of floats is Float32 whatever
+/// the dtype of the weights.
+struct LayerInput : Tensor {};
+
+template <>
+inline constexpr const char* kTakes<LayerInput> = "TensorLike";
+
+LayerInput read(Argument argument, As<LayerInput>) {
+  if (const Tensor* x = tensor_in(argument.value)) return {*x};
+  const Function forward = {.name = "forward", .parameters = {"x"}};
+  Call call{forward, {&argument.value, 1}};
+  return {read(Argument{call, 0, argument.value}, As<Tensor>())};
+}
+
+/// A list of a layer's tensors, in which None becomes an undefined one.
+struct LayerTensors : Tensors {};
+
+template <>
+inline constexpr const char* kTakes<LayerTensors> = "Iterable[Tensor | None]";
+
+LayerTensors read(Argument argument, As<LayerTensors>) {
+  LayerTensors tensors;
+  for (const nb::handle item : read_items(argument, "a list of tensors")) {
+    tensors.push_back(item.is_none() ? OwnTensor() : read(argument.item(item), As<OwnTensor>()));
+  }
+  return tensors;
 }
 
 namespace {
 
-template <class Layer>
-NativeModule native(Layer layer) {
-  const auto owned = std::make_shared<Layer>(std::move(layer));
-  NativeModule result{owned};
-  if constexpr (requires { owned->weight; }) result.slots["weight"] = &owned->weight;
-  if constexpr (requires { owned->bias; }) result.slots["bias"] = &owned->bias;
-  if constexpr (std::is_same_v<Layer, nn::BatchNorm>) {
-    result.slots["running_mean"] = &owned->running_mean;
-    result.slots["running_var"] = &owned->running_var;
-    result.slots["num_batches_tracked"] = &owned->num_batches_tracked;
-  }
-  if constexpr (std::is_same_v<Layer, nn::MultiheadAttention>) {
-    result.slots["in_proj_weight"] = &owned->in_proj_weight;
-    result.slots["in_proj_bias"] = &owned->in_proj_bias;
-  }
-  return result;
+InitialTensors tensors_of(const nn::Module& layer) {
+  InitialTensors tensors = {layer.named_parameters()};
+  for (auto& buffer : layer.named_buffers()) tensors.named.push_back(std::move(buffer));
+  return tensors;
 }
 
 template <class Layer>
-NativeModule recurrent(int64_t input_size, int64_t hidden_size, int64_t num_layers, bool bias,
-                       bool batch_first, double dropout, bool bidirectional) {
-  return native(
+InitialTensors recurrent_tensors(int64_t input_size, int64_t hidden_size, int64_t num_layers,
+                                 bool bias, bool batch_first, double dropout, bool bidirectional) {
+  return tensors_of(
       Layer(input_size, hidden_size, {num_layers, bias, batch_first, dropout, bidirectional}));
 }
 
-void bind_constructors(const Binder& bind) {
+/// Each constructs the C++ layer, for its checks and initial values, and keeps only the tensors.
+void bind_initial_tensors(const Binder& bind) {
   bind.function(
       "linear_layer(in_features, out_features, bias)", "",
-      [](int64_t in, int64_t out, bool bias) { return native(nn::Linear(in, out, {bias})); });
+      [](int64_t in, int64_t out, bool bias) { return tensors_of(nn::Linear(in, out, {bias})); });
   bind.function("embedding_layer(num_embeddings, embedding_dim, padding_idx=None)", "",
                 [](int64_t count, int64_t width, std::optional<int64_t> padding_idx) {
-                  return native(nn::Embedding(count, width, {padding_idx}));
+                  return tensors_of(nn::Embedding(count, width, {padding_idx}));
                 });
   bind.function(
       "conv2d_layer(in_channels, out_channels, kernel_size, stride, padding, dilation, groups, "
@@ -62,105 +82,113 @@ void bind_constructors(const Binder& bind) {
       "",
       [](int64_t in, int64_t out, Size2d kernel, Size2d stride, Size2d padding, Size2d dilation,
          int64_t groups, bool bias) {
-        return native(nn::Conv2d(in, out, kernel, {stride, padding, dilation, groups, bias}));
+        return tensors_of(nn::Conv2d(in, out, kernel, {stride, padding, dilation, groups, bias}));
       });
-  bind.function("dropout_layer(p)", "", [](double p) { return native(nn::Dropout(p)); });
+  bind.function("dropout_layer(p)", "", [](double p) { return tensors_of(nn::Dropout(p)); });
   bind.function("layer_norm_layer(normalized_shape, eps, elementwise_affine, bias)", "",
                 [](const Shape& shape, double eps, bool affine, bool bias) {
-                  return native(nn::LayerNorm(shape, {eps, affine, bias}));
+                  return tensors_of(nn::LayerNorm(shape, {eps, affine, bias}));
                 });
   bind.function("batch_norm_layer(num_features, eps, momentum, affine, track_running_stats)", "",
                 [](int64_t features, double eps, double momentum, bool affine, bool track) {
-                  return native(nn::BatchNorm(features, {eps, momentum, affine, track}));
+                  return tensors_of(nn::BatchNorm(features, {eps, momentum, affine, track}));
                 });
   bind.function(
       "attention_layer(embed_dim, num_heads, bias, batch_first, is_causal)", "",
       [](int64_t width, int64_t heads, bool bias, bool batch_first, bool is_causal) {
-        return native(nn::MultiheadAttention(width, heads, {bias, batch_first, is_causal}));
+        return tensors_of(nn::MultiheadAttention(width, heads, {bias, batch_first, is_causal}));
       });
   bind.function(
       "gru_layer(input_size, hidden_size, num_layers, bias, batch_first, dropout, bidirectional)",
-      "", recurrent<nn::GRU>);
+      "", recurrent_tensors<nn::GRU>);
   bind.function(
       "lstm_layer(input_size, hidden_size, num_layers, bias, batch_first, dropout, bidirectional)",
-      "", recurrent<nn::LSTM>);
-  bind.function("dropout(x, p=0.5, training=True)",
-                "Zeroes each element with probability p, and scales the rest by 1 / (1 - p).",
-                nn::dropout);
+      "", recurrent_tensors<nn::LSTM>);
 }
 
-void bind_losses(const Binder& bind) {
-  bind.function(
-      "mse_loss(input, target, reduction='mean')", "abs(input - target) ** 2.",
-      [](In input, In target, Reduction how) { return nn::mse_loss(input, target, {how}); });
-  bind.function(
-      "l1_loss(input, target, reduction='mean')", "abs(input - target).",
-      [](In input, In target, Reduction how) { return nn::l1_loss(input, target, {how}); });
-  bind.function("smooth_l1_loss(input, target, reduction='mean', beta=1.0)",
-                "For a distance d: d**2 / (2 * beta) below beta, else d - beta / 2.",
-                [](In input, In target, Reduction how, double beta) {
-                  return nn::smooth_l1_loss(input, target, {how, beta});
-                });
-  bind.function("huber_loss(input, target, reduction='mean', delta=1.0)",
-                "For a distance d: d**2 / 2 below delta, else delta * (d - delta / 2).",
-                [](In input, In target, Reduction how, double delta) {
-                  return nn::huber_loss(input, target, {how, delta});
-                });
-  bind.function("nll_loss(input, target, reduction='mean', ignore_index=-100, weight=None)",
-                "Minus the log-probability at each label.",
-                [](In input, In target, Reduction how, int64_t ignore_index, Maybe weight) {
-                  return nn::nll_loss(input, target, {how, ignore_index, or_undefined(weight)});
-                });
-  bind.function("binary_cross_entropy(input, target, reduction='mean', weight=None)",
-                "-target * log(input) - (1 - target) * log(1 - input).",
-                [](In input, In target, Reduction how, Maybe weight) {
-                  return nn::binary_cross_entropy(input, target, {how, or_undefined(weight)});
-                });
-  bind.function(
-      "binary_cross_entropy_with_logits(input, target, reduction='mean', weight=None, "
-      "pos_weight=None)",
-      "binary_cross_entropy of sigmoid(input), without underflow.",
-      [](In input, In target, Reduction how, Maybe weight, Maybe pos_weight) {
-        return nn::binary_cross_entropy_with_logits(
-            input, target, {how, or_undefined(weight), or_undefined(pos_weight)});
+/// These differ from the public ops in their LayerInput, and in always releasing the GIL.
+void bind_single_op_forwards(const Binder& bind) {
+  bind.long_function("_linear(x, weight, bias=None)", "",
+                     [](const LayerInput& x, In weight, Maybe bias) {
+                       return linear(x, weight, or_undefined(bias));
+                     });
+  bind.long_function("_embedding(x, weight, padding_idx=None)", "",
+                     [](const LayerInput& x, In weight, std::optional<int64_t> padding_idx) {
+                       return embedding(x, weight, {padding_idx});
+                     });
+  bind.long_function(
+      "_conv2d(x, weight, bias: Tensor | None, stride, padding, dilation, groups)", "",
+      [](const LayerInput& x, In weight, Maybe bias, Size2d stride, Size2d padding, Size2d dilation,
+         int64_t groups) {
+        return conv2d(x, weight, or_undefined(bias), {stride, padding, dilation, groups});
       });
-  bind.function("kl_div(input, target, reduction='mean', log_target=False)",
-                "target * (log(target) - input), for log-probabilities input.",
-                [](In input, In target, Reduction how, bool log_target) {
-                  return nn::kl_div(input, target, {how, log_target});
-                });
+  bind.long_function(
+      "_dropout(x, training, p)", "",
+      [](const LayerInput& x, bool training, double p) { return nn::dropout(x, p, training); });
+  bind.long_function(
+      "_layer_norm(x, weight: Tensor | None, bias: Tensor | None, normalized_shape, eps)", "",
+      [](const LayerInput& x, Maybe weight, Maybe bias, const Shape& shape, double eps) {
+        return layer_norm(x, shape, or_undefined(weight), or_undefined(bias), {eps});
+      });
 }
 
-void bind_initialisers(const Binder& bind) {
-  namespace init = nn::init;
-  bind.function("constant_(x, value)", "Refills x with one value.", init::constant_);
-  bind.function("zeros_(x)", "Refills x with zeros.", init::zeros_);
-  bind.function("ones_(x)", "Refills x with ones.", init::ones_);
-  bind.function("uniform_(x, low=0.0, high=1.0)", "Refills x uniformly.", init::uniform_);
-  bind.function("normal_(x, mean=0.0, stddev=1.0)", "Refills x normally.", init::normal_);
-  const char* xavier = "Refills x with variance gain**2 * 2 / (fan_in + fan_out).";
-  bind.function("xavier_uniform_(x, gain=1.0)", xavier, init::xavier_uniform_);
-  bind.function("xavier_normal_(x, gain=1.0)", xavier, init::xavier_normal_);
-  const char* kaiming = "Refills x with variance 2 / ((1 + a**2) * fan).";
-  bind.function("kaiming_uniform_(x, a=0.0, mode='fan_in')", kaiming,
-                [](In x, double a, FanMode mode, CallSite site) {
-                  return init::kaiming_uniform_(x, {a, mode}, site);
-                });
-  bind.function("kaiming_normal_(x, a=0.0, mode='fan_in')", kaiming,
-                [](In x, double a, FanMode mode, CallSite site) {
-                  return init::kaiming_normal_(x, {a, mode}, site);
-                });
-  bind.function("orthogonal_(x, gain=1.0)",
-                "Refills x with a random orthogonal matrix, times gain.", init::orthogonal_);
+/// `tensors` are weight, bias, running_mean, running_var and num_batches_tracked.
+Tensor run_batch_norm(const LayerInput& x, const LayerTensors& tensors, bool training, double eps,
+                      double momentum, bool track_running_stats, CallSite site) {
+  return detail::batch_norm_forward(
+      x, tensors.at(0), tensors.at(1), tensors.at(2), tensors.at(3), tensors.at(4),
+      {.eps = eps, .momentum = momentum, .track_running_stats = track_running_stats}, training,
+      site);
+}
+
+/// `tensors` are the weight and the bias of the input projection, then any of the output's.
+Tensor run_attention(In query, In key, In value, Maybe attn_mask, Maybe key_padding_mask,
+                     const LayerTensors& tensors, int64_t num_heads, bool batch_first,
+                     bool is_causal) {
+  const auto out_proj = [&](const Tensor& x) {
+    return tensors.size() > 2 ? linear(x, tensors.at(2), tensors.at(3)) : x;
+  };
+  return detail::attention_forward(
+      query, key, value, {or_undefined(attn_mask), or_undefined(key_padding_mask)}, tensors.at(0),
+      tensors.at(1), out_proj, num_heads, {.batch_first = batch_first, .is_causal = is_causal});
+}
+
+Tensors run_gru(In x, Maybe h_0, const TensorMap& weights, bool training, int64_t num_layers,
+                bool batch_first, double dropout, bool bidirectional) {
+  const nn::GRUResult result =
+      detail::gru_forward(x, or_undefined(h_0), weights,
+                          {num_layers, true, batch_first, dropout, bidirectional}, training);
+  return {result.output, result.h_n};
+}
+
+Tensors run_lstm(In x, Maybe h_0, Maybe c_0, const TensorMap& weights, bool training,
+                 int64_t num_layers, bool batch_first, double dropout, bool bidirectional) {
+  const nn::LSTMResult result =
+      detail::lstm_forward(x, or_undefined(h_0), or_undefined(c_0), weights,
+                           {num_layers, true, batch_first, dropout, bidirectional}, training);
+  return {result.output, result.h_n, result.c_n};
 }
 
 }  // namespace
 
 void bind_layers(const nb::module_& module) {
   const Binder bind(module, {});
-  bind_constructors(bind);
-  bind_losses(bind);
-  bind_initialisers(bind);
+  bind_initial_tensors(bind);
+  bind_single_op_forwards(bind);
+  bind.long_function("_batch_norm(x, tensors, training, eps, momentum, track_running_stats)", "",
+                     run_batch_norm);
+  bind.long_function(
+      "_attend(query, key, value, attn_mask: TensorLike | None, "
+      "key_padding_mask: TensorLike | None, tensors, num_heads, batch_first, is_causal)",
+      "", run_attention);
+  bind.long_function(
+      "_run_gru(x, h_0: TensorLike | None, weights, training, num_layers, batch_first, dropout, "
+      "bidirectional)",
+      "", run_gru);
+  bind.long_function(
+      "_run_lstm(x, h_0: TensorLike | None, c_0: TensorLike | None, weights, training, "
+      "num_layers, batch_first, dropout, bidirectional)",
+      "", run_lstm);
 }
 
 }  // namespace tapegrad::python

@@ -136,21 +136,21 @@ void bind_batches(const nb::module_& module) {
               [](nn::Batches& self, int64_t step) { return self.weight(step); });
 }
 
-void save(const Path& path, NativeModule& model, NativeOptimizer& optimizer, Argument counters) {
+void save(const Path& path, FlatModule& model, NativeOptimizer& optimizer, Argument counters) {
   nn::Counters numbers;
   for (const auto [name, value] : nb::cast<nb::dict>(counters.value)) {
     numbers[read(counters.item(name), As<std::string>())] =
         read(counters.item(value), As<int64_t>());
   }
-  without_gil([&] { nn::save_checkpoint(path, *model.module, optimizer.get(), numbers); });
+  without_gil([&] { nn::save_checkpoint(path, model, optimizer.get(), numbers); });
 }
 
-nb::object load(const Path& path, NativeModule& model, Argument optimizer, CallSite site) {
+nb::object load(const Path& path, FlatModule& model, Argument optimizer, CallSite site) {
   optim::Optimizer* target =
       optimizer.value.is_none() ? nullptr : &read(optimizer, As<NativeOptimizer>()).get();
   const nn::Counters numbers = without_gil([&] {
-    return target != nullptr ? nn::load_checkpoint(path, *model.module, *target, site)
-                             : nn::load_checkpoint(path, *model.module, site);
+    return target != nullptr ? nn::load_checkpoint(path, model, *target, site)
+                             : nn::load_checkpoint(path, model, site);
   });
   nb::dict counters;
   for (const auto& [name, value] : numbers) counters[to_python(name)] = value;

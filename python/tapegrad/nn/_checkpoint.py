@@ -19,7 +19,7 @@ def save_checkpoint(
     path: PathLike, model: Module, optimizer: Optimizer, counters: Mapping[str, int] | None = None
 ) -> None:
     """Writes the model, the optimizer, the default generator and the counters to one file."""
-    _training.save_checkpoint(path, model._native_tree(), optimizer._native, dict(counters or {}))
+    _training.save_checkpoint(path, model._tensor_slots(), optimizer._native, dict(counters or {}))
 
 
 def load_checkpoint(
@@ -27,4 +27,4 @@ def load_checkpoint(
 ) -> dict[str, int]:
     """Restores all of that, or the model alone, and returns the counters."""
     native = None if optimizer is None else optimizer._native
-    return _training.load_checkpoint(path, model._native_tree(), native)
+    return _training.load_checkpoint(path, model._tensor_slots(), native)

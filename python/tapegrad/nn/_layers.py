@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 from tapegrad import _training
-from tapegrad._core import Tensor, default_generator
-from tapegrad.nn._module import Module
+from tapegrad._core import Tensor
+from tapegrad.nn._layer_base import Layer, get_options, set_options, set_tensors
 
 if TYPE_CHECKING:
     from tapegrad.typing import Integers, TensorLike
@@ -25,104 +26,59 @@ __all__ = [
     "MultiheadAttention",
 ]
 
-_Self = TypeVar("_Self", bound="_Builtin")
 
-
-class _Builtin(Module):
-    """A layer that lives in C++. Its attributes are handles to that layer's tensors."""
-
-    _native: _training.NativeModule
-
-    def _build(self, constructor: str, *arguments: Any) -> None:
-        self._adopt(getattr(_training, constructor)(*arguments), (constructor, *arguments))
-
-    def _adopt(self, native: _training.NativeModule, recipe: tuple[Any, ...]) -> None:
-        vars(self).update(native.slots() | _own_tensors(native), _native=native, _recipe=recipe)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_native"}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """Builds the C++ layer again, without using up random numbers."""
-        vars(self).update(state)
-        constructor, *arguments = state["_recipe"]
-        random_state = default_generator().state()
-        native = getattr(_training, constructor)(*arguments)
-        default_generator().set_state(random_state)
-        self._move_into(native)
-
-    def _move_into(self, native: _training.NativeModule) -> None:
-        for name, fresh in (native.slots() | _own_tensors(native)).items():
-            held = vars(self)[name]
-            if fresh is not None and name not in native.slots():
-                native.to(held.dtype)
-                fresh.detach().copy_(held.detach())
-                vars(self)[name] = fresh.requires_grad_(held.requires_grad)
-            elif held is not None:
-                native.fill_slot(name, held)
-        native.train(self.training)
-        vars(self)["_native"] = native
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        native = vars(self).get("_native")
-        if native is not None and name in native.slots():
-            native.fill_slot(name, value)
-        elif isinstance(vars(self).get(name), (Tensor, Module)) or _would_register(value):
-            raise AttributeError(
-                f"{type(self).__name__}: {name} cannot be added or replaced; copy values in with "
-                "load_state_dict, or make this layer the child of a Module of your own"
-            )
-        vars(self)[name] = value
-
-    def train(self: _Self, on: bool = True) -> _Self:
-        self._native.train(on)
-        return super().train(on)
-
-    def _native_tree(self) -> _training.NativeModule:
-        return self._native
-
-
-def _own_tensors(native: _training.NativeModule) -> dict[str, Tensor]:
-    named = native.named_parameters() + native.named_buffers()
-    return {name: x for name, x in named if "." not in name}
-
-
-def _would_register(value: Any) -> bool:
-    is_parameter = isinstance(value, Tensor) and value.requires_grad and value.is_leaf
-    return is_parameter or isinstance(value, Module)
-
-
-class _Layer(_Builtin):
-    def forward(self, x: TensorLike) -> Tensor:
-        return self._native.forward(x)
-
-
-class Linear(_Layer):
+class Linear(Layer):
     """From [..., in_features] to [..., out_features]."""
 
     weight: Tensor
     bias: Tensor | None
+    in_features: int
+    out_features: int
 
     def __init__(self, in_features: int, out_features: int, bias: bool = True) -> None:
-        self._build("linear_layer", in_features, out_features, bias)
+        set_options(self, in_features=in_features, out_features=out_features)
+        tensors = _training.linear_layer(in_features, out_features, bias)
+        set_tensors(self, tensors, ["weight", "bias"])
+
+    def forward(self, x: TensorLike) -> Tensor:
+        return _training._linear(x, self.weight, self.bias)
 
 
-class Embedding(_Layer):
+class Embedding(Layer):
     """From ids of any shape to their rows of `weight`. `padding_idx` gives zeros."""
 
     weight: Tensor
+    num_embeddings: int
+    embedding_dim: int
+    padding_idx: int | None
 
     def __init__(
         self, num_embeddings: int, embedding_dim: int, padding_idx: int | None = None
     ) -> None:
-        self._build("embedding_layer", num_embeddings, embedding_dim, padding_idx)
+        options = set_options(
+            self,
+            num_embeddings=num_embeddings,
+            embedding_dim=embedding_dim,
+            padding_idx=padding_idx,
+        )
+        set_tensors(self, _training.embedding_layer(*options), ["weight"])
+
+    def forward(self, x: TensorLike) -> Tensor:
+        return _training._embedding(x, self.weight, *get_options(self, "padding_idx"))
 
 
-class Conv2d(_Layer):
+class Conv2d(Layer):
     """`conv2d` of [N, in_channels, H, W]."""
 
     weight: Tensor
     bias: Tensor | None
+    in_channels: int
+    out_channels: int
+    kernel_size: Integers
+    stride: Integers
+    padding: Integers
+    dilation: Integers
+    groups: int
 
     def __init__(
         self,
@@ -135,31 +91,44 @@ class Conv2d(_Layer):
         groups: int = 1,
         bias: bool = True,
     ) -> None:
-        self._build(
-            "conv2d_layer",
-            in_channels,
-            out_channels,
-            kernel_size,
-            stride,
-            padding,
-            dilation,
-            groups,
-            bias,
+        options = set_options(
+            self,
+            in_channels=in_channels,
+            out_channels=out_channels,
+            kernel_size=kernel_size,
+            stride=stride,
+            padding=padding,
+            dilation=dilation,
+            groups=groups,
         )
+        arguments = [*options, bias]
+        set_tensors(self, _training.conv2d_layer(*arguments), ["weight", "bias"])
+
+    def forward(self, x: TensorLike) -> Tensor:
+        options = get_options(self, "stride", "padding", "dilation", "groups")
+        return _training._conv2d(x, self.weight, self.bias, *options)
 
 
-class Dropout(_Layer):
+class Dropout(Layer):
     """`dropout` in training mode."""
 
+    p: float
+
     def __init__(self, p: float = 0.5) -> None:
-        self._build("dropout_layer", p)
+        _training.dropout_layer(*set_options(self, p=p))
+
+    def forward(self, x: TensorLike) -> Tensor:
+        return _training._dropout(x, self.training, *get_options(self, "p"))
 
 
-class LayerNorm(_Layer):
+class LayerNorm(Layer):
     """`layer_norm` over the last axes, whose sizes are `normalized_shape`."""
 
     weight: Tensor | None
     bias: Tensor | None
+    normalized_shape: Integers
+    eps: float
+    elementwise_affine: bool
 
     def __init__(
         self,
@@ -168,16 +137,30 @@ class LayerNorm(_Layer):
         elementwise_affine: bool = True,
         bias: bool = True,
     ) -> None:
-        self._build("layer_norm_layer", normalized_shape, eps, elementwise_affine, bias)
+        options = set_options(
+            self, normalized_shape=normalized_shape, eps=eps, elementwise_affine=elementwise_affine
+        )
+        arguments = [*options, bias]
+        set_tensors(self, _training.layer_norm_layer(*arguments), ["weight", "bias"])
+
+    def forward(self, x: TensorLike) -> Tensor:
+        options = get_options(self, "normalized_shape", "eps")
+        return _training._layer_norm(x, self.weight, self.bias, *options)
 
 
-class BatchNorm(_Layer):
+class BatchNorm(Layer):
     """`batch_norm` of [N, num_features, ...], with the batch's statistics in training mode."""
 
     weight: Tensor | None
     bias: Tensor | None
     running_mean: Tensor | None
     running_var: Tensor | None
+    num_batches_tracked: Tensor | None
+    num_features: int
+    eps: float
+    momentum: float
+    affine: bool
+    track_running_stats: bool
 
     def __init__(
         self,
@@ -187,19 +170,37 @@ class BatchNorm(_Layer):
         affine: bool = True,
         track_running_stats: bool = True,
     ) -> None:
-        self._build("batch_norm_layer", num_features, eps, momentum, affine, track_running_stats)
+        options = set_options(
+            self,
+            num_features=num_features,
+            eps=eps,
+            momentum=momentum,
+            affine=affine,
+            track_running_stats=track_running_stats,
+        )
+        buffers = ["running_mean", "running_var", "num_batches_tracked"]
+        set_tensors(self, _training.batch_norm_layer(*options), ["weight", "bias"], buffers)
+
+    def forward(self, x: TensorLike) -> Tensor:
+        buffers = self.running_mean, self.running_var, self.num_batches_tracked
+        options = get_options(self, "eps", "momentum", "track_running_stats")
+        return _training._batch_norm(x, (self.weight, self.bias, *buffers), self.training, *options)
 
 
 BatchNorm1d = BatchNorm
 BatchNorm2d = BatchNorm
 
 
-class MultiheadAttention(_Builtin):
+class MultiheadAttention(Layer):
     """Attention in several heads, over sequences [L, N, E], or [N, L, E] with `batch_first`."""
 
     in_proj_weight: Tensor
     in_proj_bias: Tensor | None
     out_proj: Linear
+    embed_dim: int
+    num_heads: int
+    batch_first: bool
+    is_causal: bool
 
     def __init__(
         self,
@@ -210,13 +211,20 @@ class MultiheadAttention(_Builtin):
         batch_first: bool = False,
         is_causal: bool = False,
     ) -> None:
-        self._build("attention_layer", embed_dim, num_heads, bias, batch_first, is_causal)
+        set_options(
+            self,
+            embed_dim=embed_dim,
+            num_heads=num_heads,
+            batch_first=batch_first,
+            is_causal=is_causal,
+        )
+        tensors = _training.attention_layer(embed_dim, num_heads, bias, batch_first, is_causal)
+        set_tensors(self, tensors, ["in_proj_weight", "in_proj_bias"])
+        # Linear's constructor would draw its weights a second time.
         out_proj = vars(self)["out_proj"] = Linear.__new__(Linear)
-        out_proj._adopt(self._native.out_proj(), ("linear_layer", embed_dim, embed_dim, bias))
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        self.out_proj._move_into(self._native.out_proj())
+        set_options(out_proj, in_features=embed_dim, out_features=embed_dim)
+        tensors = {name.removeprefix("out_proj."): x for name, x in tensors.items()}
+        set_tensors(out_proj, tensors, ["weight", "bias"])
 
     def forward(
         self,
@@ -230,11 +238,24 @@ class MultiheadAttention(_Builtin):
         """Self-attention unless keys are given. A bool mask is true where a key is hidden."""
         key = query if key is None else key
         value = key if value is None else value
-        return self._native.attend(query, key, value, attn_mask, key_padding_mask)
+        tensors = [self.in_proj_weight, self.in_proj_bias]
+        # A plain Linear runs inside the op, as in C++. Any other module is called afterwards.
+        is_fused = type(self.out_proj) is Linear
+        if is_fused:
+            tensors += [self.out_proj.weight, self.out_proj.bias]
+        options = get_options(self, "num_heads", "batch_first", "is_causal")
+        y = _training._attend(query, key, value, attn_mask, key_padding_mask, tensors, *options)
+        return y if is_fused else self.out_proj(y)
 
 
-class _Recurrent(_Builtin):
-    _constructor: str
+class _Recurrent(Layer):
+    _initial_tensors: Callable[..., dict[str, Tensor]]
+    input_size: int
+    hidden_size: int
+    num_layers: int
+    batch_first: bool
+    dropout: float
+    bidirectional: bool
 
     def __init__(
         self,
@@ -247,28 +268,45 @@ class _Recurrent(_Builtin):
         bidirectional: bool = False,
     ) -> None:
         options = num_layers, bias, batch_first, dropout, bidirectional
-        self._build(self._constructor, input_size, hidden_size, *options)
+        tensors = self._initial_tensors(input_size, hidden_size, *options)
+        set_tensors(self, tensors, parameters=tensors)
+        set_options(
+            self,
+            input_size=input_size,
+            hidden_size=hidden_size,
+            num_layers=num_layers,
+            batch_first=batch_first,
+            dropout=dropout,
+            bidirectional=bidirectional,
+        )
+
+
+def _recurrent_arguments(layer: _Recurrent) -> list[Any]:
+    """What follows the input and the initial states in a call."""
+    weights = {name: x for name, x in vars(layer).items() if isinstance(x, Tensor)}
+    options = get_options(layer, "num_layers", "batch_first", "dropout", "bidirectional")
+    return [weights, layer.training, *options]
 
 
 class GRU(_Recurrent):
     """Gated recurrent units over [T, N, input_size]."""
 
-    _constructor = "gru_layer"
+    _initial_tensors = staticmethod(_training.gru_layer)
 
     def forward(self, x: TensorLike, h_0: TensorLike | None = None) -> tuple[Tensor, Tensor]:
         """Returns `output, h_n`."""
-        output, h_n = self._native.run_gru(x, h_0)
+        output, h_n = _training._run_gru(x, h_0, *_recurrent_arguments(self))
         return output, h_n
 
 
 class LSTM(_Recurrent):
     """Long short-term memory over [T, N, input_size]."""
 
-    _constructor = "lstm_layer"
+    _initial_tensors = staticmethod(_training.lstm_layer)
 
     def forward(
         self, x: TensorLike, h_0: TensorLike | None = None, c_0: TensorLike | None = None
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Returns `output, h_n, c_n`."""
-        output, h_n, c_n = self._native.run_lstm(x, h_0, c_0)
+        output, h_n, c_n = _training._run_lstm(x, h_0, c_0, *_recurrent_arguments(self))
         return output, h_n, c_n

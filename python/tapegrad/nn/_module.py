@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from tapegrad import _training, errors
 from tapegrad._core import Tensor
+from tapegrad.nn import _old_pickles
 
 if TYPE_CHECKING:
     from tapegrad.typing import DTypeLike, TensorLike
@@ -15,6 +15,14 @@ if TYPE_CHECKING:
 __all__ = ["Module", "Sequential"]
 
 _Self = TypeVar("_Self", bound="Module")
+
+
+class TensorSlot(NamedTuple):
+    """One place in a tree that holds a parameter or a buffer."""
+
+    name: str
+    is_parameter: bool
+    tensor: Tensor
 
 
 class Module:
@@ -26,15 +34,10 @@ class Module:
 
     training = True
 
-    @property
-    def _roles(self) -> dict[str, str]:
-        """Maps the names of attributes to "parameter" or "buffer"."""
-        roles: dict[str, str] = vars(self).setdefault("_tensor_roles", {})
-        return roles
-
     def __setattr__(self, name: str, value: Any) -> None:
-        if isinstance(value, Tensor) and value.requires_grad and value.is_leaf:
-            self._roles.setdefault(name, "parameter")
+        is_trainable = isinstance(value, Tensor) and value.requires_grad and value.is_leaf
+        if is_trainable and name not in _roles(self):
+            set_role(self, name, "parameter")
         super().__setattr__(name, value)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -48,13 +51,13 @@ class Module:
         """Makes the leaf `value` require grad, and adds it as the attribute `name`."""
         if not value.is_leaf:
             raise errors.AutogradError(f"register_parameter: {name} is no leaf; pass its detach()")
-        self._roles[name] = "parameter"
+        set_role(self, name, "parameter")
         setattr(self, name, value.requires_grad_())
         return value
 
     def register_buffer(self, name: str, value: Tensor) -> Tensor:
         """Adds state that is saved but not trained."""
-        self._roles[name] = "buffer"
+        set_role(self, name, "buffer")
         setattr(self, name, value)
         return value
 
@@ -69,11 +72,11 @@ class Module:
 
     def named_parameters(self) -> list[tuple[str, Tensor]]:
         """The parameters of this module and of all below it. A tied one is listed once."""
-        return self._as_attributes(self._native_tree().named_parameters())
+        return [(slot.name, slot.tensor) for slot in _distinct_slots(self) if slot.is_parameter]
 
     def named_buffers(self) -> list[tuple[str, Tensor]]:
         """The same for buffers."""
-        return self._as_attributes(self._native_tree().named_buffers())
+        return [(slot.name, slot.tensor) for slot in _distinct_slots(self) if not slot.is_parameter]
 
     def parameters(self) -> list[Tensor]:
         """`named_parameters` without the names."""
@@ -96,44 +99,72 @@ class Module:
             parameter.zero_grad()
 
     def requires_grad_(self: _Self, on: bool = True) -> _Self:
-        """Freezes or thaws every parameter."""
+        """Freezes or unfreezes every parameter."""
         for parameter in self.parameters():
             parameter.requires_grad_(on)
         return self
 
     def to(self: _Self, dtype: DTypeLike) -> _Self:
         """Converts the floating and complex parameters and buffers, and drops their gradients."""
-        self._native_tree().to(dtype)
+        _training.to(self._tensor_slots(), dtype)
         return self
 
     def state_dict(self) -> dict[str, Tensor]:
         """Every parameter and buffer, detached, under its dotted name. The memory is shared."""
-        return self._native_tree().state_dict()
+        slots = sorted(self._tensor_slots(), key=lambda slot: slot.name)
+        return {slot.name: slot.tensor.detach() for slot in slots}
 
     def load_state_dict(self, state: Mapping[str, TensorLike]) -> None:
         """Copies `state` in. A mismatch raises a ValueError that names every entry at fault."""
-        self._native_tree().load_state_dict(state)
+        _training.load_state_dict(self._tensor_slots(), state)
 
-    def _as_attributes(self, named: list[tuple[str, Tensor]]) -> list[tuple[str, Tensor]]:
-        """The very objects that the attributes hold, so that they can be keys of a dictionary."""
-        return [(name, operator.attrgetter(name)(self)) for name, _ in named]
-
-    def _native_tree(self) -> _training.NativeModule:
-        """A C++ module over the same tensors. It is made anew, since attributes may change."""
-        tree = _training.empty_module()
+    def _tensor_slots(self, prefix: str = "") -> list[TensorSlot]:
+        """Every slot, in PyTorch's order: a module's own before those of its children."""
+        roles = _roles(self)
+        own, below = [], []
         for name, value in vars(self).items():
             if isinstance(value, Module):
-                tree.add_child(name, value._native_tree())
-            elif isinstance(value, Tensor) and name in vars(self).get("_tensor_roles", ()):
-                tree.add_tensor(name, value, self._roles[name] == "parameter")
-        return tree
+                below += value._tensor_slots(f"{prefix}{name}.")
+                _check_name("module", name)
+            elif isinstance(value, Tensor) and name in roles:
+                _check_name(roles[name], name)
+                own.append(TensorSlot(prefix + name, roles[name] == "parameter", value))
+        return own + below
+
+
+def _roles(module: Module) -> Mapping[str, str]:
+    """Maps the names of attributes to "parameter" or "buffer"."""
+    roles: Mapping[str, str] = vars(module).get("_tensor_roles", {})
+    return roles
+
+
+def set_role(module: Module, name: str, role: str) -> None:
+    """Replaces the dictionary, which `copy.copy` may have shared with another module."""
+    vars(module)["_tensor_roles"] = {**_roles(module), name: role}
+
+
+def _check_name(kind: str, name: str) -> None:
+    if not name or "." in name:
+        raise errors.ValueError(
+            f"register_{kind}: the name is '{name}'; it needs at least one character and no dot"
+        )
+
+
+def _distinct_slots(module: Module) -> list[TensorSlot]:
+    """The first slot of each tensor. Two Python objects may be handles to one tensor."""
+    first: dict[int, TensorSlot] = {}
+    for slot in module._tensor_slots():
+        first.setdefault(_training.tensor_id(slot.tensor), slot)
+    return list(first.values())
 
 
 class Sequential(Module):
     """Applies layers in turn. They are named "0", "1" and so on."""
 
+    _layer_count = 0
+
     def __init__(self, *layers: Module) -> None:
-        self._layers: list[Module] = []
+        self._layer_count = 0
         for layer in layers:
             self.append(layer)
 
@@ -141,19 +172,27 @@ class Sequential(Module):
         """Adds a layer at the end, and returns it."""
         if not isinstance(layer, Module):
             raise errors.DTypeError(f"Sequential: got a {type(layer).__name__}; it needs a Module")
-        self._layers.append(self.register_module(str(len(self)), layer))
+        self.register_module(str(self._layer_count), layer)
+        self._layer_count += 1
         return layer
 
     def __len__(self) -> int:
-        return len(self._layers)
+        return self._layer_count
 
     def __iter__(self) -> Iterator[Module]:
-        return iter(self._layers)
+        return iter(_layers_of(self))
 
     def __getitem__(self, position: int) -> Module:
-        return self._layers[position]
+        return _layers_of(self)[position]
 
     def forward(self, x: Any) -> Any:
-        for layer in self._layers:
+        for layer in _layers_of(self):
             x = layer(x)
         return x
+
+    def __setstate__(self, state: Any) -> None:
+        _old_pickles.restore_sequential(self, state)
+
+
+def _layers_of(sequential: Sequential) -> list[Module]:
+    return [getattr(sequential, str(i)) for i in range(sequential._layer_count)]

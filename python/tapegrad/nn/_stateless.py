@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from tapegrad import _core
 from tapegrad._core import Tensor
-from tapegrad.nn._module import Module
+from tapegrad.nn._layer_base import Layer, get_options, set_options
 
 if TYPE_CHECKING:
     from tapegrad.typing import Integers, TensorLike
@@ -26,90 +26,113 @@ __all__ = [
 ]
 
 
-class _Stateless(Module):
-    def __init__(self, op: str, *options: Any) -> None:
-        self._op = op  # A name, since compiled functions cannot be pickled.
-        self._options = options
-
-    def forward(self, x: TensorLike) -> Tensor:
-        result: Tensor = getattr(_core, self._op)(x, *self._options)
-        return result
-
-
-class ReLU(_Stateless):
+class ReLU(Layer):
     """`relu` as a layer."""
 
-    def __init__(self) -> None:
-        super().__init__("relu")
+    def forward(self, x: TensorLike) -> Tensor:
+        return _core.relu(x)
 
 
-class Tanh(_Stateless):
+class Tanh(Layer):
     """`tanh` as a layer."""
 
-    def __init__(self) -> None:
-        super().__init__("tanh")
+    def forward(self, x: TensorLike) -> Tensor:
+        return _core.tanh(x)
 
 
-class Sigmoid(_Stateless):
+class Sigmoid(Layer):
     """`sigmoid` as a layer."""
 
-    def __init__(self) -> None:
-        super().__init__("sigmoid")
+    def forward(self, x: TensorLike) -> Tensor:
+        return _core.sigmoid(x)
 
 
-class LogSigmoid(_Stateless):
+class LogSigmoid(Layer):
     """`log_sigmoid` as a layer."""
 
-    def __init__(self) -> None:
-        super().__init__("log_sigmoid")
+    def forward(self, x: TensorLike) -> Tensor:
+        return _core.log_sigmoid(x)
 
 
-class SiLU(_Stateless):
+class SiLU(Layer):
     """`silu` as a layer."""
 
-    def __init__(self) -> None:
-        super().__init__("silu")
+    def forward(self, x: TensorLike) -> Tensor:
+        return _core.silu(x)
 
 
-class GELU(_Stateless):
+class GELU(Layer):
     """`gelu` as a layer."""
 
+    approximate: bool
+
     def __init__(self, approximate: bool = False) -> None:
-        super().__init__("gelu", approximate)
+        set_options(self, approximate=approximate)
+
+    def forward(self, x: TensorLike) -> Tensor:
+        return _core.gelu(x, *get_options(self, "approximate"))
 
 
-class ELU(_Stateless):
+class ELU(Layer):
     """`elu` as a layer."""
 
+    alpha: float
+
     def __init__(self, alpha: float = 1) -> None:
-        super().__init__("elu", alpha)
+        set_options(self, alpha=alpha)
+
+    def forward(self, x: TensorLike) -> Tensor:
+        return _core.elu(x, *get_options(self, "alpha"))
 
 
-class LeakyReLU(_Stateless):
+class LeakyReLU(Layer):
     """`leaky_relu` as a layer."""
 
+    negative_slope: float
+
     def __init__(self, negative_slope: float = 0.01) -> None:
-        super().__init__("leaky_relu", negative_slope)
+        set_options(self, negative_slope=negative_slope)
+
+    def forward(self, x: TensorLike) -> Tensor:
+        return _core.leaky_relu(x, *get_options(self, "negative_slope"))
 
 
-class Flatten(_Stateless):
+class Flatten(Layer):
     """`flatten` as a layer."""
 
+    start_dim: int
+    end_dim: int
+
     def __init__(self, start_dim: int = 1, end_dim: int = -1) -> None:
-        super().__init__("flatten", start_dim, end_dim)
+        set_options(self, start_dim=start_dim, end_dim=end_dim)
+
+    def forward(self, x: TensorLike) -> Tensor:
+        return _core.flatten(x, *get_options(self, "start_dim", "end_dim"))
 
 
-class MaxPool2d(_Stateless):
+class MaxPool2d(Layer):
     """`max_pool2d` as a layer."""
+
+    kernel_size: Integers
+    stride: Integers | None
+    padding: Integers
 
     def __init__(
         self, kernel_size: Integers, stride: Integers | None = None, padding: Integers = 0
     ) -> None:
-        super().__init__("max_pool2d", kernel_size, stride, padding)
+        set_options(self, kernel_size=kernel_size, stride=stride, padding=padding)
+
+    def forward(self, x: TensorLike) -> Tensor:
+        return _core.max_pool2d(x, *get_options(self, "kernel_size", "stride", "padding"))
 
 
-class AvgPool2d(_Stateless):
+class AvgPool2d(Layer):
     """`avg_pool2d` as a layer."""
+
+    kernel_size: Integers
+    stride: Integers | None
+    padding: Integers
+    count_include_pad: bool
 
     def __init__(
         self,
@@ -119,4 +142,14 @@ class AvgPool2d(_Stateless):
         *,
         count_include_pad: bool = True,
     ) -> None:
-        super().__init__("avg_pool2d", kernel_size, stride, padding, count_include_pad)
+        set_options(
+            self,
+            kernel_size=kernel_size,
+            stride=stride,
+            padding=padding,
+            count_include_pad=count_include_pad,
+        )
+
+    def forward(self, x: TensorLike) -> Tensor:
+        options = get_options(self, "kernel_size", "stride", "padding", "count_include_pad")
+        return _core.avg_pool2d(x, *options)
