@@ -5,7 +5,7 @@
 #include <cstdlib>
 
 #include "tensor/src/diagnostics/fail.h"
-#include "tensor/src/indexing/places.h"
+#include "tensor/src/indexing/offsets.h"
 #include "tensor/src/memory/allocator.h"
 
 namespace tapegrad {

@@ -3,7 +3,7 @@
 
 #include <tapegrad/tensor.h>
 
-#include "tensor/src/indexing/places.h"
+#include "tensor/src/indexing/offsets.h"
 #include "tensor/src/memory/allocator.h"
 #include "tensor/src/memory/ref.h"
 

@@ -5,7 +5,7 @@
 #include <functional>
 #include <unordered_map>
 
-#include "tensor/src/indexing/places.h"
+#include "tensor/src/indexing/offsets.h"
 #include "tensor/src/memory/allocator.h"
 
 namespace tapegrad {

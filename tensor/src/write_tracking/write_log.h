@@ -7,7 +7,7 @@
 #include <memory>
 #include <optional>
 
-#include "tensor/src/indexing/places.h"
+#include "tensor/src/indexing/offsets.h"
 #include "tensor/src/indexing/selection.h"
 #include "tensor/src/memory/storage.h"
 #include "tensor/src/write_tracking/write_site.h"

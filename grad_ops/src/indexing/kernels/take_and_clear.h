@@ -2,7 +2,7 @@
 
 #include <tapegrad/tensor.h>
 
-#include "tensor/src/indexing/places.h"
+#include "tensor/src/indexing/offsets.h"
 
 namespace tapegrad::kernels {
 

@@ -2,7 +2,7 @@
 
 #include <tapegrad/tensor.h>
 
-#include "tensor/src/indexing/places.h"
+#include "tensor/src/indexing/offsets.h"
 
 // `places` are offsets in x's storage. `values` has x's dtype, broadcasts to the places' shape and
 // does not overlap x.

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "tensor/src/indexing/places.h"
+#include "tensor/src/indexing/offsets.h"
 #include "tensor/src/loops/row_kernels.h"
 #include "tensor/src/loops/strided_loop.h"
 #include "tensor/src/memory/allocator.h"

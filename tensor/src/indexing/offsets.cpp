@@ -1,4 +1,4 @@
-#include "tensor/src/indexing/places.h"
+#include "tensor/src/indexing/offsets.h"
 
 #include <array>
 
