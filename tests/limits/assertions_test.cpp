@@ -22,7 +22,7 @@ TEST(Assertions, CatchBrokenPreconditions) {
   EXPECT_DEATH(tg::elements<double>(x), "element_size");
   EXPECT_DEATH(tg::alias(x, tg::contiguous_layout({4})), "lies_within");
   EXPECT_DEATH(tg::kernels::copy(x, tg::zeros({2})), "broadcasts_to");
-  EXPECT_DEATH(tg::Selection::of_slices({3}, 0, 1, tg::tensor({3}))->in(tg::layout_of(x)),
+  EXPECT_DEATH(tg::Selection::of_slices({3}, 0, 1, tg::tensor({3}))->offsets_in(tg::layout_of(x)),
                "all_below");
   EXPECT_DEATH(tg::SavedTensor().unpack("op", nullptr), "was_saved");
 }

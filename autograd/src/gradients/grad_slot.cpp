@@ -76,7 +76,7 @@ class Accumulation {
     } else if (appends_) {
       stored_->append(incoming_);
     } else if (in_place_) {
-      upcalls::add_raw(stored_->dense_term(), in_place_->places, in_place_->values);
+      upcalls::add_raw(stored_->dense_term(), in_place_->offsets, in_place_->values);
       in_place_->write.commit();
     } else {
       std::swap(*stored_, incoming_);
@@ -86,7 +86,7 @@ class Accumulation {
  private:
   struct InPlace : Pooled {
     PendingWrite write;
-    Places places;
+    Offsets offsets;
     Tensor values;
   };
 
@@ -101,7 +101,7 @@ class Accumulation {
     const ScopedValue op(thread_state.op, "backward");
     in_place_.reset(new InPlace{{},
                                 PendingWrite(stored, selection.get(), {}),
-                                places_in(layout_of(stored), selection.get()),
+                                offsets_in(layout_of(stored), selection.get()),
                                 rows ? rows->values : incoming_.dense()});
   }
 

@@ -18,7 +18,7 @@ void add_into(const Tensor& owned, const Region& region, const Tensor& values) {
   if (is_recorded({owned, values})) {
     upcalls::add_recorded(view_region(owned, region.layout), region.selection, values);
   } else {
-    upcalls::add_raw(owned, places_in(region.layout, region.selection.get()), values);
+    upcalls::add_raw(owned, offsets_in(region.layout, region.selection.get()), values);
   }
 }
 
@@ -66,7 +66,7 @@ void Gradient::add(Tensor values) {
   if (!is_recorded({dense_, values})) {
     if (!try_take_ownership(dense_)) std::swap(dense_, values);
     if (try_take_ownership(dense_))
-      return upcalls::add_raw(dense_, Places(layout_of(dense_)), values);
+      return upcalls::add_raw(dense_, Offsets(layout_of(dense_)), values);
   }
   dense_ = upcalls::add(dense_, values);
 }

@@ -8,7 +8,7 @@ namespace {
 /// Writes the rows that a region is made of, in order. False if it holds part of a row.
 bool list_rows(const Region& region, int64_t row_length, int64_t*& rows) {
   bool whole_rows = true;
-  places_in(region.layout, region.selection.get())
+  offsets_in(region.layout, region.selection.get())
       .for_each_run([&](int64_t first, int64_t count, int64_t step) {
         whole_rows = whole_rows && first % row_length == 0 && count % row_length == 0 &&
                      (step == 1 || row_length == 1);
@@ -44,7 +44,7 @@ std::optional<RowGrad> Gradient::as_rows() const {
     slots->distinct = slots->distinct || rows.values.numel() == count;
     const Tensor values =
         piece.values.is_contiguous() ? piece.values : kernels::copy_of(piece.values);
-    upcalls::add_raw(sums, slots->in(layout_of(sums)),
+    upcalls::add_raw(sums, slots->offsets_in(layout_of(sums)),
                      alias(values, reshaped(layout_of(values), slots->shape).value()));
     first += length;
   }

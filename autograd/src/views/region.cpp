@@ -14,7 +14,7 @@ Region region_in_base(const Tensor& x, Ref<Selection> selection) {
   }
   if (view.route.size() == 1) return {view.route[0], std::move(selection)};
 
-  Tensor positions = places_in(view.route.back(), selection.get()).offsets();
+  Tensor positions = offsets_in(view.route.back(), selection.get()).to_tensor();
   auto* position = elements<int64_t>(positions);
   for (auto stage = view.route.rbegin() + 1; stage != view.route.rend(); ++stage) {
     for (int64_t i = 0; i < positions.numel(); ++i) position[i] = offset_at(*stage, position[i]);

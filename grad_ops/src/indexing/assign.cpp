@@ -12,9 +12,9 @@ namespace tapegrad {
 namespace {
 
 /// True for each element of a selection whose place a later one has too.
-Tensor superseded(const Places& places) {
-  const Distinct distinct = find_distinct(places.offsets());
-  Tensor mask = allocate(places.layout.shape, DType::Bool);
+Tensor superseded(const Offsets& offsets) {
+  const Distinct distinct = find_distinct(offsets.to_tensor());
+  Tensor mask = allocate(offsets.layout.shape, DType::Bool);
   PoolVector<uint8_t> seen(static_cast<size_t>(distinct.values.numel()));
   for (int64_t i = mask.numel() - 1; i >= 0; --i) {
     const auto slot = static_cast<size_t>(elements<int64_t>(distinct.slots)[i]);
@@ -26,13 +26,13 @@ Tensor superseded(const Places& places) {
 }  // namespace
 
 Tensor split_off_overwritten(const Tensor& gradient, const Region& region) {
-  const Places places = places_in(region.layout, region.selection.get());
-  if (!is_recorded({gradient})) return kernels::take_and_clear(gradient, places);
+  const Offsets offsets = offsets_in(region.layout, region.selection.get());
+  if (!is_recorded({gradient})) return kernels::take_and_clear(gradient, offsets);
 
   const Tensor written = view_region(gradient, region.layout);
   Tensor taken = read(written, region.selection);
-  if (region.selection && !places.distinct) {
-    assign(taken, select_masked(taken.shape(), superseded(places)), 0, {});
+  if (region.selection && !offsets.distinct) {
+    assign(taken, select_masked(taken.shape(), superseded(offsets)), 0, {});
   }
   assign(written, region.selection, 0, {});
   return taken;

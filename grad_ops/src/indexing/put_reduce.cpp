@@ -63,10 +63,10 @@ WriteGrads times_the_others(const RowReduction& reduction, const Tensor& x, cons
   const Tensor after = kernels::filled({end + 1}, end, DType::Int64);
   PoolVector<int64_t> latest(static_cast<size_t>(out_grad.numel()), -1);
   int64_t factor = values_part.offset;
-  addressed->in(x_part).for_each([&](int64_t place) {
-    const int64_t last = std::exchange(latest[static_cast<size_t>(place)], factor);
-    elements<int64_t>(before)[factor] = last < 0 ? place : last;
-    elements<int64_t>(after)[last < 0 ? place : last] = factor++;
+  addressed->offsets_in(x_part).for_each([&](int64_t offset) {
+    const int64_t last = std::exchange(latest[static_cast<size_t>(offset)], factor);
+    elements<int64_t>(before)[factor] = last < 0 ? offset : last;
+    elements<int64_t>(after)[last < 0 ? offset : last] = factor++;
   });
 
   const Tensor others = conj(products_along(factors, before) * products_along(factors, after));

@@ -16,9 +16,9 @@ void write(const Tensor& x, const Ref<Selection>& selection, const Operand& valu
   const bool recorded = check_write(x, {values});
   const Tensor source = fitted_values(values, selection ? selection->shape : x.shape(), x.dtype());
   const Tensor unshared = may_share_memory(source, x) ? kernels::copy_of(source) : source;
-  const Places places = places_in(layout_of(x), selection.get());
+  const Offsets offsets = offsets_in(layout_of(x), selection.get());
   write_in_place(x, selection, recorded ? make_ref<NodeType>() : nullptr, source, site,
-                 [&] { kernel(places, unshared); });
+                 [&] { kernel(offsets, unshared); });
 }
 
 }  // namespace
@@ -26,9 +26,9 @@ void write(const Tensor& x, const Ref<Selection>& selection, const Operand& valu
 void assign(const Tensor& x, const Ref<Selection>& selection, const Operand& values,
             CallSite site) {
   const OpScope scope("setitem", {x, values});
-  write<AssignNode>(x, selection, values, site, [&](const Places& places, const Tensor& source) {
-    if (places.positions.defined()) {
-      kernels::scatter(x, places, source);
+  write<AssignNode>(x, selection, values, site, [&](const Offsets& offsets, const Tensor& source) {
+    if (offsets.positions.defined()) {
+      kernels::scatter(x, offsets, source);
     } else {
       kernels::copy(x, source);
     }
@@ -38,8 +38,8 @@ void assign(const Tensor& x, const Ref<Selection>& selection, const Operand& val
 void add_to(const Tensor& x, const Ref<Selection>& selection, const Operand& values,
             CallSite site) {
   const OpScope scope("add_", {x, values});
-  write<AddToNode>(x, selection, values, site, [&](const Places& places, const Tensor& source) {
-    kernels::scatter_add(x, places, source);
+  write<AddToNode>(x, selection, values, site, [&](const Offsets& offsets, const Tensor& source) {
+    kernels::scatter_add(x, offsets, source);
   });
 }
 
@@ -47,8 +47,8 @@ void upcalls::add_recorded(const Tensor& x, const Ref<Selection>& selection, con
   add_to(x, selection, values, {});
 }
 
-void upcalls::add_raw(const Tensor& x, const Places& places, const Tensor& values) {
-  kernels::scatter_add(x, places, values);
+void upcalls::add_raw(const Tensor& x, const Offsets& offsets, const Tensor& values) {
+  kernels::scatter_add(x, offsets, values);
 }
 
 }  // namespace tapegrad

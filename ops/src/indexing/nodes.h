@@ -11,7 +11,7 @@
 namespace tapegrad {
 
 struct ReadNode final : NodeOf<1> {
-  explicit ReadNode(Ref<Selection> places) : selection(std::move(places)) {}
+  explicit ReadNode(Ref<Selection> selected) : selection(std::move(selected)) {}
   void backward(BackwardStep& step) override;
 
   Ref<Selection> selection;

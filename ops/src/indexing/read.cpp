@@ -16,7 +16,7 @@ namespace tapegrad {
 Tensor read(const Tensor& x, Ref<Selection> selection) {
   if (!selection) return x.clone();
   const OpScope scope("getitem", {x});
-  Tensor out = kernels::gather(x, selection->in(layout_of(x)));
+  Tensor out = kernels::gather(x, selection->offsets_in(layout_of(x)));
   record<ReadNode>(out, {x}, std::move(selection));
   return out;
 }

@@ -30,7 +30,7 @@ Tensor written_copy(const Tensor& x, const WritePlan& plan, const Operand& given
 /// step, keeps the old values that its gradient needs, and costs what it touches.
 void reduce_in_place(const Tensor& x, const WritePlan& plan, const Tensor& values, CallSite site) {
   check_write(x, {values});
-  const Tensor addressed = plan.selection->in(contiguous_layout(x.shape())).offsets();
+  const Tensor addressed = plan.selection->offsets_in(contiguous_layout(x.shape())).to_tensor();
   const Shape flat = {addressed.numel()};
   const Distinct touched = find_distinct(reshape(addressed, flat));
   const Ref<Selection> in_x = Selection::of_slices(x.shape(), 0, x.ndim(), touched.values);

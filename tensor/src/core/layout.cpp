@@ -145,7 +145,7 @@ bool overlaps_itself(const Layout& layout) {
   // Interleaved axes, which only borrowed memory can have: look at every offset.
   if (layout.shape.numel() > reach + 1) return true;
   PoolVector<int64_t> offsets;
-  Places(layout).for_each([&](int64_t offset) { offsets.push_back(offset); });
+  Offsets(layout).for_each([&](int64_t offset) { offsets.push_back(offset); });
   std::sort(offsets.begin(), offsets.end());
   return std::adjacent_find(offsets.begin(), offsets.end()) != offsets.end();
 }

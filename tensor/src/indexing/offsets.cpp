@@ -6,7 +6,7 @@
 
 namespace tapegrad {
 
-void Places::for_each_run(RunVisitor visit) const {
+void Offsets::for_each_run(RunVisitor visit) const {
   const Shape& shape = layout.shape;
   if (shape.numel() == 0) return;
   const bool indexed = positions.defined();
@@ -43,7 +43,7 @@ void Places::for_each_run(RunVisitor visit) const {
   }
 }
 
-Tensor Places::offsets() const {
+Tensor Offsets::to_tensor() const {
   Tensor list = allocate(layout.shape, DType::Int64);
   auto* next = elements<int64_t>(list);
   for_each([&](int64_t offset) { *next++ = offset; });

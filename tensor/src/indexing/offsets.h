@@ -15,7 +15,7 @@ namespace tapegrad {
 ///     layout.offset + i · layout.strides + scale * positions[i · position_strides]
 ///
 /// Without positions it is a plain strided layout.
-struct Places {
+struct Offsets {
   Layout layout;
   /// Contiguous, Int32 or Int64, and known to be in range.
   Tensor positions;
@@ -24,7 +24,7 @@ struct Places {
   /// Known to hold no offset twice.
   bool distinct = false;
 
-  explicit Places(Layout strided) : layout(std::move(strided)) {}
+  explicit Offsets(Layout strided) : layout(std::move(strided)) {}
 
   using RunVisitor = FunctionRef<void(int64_t first, int64_t count, int64_t step)>;
 
@@ -39,7 +39,7 @@ struct Places {
   }
 
   /// The offsets as an Int64 tensor.
-  Tensor offsets() const;
+  Tensor to_tensor() const;
 };
 
 }  // namespace tapegrad

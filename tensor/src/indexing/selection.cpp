@@ -31,31 +31,31 @@ int64_t offset_at(const Layout& layout, int64_t position) {
   return offset;
 }
 
-Places Selection::in(const Layout& source) const {
-  Places places(Layout{shape, walked_axes, source.offset});
-  for (int64_t& stride : places.layout.strides) {
+Offsets Selection::offsets_in(const Layout& source) const {
+  Offsets offsets(Layout{shape, walked_axes, source.offset});
+  for (int64_t& stride : offsets.layout.strides) {
     stride = stride == kNoAxis ? 0 : source.strides[stride];
   }
-  places.position_strides = position_strides;
-  places.positions = positions;
-  places.distinct = distinct;
-  if (shape.numel() == 0) return places;
+  offsets.position_strides = position_strides;
+  offsets.positions = positions;
+  offsets.distinct = distinct;
+  if (shape.numel() == 0) return offsets;
 
   Layout picked = permuted(source, picked_axes);
   picked.offset = 0;
   assert(positions.is_contiguous() && all_below(positions, picked.shape.numel()));
   if (const auto line = reshaped(picked, {picked.shape.numel()})) {
-    places.scale = line->strides[0];
-    return places;
+    offsets.scale = line->strides[0];
+    return offsets;
   }
   // The picked axes are not evenly spaced in this source, so turn positions into offsets.
-  places.positions = kernels::copy_of(positions, DType::Int64);
-  places.scale = 1;
-  auto* offsets = elements<int64_t>(places.positions);
+  offsets.positions = kernels::copy_of(positions, DType::Int64);
+  offsets.scale = 1;
+  auto* table = elements<int64_t>(offsets.positions);
   split_work(positions.numel(), 10, [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i) offsets[i] = offset_at(picked, offsets[i]);
+    for (int64_t i = begin; i < end; ++i) table[i] = offset_at(picked, table[i]);
   });
-  return places;
+  return offsets;
 }
 
 Ref<Selection> Selection::of_slices(const Shape& source, int64_t first, int64_t count,

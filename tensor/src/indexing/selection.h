@@ -34,7 +34,7 @@ struct Selection : Pooled {
   bool distinct = false;
 
   /// Where the selected elements lie, given where the source's do.
-  Places in(const Layout& source) const;
+  Offsets offsets_in(const Layout& source) const;
 
   /// Picks `count` axes of `source` from `first` on, and puts the axes of `positions` there.
   static Ref<Selection> of_slices(const Shape& source, int64_t first, int64_t count,
@@ -44,8 +44,8 @@ struct Selection : Pooled {
 inline void destroy(Selection* selection) noexcept { delete selection; }
 
 /// The elements of `source` that `selection` picks, or all of them if it is null.
-inline Places places_in(const Layout& source, const Selection* selection) {
-  return selection != nullptr ? selection->in(source) : Places(source);
+inline Offsets offsets_in(const Layout& source, const Selection* selection) {
+  return selection != nullptr ? selection->offsets_in(source) : Offsets(source);
 }
 
 /// The offset in `layout` of the element at a row-major position.

@@ -24,10 +24,10 @@ class PageTable {
     int64_t step;
   };
 
-  /// Visits `places` page by page, in row-major order.
+  /// Visits `offsets` page by page, in row-major order.
   template <class Visit>
-  static void for_each_span(const Places& places, const Visit& visit) {
-    places.for_each_run([&](int64_t offset, int64_t count, int64_t step) {
+  static void for_each_span(const Offsets& offsets, const Visit& visit) {
+    offsets.for_each_run([&](int64_t offset, int64_t count, int64_t step) {
       while (count > 0) {
         const int64_t first = offset % kElements;
         const int64_t room = step > 0 ? kElements - 1 - first : first;

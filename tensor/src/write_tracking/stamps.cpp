@@ -15,30 +15,30 @@ size_t Stamps::number_of(const WriteSite& site) const noexcept {
   return kUnknownSite;
 }
 
-void Stamps::reserve(const Places* places, const WriteSite& site) {
+void Stamps::reserve(const Offsets* offsets, const WriteSite& site) {
   if (number_of(site) == kUnknownSite && sites_.size() < kUnknownSite) sites_.push_back(site);
-  if (places == nullptr) return;
-  PageTable<Page>::for_each_span(*places, [&](const auto& span) { pages_.open(span.page); });
+  if (offsets == nullptr) return;
+  PageTable<Page>::for_each_span(*offsets, [&](const auto& span) { pages_.open(span.page); });
 }
 
-void Stamps::mark(const Places* places, const WriteSite& site, int64_t version) noexcept {
+void Stamps::mark(const Offsets* offsets, const WriteSite& site, int64_t version) noexcept {
   const int64_t stamp = version << kSiteBits | static_cast<int64_t>(number_of(site));
-  if (places == nullptr) {
+  if (offsets == nullptr) {
     whole_storage_ = stamp;
     return;
   }
-  PageTable<Page>::for_each_span(*places, [&](const auto& span) {
+  PageTable<Page>::for_each_span(*offsets, [&](const auto& span) {
     Page& page = pages_.open(span.page);
     page.newest = stamp;
     for (int64_t i = 0; i < span.count; ++i) page.stamps[span.first + i * span.step] = stamp;
   });
 }
 
-std::optional<WriteSite> Stamps::write_after(int64_t version, const Places& places) const {
+std::optional<WriteSite> Stamps::write_after(int64_t version, const Offsets& offsets) const {
   const int64_t too_new = (version + 1) << kSiteBits;
   int64_t culprit = whole_storage_;
   if (culprit < too_new && !pages_.empty()) {
-    PageTable<Page>::for_each_span(places, [&](const auto& span) {
+    PageTable<Page>::for_each_span(offsets, [&](const auto& span) {
       const Page* page = pages_.find(span.page);
       if (page == nullptr || page->newest < too_new) return;
       int64_t newest = culprit;

@@ -16,11 +16,11 @@ namespace tapegrad {
 class Stamps {
  public:
   /// Makes room for `mark`, which then cannot fail. Null places mean the whole storage.
-  void reserve(const Places* places, const WriteSite& site);
-  void mark(const Places* places, const WriteSite& site, int64_t version) noexcept;
+  void reserve(const Offsets* offsets, const WriteSite& site);
+  void mark(const Offsets* offsets, const WriteSite& site, int64_t version) noexcept;
 
-  /// A write after `version` to one of `places`, if there was any.
-  std::optional<WriteSite> write_after(int64_t version, const Places& places) const;
+  /// A write after `version` to one of `offsets`, if there was any.
+  std::optional<WriteSite> write_after(int64_t version, const Offsets& offsets) const;
 
  private:
   static constexpr int kSiteBits = 16;

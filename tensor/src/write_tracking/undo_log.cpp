@@ -29,15 +29,15 @@ uint32_t UndoLog::Page::first_after(int64_t element, int64_t version) const {
   return at;
 }
 
-void UndoLog::keep(const Storage& storage, DType dtype, const Places* places, int64_t version) {
-  if (places == nullptr) {
+void UndoLog::keep(const Storage& storage, DType dtype, const Offsets* offsets, int64_t version) {
+  if (offsets == nullptr) {
     Ref<Storage> values = Storage::allocate(storage.bytes);
     std::memcpy(values->data, storage.data, storage.bytes);
     snapshots_.push_back({version, std::move(values)});
     return;
   }
   const int64_t bytes = element_size(dtype);
-  PageTable<Page>::for_each_span(*places, [&](const auto& span) {
+  PageTable<Page>::for_each_span(*offsets, [&](const auto& span) {
     Page& page = pages_.open(span.page);
     const std::byte* page_start = storage.data + span.page * Page::kElements * bytes;
     for (int64_t i = 0; i < span.count; ++i) {
@@ -59,7 +59,7 @@ Tensor UndoLog::rebuild(const Tensor& x, int64_t version) const {
   Tensor rebuilt;
   const auto bytes = static_cast<size_t>(element_size(x.dtype()));
   size_t done = 0;
-  PageTable<Page>::for_each_span(Places(layout_of(x)), [&](const auto& span) {
+  PageTable<Page>::for_each_span(Offsets(layout_of(x)), [&](const auto& span) {
     const Page* page = pages_.find(span.page);
     for (int64_t i = 0; page != nullptr && i < span.count; ++i) {
       const uint32_t at = page->first_after(span.first + i * span.step, version);

@@ -34,12 +34,12 @@ PendingWrite::PendingWrite(const Tensor& x, const Selection* selection, CallSite
   const bool whole = selection == nullptr &&
                      static_cast<size_t>(x.numel() * element_size(x.dtype())) == storage_->bytes &&
                      !overlaps_itself(layout_of(x));
-  if (!whole) places_ = places_in(layout_of(x), selection);
-  const Places* places = whole ? nullptr : &*places_;
+  if (!whole) offsets_ = offsets_in(layout_of(x), selection);
+  const Offsets* offsets = whole ? nullptr : &*offsets_;
   if (thread_state.preserve_saved) {
-    overwrites.kept.keep(*storage_, x.dtype(), places, storage_->version + 1);
+    overwrites.kept.keep(*storage_, x.dtype(), offsets, storage_->version + 1);
   } else {
-    overwrites.lost.reserve(places, site_);
+    overwrites.lost.reserve(offsets, site_);
     stamped_ = true;
   }
 }
@@ -49,7 +49,7 @@ void PendingWrite::commit() noexcept {
   ++storage_->version;
   storage_->log->last_write = site_;
   if (stamped_) {
-    storage_->log->overwrites.load()->lost.mark(places_ ? &*places_ : nullptr, site_,
+    storage_->log->overwrites.load()->lost.mark(offsets_ ? &*offsets_ : nullptr, site_,
                                                 storage_->version);
   }
 }
@@ -58,7 +58,7 @@ Recovery recover(const Tensor& x, int64_t version) {
   const WriteLog* log = impl(x).storage->log;
   const Overwrites* overwrites = log != nullptr ? log->overwrites.load() : nullptr;
   if (overwrites == nullptr || x.numel() == 0) return {x, {}};
-  if (const auto culprit = overwrites->lost.write_after(version, Places(layout_of(x)))) {
+  if (const auto culprit = overwrites->lost.write_after(version, Offsets(layout_of(x)))) {
     return {Tensor(), *culprit};
   }
   const Tensor rebuilt = overwrites->kept.rebuild(x, version);

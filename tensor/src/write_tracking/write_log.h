@@ -67,7 +67,7 @@ class PendingWrite {
   WriteSite site_;
   bool stamped_ = false;
   /// Set for a stamped write that leaves some of the storage alone.
-  std::optional<Places> places_;
+  std::optional<Offsets> offsets_;
 };
 
 /// What became of x's elements since `version`, at which they were saved.

@@ -62,8 +62,9 @@ struct Row {
     std::fill_n(counts, width, 0);
     for (int64_t j = 0; j < count; ++j) ++counts[positions[j]];
     for (int64_t j = 0; j < count; ++j) {
-      const Position place = positions[j];
-      values_grad[j] = x_grad[place] = out_grad[place] / (static_cast<Real>(counts[place]) + self);
+      const Position position = positions[j];
+      values_grad[j] = x_grad[position] =
+          out_grad[position] / (static_cast<Real>(counts[position]) + self);
     }
   }
 
@@ -78,11 +79,11 @@ struct Row {
     };
     for (int64_t j = 0; j < count; ++j) counts[positions[j]] += ties(values[j], work[positions[j]]);
     for (int64_t j = 0; j < count; ++j) {
-      const Position place = positions[j];
-      const int self_ties = has_self ? ties(x[place], work[place]) : 0;
-      const T shares[2] = {0, out_grad[place] / (static_cast<T>(counts[place]) + self_ties)};
-      values_grad[j] = shares[ties(values[j], work[place])];
-      x_grad[place] = shares[self_ties];
+      const Position position = positions[j];
+      const int self_ties = has_self ? ties(x[position], work[position]) : 0;
+      const T shares[2] = {0, out_grad[position] / (static_cast<T>(counts[position]) + self_ties)};
+      values_grad[j] = shares[ties(values[j], work[position])];
+      x_grad[position] = shares[self_ties];
     }
   }
 

@@ -25,13 +25,13 @@ void move_rows_out(const RowPairs& rows) {
 
 }  // namespace
 
-Tensor take_and_clear(const Tensor& x, const Places& places) {
-  Tensor taken = allocate(places.layout.shape, x.dtype());
+Tensor take_and_clear(const Tensor& x, const Offsets& offsets) {
+  Tensor taken = allocate(offsets.layout.shape, x.dtype());
   IndexedKernel kernel =
-      visit_element_size(x.dtype(), [&]<class T>() { return indexed_kernel<T, MoveOut>(places); });
+      visit_element_size(x.dtype(), [&]<class T>() { return indexed_kernel<T, MoveOut>(offsets); });
   kernel.packed_rows = move_rows_out;
   kernel.written = kDense;
-  run_indexed(x, places, taken, Order::Reversed, kernel);
+  run_indexed(x, offsets, taken, Order::Reversed, kernel);
   return taken;
 }
 

@@ -7,8 +7,8 @@
 // The tensors are contiguous stacks of planes.
 namespace tapegrad::kernels {
 
-/// Writes the largest of each window and, if `places` is defined, its position in its plane. x is
-/// Float32 with Int32 places, or Float64 or Int64 with Int64 places.
-void max_pool(const Tensor& out, const Tensor& places, const Tensor& x, const Windows& windows);
+/// Writes the largest of each window and, if `positions` is defined, its position in its plane. x
+/// is Float32 with Int32 places, or Float64 or Int64 with Int64 places.
+void max_pool(const Tensor& out, const Tensor& positions, const Tensor& x, const Windows& windows);
 
 }  // namespace tapegrad::kernels

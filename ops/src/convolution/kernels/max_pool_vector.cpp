@@ -21,18 +21,18 @@ namespace {
 
 /// Where each window starts: the offset of its first row, and its first column. Either may lie in
 /// the padding.
-template <class Place>
-struct Corners {
-  PoolVector<Place> rows;
-  PoolVector<Place> columns;
+template <class Position>
+struct WindowStarts {
+  PoolVector<Position> rows;
+  PoolVector<Position> columns;
 
-  explicit Corners(const Windows& w) {
+  explicit WindowStarts(const Windows& w) {
     const Size2d output = w.output();
     for (int64_t row = 0; row < output.height; ++row) {
       for (int64_t column = 0; column < output.width; ++column) {
         rows.push_back(
-            static_cast<Place>((row * w.stride.height - w.padding.height) * w.input.width));
-        columns.push_back(static_cast<Place>(column * w.stride.width - w.padding.width));
+            static_cast<Position>((row * w.stride.height - w.padding.height) * w.input.width));
+        columns.push_back(static_cast<Position>(column * w.stride.width - w.padding.width));
       }
     }
   }
@@ -40,22 +40,24 @@ struct Corners {
 
 /// The largest element so far of a window in each lane, and where it lies.
 template <class D>
-struct Winners {
+struct RunningMax {
   hn::Vec<D> values;
-  hn::Vec<hn::RebindToSigned<D>> places;
+  hn::Vec<hn::RebindToSigned<D>> positions;
 
   /// The first of a tie stays, and so does the first NaN.
-  HWY_INLINE void meet(hn::Vec<D> others, hn::Vec<hn::RebindToSigned<D>> their_places) {
+  HWY_INLINE void update(hn::Vec<D> others, hn::Vec<hn::RebindToSigned<D>> other_positions) {
     const auto is_first_nan = hn::AndNot(hn::Eq(others, others), hn::Eq(values, values));
     const auto wins = hn::Or(hn::Gt(others, values), is_first_nan);
     values = hn::IfThenElse(wins, others, values);
-    places = hn::IfThenElse(hn::RebindMask(hn::RebindToSigned<D>(), wins), their_places, places);
+    positions =
+        hn::IfThenElse(hn::RebindMask(hn::RebindToSigned<D>(), wins), other_positions, positions);
   }
 
-  template <class T, class Place>
-  HWY_INLINE void store(T* out, Place* out_places, int64_t at) const {
+  template <class T, class Position>
+  HWY_INLINE void store(T* out, Position* out_positions, int64_t at) const {
     hn::StoreU(values, D(), out + at);
-    if (out_places != nullptr) hn::StoreU(places, hn::RebindToSigned<D>(), out_places + at);
+    if (out_positions != nullptr)
+      hn::StoreU(positions, hn::RebindToSigned<D>(), out_positions + at);
   }
 };
 
@@ -65,63 +67,66 @@ constexpr T kLowest = std::is_integral_v<T> ? std::numeric_limits<T>::lowest()
 
 /// Each lane takes one window. A tap in the padding moves to the edge, whose element is in the
 /// window anyway, and is still met in row-major order.
-template <class D, class T, class Place>
-HWY_INLINE void pool_lanes(D d, T* out, Place* places, const T* plane, const Windows& w,
-                           const Corners<Place>& corners, int64_t at) {
+template <class D, class T, class Position>
+HWY_INLINE void pool_lanes(D d, T* out, Position* positions, const T* plane, const Windows& w,
+                           const WindowStarts<Position>& starts, int64_t at) {
   const hn::RebindToSigned<D> di;
-  const auto all = [=](int64_t value) HWY_ATTR { return hn::Set(di, static_cast<Place>(value)); };
-  const auto within = [=](auto first, int64_t steps, int64_t limit) HWY_ATTR {
-    return hn::Min(hn::Max(hn::Add(first, all(steps)), hn::Zero(di)), all(limit));
+  const auto splat = [=](int64_t value)
+                         HWY_ATTR { return hn::Set(di, static_cast<Position>(value)); };
+  const auto clamped = [=](auto first, int64_t steps, int64_t limit) HWY_ATTR {
+    return hn::Min(hn::Max(hn::Add(first, splat(steps)), hn::Zero(di)), splat(limit));
   };
-  const auto first_row = hn::LoadU(di, &corners.rows[at]);
-  const auto first_column = hn::LoadU(di, &corners.columns[at]);
-  Winners<D> best{hn::Set(d, kLowest<T>),
-                  hn::Add(hn::Max(first_row, all(0)), hn::Max(first_column, all(0)))};
+  const auto first_row = hn::LoadU(di, &starts.rows[at]);
+  const auto first_column = hn::LoadU(di, &starts.columns[at]);
+  RunningMax<D> best{hn::Set(d, kLowest<T>),
+                     hn::Add(hn::Max(first_row, splat(0)), hn::Max(first_column, splat(0)))};
   for (int64_t i = 0; i < w.kernel.height; ++i) {
-    const auto row = within(first_row, i * w.input.width, area(w.input) - w.input.width);
+    const auto row = clamped(first_row, i * w.input.width, area(w.input) - w.input.width);
     for (int64_t j = 0; j < w.kernel.width; ++j) {
-      const auto place = hn::Add(row, within(first_column, j, w.input.width - 1));
-      best.meet(hn::GatherIndex(d, plane, place), place);
+      const auto position = hn::Add(row, clamped(first_column, j, w.input.width - 1));
+      best.update(hn::GatherIndex(d, plane, position), position);
     }
   }
-  best.store(out, places, at);
+  best.store(out, positions, at);
 }
 
 #if HWY_TARGET != HWY_SCALAR
 
 /// The same with plain loads, for windows that are one or two columns apart. It reads the padding
 /// and two vectors beyond the plane, and writes up to one past its results.
-template <class T, class Place>
-HWY_NOINLINE void pool_by_rows(T* out, Place* places, const T* plane, const Windows w,
+template <class T, class Position>
+HWY_NOINLINE void pool_by_rows(T* out, Position* positions, const T* plane, const Windows w,
                                Size2d output) {
   const Full<T> d;
-  const Full<Place> di;
-  const auto all = [=](int64_t value) HWY_ATTR { return hn::Set(di, static_cast<Place>(value)); };
-  const bool skips = w.stride.width == 2;
-  const auto spread = skips ? hn::Add(hn::Iota(di, 0), hn::Iota(di, 0)) : hn::Iota(di, 0);
+  const Full<Position> di;
+  const auto splat = [=](int64_t value)
+                         HWY_ATTR { return hn::Set(di, static_cast<Position>(value)); };
+  const bool has_stride_two = w.stride.width == 2;
+  const auto spread = has_stride_two ? hn::Add(hn::Iota(di, 0), hn::Iota(di, 0)) : hn::Iota(di, 0);
   for (int64_t row = 0; row < output.height; ++row) {
     const int64_t top = row * w.stride.height - w.padding.height;
     const int64_t first = std::max<int64_t>(top, 0) * w.input.width;
     const int64_t last = std::min(top + w.kernel.height, w.input.height) * w.input.width;
     for (int64_t column = 0; column < output.width; column += kLanes<T>) {
       const int64_t left = column * w.stride.width - w.padding.width;
-      const auto lefts = hn::Add(spread, all(left));
-      Winners<Full<T>> best{hn::Set(d, kLowest<T>), hn::Add(hn::Max(lefts, all(0)), all(first))};
+      const auto lefts = hn::Add(spread, splat(left));
+      RunningMax<Full<T>> best{hn::Set(d, kLowest<T>),
+                               hn::Add(hn::Max(lefts, splat(0)), splat(first))};
       for (int64_t line = first; line < last; line += w.input.width) {
         auto columns = lefts;
-        for (int64_t j = 0; j < w.kernel.width; ++j, columns = hn::Add(columns, all(1))) {
+        for (int64_t j = 0; j < w.kernel.width; ++j, columns = hn::Add(columns, splat(1))) {
           const T* from = plane + (line + left + j);
           auto values = hn::LoadU(d, from);
-          if (skips) values = hn::ConcatEven(d, hn::LoadU(d, from + kLanes<T>), values);
+          if (has_stride_two) values = hn::ConcatEven(d, hn::LoadU(d, from + kLanes<T>), values);
           if (w.padding.width > 0) {
             const auto inside =
-                hn::And(hn::Gt(columns, all(-1)), hn::Lt(columns, all(w.input.width)));
+                hn::And(hn::Gt(columns, splat(-1)), hn::Lt(columns, splat(w.input.width)));
             values = hn::IfThenElse(hn::RebindMask(d, inside), values, hn::Set(d, kLowest<T>));
           }
-          best.meet(values, hn::Add(columns, all(line)));
+          best.update(values, hn::Add(columns, splat(line)));
         }
       }
-      best.store(out, places, row * output.width + column);
+      best.store(out, positions, row * output.width + column);
     }
   }
 }
@@ -129,9 +134,10 @@ HWY_NOINLINE void pool_by_rows(T* out, Place* places, const T* plane, const Wind
 #endif
 
 template <class T>
-void pool_planes(const Tensor& out, const Tensor& places, const Tensor& x, const Windows& windows) {
-  using Place = hwy::MakeSigned<T>;
-  const Corners<Place> corners(windows);
+void pool_planes(const Tensor& out, const Tensor& positions, const Tensor& x,
+                 const Windows& windows) {
+  using Position = hwy::MakeSigned<T>;
+  const WindowStarts<Position> starts(windows);
   const Size2d output = windows.output();
   const int64_t pixels = area(output);
   const double each = 0.5 * static_cast<double>(pixels) * static_cast<double>(area(windows.kernel));
@@ -139,7 +145,8 @@ void pool_planes(const Tensor& out, const Tensor& places, const Tensor& x, const
     const Windows w = windows;
     for (int64_t plane = first; plane < last; ++plane) {
       T* to = elements<T>(out) + plane * pixels;
-      Place* found = places.defined() ? elements<Place>(places) + plane * pixels : nullptr;
+      Position* found =
+          positions.defined() ? elements<Position>(positions) + plane * pixels : nullptr;
       const T* from = elements<T>(x) + plane * area(w.input);
 #if HWY_TARGET != HWY_SCALAR
       const int64_t planes_after = last - 1 - plane;
@@ -152,16 +159,16 @@ void pool_planes(const Tensor& out, const Tensor& places, const Tensor& x, const
       }
 #endif
       for_lanes<T>(pixels, [&](auto d, int64_t at)
-                               HWY_ATTR { pool_lanes(d, to, found, from, w, corners, at); });
+                               HWY_ATTR { pool_lanes(d, to, found, from, w, starts, at); });
     }
   });
 }
 
-void max_pool_planes(const Tensor& out, const Tensor& places, const Tensor& x,
+void max_pool_planes(const Tensor& out, const Tensor& positions, const Tensor& x,
                      const Windows& windows) {
-  if (x.dtype() == DType::Float32) return pool_planes<float>(out, places, x, windows);
-  if (x.dtype() == DType::Float64) return pool_planes<double>(out, places, x, windows);
-  pool_planes<int64_t>(out, places, x, windows);
+  if (x.dtype() == DType::Float32) return pool_planes<float>(out, positions, x, windows);
+  if (x.dtype() == DType::Float64) return pool_planes<double>(out, positions, x, windows);
+  pool_planes<int64_t>(out, positions, x, windows);
 }
 
 }  // namespace
@@ -173,8 +180,8 @@ namespace tapegrad::kernels {
 
 HWY_EXPORT(max_pool_planes);
 
-void max_pool(const Tensor& out, const Tensor& places, const Tensor& x, const Windows& windows) {
-  TAPEGRAD_DISPATCH(max_pool_planes)(out, places, x, windows);
+void max_pool(const Tensor& out, const Tensor& positions, const Tensor& x, const Windows& windows) {
+  TAPEGRAD_DISPATCH(max_pool_planes)(out, positions, x, windows);
 }
 
 }  // namespace tapegrad::kernels

@@ -23,27 +23,27 @@ struct Store {
 };
 
 template <class Step>
-IndexedKernel moving_kernel(DType dtype, const Places& places) {
-  return visit_element_size(dtype, [&]<class T>() { return indexed_kernel<T, Step>(places); });
+IndexedKernel moving_kernel(DType dtype, const Offsets& offsets) {
+  return visit_element_size(dtype, [&]<class T>() { return indexed_kernel<T, Step>(offsets); });
 }
 
 }  // namespace
 
-Tensor gather(const Tensor& x, const Places& places) {
-  Tensor out = allocate(places.layout.shape, x.dtype());
-  IndexedKernel kernel = moving_kernel<Load>(x.dtype(), places);
+Tensor gather(const Tensor& x, const Offsets& offsets) {
+  Tensor out = allocate(offsets.layout.shape, x.dtype());
+  IndexedKernel kernel = moving_kernel<Load>(x.dtype(), offsets);
   const bool is_large = out.numel() * element_size(x.dtype()) >= kStreamedBytes;
   kernel.packed_rows = is_large ? bulk().stream_rows : bulk().copy_rows;
   kernel.written = kDense;
-  run_indexed(x, places, out, Order::Any, kernel);
+  run_indexed(x, offsets, out, Order::Any, kernel);
   return out;
 }
 
-void scatter(const Tensor& x, const Places& places, const Tensor& values) {
+void scatter(const Tensor& x, const Offsets& offsets, const Tensor& values) {
   assert(values.dtype() == x.dtype() && !x.is_read_only());
-  IndexedKernel kernel = moving_kernel<Store>(x.dtype(), places);
+  IndexedKernel kernel = moving_kernel<Store>(x.dtype(), offsets);
   kernel.packed_rows = bulk().copy_rows;
-  run_indexed(x, places, values, Order::RowMajor, kernel);
+  run_indexed(x, offsets, values, Order::RowMajor, kernel);
 }
 
 }  // namespace tapegrad::kernels

@@ -15,18 +15,18 @@ constexpr double kNanosecondsPerPosition = 1;
 // Threads that divide a row take at least this much of it.
 constexpr int64_t kColumnBlockBytes = 1024;
 
-StridedLoop loop_over(const Tensor& x, const Places& places, const Tensor& dense) {
+StridedLoop loop_over(const Tensor& x, const Offsets& offsets, const Tensor& dense) {
   static constinit int32_t only_position = 0;
-  const Layout& layout = places.layout;
+  const Layout& layout = offsets.layout;
   const Shape no_axes;
   const int64_t start = layout.offset - layout_of(x).offset;
   const LoopOperand indexed(bytes_of(x) + start * element_size(x.dtype()), layout.shape,
                             layout.strides, x.dtype());
-  const LoopOperand positions = places.positions.defined()
-                                    ? LoopOperand(bytes_of(places.positions), layout.shape,
-                                                  places.position_strides, places.positions.dtype())
-                                    : LoopOperand(reinterpret_cast<std::byte*>(&only_position),
-                                                  no_axes, no_axes, DType::Int32);
+  const LoopOperand positions =
+      offsets.positions.defined() ? LoopOperand(bytes_of(offsets.positions), layout.shape,
+                                                offsets.position_strides, offsets.positions.dtype())
+                                  : LoopOperand(reinterpret_cast<std::byte*>(&only_position),
+                                                no_axes, no_axes, DType::Int32);
   return {layout.shape, {dense, indexed, positions}};
 }
 
@@ -100,17 +100,17 @@ void split_destinations(const StridedLoop& loop, TileRunner runner, int threads)
 
 }  // namespace
 
-void run_indexed(const Tensor& x, const Places& places, const Tensor& dense, Order order,
+void run_indexed(const Tensor& x, const Offsets& offsets, const Tensor& dense, Order order,
                  const IndexedKernel& kernel) {
-  StridedLoop loop = loop_over(x, places, dense);
+  StridedLoop loop = loop_over(x, offsets, dense);
   if (loop.numel() == 0) return;
   const int64_t element_bytes = element_size(x.dtype());
-  const bool wide = places.positions.defined() && places.positions.dtype() == DType::Int64;
-  const TileRunner run_tile{kernel, {places.scale}, element_bytes, wide};
+  const bool wide = offsets.positions.defined() && offsets.positions.dtype() == DType::Int64;
+  const TileRunner run_tile{kernel, {offsets.scale}, element_bytes, wide};
   const bool has_slices = loop.stride(kPositions, 0) == 0;
   const double each = kNanosecondsPerByte * static_cast<double>(element_bytes) +
                       kNanosecondsPerPosition / static_cast<double>(has_slices ? loop.size(0) : 1);
-  if (order == Order::Any || places.distinct || !places.positions.defined()) {
+  if (order == Order::Any || offsets.distinct || !offsets.positions.defined()) {
     return loop.run_parallel(each, run_tile);
   }
 

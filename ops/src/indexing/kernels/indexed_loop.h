@@ -47,9 +47,9 @@ struct IndexedKernel {
 /// Which of several elements with one place is visited first.
 enum class Order { Any, RowMajor, Reversed };
 
-/// Runs `kernel` over `places` in x's storage. Threads never share a place unless the order is
+/// Runs `kernel` over `offsets` in x's storage. Threads never share a place unless the order is
 /// Any, so the result does not depend on their number. Never allocates.
-void run_indexed(const Tensor& x, const Places& places, const Tensor& dense, Order order,
+void run_indexed(const Tensor& x, const Offsets& offsets, const Tensor& dense, Order order,
                  const IndexedKernel& kernel);
 
 /// A tile in which each row has one position.
@@ -138,8 +138,8 @@ void pair_tile(const Tile& tile, const Addressing& addressing) {
 
 /// The kernel that calls `Step::apply(indexed, dense)` on each pair of elements of type T.
 template <class T, class Step>
-IndexedKernel indexed_kernel(const Places& places) {
-  const bool wide = places.positions.defined() && places.positions.dtype() == DType::Int64;
+IndexedKernel indexed_kernel(const Offsets& offsets) {
+  const bool wide = offsets.positions.defined() && offsets.positions.dtype() == DType::Int64;
   return {wide ? &pair_tile<T, int64_t, Step> : &pair_tile<T, int32_t, Step>};
 }
 

@@ -26,10 +26,11 @@ class Workspace {
 
   Eigen::Ref<Dense<T>>& matrix() { return matrix_; }
 
-  /// Row i of `from` goes to row `places[i]`, or to row i.
-  void load(const T* from, const int* places = nullptr) {
+  /// Row i of `from` goes to row `permutation[i]`, or to row i.
+  void load(const T* from, const int* permutation = nullptr) {
     for (int64_t i = 0; i < matrix_.rows(); ++i) {
-      for (int64_t j = 0; j < matrix_.cols(); ++j) matrix_(places ? places[i] : i, j) = *from++;
+      for (int64_t j = 0; j < matrix_.cols(); ++j)
+        matrix_(permutation ? permutation[i] : i, j) = *from++;
     }
   }
 
