@@ -90,7 +90,7 @@ TEST(Profiler, KeepsNamesAsTextAndBoundsTheTrace) {
 
 TEST(Profiler, SeesItsOwnThreadAndEndsInAnyOrder) {
   const tg::Tensor x = tg::ones({1});
-  const int watchers = tg::op_watchers;
+  const int watchers = tg::op_tracer_count;
   auto outer = std::make_unique<tg::ProfilerGuard>();
   tg::exp(x);
   tg::ProfilerGuard inner;
@@ -104,7 +104,7 @@ TEST(Profiler, SeesItsOwnThreadAndEndsInAnyOrder) {
   inner.stop();
   inner.stop();
   EXPECT_EQ(calls_of(inner), (Calls{{"exp", 1}, {"tanh", 1}}));
-  EXPECT_EQ(tg::op_watchers, watchers);
+  EXPECT_EQ(tg::op_tracer_count, watchers);
 }
 
 }  // namespace

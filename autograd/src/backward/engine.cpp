@@ -92,7 +92,7 @@ void BackwardPass::visit(Arrivals& arrivals) {
   }
   if (!any_needed) return;
 
-  if (op_watchers.load(std::memory_order_relaxed) != 0 && log_enabled(LogLevel::Trace)) {
+  if (op_tracer_count.load(std::memory_order_relaxed) != 0 && log_enabled(LogLevel::Trace)) {
     log_message(LogLevel::Trace, join(node.name(), " backward(", node.dtype(), node.shape(), ")"));
   }
   const BackwardSpan span(node.name());

@@ -35,7 +35,7 @@ void sum_repeated_axes(Layout& layout, Tensor& values) {
 bool try_take_ownership(const Tensor& x) {
   TensorImpl& self = impl(x);
   const Storage& storage = *self.storage;
-  if (self.refs.count() != 1 || !self.contiguous || storage.loan != nullptr ||
+  if (self.refs.count() != 1 || !self.contiguous || storage.external != nullptr ||
       self.history.slot != nullptr ||
       static_cast<size_t>(self.numel * element_size(self.dtype)) != storage.bytes) {
     return false;

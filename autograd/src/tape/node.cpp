@@ -44,15 +44,15 @@ Tensor SavedTensor::unpack(const char* saved_by, Node* edge) const {
   }
   Tensor values = wrap_storage(storage_, layout_.layout(), layout_.dtype());
   if (storage_->version != version_) {
-    Recovery recovery = recover(values, version_);
-    if (!recovery.values.defined()) {
+    SavedValues saved = values_at_version(values, version_);
+    if (!saved.values.defined()) {
       throw AutogradError(
           join("backward: ", saved_by, " saved a ", values.dtype(), " tensor of shape ",
-               values.shape(), ", and ", recovery.lost_to.op, " at ", recovery.lost_to.call,
+               values.shape(), ", and ", saved.overwritten_by.op, " at ", saved.overwritten_by.call,
                " overwrote elements of it; write to a clone(), use the out-of-place "
                "op, write after backward, or write under a PreserveSavedGuard"));
     }
-    values = std::move(recovery.values);
+    values = std::move(saved.values);
   }
   if (edge != nullptr && thread_state.grad_enabled) set_history(values, Edge::share(edge));
   return values;

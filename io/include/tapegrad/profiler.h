@@ -10,7 +10,7 @@
 namespace tapegrad {
 namespace detail {
 
-class Recording;
+class ProfileRecording;
 
 }  // namespace detail
 
@@ -52,7 +52,7 @@ class ProfilerGuard {
   void save_chrome_trace(const Path& path) const;
 
  private:
-  std::shared_ptr<detail::Recording> recording_;
+  std::shared_ptr<detail::ProfileRecording> recording_;
 };
 
 }  // namespace tapegrad

@@ -13,7 +13,7 @@
 namespace tapegrad {
 namespace {
 
-using Contents = detail::Recording::Contents;
+using Contents = detail::ProfileRecording::Contents;
 
 /// The same in every locale.
 std::string fixed(double value, int decimals) {
@@ -74,7 +74,7 @@ ProfilerGuard::ProfilerGuard(const ProfilerOptions& options) {
     throw ValueError(
         join("ProfilerGuard: max_trace_events is ", options.max_trace_events, "; use 0 or more"));
   }
-  recording_ = detail::Recording::start(options.max_trace_events);
+  recording_ = detail::ProfileRecording::start(options.max_trace_events);
 }
 
 ProfilerGuard::~ProfilerGuard() { stop(); }

@@ -96,13 +96,13 @@ Layout contiguous_layout(const Shape& shape) { return {shape, contiguous_strides
 bool is_contiguous(const Layout& layout) {
   const int64_t* sizes = layout.shape.begin();
   const int64_t* strides = layout.strides.begin();
-  bool packed = true;
+  bool contiguous = true;
   int64_t expected = 1;
   for (int64_t axis = layout.shape.ndim() - 1; axis >= 0; --axis) {
-    packed = packed && (sizes[axis] == 1 || strides[axis] == expected);
+    contiguous = contiguous && (sizes[axis] == 1 || strides[axis] == expected);
     expected *= sizes[axis];
   }
-  return packed || expected == 0;
+  return contiguous || expected == 0;
 }
 
 OffsetRange offset_range(const Layout& layout) {

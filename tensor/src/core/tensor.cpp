@@ -76,7 +76,7 @@ bool is_storage_shared(const Tensor& x) { return impl(x).storage->refs.count() >
 bool may_share_memory(const Tensor& a, const Tensor& b) {
   const Storage& first = *impl(a).storage;
   const Storage& second = *impl(b).storage;
-  if (&first != &second && first.loan == nullptr && second.loan == nullptr) return false;
+  if (&first != &second && first.external == nullptr && second.external == nullptr) return false;
   if (a.numel() == 0 || b.numel() == 0) return false;
   const AddressRange left = addresses_of(a);
   const AddressRange right = addresses_of(b);

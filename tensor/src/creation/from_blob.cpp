@@ -58,14 +58,14 @@ Tensor borrow(void* data, const Shape& shape, DType dtype, const BlobOptions& op
                      alignment);
   }
 
-  std::function<void()> give_back;
-  if (options.deleter) give_back = [deleter = options.deleter, data] { deleter(data); };
+  std::function<void()> bound_deleter;
+  if (options.deleter) bound_deleter = [deleter = options.deleter, data] { deleter(data); };
   Tensor out = wrap_storage(Storage::borrow(static_cast<std::byte*>(data) - before, bytes, {}),
                             std::move(layout), dtype);
   // Only now that nothing can throw does the tensor take the memory over.
-  Loan& loan = *impl(out).storage->loan;
-  loan.give_back.swap(give_back);
-  loan.read_only = read_only;
+  ExternalMemory& external = *impl(out).storage->external;
+  external.deleter.swap(bound_deleter);
+  external.read_only = read_only;
   return out;
 }
 

@@ -12,7 +12,7 @@ namespace {
 bool tracing() {
   static const bool on = [] {
     const bool enabled = log_enabled(LogLevel::Trace);
-    if (!enabled) op_watchers.fetch_sub(1);
+    if (!enabled) op_tracer_count.fetch_sub(1);
     return enabled;
   }();
   return on;
@@ -33,7 +33,7 @@ void trace(const char* name, std::span<const Argument> arguments) {
 OpScope::OpScope(const char* name, const std::vector<Tensor>& arguments) {
   if (thread_state.op == nullptr) {
     const PoolVector<Argument> list(arguments.begin(), arguments.end());
-    profiled_ = inspect(name, list);
+    profiled_ = enter_slow_path(name, list);
     thread_state.op = name;
     outermost_ = true;
     return;
@@ -43,7 +43,7 @@ OpScope::OpScope(const char* name, const std::vector<Tensor>& arguments) {
   }
 }
 
-bool OpScope::inspect(const char* name, std::span<const Argument> arguments) {
+bool OpScope::enter_slow_path(const char* name, std::span<const Argument> arguments) {
   const ScopedValue op(thread_state.op, name);
   bool given_nan = false;
   for (const Argument argument : arguments) {

@@ -24,7 +24,7 @@ using Arguments = std::initializer_list<Argument>;
 
 /// Not zero while something wants to hear of every op. It starts at one, until the first op has
 /// found out whether the log is at trace level.
-inline constinit std::atomic<int> op_watchers{1};
+inline constinit std::atomic<int> op_tracer_count{1};
 
 /// Opens every public op. It refuses undefined arguments, lends the op's name to errors, nodes
 /// and writes, and reports the op to the log, the profiler and anomaly detection. Ops called by
@@ -38,11 +38,13 @@ class OpScope {
       }
       return;
     }
-    bool unusual = thread_state.detect_anomaly || op_watchers.load(std::memory_order_relaxed) != 0;
+    bool needs_slow_path =
+        thread_state.detect_anomaly || op_tracer_count.load(std::memory_order_relaxed) != 0;
     for (const Argument argument : arguments) {
-      unusual = unusual || (argument.tensor != nullptr && !argument.tensor->defined());
+      needs_slow_path =
+          needs_slow_path || (argument.tensor != nullptr && !argument.tensor->defined());
     }
-    if (unusual) profiled_ = inspect(name, {arguments.begin(), arguments.size()});
+    if (needs_slow_path) profiled_ = enter_slow_path(name, {arguments.begin(), arguments.size()});
     thread_state.op = name;
     outermost_ = true;
   }
@@ -56,7 +58,7 @@ class OpScope {
 
  private:
   /// Returns whether the profiler has started timing the op.
-  static bool inspect(const char* name, std::span<const Argument> arguments);
+  static bool enter_slow_path(const char* name, std::span<const Argument> arguments);
   static void end_profiled() noexcept;
 
   bool outermost_ = false;

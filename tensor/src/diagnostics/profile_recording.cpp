@@ -9,7 +9,7 @@
 namespace tapegrad {
 namespace {
 
-using detail::Recording;
+using detail::ProfileRecording;
 
 int64_t now() {
   return std::chrono::steady_clock::now().time_since_epoch() / std::chrono::nanoseconds(1);
@@ -31,7 +31,7 @@ constinit thread_local ThreadProfile* this_profile = nullptr;
 
 struct ThreadProfile {
   /// Weak, so that a guard may end on any thread and in any order.
-  std::vector<std::weak_ptr<Recording>> recordings;
+  std::vector<std::weak_ptr<ProfileRecording>> recordings;
   std::vector<OpenSpan> open;
 
   ~ThreadProfile() { this_profile = nullptr; }
@@ -39,22 +39,22 @@ struct ThreadProfile {
 
 }  // namespace
 
-Recording::Recording(int64_t max_calls) : max_calls_(max_calls), origin_(now()) {}
+ProfileRecording::ProfileRecording(int64_t max_calls) : max_calls_(max_calls), origin_(now()) {}
 
-std::shared_ptr<Recording> Recording::start(int64_t max_calls) {
+std::shared_ptr<ProfileRecording> ProfileRecording::start(int64_t max_calls) {
   thread_local ThreadProfile profile;
   this_profile = &profile;
-  auto recording = std::make_shared<Recording>(max_calls);
+  auto recording = std::make_shared<ProfileRecording>(max_calls);
   profile.recordings.push_back(recording);
-  op_watchers.fetch_add(1);
+  op_tracer_count.fetch_add(1);
   return recording;
 }
 
-void Recording::stop() noexcept {
-  if (!stopped_.exchange(true)) op_watchers.fetch_sub(1);
+void ProfileRecording::stop() noexcept {
+  if (!stopped_.exchange(true)) op_tracer_count.fetch_sub(1);
 }
 
-void Recording::add(ProfiledCall call, const ProfiledTotals& own) noexcept {
+void ProfileRecording::add(ProfiledCall call, const ProfiledTotals& own) noexcept {
   call.start -= origin_;
   if (is_stopped() || call.start < 0) return;
   const std::lock_guard lock(mutex_);
@@ -72,7 +72,7 @@ void Recording::add(ProfiledCall call, const ProfiledTotals& own) noexcept {
 
 bool begin_span(const char* name, bool backward) {
   if (this_profile == nullptr || thread_state.in_backward_rule) return false;
-  std::erase_if(this_profile->recordings, [](const std::weak_ptr<Recording>& entry) {
+  std::erase_if(this_profile->recordings, [](const std::weak_ptr<ProfileRecording>& entry) {
     const auto recording = entry.lock();
     return !recording || recording->is_stopped();
   });
@@ -91,7 +91,7 @@ void end_span() noexcept {
     open.back().inner_nanoseconds += nanoseconds;
     open.back().inner_bytes += bytes;
   }
-  for (const std::weak_ptr<Recording>& entry : this_profile->recordings) {
+  for (const std::weak_ptr<ProfileRecording>& entry : this_profile->recordings) {
     if (const auto recording = entry.lock()) {
       recording->add({span.name, span.backward, span.start, nanoseconds, bytes},
                      {1, nanoseconds - span.inner_nanoseconds, bytes - span.inner_bytes});

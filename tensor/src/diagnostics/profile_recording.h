@@ -29,7 +29,7 @@ struct ProfiledTotals {
 };
 
 /// What a profiler has seen on the thread that started it. Any thread may read or stop it.
-class Recording {
+class ProfileRecording {
  public:
   struct Contents {
     /// By name and direction. One text may be here under several addresses.
@@ -39,9 +39,9 @@ class Recording {
     int64_t dropped = 0;
   };
 
-  explicit Recording(int64_t max_calls);
+  explicit ProfileRecording(int64_t max_calls);
 
-  static std::shared_ptr<Recording> start(int64_t max_calls);
+  static std::shared_ptr<ProfileRecording> start(int64_t max_calls);
   void stop() noexcept;
   bool is_stopped() const noexcept { return stopped_.load(std::memory_order_relaxed); }
 

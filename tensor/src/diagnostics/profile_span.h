@@ -16,7 +16,7 @@ void end_span() noexcept;
 class BackwardSpan {
  public:
   explicit BackwardSpan(const char* name)
-      : open_(op_watchers.load(std::memory_order_relaxed) != 0 && begin_span(name, true)) {}
+      : open_(op_tracer_count.load(std::memory_order_relaxed) != 0 && begin_span(name, true)) {}
   BackwardSpan(const BackwardSpan&) = delete;
   BackwardSpan& operator=(const BackwardSpan&) = delete;
   ~BackwardSpan() {

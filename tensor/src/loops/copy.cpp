@@ -30,7 +30,7 @@ void fill_row(T* to, int64_t count, T value) {
 }
 
 template <class T>
-void move_tile(const Tile& tile) {
+void copy_tile(const Tile& tile) {
   const int64_t count = tile.columns;
   const int64_t to_step = tile.step[0];
   const int64_t from_step = tile.step[1];
@@ -50,7 +50,7 @@ void move_tile(const Tile& tile) {
 }
 
 template <class To, class From>
-void convert_run(std::byte* to, const std::byte* from, int64_t count) {
+void cast_run(std::byte* to, const std::byte* from, int64_t count) {
   for (int64_t i = 0; i < count; ++i) {
     reinterpret_cast<To*>(to)[i] = convert<To>(reinterpret_cast<const From*>(from)[i]);
   }
@@ -58,10 +58,10 @@ void convert_run(std::byte* to, const std::byte* from, int64_t count) {
 
 /// Only packed runs are converted, which keeps the 144 pairs of dtypes small. Strided rows pass
 /// through a buffer.
-void copy_converted(const Tensor& to, const Tensor& from) {
-  const auto convert_packed = converter_for(to.dtype(), from.dtype());
-  const auto move_in = mover_for(from.dtype());
-  const auto move_out = mover_for(to.dtype());
+void copy_with_cast(const Tensor& to, const Tensor& from) {
+  const auto cast_loop = cast_loop_for(to.dtype(), from.dtype());
+  const auto copy_in = copy_loop_for(from.dtype());
+  const auto copy_out = copy_loop_for(to.dtype());
   const int64_t to_bytes = element_size(to.dtype());
   const int64_t from_bytes = element_size(from.dtype());
   for_each_tile({to, from}, 0.5, [&](const Tile& tile) {
@@ -73,9 +73,9 @@ void copy_converted(const Tensor& to, const Tensor& from) {
         const int64_t count = std::min(kChunk, tile.columns - first);
         std::byte* out = tile.data[0] + (row * tile.row_step[0] + first * tile.step[0]) * to_bytes;
         std::byte* in = tile.data[1] + (row * tile.row_step[1] + first * tile.step[1]) * from_bytes;
-        if (tile.step[1] != 1) move_in({{read, in}, {1, tile.step[1]}, {}, count, 1});
-        convert_packed(tile.step[0] != 1 ? converted : out, tile.step[1] != 1 ? read : in, count);
-        if (tile.step[0] != 1) move_out({{out, converted}, {tile.step[0], 1}, {}, count, 1});
+        if (tile.step[1] != 1) copy_in({{read, in}, {1, tile.step[1]}, {}, count, 1});
+        cast_loop(tile.step[0] != 1 ? converted : out, tile.step[1] != 1 ? read : in, count);
+        if (tile.step[0] != 1) copy_out({{out, converted}, {tile.step[0], 1}, {}, count, 1});
       }
     }
   });
@@ -88,45 +88,47 @@ void stream_to(const Tensor& to, const std::byte* from) {
   split_work(ceil_div(bytes, kBlock), kNanosecondsPerByte * kBlock,
              [&](int64_t first, int64_t last) {
                const int64_t start = first * kBlock;
-               bulk().stream(bytes_of(to) + start, from != nullptr ? from + start : nullptr,
-                             std::min(last * kBlock, bytes) - start);
+               row_kernels().stream(bytes_of(to) + start, from != nullptr ? from + start : nullptr,
+                                    std::min(last * kBlock, bytes) - start);
              });
 }
 
-void move(const Tensor& to, const LoopOperand& from, bool from_is_packed, bool from_is_single) {
+void copy_same_dtype(const Tensor& to, const LoopOperand& from, bool from_is_contiguous,
+                     bool from_is_single) {
   const double cost = kNanosecondsPerByte * static_cast<double>(from.element_bytes);
-  const auto mover = mover_for(to.dtype());
-  if (!to.is_contiguous() || !(from_is_packed || from_is_single)) {
-    return for_each_tile({to, from}, std::max(cost, 0.5), mover);
+  const auto copy_loop = copy_loop_for(to.dtype());
+  if (!to.is_contiguous() || !(from_is_contiguous || from_is_single)) {
+    return for_each_tile({to, from}, std::max(cost, 0.5), copy_loop);
   }
   if (static_cast<double>(to.numel()) * cost < kSerialNanoseconds) {
-    return mover({{bytes_of(to), from.data}, {1, from_is_packed ? 1 : 0}, {}, to.numel(), 1});
+    return copy_loop(
+        {{bytes_of(to), from.data}, {1, from_is_contiguous ? 1 : 0}, {}, to.numel(), 1});
   }
   if (to.numel() * from.element_bytes >= kStreamedBytes) {
-    if (from_is_packed) return stream_to(to, from.data);
+    if (from_is_contiguous) return stream_to(to, from.data);
     if (std::count(from.data, from.data + from.element_bytes, std::byte{0}) == from.element_bytes) {
       return stream_to(to, nullptr);
     }
   }
-  for_each_tile({to, from}, cost, mover);
+  for_each_tile({to, from}, cost, copy_loop);
 }
 
 }  // namespace
 
-Mover mover_for(DType dtype) {
-  return visit_element_size(dtype, []<class T>() { return &move_tile<T>; });
+CopyLoop copy_loop_for(DType dtype) {
+  return visit_element_size(dtype, []<class T>() { return &copy_tile<T>; });
 }
 
-Converter converter_for(DType to, DType from) {
+CastLoop cast_loop_for(DType to, DType from) {
   return visit_dtype(to, [&]<class To>() {
-    return visit_dtype(from, []<class From>() { return &convert_run<To, From>; });
+    return visit_dtype(from, []<class From>() { return &cast_run<To, From>; });
   });
 }
 
 void copy(const Tensor& to, const Tensor& from) {
   assert(broadcasts_to(from.shape(), to.shape()) && !to.is_read_only());
-  if (to.dtype() != from.dtype()) return copy_converted(to, from);
-  move(to, from, from.is_contiguous() && from.numel() == to.numel(), from.numel() == 1);
+  if (to.dtype() != from.dtype()) return copy_with_cast(to, from);
+  copy_same_dtype(to, from, from.is_contiguous() && from.numel() == to.numel(), from.numel() == 1);
 }
 
 void fill(const Tensor& to, const Scalar& value) {
@@ -136,7 +138,7 @@ void fill(const Tensor& to, const Scalar& value) {
     std::memcpy(element, &converted, sizeof converted);
   });
   const Shape no_axes;
-  move(to, {element, no_axes, no_axes, to.dtype()}, false, true);
+  copy_same_dtype(to, {element, no_axes, no_axes, to.dtype()}, false, true);
 }
 
 Tensor copy_of(const Tensor& x) { return copy_of(x, x.dtype()); }

@@ -7,11 +7,11 @@
 namespace tapegrad::kernels {
 
 /// Copies a tile's second operand to its first.
-using Mover = void (*)(const Tile& tile);
-Mover mover_for(DType dtype);
+using CopyLoop = void (*)(const Tile& tile);
+CopyLoop copy_loop_for(DType dtype);
 
 /// Converts elements that lie side by side.
-using Converter = void (*)(std::byte* to, const std::byte* from, int64_t count);
-Converter converter_for(DType to, DType from);
+using CastLoop = void (*)(std::byte* to, const std::byte* from, int64_t count);
+CastLoop cast_loop_for(DType to, DType from);
 
 }  // namespace tapegrad::kernels

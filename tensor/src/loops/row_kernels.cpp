@@ -110,7 +110,7 @@ void add_rows(const RowPairs& rows) {
   });
 }
 
-void list_bulk_kernels(BulkKernels* table) {
+void list_row_kernels(RowKernels* table) {
   *table = {stream, copy_rows, stream_rows, add_rows<float>, add_rows<double>};
 }
 
@@ -121,12 +121,12 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace tapegrad::kernels {
 
-HWY_EXPORT(list_bulk_kernels);
+HWY_EXPORT(list_row_kernels);
 
-const BulkKernels& bulk() {
-  static const BulkKernels best = [] {
-    BulkKernels table{};
-    TAPEGRAD_DISPATCH(list_bulk_kernels)(&table);
+const RowKernels& row_kernels() {
+  static const RowKernels best = [] {
+    RowKernels table{};
+    TAPEGRAD_DISPATCH(list_row_kernels)(&table);
     return table;
   }();
   return best;

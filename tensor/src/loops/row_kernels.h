@@ -24,18 +24,18 @@ struct RowPairs {
   std::byte* from[kCapacity];
 };
 
-using RowsKernel = void (*)(const RowPairs& rows);
+using RowPairsKernel = void (*)(const RowPairs& rows);
 
-struct BulkKernels {
+struct RowKernels {
   /// A null `from` stands for zeros.
   void (*stream)(std::byte* to, const std::byte* from, int64_t bytes);
-  RowsKernel copy_rows;
+  RowPairsKernel copy_rows;
   /// Streams if the destinations, which lie end to end, are whole cache lines; else copies.
-  RowsKernel stream_rows;
-  RowsKernel add_float_rows;
-  RowsKernel add_double_rows;
+  RowPairsKernel stream_rows;
+  RowPairsKernel add_float_rows;
+  RowPairsKernel add_double_rows;
 };
 
-const BulkKernels& bulk();
+const RowKernels& row_kernels();
 
 }  // namespace tapegrad::kernels

@@ -59,7 +59,7 @@ void StridedLoop::merge_axes() {
 }
 
 /// Follows the written operand through memory. True if another operand is then read across.
-bool StridedLoop::order_for_cache() {
+bool StridedLoop::reorder_for_cache() {
   if (axes_[1].size == 1) return false;
   for (int axis = 1; axis < rank_; ++axis) {
     for (int at = axis; at > 0 && std::abs(stride(0, at)) < std::abs(stride(0, at - 1)); --at) {
@@ -108,7 +108,7 @@ void StridedLoop::run_range(int64_t begin, int64_t end, TileKernel kernel) const
 
 void StridedLoop::run_parallel(double nanoseconds_each, TileKernel kernel) {
   if (numel_ <= kRun) return run(kernel);
-  const bool in_blocks = order_for_cache();
+  const bool in_blocks = reorder_for_cache();
   const auto blockwise = [&](const Tile& tile) {
     Tile block = tile;
     for (int64_t row = 0; row < tile.rows; row += kBlockRows) {

@@ -77,7 +77,7 @@ class StridedLoop {
   };
 
   void merge_axes();
-  bool order_for_cache();
+  bool reorder_for_cache();
   void move_start(int axis, int64_t steps);
 
   int operands_;

@@ -141,20 +141,21 @@ void update_counters(Update update) {
 }
 
 void* try_allocate(size_t bytes) {
-  if (bytes > kLargestSmallBlock) return large_blocks::take(bytes);
+  if (bytes > kLargestSmallBlock) return large_blocks::allocate(bytes);
   return std::malloc(kPoolBlocks ? static_cast<size_t>(class_bytes(class_of(bytes)))
                                  : std::max<size_t>(bytes, 1));
 }
 
 /// Made ahead, for when there is no room even for a message: copying it allocates nothing.
-const OutOfMemoryError kNoRoomAtAll("tapegrad: out of memory; drop some tensors or their tape");
+const OutOfMemoryError kPreallocatedError(
+    "tapegrad: out of memory; drop some tensors or their tape");
 
 [[noreturn]] void fail_out_of_memory(size_t bytes) {
   try {
     fail<OutOfMemoryError>("could not allocate ", bytes, " bytes with ", memory_stats().live_bytes,
                            " in use; use smaller tensors or drop some");
   } catch (const std::bad_alloc&) {
-    throw OutOfMemoryError(kNoRoomAtAll);
+    throw OutOfMemoryError(kPreallocatedError);
   }
 }
 
@@ -163,10 +164,10 @@ const OutOfMemoryError kNoRoomAtAll("tapegrad: out of memory; drop some tensors 
     cache_was_opened = true;
     thread_local CacheOwner owner;
   }
-  const bool told_to_fail = allocations_until_failure.load(std::memory_order_relaxed) >= 0 &&
-                            allocations_until_failure.fetch_sub(1) == 0;
-  void* block = told_to_fail ? nullptr : try_allocate(bytes);
-  if (block == nullptr && !told_to_fail) {
+  const bool injects_failure = allocations_until_failure.load(std::memory_order_relaxed) >= 0 &&
+                               allocations_until_failure.fetch_sub(1) == 0;
+  void* block = injects_failure ? nullptr : try_allocate(bytes);
+  if (block == nullptr && !injects_failure) {
     empty_cache();
     block = try_allocate(bytes);
   }
@@ -182,7 +183,7 @@ const OutOfMemoryError kNoRoomAtAll("tapegrad: out of memory; drop some tensors 
 [[gnu::noinline]] void free_uncached(void* block, size_t bytes) {
   update_counters(
       [&](Counters& counters) { counters.freed_bytes.add(static_cast<int64_t>(bytes)); });
-  if (bytes > kLargestSmallBlock) return large_blocks::give_back(block, bytes);
+  if (bytes > kLargestSmallBlock) return large_blocks::deallocate(block, bytes);
   std::free(block);
 }
 

@@ -98,7 +98,7 @@ struct BlockList {
 
 class Cache {
  public:
-  void* take(SizeClass size) {
+  void* allocate(SizeClass size) {
     const std::lock_guard lock(mutex_);
     void* block = by_size_[size.index].newest;
     if (block != nullptr) {
@@ -116,7 +116,7 @@ class Cache {
     return block;
   }
 
-  void give_back(void* memory, SizeClass size) {
+  void deallocate(void* memory, SizeClass size) {
     const std::lock_guard lock(mutex_);
     in_use_ -= size.bytes;
     if (size.bytes > capacity()) return system_free(memory, size.bytes);
@@ -174,14 +174,14 @@ constinit Cache cache;
 
 }  // namespace
 
-void* take(size_t bytes) noexcept {
+void* allocate(size_t bytes) noexcept {
   if (bytes > kLargestBlock) return nullptr;
-  return kPoolBlocks ? cache.take(size_class(bytes)) : system_allocate(bytes);
+  return kPoolBlocks ? cache.allocate(size_class(bytes)) : system_allocate(bytes);
 }
 
-void give_back(void* block, size_t bytes) noexcept {
+void deallocate(void* block, size_t bytes) noexcept {
   if (!kPoolBlocks) return system_free(block, bytes);
-  cache.give_back(block, size_class(bytes));
+  cache.deallocate(block, size_class(bytes));
 }
 
 void release_cached() noexcept { cache.release(); }

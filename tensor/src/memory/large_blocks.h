@@ -24,8 +24,8 @@ inline constexpr bool kPoolBlocks = true;
 namespace large_blocks {
 
 /// Null if the system has no memory.
-void* take(size_t bytes) noexcept;
-void give_back(void* block, size_t bytes) noexcept;
+void* allocate(size_t bytes) noexcept;
+void deallocate(void* block, size_t bytes) noexcept;
 void release_cached() noexcept;
 int64_t cached_bytes() noexcept;
 

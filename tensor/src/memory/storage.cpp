@@ -45,9 +45,9 @@ Ref<Storage> Storage::allocate(size_t bytes) {
   return storage;
 }
 
-Ref<Storage> Storage::borrow(std::byte* data, size_t bytes, Loan loan) {
+Ref<Storage> Storage::borrow(std::byte* data, size_t bytes, ExternalMemory external) {
   Ref<Storage> storage = new_header(sizeof(Storage));
-  storage->loan = new Loan(std::move(loan));
+  storage->external = new ExternalMemory(std::move(external));
   storage->data = data;
   storage->bytes = bytes;
   return storage;
@@ -56,9 +56,9 @@ Ref<Storage> Storage::borrow(std::byte* data, size_t bytes, Loan loan) {
 void destroy(Storage* storage) noexcept {
   delete storage->log;
   size_t block_bytes = sizeof(Storage);
-  if (storage->loan != nullptr) {
-    if (storage->loan->give_back) storage->loan->give_back();
-    delete storage->loan;
+  if (storage->external != nullptr) {
+    if (storage->external->deleter) storage->external->deleter();
+    delete storage->external;
   } else if (fits_inline(storage->bytes)) {
     block_bytes = inline_block_bytes(storage->bytes);
   } else {

@@ -15,8 +15,8 @@ namespace tapegrad {
 struct WriteLog;
 
 /// Memory that someone else owns.
-struct Loan : Pooled {
-  std::function<void()> give_back;
+struct ExternalMemory : Pooled {
+  std::function<void()> deleter;
   bool read_only = false;
 };
 
@@ -32,13 +32,13 @@ struct Storage {
   /// Null until the first write.
   WriteLog* log = nullptr;
   /// Null if the buffer is ours.
-  Loan* loan = nullptr;
+  ExternalMemory* external = nullptr;
 
-  bool read_only() const { return loan != nullptr && loan->read_only; }
+  bool read_only() const { return external != nullptr && external->read_only; }
 
   static Ref<Storage> allocate(size_t bytes);
-  /// If this throws, `loan.give_back` is not called.
-  static Ref<Storage> borrow(std::byte* data, size_t bytes, Loan loan);
+  /// If this throws, `external.deleter` is not called.
+  static Ref<Storage> borrow(std::byte* data, size_t bytes, ExternalMemory external);
 };
 
 void destroy(Storage* storage) noexcept;

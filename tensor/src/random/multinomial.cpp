@@ -31,7 +31,8 @@ void check_row(std::span<const double> weights, int64_t row, int64_t needed) {
 }
 
 /// Finds each uniform number among the running sums, which replace the weights.
-void pick_independently(std::span<double> weights, const double* uniform, std::span<int64_t> out) {
+void sample_with_replacement(std::span<double> weights, const double* uniform,
+                             std::span<int64_t> out) {
   // Scaled, so that the total neither overflows nor is subnormal.
   const double largest = *std::max_element(weights.begin(), weights.end());
   double total = 0;
@@ -42,8 +43,8 @@ void pick_independently(std::span<double> weights, const double* uniform, std::s
 }
 
 /// Each index waits an exponential time at the rate of its weight; the first to finish are picked.
-void pick_distinct(std::span<double> weights, const double* uniform, int64_t* order,
-                   std::span<int64_t> out) {
+void sample_without_replacement(std::span<double> weights, const double* uniform, int64_t* order,
+                                std::span<int64_t> out) {
   const std::span<double> log_times = weights;
   for (size_t i = 0; i < weights.size(); ++i) {
     log_times[i] =
@@ -86,9 +87,10 @@ Tensor multinomial(const Tensor& weights, int64_t count, const MultinomialOption
     for (int64_t row = begin; row < end; ++row) {
       const std::span to(picks + row * count, static_cast<size_t>(count));
       if (distinct) {
-        pick_distinct(weights_of(row), uniform.data() + row * draws, &order[row * choices], to);
+        sample_without_replacement(weights_of(row), uniform.data() + row * draws,
+                                   &order[row * choices], to);
       } else {
-        pick_independently(weights_of(row), uniform.data() + row * draws, to);
+        sample_with_replacement(weights_of(row), uniform.data() + row * draws, to);
       }
     }
   });

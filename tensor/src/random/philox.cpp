@@ -211,7 +211,7 @@ void draw_flags(Stream stream, T* out, int64_t count, double p, Transform transf
 }
 
 /// floor(range * fraction / 2^128): with that many bits the bias is below 2^-64.
-uint64_t below(uint64_t range, const uint64_t* fraction) {
+uint64_t scale_to_range(uint64_t range, const uint64_t* fraction) {
   using Wide = __uint128_t;
   return static_cast<uint64_t>((Wide{fraction[1]} * range + (Wide{fraction[0]} * range >> 64)) >>
                                64);
@@ -252,7 +252,7 @@ void draw_integers(Stream stream, int64_t* out, int64_t count, int64_t low, int6
   const uint64_t range = static_cast<uint64_t>(high) - lowest;
   for_each_run(stream, out, count, 4, [=](const Run& run, int64_t* to, int64_t length) {
     for (int64_t i = 0; i < length; ++i) {
-      to[i] = static_cast<int64_t>(lowest + below(range, &run[2 * i]));
+      to[i] = static_cast<int64_t>(lowest + scale_to_range(range, &run[2 * i]));
     }
   });
 }
@@ -261,7 +261,8 @@ void draw_permutation(Stream stream, int64_t* out, int64_t count) {
   // Fisher and Yates's shuffle, inside out. Each place first holds its partner in the swap.
   for_each_run(stream, out, count, 4, [=](const Run& run, int64_t* to, int64_t length) {
     for (int64_t i = 0; i < length; ++i) {
-      to[i] = static_cast<int64_t>(below(static_cast<uint64_t>(to - out + i + 1), &run[2 * i]));
+      to[i] = static_cast<int64_t>(
+          scale_to_range(static_cast<uint64_t>(to - out + i + 1), &run[2 * i]));
     }
   });
   for (int64_t i = 0; i < count; ++i) {

@@ -39,7 +39,7 @@ class PageTable {
     });
   }
 
-  Page& open(int64_t page) { return pages_[page]; }
+  Page& find_or_create(int64_t page) { return pages_[page]; }
 
   const Page* find(int64_t page) const {
     const auto found = pages_.find(page);

@@ -32,7 +32,7 @@ class Stamps {
     std::array<int64_t, kElements> stamps{};
   };
 
-  size_t number_of(const WriteSite& site) const noexcept;
+  size_t site_id(const WriteSite& site) const noexcept;
 
   PoolVector<WriteSite> sites_;
   int64_t whole_storage_ = 0;

@@ -29,7 +29,8 @@ uint32_t UndoLog::Page::first_after(int64_t element, int64_t version) const {
   return at;
 }
 
-void UndoLog::keep(const Storage& storage, DType dtype, const Offsets* offsets, int64_t version) {
+void UndoLog::save_old_values(const Storage& storage, DType dtype, const Offsets* offsets,
+                              int64_t version) {
   if (offsets == nullptr) {
     Ref<Storage> values = Storage::allocate(storage.bytes);
     std::memcpy(values->data, storage.data, storage.bytes);
@@ -38,7 +39,7 @@ void UndoLog::keep(const Storage& storage, DType dtype, const Offsets* offsets, 
   }
   const int64_t bytes = element_size(dtype);
   PageTable<Page>::for_each_span(*offsets, [&](const auto& span) {
-    Page& page = pages_.open(span.page);
+    Page& page = pages_.find_or_create(span.page);
     const std::byte* page_start = storage.data + span.page * Page::kElements * bytes;
     for (int64_t i = 0; i < span.count; ++i) {
       const int64_t element = span.first + i * span.step;

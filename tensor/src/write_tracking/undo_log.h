@@ -15,7 +15,8 @@ class UndoLog {
  public:
   /// Copies aside what the write that makes `version` will replace. Null places mean the whole
   /// storage. If that write never happens the copy is harmless: it equals what is there.
-  void keep(const Storage& storage, DType dtype, const Offsets* offsets, int64_t version);
+  void save_old_values(const Storage& storage, DType dtype, const Offsets* offsets,
+                       int64_t version);
 
   /// A copy of x, which lies in the storage, as it was at `version`; undefined if nothing kept
   /// applies. Costs x's elements times the logarithm of the writes to each.

@@ -9,8 +9,8 @@
 namespace tapegrad {
 
 struct Overwrites : Pooled {
-  Stamps lost;
-  UndoLog kept;
+  Stamps stamps;
+  UndoLog undo_log;
 };
 
 WriteLog::~WriteLog() { forget_overwrites(); }
@@ -37,9 +37,9 @@ PendingWrite::PendingWrite(const Tensor& x, const Selection* selection, CallSite
   if (!whole) offsets_ = offsets_in(layout_of(x), selection);
   const Offsets* offsets = whole ? nullptr : &*offsets_;
   if (thread_state.preserve_saved) {
-    overwrites.kept.keep(*storage_, x.dtype(), offsets, storage_->version + 1);
+    overwrites.undo_log.save_old_values(*storage_, x.dtype(), offsets, storage_->version + 1);
   } else {
-    overwrites.lost.reserve(offsets, site_);
+    overwrites.stamps.reserve(offsets, site_);
     stamped_ = true;
   }
 }
@@ -49,19 +49,19 @@ void PendingWrite::commit() noexcept {
   ++storage_->version;
   storage_->log->last_write = site_;
   if (stamped_) {
-    storage_->log->overwrites.load()->lost.mark(offsets_ ? &*offsets_ : nullptr, site_,
-                                                storage_->version);
+    storage_->log->overwrites.load()->stamps.mark(offsets_ ? &*offsets_ : nullptr, site_,
+                                                  storage_->version);
   }
 }
 
-Recovery recover(const Tensor& x, int64_t version) {
+SavedValues values_at_version(const Tensor& x, int64_t version) {
   const WriteLog* log = impl(x).storage->log;
   const Overwrites* overwrites = log != nullptr ? log->overwrites.load() : nullptr;
   if (overwrites == nullptr || x.numel() == 0) return {x, {}};
-  if (const auto culprit = overwrites->lost.write_after(version, Offsets(layout_of(x)))) {
+  if (const auto culprit = overwrites->stamps.write_after(version, Offsets(layout_of(x)))) {
     return {Tensor(), *culprit};
   }
-  const Tensor rebuilt = overwrites->kept.rebuild(x, version);
+  const Tensor rebuilt = overwrites->undo_log.rebuild(x, version);
   return {rebuilt.defined() ? rebuilt : x, {}};
 }
 

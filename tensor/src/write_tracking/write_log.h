@@ -71,11 +71,11 @@ class PendingWrite {
 };
 
 /// What became of x's elements since `version`, at which they were saved.
-struct Recovery {
+struct SavedValues {
   /// The values as they were: x itself, or a rebuilt copy. Undefined if they are lost.
   Tensor values;
-  WriteSite lost_to;
+  WriteSite overwritten_by;
 };
-Recovery recover(const Tensor& x, int64_t version);
+SavedValues values_at_version(const Tensor& x, int64_t version);
 
 }  // namespace tapegrad

@@ -39,7 +39,7 @@ struct Addressing {
 struct IndexedKernel {
   void (*any_tile)(const Tile&, const Addressing&);
   /// Optional: takes over wherever each position stands for a row that is packed on both sides.
-  RowsKernel packed_rows = nullptr;
+  RowPairsKernel packed_rows = nullptr;
   /// The operand that `packed_rows` writes.
   int written = kIndexed;
 };

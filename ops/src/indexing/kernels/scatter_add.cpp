@@ -54,8 +54,8 @@ void add_widened(const Tensor& x, const Offsets& offsets, const Tensor& values) 
 
 void add_in_order(const Tensor& x, const Offsets& offsets, const Tensor& values) {
   IndexedKernel kernel = adding_kernel(x.dtype(), offsets);
-  if (x.dtype() == DType::Float32) kernel.packed_rows = bulk().add_float_rows;
-  if (x.dtype() == DType::Float64) kernel.packed_rows = bulk().add_double_rows;
+  if (x.dtype() == DType::Float32) kernel.packed_rows = row_kernels().add_float_rows;
+  if (x.dtype() == DType::Float64) kernel.packed_rows = row_kernels().add_double_rows;
   run_indexed(x, offsets, values, Order::RowMajor, kernel);
 }
 

@@ -63,9 +63,9 @@ bool map_at_once(const ElementLoop& loop, const Tensor& out, Inputs inputs) {
 /// The way between an operand's memory and the loop.
 struct Channel {
   int64_t element_bytes = 0;
-  Mover move = nullptr;
+  CopyLoop move = nullptr;
   /// Null if the operand has the loop's dtype.
-  Converter convert = nullptr;
+  CastLoop convert = nullptr;
 };
 
 /// The part of one operand that a call of the loop takes.
@@ -111,9 +111,9 @@ class TileFeeder {
   explicit TileFeeder(PackedLoop run) : run_(run) {}
 
   void add_operand(DType stored, DType used) {
-    Channel& channel = channels_[operands_] = {element_size(stored), mover_for(stored)};
+    Channel& channel = channels_[operands_] = {element_size(stored), copy_loop_for(stored)};
     if (stored != used) {
-      channel.convert = operands_ == 0 ? converter_for(stored, used) : converter_for(used, stored);
+      channel.convert = operands_ == 0 ? cast_loop_for(stored, used) : cast_loop_for(used, stored);
     }
     widest_ = std::max({widest_, element_size(stored), element_size(used)});
     ++operands_;
