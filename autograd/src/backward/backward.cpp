@@ -72,9 +72,9 @@ std::vector<Tensor> grad(const TensorList& outputs, const TensorList& inputs,
   }
 
   BackwardPass pass;
-  pass.aim_at(roots, targets);
+  pass.restrict_to(roots, targets);
   for (size_t i = 0; i < targets.size(); ++i) {
-    if (!options.allow_unused && !pass.is_wanted(*targets[i])) {
+    if (!options.allow_unused && !pass.is_needed(*targets[i])) {
       fail<AutogradError>("the outputs do not depend on input ", i,
                           "; pass {.allow_unused = true} to get an undefined tensor for it");
     }
@@ -87,7 +87,7 @@ std::vector<Tensor> grad(const TensorList& outputs, const TensorList& inputs,
   std::vector<Tensor> gradients;
   gradients.reserve(targets.size());
   for (const Edge& target : targets) {
-    gradients.push_back(pass.is_wanted(*target) ? pass.gradient_of(*target) : Tensor());
+    gradients.push_back(pass.is_needed(*target) ? pass.gradient_of(*target) : Tensor());
   }
   pass.finish(options.retain_graph.value_or(options.create_graph));
   return gradients;

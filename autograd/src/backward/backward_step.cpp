@@ -10,7 +10,7 @@ namespace tapegrad {
 
 void BackwardStep::send(int64_t input, Tensor gradient) {
   if (!needs(input)) return;
-  Gradient& sum = arrivals(input)->gradient;
+  Gradient& sum = buffer_of(input)->gradient;
   assert(broadcasts_to(sum.shape(), gradient.shape()));
   if (gradient.shape() != sum.shape()) gradient = upcalls::sum_to(gradient, sum.shape());
   if (gradient.dtype() != sum.dtype()) gradient = gradient.to(sum.dtype());
@@ -21,15 +21,15 @@ void BackwardStep::send(int64_t input, Tensor gradient) {
 void BackwardStep::send(int64_t input, Region region, Tensor values) {
   if (!needs(input)) return;
   check_for_nan(input, values);
-  arrivals(input)->gradient.add(std::move(region), std::move(values));
+  buffer_of(input)->gradient.add(std::move(region), std::move(values));
 }
 
 void BackwardStep::send(int64_t input, Gradient gradient) {
-  if (needs(input)) arrivals(input)->gradient.add(std::move(gradient));
+  if (needs(input)) buffer_of(input)->gradient.add(std::move(gradient));
 }
 
 void BackwardStep::send_part(size_t part, Tensor gradient) {
-  PoolVector<Tensor>& parts = arrivals(0)->parts;
+  PoolVector<Tensor>& parts = buffer_of(0)->parts;
   if (parts.size() <= part) parts.resize(part + 1);
   parts[part] = parts[part].defined() ? upcalls::add(parts[part], gradient) : std::move(gradient);
 }

@@ -10,8 +10,8 @@
 namespace tapegrad {
 
 /// What has arrived so far for a node that has yet to run.
-struct Arrivals {
-  explicit Arrivals(Node& target) : node(&target), gradient(target.shape(), target.dtype()) {}
+struct InputBuffer {
+  explicit InputBuffer(Node& target) : node(&target), gradient(target.shape(), target.dtype()) {}
 
   Node* node;
   Gradient gradient;
@@ -24,7 +24,7 @@ struct Arrivals {
 /// zeros.
 class BackwardStep {
  public:
-  BackwardStep(Arrivals& own, std::span<Arrivals*> inputs, bool asks_for_views)
+  BackwardStep(InputBuffer& own, std::span<InputBuffer*> inputs, bool asks_for_views)
       : own_(own), inputs_(inputs), asks_for_views_(asks_for_views) {}
 
   /// The gradient of the result, with its shape and dtype but any strides. Do not write to it.
@@ -32,11 +32,11 @@ class BackwardStep {
   /// The same before it is made dense, for rules that edit it or pass it on.
   Gradient& gradient() { return own_.gradient; }
 
-  bool needs(int64_t input) const { return arrivals(input) != nullptr; }
+  bool needs(int64_t input) const { return buffer_of(input) != nullptr; }
   /// Only for an input that is needed.
   const Shape& input_shape(int64_t input) const {
     assert(needs(input));
-    return arrivals(input)->gradient.shape();
+    return buffer_of(input)->gradient.shape();
   }
 
   /// Sums over the axes along which the input was broadcast, and casts to its dtype.
@@ -53,14 +53,14 @@ class BackwardStep {
   bool asks_for_views() const { return asks_for_views_; }
 
  private:
-  Arrivals* arrivals(int64_t input) const {
+  InputBuffer* buffer_of(int64_t input) const {
     assert(input >= 0 && input < std::ssize(inputs_));
     return inputs_[static_cast<size_t>(input)];
   }
   void check_for_nan(int64_t input, const Tensor& gradient) const;
 
-  Arrivals& own_;
-  std::span<Arrivals*> inputs_;
+  InputBuffer& own_;
+  std::span<InputBuffer*> inputs_;
   bool asks_for_views_;
 };
 

@@ -26,17 +26,17 @@ void run_hooks(const Node& node, const HookList& hooks, Gradient& gradient) {
   }
 }
 
-void fail_if_nan_arrived(const Arrivals& arrivals) {
-  if (!arrivals.gradient.has_nan()) return;
-  throw AutogradError(join("backward: the gradient of the result of ", arrivals.node->name(),
+void fail_if_nan_arrived(const InputBuffer& buffer) {
+  if (!buffer.gradient.has_nan()) return;
+  throw AutogradError(join("backward: the gradient of the result of ", buffer.node->name(),
                            " has a NaN that no op made (found by DetectAnomalyGuard); it came from "
                            "the seed, a hook, or a sum of opposite infinities"));
 }
 
 }  // namespace
 
-void BackwardPass::aim_at(std::span<const Edge> roots, std::span<const Edge> targets) {
-  aimed_ = true;
+void BackwardPass::restrict_to(std::span<const Edge> roots, std::span<const Edge> targets) {
+  restricted_ = true;
   uint64_t lowest = UINT64_MAX;
   for (const Edge& target : targets) {
     if (!target) continue;
@@ -44,25 +44,27 @@ void BackwardPass::aim_at(std::span<const Edge> roots, std::span<const Edge> tar
     lowest = std::min(lowest, target->number());
     asks_for_views_ = asks_for_views_ || target->is_view;
   }
-  const auto leads_on = [&](const Edge& edge) { return edge && is_wanted(*edge); };
-  for (Node* node : nodes_behind(roots, lowest)) {
+  const auto leads_to_target = [&](const Edge& edge) { return edge && is_needed(*edge); };
+  for (Node* node : reachable_nodes(roots, lowest)) {
     const std::span<Edge> edges = node->edges();
-    if (targets_.contains(node->number()) || std::any_of(edges.begin(), edges.end(), leads_on)) {
-      wanted_.push_back(node->number());
+    if (targets_.contains(node->number()) ||
+        std::any_of(edges.begin(), edges.end(), leads_to_target)) {
+      needed_nodes_.push_back(node->number());
     }
   }
 }
 
-bool BackwardPass::is_wanted(const Node& node) const {
-  return !aimed_ || std::binary_search(wanted_.begin(), wanted_.end(), node.number());
+bool BackwardPass::is_needed(const Node& node) const {
+  return !restricted_ ||
+         std::binary_search(needed_nodes_.begin(), needed_nodes_.end(), node.number());
 }
 
-Arrivals& BackwardPass::arrivals_for(Node& node) {
+InputBuffer& BackwardPass::buffer_for(Node& node) {
   return waiting_.try_emplace(node.number(), node).first->second;
 }
 
 void BackwardPass::seed(Node& root, Tensor gradient) {
-  if (is_wanted(root)) arrivals_for(root).gradient.add(std::move(gradient));
+  if (is_needed(root)) buffer_for(root).gradient.add(std::move(gradient));
 }
 
 void BackwardPass::run() {
@@ -74,20 +76,20 @@ void BackwardPass::run() {
   }
 }
 
-void BackwardPass::visit(Arrivals& arrivals) {
-  Node& node = *arrivals.node;
-  if (node.observers() != nullptr) notify_observers(arrivals);
-  if (thread_state.detect_anomaly) fail_if_nan_arrived(arrivals);
-  if (aimed_) {
+void BackwardPass::visit(InputBuffer& buffer) {
+  Node& node = *buffer.node;
+  if (node.observers() != nullptr) notify_observers(buffer);
+  if (thread_state.detect_anomaly) fail_if_nan_arrived(buffer);
+  if (restricted_) {
     const auto target = targets_.find(node.number());
-    if (target != targets_.end()) target->second = arrivals.gradient.dense();
+    if (target != targets_.end()) target->second = buffer.gradient.dense();
   }
 
   bool any_needed = false;
   inputs_.clear();
   for (const Edge& edge : node.edges()) {
-    const bool needed = edge && is_wanted(*edge);
-    inputs_.push_back(needed ? &arrivals_for(*edge) : nullptr);
+    const bool needed = edge && is_needed(*edge);
+    inputs_.push_back(needed ? &buffer_for(*edge) : nullptr);
     any_needed = any_needed || needed;
   }
   if (!any_needed) return;
@@ -97,17 +99,17 @@ void BackwardPass::visit(Arrivals& arrivals) {
   }
   const BackwardSpan span(node.name());
   const ScopedValue in_rule(thread_state.in_backward_rule, true);
-  BackwardStep step(arrivals, inputs_, asks_for_views_);
+  BackwardStep step(buffer, inputs_, asks_for_views_);
   node.backward(step);
   if (node.may_save) ran_with_saves_.push_back(&node);
 }
 
-void BackwardPass::notify_observers(Arrivals& arrivals) {
-  Node& node = *arrivals.node;
+void BackwardPass::notify_observers(InputBuffer& buffer) {
+  Node& node = *buffer.node;
   const Observers& observers = *node.observers();
-  if (observers.hooks) run_hooks(node, *observers.hooks, arrivals.gradient);
-  if (aimed_ || !observers.slot || observers.slot->source() != &node) return;
-  deliveries_.push_back({observers.slot, arrivals.gradient});
+  if (observers.hooks) run_hooks(node, *observers.hooks, buffer.gradient);
+  if (restricted_ || !observers.slot || observers.slot->source() != &node) return;
+  pending_grads_.push_back({observers.slot, buffer.gradient});
 }
 
 Tensor BackwardPass::gradient_of(const Node& target) {
@@ -116,9 +118,9 @@ Tensor BackwardPass::gradient_of(const Node& target) {
 }
 
 void BackwardPass::finish(bool retain_graph) {
-  if (!deliveries_.empty()) {
+  if (!pending_grads_.empty()) {
     const BackwardSpan span("accumulate_grad");
-    deliver(deliveries_);
+    accumulate_grads(pending_grads_);
   }
   if (retain_graph) return;
   for (Node* node : ran_with_saves_) {

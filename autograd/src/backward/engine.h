@@ -15,7 +15,7 @@ class BackwardPass {
  public:
   /// Runs only the nodes that lead to `targets`, and keeps the gradients of those instead of
   /// storing any.
-  void aim_at(std::span<const Edge> roots, std::span<const Edge> targets);
+  void restrict_to(std::span<const Edge> roots, std::span<const Edge> targets);
 
   /// The caller keeps `root` alive.
   void seed(Node& root, Tensor gradient);
@@ -23,7 +23,7 @@ class BackwardPass {
   void run();
 
   /// Whether the pass, as aimed, gets to this node.
-  bool is_wanted(const Node& node) const;
+  bool is_needed(const Node& node) const;
 
   /// After `run`: a wanted target's gradient, sharing memory with nothing else.
   Tensor gradient_of(const Node& target);
@@ -36,19 +36,19 @@ class BackwardPass {
   using ByNumber =
       std::map<uint64_t, Value, std::greater<>, PoolAllocator<std::pair<const uint64_t, Value>>>;
 
-  Arrivals& arrivals_for(Node& node);
-  void visit(Arrivals& arrivals);
-  void notify_observers(Arrivals& arrivals);
+  InputBuffer& buffer_for(Node& node);
+  void visit(InputBuffer& buffer);
+  void notify_observers(InputBuffer& buffer);
 
-  ByNumber<Arrivals> waiting_;
-  PoolVector<Arrivals*> inputs_;
-  PoolVector<Delivery> deliveries_;
+  ByNumber<InputBuffer> waiting_;
+  PoolVector<InputBuffer*> inputs_;
+  PoolVector<PendingGrad> pending_grads_;
   PoolVector<Node*> ran_with_saves_;
 
-  bool aimed_ = false;
+  bool restricted_ = false;
   bool asks_for_views_ = false;
   /// The numbers of the nodes that lead to a target, ascending.
-  PoolVector<uint64_t> wanted_;
+  PoolVector<uint64_t> needed_nodes_;
   ByNumber<Tensor> targets_;
 };
 

@@ -16,8 +16,8 @@ namespace {
 class SlotLock {
  public:
   explicit SlotLock(const GradSlot* slot) : held_(bit_of(slot)) { for_each(&std::mutex::lock); }
-  explicit SlotLock(std::span<Delivery> deliveries) {
-    for (const Delivery& delivery : deliveries) held_ |= bit_of(delivery.slot.get());
+  explicit SlotLock(std::span<PendingGrad> pending_grads) {
+    for (const PendingGrad& pending : pending_grads) held_ |= bit_of(pending.slot.get());
     for_each(&std::mutex::lock);
   }
   SlotLock(const SlotLock&) = delete;
@@ -55,10 +55,10 @@ bool can_add_in_place(const Tensor& stored) {
 /// and `commit` cannot throw. Afterwards the delivery holds whatever was replaced.
 class Accumulation {
  public:
-  explicit Accumulation(Delivery& delivery)
-      : stored_(delivery.slot->stored_), incoming_(delivery.gradient) {
+  explicit Accumulation(PendingGrad& pending)
+      : stored_(pending.slot->stored_), incoming_(pending.gradient) {
     if (!stored_) return;
-    if (stored_->reserve_to_append(incoming_)) {
+    if (stored_->try_reserve_to_append(incoming_)) {
       appends_ = true;
     } else if (can_add_in_place(stored_->dense_term())) {
       prepare_in_place(stored_->dense_term());
@@ -111,13 +111,13 @@ class Accumulation {
   std::unique_ptr<InPlace> in_place_;
 };
 
-void deliver(std::span<Delivery> deliveries) {
-  for (Delivery& delivery : deliveries) delivery.gradient.make_independent();
+void accumulate_grads(std::span<PendingGrad> pending_grads) {
+  for (PendingGrad& pending : pending_grads) pending.gradient.make_independent();
   PoolVector<Accumulation> accumulations;
-  accumulations.reserve(deliveries.size());
-  const SlotLock lock(deliveries);
-  for (Delivery& delivery : deliveries) {
-    if (delivery.slot->source() != nullptr) accumulations.emplace_back(delivery);
+  accumulations.reserve(pending_grads.size());
+  const SlotLock lock(pending_grads);
+  for (PendingGrad& pending : pending_grads) {
+    if (pending.slot->source() != nullptr) accumulations.emplace_back(pending);
   }
   for (Accumulation& accumulation : accumulations) accumulation.commit();
 }

@@ -8,7 +8,7 @@
 
 namespace tapegrad {
 
-struct Delivery;
+struct PendingGrad;
 
 /// A tensor's stored gradient. The tape holds the slot, never the tensor, so there is no cycle.
 /// Any thread may use it.
@@ -38,12 +38,12 @@ class GradSlot : public Pooled {
 
 inline void destroy(GradSlot* slot) noexcept { delete slot; }
 
-struct Delivery {
+struct PendingGrad {
   Ref<GradSlot> slot;
   Gradient gradient;
 };
 
 /// Adds each gradient to its slot: all of them, or none if this throws.
-void deliver(std::span<Delivery> deliveries);
+void accumulate_grads(std::span<PendingGrad> pending_grads);
 
 }  // namespace tapegrad

@@ -23,7 +23,7 @@ void add_into(const Tensor& owned, const Region& region, const Tensor& values) {
 }
 
 /// A broadcast view's elements share places, so their gradients are summed first.
-void sum_repeated_axes(Layout& layout, Tensor& values) {
+void sum_broadcast_axes(Layout& layout, Tensor& values) {
   for (int64_t axis = 0; axis < layout.shape.ndim(); ++axis) {
     if (layout.strides[axis] == 0) layout.shape[axis] = 1;
   }
@@ -72,7 +72,7 @@ void Gradient::add(Tensor values) {
 }
 
 /// The gradient of a reshape or a transpose is a view of the incoming one.
-bool Gradient::add_if_covering(const Layout& layout, const Tensor& values) {
+bool Gradient::try_add_as_dense(const Layout& layout, const Tensor& values) {
   if (values.numel() != shape_.numel()) return false;
   if (is_contiguous(layout)) {
     add(values.shape() == shape_ ? values : reshape_or_copy(values, shape_));
@@ -90,8 +90,8 @@ void Gradient::add(Region region, Tensor values) {
   // Under create_graph even an empty piece ties the result to the tape.
   if (values.numel() == 0 && !is_recorded({values})) return;
   if (!region.selection && values.numel() > 0) {
-    sum_repeated_axes(region.layout, values);
-    if (add_if_covering(region.layout, values)) return;
+    sum_broadcast_axes(region.layout, values);
+    if (try_add_as_dense(region.layout, values)) return;
   }
   if (dense_.defined() && pieces_.empty() && try_take_ownership(dense_)) {
     return add_into(dense_, region, values);
@@ -137,7 +137,7 @@ void Gradient::make_independent() {
   }
 }
 
-bool Gradient::reserve_to_append(const Gradient& other) {
+bool Gradient::try_reserve_to_append(const Gradient& other) {
   if (dense_.defined() || other.dense_.defined() ||
       is_worth_flushing(pending_weight_ + other.pending_weight_)) {
     return false;

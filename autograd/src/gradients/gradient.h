@@ -55,7 +55,7 @@ class Gradient {
   void make_independent();
 
   /// If both hold only pieces, and few enough, makes room so that `append` cannot fail.
-  bool reserve_to_append(const Gradient& other);
+  bool try_reserve_to_append(const Gradient& other);
   void append(Gradient& other) noexcept;
 
   /// The sum as distinct rows of axis 0, if it has only pieces and each is made of whole rows.
@@ -64,7 +64,7 @@ class Gradient {
  private:
   void flush();
   bool is_worth_flushing(int64_t pending_weight) const;
-  bool add_if_covering(const Layout& layout, const Tensor& values);
+  bool try_add_as_dense(const Layout& layout, const Tensor& values);
 
   Shape shape_;
   DType dtype_;

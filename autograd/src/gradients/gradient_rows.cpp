@@ -6,7 +6,7 @@ namespace tapegrad {
 namespace {
 
 /// Writes the rows that a region is made of, in order. False if it holds part of a row.
-bool list_rows(const Region& region, int64_t row_length, int64_t*& rows) {
+bool try_list_rows(const Region& region, int64_t row_length, int64_t*& rows) {
   bool whole_rows = true;
   offsets_in(region.layout, region.selection.get())
       .for_each_run([&](int64_t first, int64_t count, int64_t step) {
@@ -31,7 +31,7 @@ std::optional<RowGrad> Gradient::as_rows() const {
   const Tensor listed = allocate({count}, DType::Int64);
   auto* next = elements<int64_t>(listed);
   for (const Piece& piece : pieces_) {
-    if (!list_rows(piece.region, row_length, next)) return std::nullopt;
+    if (!try_list_rows(piece.region, row_length, next)) return std::nullopt;
   }
 
   const Distinct rows = find_distinct(listed);

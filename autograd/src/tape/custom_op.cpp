@@ -42,10 +42,10 @@ class CustomOpNode final : public ListNode {
     for (const Tensor& output : outputs) outputs_.push_back({output.shape(), output.dtype()});
     const auto& tensors = context.saved_tensors();
     for (size_t slot = 0; slot < tensors.size(); ++slot) {
-      sources_.push_back(keep(saved_[slot], tensors[slot], inputs, outputs));
+      output_indices_.push_back(save_and_find_output(saved_[slot], tensors[slot], inputs, outputs));
     }
     const bool single = outputs.size() == 1;
-    seal(definition_->name, single ? outputs[0].shape() : Shape(), outputs[0].dtype());
+    set_metadata(definition_->name, single ? outputs[0].shape() : Shape(), outputs[0].dtype());
   }
 
   void for_each_saved(SavedVisitor visit) override {
@@ -57,7 +57,7 @@ class CustomOpNode final : public ListNode {
     if (outputs_.size() == 1) return Edge::share(this);
     auto node = make_ref<CustomOutputNode>(output);
     node->edges()[0] = Edge::share(this);
-    node->seal(name(), outputs_[output].shape, outputs_[output].dtype);
+    node->set_metadata(name(), outputs_[output].shape, outputs_[output].dtype);
     return node;
   }
 
@@ -95,8 +95,9 @@ class CustomOpNode final : public ListNode {
   };
 
   /// Saves x, and returns which output it is.
-  static int64_t keep(SavedTensor& slot, const Tensor& x, const std::vector<Tensor>& inputs,
-                      const std::vector<Tensor>& outputs) {
+  static int64_t save_and_find_output(SavedTensor& slot, const Tensor& x,
+                                      const std::vector<Tensor>& inputs,
+                                      const std::vector<Tensor>& outputs) {
     if (!x.defined()) return kNotAnOutput;
     const auto is_x = [&](const Tensor& other) { return is_same_tensor(x, other); };
     const bool is_input = std::any_of(inputs.begin(), inputs.end(), is_x);
@@ -109,9 +110,9 @@ class CustomOpNode final : public ListNode {
     std::vector<Tensor> tensors(saved_.size());
     for (size_t slot = 0; slot < saved_.size(); ++slot) {
       if (!saved_[slot].was_saved()) continue;
-      const Edge edge = sources_[slot] == kNotAnOutput
+      const Edge edge = output_indices_[slot] == kNotAnOutput
                             ? Edge::share(saved_[slot].edge())
-                            : edge_of_output(static_cast<size_t>(sources_[slot]));
+                            : edge_of_output(static_cast<size_t>(output_indices_[slot]));
       tensors[slot] = saved_[slot].unpack(name(), edge.get());
     }
     return tensors;
@@ -133,7 +134,7 @@ class CustomOpNode final : public ListNode {
   Definition definition_;
   std::any state_;
   PoolVector<SavedTensor> saved_;
-  PoolVector<int64_t> sources_;
+  PoolVector<int64_t> output_indices_;
   PoolVector<Output> outputs_;
 };
 
@@ -148,8 +149,9 @@ std::vector<Tensor> run_forward(const detail::CustomDefinition& definition, Cust
   {
     const CallbackScope callback;
     const ScopedValue unrecorded(thread_state.grad_enabled, false);
-    const ScopedValue judged_as_a_whole(thread_state.detect_anomaly, false);
-    const ScopedValue kept(thread_state.op_was_given_nan, thread_state.op_was_given_nan);
+    const ScopedValue no_inner_anomaly_checks(thread_state.detect_anomaly, false);
+    const ScopedValue restores_nan_flag(thread_state.op_was_given_nan,
+                                        thread_state.op_was_given_nan);
     outputs = definition.forward(context, inputs);
   }
   for (size_t i = 0; i < inputs.size(); ++i) {

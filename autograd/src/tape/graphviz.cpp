@@ -31,7 +31,7 @@ std::string to_graphviz(const TensorList& outputs) {
   const OpScope scope("to_graphviz", outputs.tensors());
   PoolVector<Edge> roots;
   for (const Tensor& output : outputs.tensors()) roots.push_back(edge_of(output));
-  const PoolVector<Node*> nodes = nodes_behind(roots);
+  const PoolVector<Node*> nodes = reachable_nodes(roots);
   const auto id_of = [&](const Node* node) {
     const auto earlier = [](const Node* a, const Node* b) { return a->number() < b->number(); };
     return join("n", std::lower_bound(nodes.begin(), nodes.end(), node, earlier) - nodes.begin());

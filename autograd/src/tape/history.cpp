@@ -35,7 +35,7 @@ Edge edge_of(const Tensor& x) {
 void carry_retain_grad(const Tensor& x, Node& node) {
   GradSlot* slot = impl(x).history.slot;
   if (slot != nullptr && slot->source() != nullptr) {
-    node.open_observers().slot = Ref<GradSlot>::share(slot);
+    node.ensure_observers().slot = Ref<GradSlot>::share(slot);
   }
 }
 

@@ -63,7 +63,7 @@ Node::~Node() {
   count_nodes(-1);
 }
 
-void Node::seal(const char* op, const Shape& shape, DType dtype) {
+void Node::set_metadata(const char* op, const Shape& shape, DType dtype) {
   static constinit std::atomic<uint64_t> next_number{0};
   name_ = op;
   number_ = next_number.fetch_add(1, std::memory_order_relaxed);
@@ -72,7 +72,7 @@ void Node::seal(const char* op, const Shape& shape, DType dtype) {
                      [&](const Edge& edge) { return !edge || edge->number() < number_; }));
 }
 
-Observers& Node::open_observers() {
+Observers& Node::ensure_observers() {
   if (observers_ == nullptr) observers_ = new Observers;
   if (is_view) edges()[0]->has_observed_view = true;
   return *observers_;

@@ -80,7 +80,7 @@ class Node : public Pooled {
   virtual void for_each_saved(SavedVisitor /*visit*/) {}
 
   /// Takes a name, a number and the result's shape. Call it once the edges are set.
-  void seal(const char* op, const Shape& shape, DType dtype);
+  void set_metadata(const char* op, const Shape& shape, DType dtype);
 
   const char* name() const { return name_; }
   uint64_t number() const { return number_; }
@@ -102,7 +102,7 @@ class Node : public Pooled {
 
   /// Null unless this node's gradient has a hook, or is to be stored.
   const Observers* observers() const { return observers_; }
-  Observers& open_observers();
+  Observers& ensure_observers();
 
   detail::RefCount refs;
   bool may_save = false;

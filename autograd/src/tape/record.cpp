@@ -18,7 +18,7 @@ void connect(Node& node, Arguments inputs, const Tensor& result) {
     if (input.tensor != nullptr) *edge = edge_of(*input.tensor);
     ++edge;
   }
-  node.seal(current_op(), result.shape(), result.dtype());
+  node.set_metadata(current_op(), result.shape(), result.dtype());
 }
 
 void fail_if_made_nan(const Tensor& result) {

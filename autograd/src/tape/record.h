@@ -52,7 +52,7 @@ NodeType* record_list(const Tensor& result, const std::vector<Tensor>& inputs, F
   Ref<NodeType> node = make_ref<NodeType>(std::forward<Fields>(fields)...);
   NodeType* recorded = node.get();
   node->connect(inputs);
-  node->seal(current_op(), result.shape(), result.dtype());
+  node->set_metadata(current_op(), result.shape(), result.dtype());
   set_history(result, std::move(node));
   return recorded;
 }

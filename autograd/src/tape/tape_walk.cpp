@@ -4,7 +4,7 @@
 
 namespace tapegrad {
 
-PoolVector<Node*> nodes_behind(std::span<const Edge> roots, uint64_t lowest) {
+PoolVector<Node*> reachable_nodes(std::span<const Edge> roots, uint64_t lowest) {
   const auto earlier = [](const Node* a, const Node* b) { return a->number() < b->number(); };
   PoolVector<Node*> heap;
   const auto visit = [&](std::span<const Edge> edges) {

@@ -8,6 +8,6 @@
 namespace tapegrad {
 
 /// Every node that `roots` reach and whose number is at least `lowest`, inputs before their users.
-PoolVector<Node*> nodes_behind(std::span<const Edge> roots, uint64_t lowest = 0);
+PoolVector<Node*> reachable_nodes(std::span<const Edge> roots, uint64_t lowest = 0);
 
 }  // namespace tapegrad

@@ -16,15 +16,15 @@ struct LeafNode final : NodeOf<0> {
   void backward(BackwardStep& /*step*/) override {}
 };
 
-GradSlot& open_slot(const Tensor& x) {
+GradSlot& ensure_slot(const Tensor& x) {
   History& history = impl(x).history;
   if (history.slot == nullptr) history.slot = new GradSlot;
   return *history.slot;
 }
 
 void store_gradient_of(Node& node, const Tensor& x) {
-  GradSlot& slot = open_slot(x);
-  node.open_observers().slot = Ref<GradSlot>::share(&slot);
+  GradSlot& slot = ensure_slot(x);
+  node.ensure_observers().slot = Ref<GradSlot>::share(&slot);
   slot.set_source(&node);
 }
 
@@ -32,7 +32,7 @@ void make_leaf(const Tensor& x) {
   History& history = impl(x).history;
   const bool was_leaf = history.state == History::State::FrozenLeaf;
   Edge node = was_leaf ? Edge::share(history.node) : Edge(make_ref<LeafNode>());
-  if (!was_leaf) node->seal("leaf", x.shape(), x.dtype());
+  if (!was_leaf) node->set_metadata("leaf", x.shape(), x.dtype());
   store_gradient_of(*node, x);
   detach_from_base(x);
   set_history(x, std::move(node));
@@ -100,7 +100,7 @@ void Tensor::set_grad(const Tensor& gradient) const {
   }
   Gradient stored(shape(), dtype());
   stored.add(gradient);
-  open_slot(*this).replace(std::move(stored));
+  ensure_slot(*this).replace(std::move(stored));
 }
 
 void Tensor::zero_grad() const {
@@ -115,7 +115,7 @@ void Tensor::retain_grad() const {
 HookHandle Tensor::add_hook(std::function<Tensor(const Tensor&)> hook) const {
   const OpScope scope("register_hook", {*this});
   if (!hook) fail<ValueError>("the hook is empty; pass a callable");
-  std::shared_ptr<HookList>& hooks = tracked_edge(*this)->open_observers().hooks;
+  std::shared_ptr<HookList>& hooks = tracked_edge(*this)->ensure_observers().hooks;
   if (!hooks) hooks = std::make_shared<HookList>();
   auto added = std::make_shared<Hook>(std::move(hook));
   HookHandle handle([list = std::weak_ptr(hooks), entry = std::weak_ptr(added)] {
@@ -150,7 +150,7 @@ void set_row_grad(const Tensor& x, const RowGrad& gradient) {
   check_gradient(x, gradient.values, region.shape());
   Gradient stored(x.shape(), x.dtype());
   stored.add(std::move(region), kernels::copy_of(gradient.values));
-  open_slot(x).replace(std::move(stored));
+  ensure_slot(x).replace(std::move(stored));
 }
 
 }  // namespace tapegrad

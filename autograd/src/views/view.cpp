@@ -34,7 +34,7 @@ class ViewNode final : public NodeOf<2> {
     if (in_parent_ && (step.asks_for_views() || edges()[kBase]->has_observed_view)) {
       return step.send(kParent, {*in_parent_, nullptr}, gradient.take());
     }
-    if (!can_pass_on(gradient.pieces())) return step.send(kBase, in_base_, gradient.take());
+    if (!can_forward_pieces(gradient.pieces())) return step.send(kBase, in_base_, gradient.take());
     for (Piece& piece : gradient.take_pieces()) {
       step.send(kBase, {in_base_.layout, piece.region.selection}, std::move(piece.values));
     }
@@ -45,7 +45,7 @@ class ViewNode final : public NodeOf<2> {
   struct PooledLayout : Layout, Pooled {};
 
   /// A lookup in this view is the same lookup in its region of the base.
-  bool can_pass_on(const PoolVector<Piece>& pieces) const {
+  bool can_forward_pieces(const PoolVector<Piece>& pieces) const {
     return !pieces.empty() && !in_base_.selection && !overlaps_itself(in_base_.layout) &&
            std::all_of(pieces.begin(), pieces.end(), [&](const Piece& piece) {
              return is_whole(piece.region.layout, in_base_.layout.shape);
@@ -115,7 +115,7 @@ Tensor make_view(const Tensor& x, ViewTransform transform) {
   if (impl(x).base.defined()) {
     node->set_parent(edge_of(x), transform(contiguous_layout(x.shape())).value());
   }
-  node->seal(current_op(), view.shape(), view.dtype());
+  node->set_metadata(current_op(), view.shape(), view.dtype());
   attach(view, std::move(node));
   return view;
 }
@@ -132,7 +132,7 @@ void refresh_view(const Tensor& view) {
   if (cached_base_node(view).load(std::memory_order_relaxed) == wanted) return;
   const Node* cached = impl(view).history.node;
   auto node = make_ref<ViewNode>(view);
-  node->seal(cached != nullptr ? cached->name() : "view", view.shape(), view.dtype());
+  node->set_metadata(cached != nullptr ? cached->name() : "view", view.shape(), view.dtype());
   carry_retain_grad(view, *node);
   previous = attach(view, std::move(node));
 }
