@@ -19,27 +19,27 @@ namespace {
 Tensor transposed(const Tensor& x) { return swapaxes(x, -1, -2); }
 
 Tensor recorded_weights(const kernels::Attention& in) {
-  constexpr double kHidden = -std::numeric_limits<double>::infinity();
+  constexpr double kMasked = -std::numeric_limits<double>::infinity();
   Tensor scores = matmul(in.query * in.scale, transposed(in.key));
   if (in.mask.defined()) scores = scores + in.mask;
   if (in.is_causal) {
-    scores = where(tril(ones({scores.size(-2), scores.size(-1)}, DType::Bool)), scores, kHidden);
+    scores = where(tril(ones({scores.size(-2), scores.size(-1)}, DType::Bool)), scores, kMasked);
   }
-  const Tensor blind = all(scores == kHidden, -1, true);
-  return where(blind, 0, softmax(where(blind, 0, scores), -1));
+  const Tensor fully_masked = all(scores == kMasked, -1, true);
+  return where(fully_masked, 0, softmax(where(fully_masked, 0, scores), -1));
 }
 
 void send_recorded(const kernels::Attention& in, BackwardStep& step) {
   const Tensor weights = recorded_weights(in);
   if (step.needs(AttentionNode::kValue))
     step.send(AttentionNode::kValue, matmul(transposed(weights), step.grad()));
-  const Tensor of_weights = matmul(step.grad(), transposed(in.value));
-  const Tensor of_scores = weights * (of_weights - sum(weights * of_weights, -1, true));
+  const Tensor weights_grad = matmul(step.grad(), transposed(in.value));
+  const Tensor scores_grad = weights * (weights_grad - sum(weights * weights_grad, -1, true));
   if (step.needs(AttentionNode::kQuery))
-    step.send(AttentionNode::kQuery, matmul(of_scores, in.key) * in.scale);
+    step.send(AttentionNode::kQuery, matmul(scores_grad, in.key) * in.scale);
   if (step.needs(AttentionNode::kKey))
-    step.send(AttentionNode::kKey, matmul(transposed(of_scores), in.query) * in.scale);
-  step.send(AttentionNode::kMask, of_scores);
+    step.send(AttentionNode::kKey, matmul(transposed(scores_grad), in.query) * in.scale);
+  step.send(AttentionNode::kMask, scores_grad);
 }
 
 }  // namespace
@@ -57,12 +57,12 @@ void AttentionNode::backward(BackwardStep& step) {
   if (thread_state.grad_enabled || step.needs(kMask)) return send_recorded(in, step);
 
   const Shape batch = subshape(grad.shape(), 0, grad.ndim() - 2);
-  const auto room_for = [&](int64_t input, const Tensor& x) {
+  const auto allocate_grad = [&](int64_t input, const Tensor& x) {
     if (!step.needs(input) || x.numel() == 0) return Tensor();
     return allocate(batch + Shape{x.size(-2), x.size(-1)}, x.dtype());
   };
-  Tensor gradients[] = {room_for(kQuery, in.query), room_for(kKey, in.key),
-                        room_for(kValue, in.value)};
+  Tensor gradients[] = {allocate_grad(kQuery, in.query), allocate_grad(kKey, in.key),
+                        allocate_grad(kValue, in.value)};
   kernels::attend_grad(gradients[0], gradients[1], gradients[2], in, grad);
   for (const Input input : {kQuery, kKey, kValue}) {
     if (gradients[input].defined()) step.send(input, std::move(gradients[input]));

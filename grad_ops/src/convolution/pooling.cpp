@@ -21,7 +21,7 @@ struct AvgPoolGradNode final : NodeOf<1> {
 Tensor avg_pool_grad(const Tensor& grad, const kernels::AvgPool& pool) {
   const OpScope scope("avg_pool2d", {grad});
   Tensor out = allocate(kernels::with_plane(grad.shape(), pool.windows.input), grad.dtype());
-  kernels::average_pool_grad(out, kernels::packed(grad), pool);
+  kernels::average_pool_grad(out, kernels::as_contiguous(grad), pool);
   record<AvgPoolGradNode>(out, {grad}, pool);
   return out;
 }
@@ -38,7 +38,7 @@ void MaxPoolNode::backward(BackwardStep& step) {
     return step.send(0, reshape(sums, step.input_shape(0)));
   }
   Tensor out = allocate(step.input_shape(0), dtype());
-  kernels::max_pool_grad(out, positions, kernels::packed(grad));
+  kernels::max_pool_grad(out, positions, kernels::as_contiguous(grad));
   step.send(0, std::move(out));
 }
 

@@ -28,8 +28,9 @@ std::vector<Segment> segments_of(const std::vector<Tensor>& tensors) {
 }
 
 void read_into(Reals& reals, const Segment& segment, const Tensor& x) {
-  const Tensor packed = kernels::copy_of(x, segment.dtype);
-  std::copy_n(elements<double>(packed), segment.end - segment.begin, reals.data() + segment.begin);
+  const Tensor contiguous = kernels::copy_of(x, segment.dtype);
+  std::copy_n(elements<double>(contiguous), segment.end - segment.begin,
+              reals.data() + segment.begin);
 }
 
 Reals reals_of(const std::vector<Tensor>& tensors, const std::vector<Segment>& segments) {

@@ -20,8 +20,9 @@ namespace {
 using kernels::RowReduction;
 
 /// Mean, Amin and Amax give each participant a share of the gradient that is locally constant.
-WriteGrads shared_out(const RowReduction& reduction, const Tensor& x, const Tensor& values,
-                      const Tensor& out_grad, const Ref<Selection>& addressed) {
+WriteGrads mean_or_extreme_grads(const RowReduction& reduction, const Tensor& x,
+                                 const Tensor& values, const Tensor& out_grad,
+                                 const Ref<Selection>& addressed) {
   const WriteGrads shares = kernels::reduce_rows_grad(
       reduction, x, values, kernels::filled(out_grad.shape(), 1, out_grad.dtype()));
   const auto apply = [](const Tensor& share, const Tensor& gradient) {
@@ -48,8 +49,8 @@ Tensor products_along(const Tensor& factors, Tensor links) {
 
 /// Mul without division: each participant's gradient is the product of those before it at its place
 /// times the product of those after it.
-WriteGrads times_the_others(const RowReduction& reduction, const Tensor& x, const Tensor& values,
-                            const Tensor& out_grad, const Ref<Selection>& addressed) {
+WriteGrads product_grads(const RowReduction& reduction, const Tensor& x, const Tensor& values,
+                         const Tensor& out_grad, const Ref<Selection>& addressed) {
   // The factors are x's elements, then the values, then a one.
   const Layout x_part = contiguous_layout(out_grad.shape());
   const Layout values_part{addressed->shape, contiguous_strides(addressed->shape),
@@ -80,14 +81,14 @@ WriteGrads times_the_others(const RowReduction& reduction, const Tensor& x, cons
 
 WriteGrads differentiate_rows(const RowReduction& reduction, const Tensor& x, const Tensor& values,
                               const Tensor& out_grad) {
-  const auto is_followed = [](const Tensor& t) { return t.defined() && is_recorded({t}); };
-  if (!is_followed(x) && !is_followed(values) && !is_followed(out_grad)) {
+  const auto needs_recording = [](const Tensor& t) { return t.defined() && is_recorded({t}); };
+  if (!needs_recording(x) && !needs_recording(values) && !needs_recording(out_grad)) {
     return kernels::reduce_rows_grad(reduction, x, values, out_grad);
   }
   const Ref<Selection> addressed =
       select_along_axis(out_grad.shape(), reduction.positions, -1, OffAxis::NoLarger);
-  return (reduction.reduce == Reduce::Mul ? times_the_others : shared_out)(reduction, x, values,
-                                                                           out_grad, addressed);
+  return (reduction.reduce == Reduce::Mul ? product_grads : mean_or_extreme_grads)(
+      reduction, x, values, out_grad, addressed);
 }
 
 void ReduceRowsNode::backward(BackwardStep& step) {

@@ -11,16 +11,16 @@ namespace tapegrad {
 namespace {
 
 /// The gradient of `a`, given that of the logarithm of each determinant.
-Tensor through_log_det(const Tensor& a, const Tensor& grad) {
-  return unsqueeze(grad, {-2, -1}) * inv(adjoint(for_computing(a, a.dtype())));
+Tensor log_det_grad(const Tensor& a, const Tensor& grad) {
+  return unsqueeze(grad, {-2, -1}) * inv(adjoint(to_compute_dtype(a, a.dtype())));
 }
 
 }  // namespace
 
 void SolveNode::backward(BackwardStep& step) {
-  const Tensor of_b = solve(adjoint(unpack(saved.a)), step.grad());
-  if (step.needs(0)) step.send(0, -matmul(of_b, adjoint(unpack(saved.solution))));
-  step.send(1, of_b);
+  const Tensor b_grad = solve(adjoint(unpack(saved.a)), step.grad());
+  if (step.needs(0)) step.send(0, -matmul(b_grad, adjoint(unpack(saved.solution))));
+  step.send(1, b_grad);
 }
 
 void CholeskyNode::backward(BackwardStep& step) {
@@ -32,12 +32,12 @@ void CholeskyNode::backward(BackwardStep& step) {
 }
 
 void LogAbsDetNode::backward(BackwardStep& step) {
-  step.send(0, through_log_det(unpack(saved.x), step.grad()));
+  step.send(0, log_det_grad(unpack(saved.x), step.grad()));
 }
 
 void DetSignNode::backward(BackwardStep& step) {
-  const Tensor of_angle = imag(step.grad() * conj(unpack(saved.result)));
-  step.send(0, through_log_det(unpack(saved.x), of_angle * std::complex<double>(0, 1)));
+  const Tensor angle_grad = imag(step.grad() * conj(unpack(saved.result)));
+  step.send(0, log_det_grad(unpack(saved.x), angle_grad * std::complex<double>(0, 1)));
 }
 
 }  // namespace tapegrad

@@ -15,7 +15,7 @@ Tensor scaled(Tensor g, const Operand& other, bool divides = false) {
     return divides ? g / other : g * other;
   }
   const Tensor taken = std::move(g);
-  return consume(taken, divides ? maths().divide : maths().multiply, {taken, other});
+  return compute_reusing_grad(taken, divides ? maths().divide : maths().multiply, {taken, other});
 }
 
 /// Hands an input the gradient as it is: in pieces, if it came in pieces.
@@ -31,7 +31,7 @@ void pass_on(BackwardStep& step, Node& node, int input) {
 
 /// Of two inputs that both need a gradient, the one to serve last, when the incoming buffer is
 /// free to be reused: one that was not broadcast, if there is one.
-int last_served(BackwardStep& step) {
+int input_to_send_last(BackwardStep& step) {
   if (!step.needs(0) || !step.needs(1)) return step.needs(0) ? 0 : 1;
   return step.input_shape(0) == step.gradient().shape() ? 0 : 1;
 }
@@ -45,8 +45,10 @@ Tensor pow_exponent_formula(In g, In a, In b) {
   return g * (pow(a, b) * log(where((a == 0) & (real(b) >= 0), 1, a)));
 }
 
-/// The gradient of an operand that is the result wherever it has not `lost`.
-Tensor share(In g, In lost, In tied) { return where(lost, 0, where(tied, 0.5 * g, g)); }
+/// The gradient of an operand that is the result wherever it has not `not_chosen`.
+Tensor min_max_operand_grad(In g, In not_chosen, In tied) {
+  return where(not_chosen, 0, where(tied, 0.5 * g, g));
+}
 
 /// `g * top / (a^2 + b^2)`, and zero at the origin.
 Tensor over_squared_radius(In g, In top, In a, In b) {
@@ -61,10 +63,12 @@ const BinaryRule kDivideRule{
 const BinaryRule kRemainderRule{
     {[](In g, In, In) { return g; }, [](In g, In a, In b) { return -(g * floor_divide(a, b)); }}};
 const BinaryRule kPowRule{{pow_base_formula, pow_exponent_formula}};
-const BinaryRule kMaximumRule{{[](In g, In a, In b) { return share(g, a < b, a == b); },
-                               [](In g, In a, In b) { return share(g, b < a, a == b); }}};
-const BinaryRule kMinimumRule{{[](In g, In a, In b) { return share(g, a > b, a == b); },
-                               [](In g, In a, In b) { return share(g, b > a, a == b); }}};
+const BinaryRule kMaximumRule{
+    {[](In g, In a, In b) { return min_max_operand_grad(g, a < b, a == b); },
+     [](In g, In a, In b) { return min_max_operand_grad(g, b < a, a == b); }}};
+const BinaryRule kMinimumRule{
+    {[](In g, In a, In b) { return min_max_operand_grad(g, a > b, a == b); },
+     [](In g, In a, In b) { return min_max_operand_grad(g, b > a, a == b); }}};
 const BinaryRule kAtan2Rule{{[](In g, In y, In x) { return over_squared_radius(g, x, y, x); },
                              [](In g, In y, In x) { return over_squared_radius(g, -y, y, x); }}};
 
@@ -82,7 +86,7 @@ void BinaryNode::backward(BackwardStep& step) {
 }
 
 void AddNode::backward(BackwardStep& step) {
-  const int last = last_served(step);
+  const int last = input_to_send_last(step);
   if (step.needs(1 - last)) step.send(1 - last, step.grad());
   pass_on(step, *this, last);
 }
@@ -93,7 +97,7 @@ void SubtractNode::backward(BackwardStep& step) {
 }
 
 void MultiplyNode::backward(BackwardStep& step) {
-  const int last = last_served(step);
+  const int last = input_to_send_last(step);
   const int first = 1 - last;
   const auto factor = [&](int input) {
     return conj(unpack(input == 0 ? saved.first : saved.second));

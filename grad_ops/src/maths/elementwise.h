@@ -12,7 +12,7 @@ inline Tensor reuse_or_allocate(const Tensor& g) {
 }
 
 /// Runs `kernel` on g and whatever else `inputs` lists, unrecorded. It may overwrite g.
-inline Tensor consume(const Tensor& g, const ElementKernel& kernel, Inputs inputs) {
+inline Tensor compute_reusing_grad(const Tensor& g, const ElementKernel& kernel, Inputs inputs) {
   Tensor out = reuse_or_allocate(g);
   kernels::map(kernel[g.dtype()], out, inputs);
   return out;

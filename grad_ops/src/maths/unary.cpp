@@ -15,7 +15,7 @@ using In = const Tensor&;
 constexpr auto kInput = UnaryRule::Saves::Input;
 constexpr auto kResult = UnaryRule::Saves::Result;
 
-Tensor clamped(In x) { return clip(x, -kernels::kGateFlat, kernels::kGateFlat); }
+Tensor clamped(In x) { return clip(x, -kernels::kGateSaturation, kernels::kGateSaturation); }
 
 /// The slope of `x * gate`, for `gate = sigmoid(u)` and `rate = x * du/dx`.
 Tensor gated_slope(In gate, In rate) { return gate * (1 - gate) * rate + gate; }
@@ -104,8 +104,9 @@ void UnaryNode::backward(BackwardStep& step) {
     return step.send(0, rule->formula(widened(g), conj(widened(value)), parameter));
   }
   const ElementKernel& kernel = kernels::maths_grad().*rule->fused;
-  step.send(0, rule->takes_parameter ? consume(g, kernel, {g, value, Scalar(parameter)})
-                                     : consume(g, kernel, {g, value}));
+  step.send(0, rule->takes_parameter
+                   ? compute_reusing_grad(g, kernel, {g, value, Scalar(parameter)})
+                   : compute_reusing_grad(g, kernel, {g, value}));
 }
 
 void ZeroGradientNode::backward(BackwardStep& /*step*/) {}

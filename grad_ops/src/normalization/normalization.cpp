@@ -14,8 +14,8 @@
 namespace tapegrad {
 namespace {
 
+using kernels::as_contiguous;
 using kernels::elements_or_null;
-using kernels::packed;
 using enum NormalizationNode::Input;
 
 struct Gradients {
@@ -45,20 +45,22 @@ struct Unpacked {
 /// summed.
 Gradients recorded_gradients(const Tensor& x, const Tensor& weight, const Tensor& grad,
                              const Axes& axes, double eps) {
-  const auto level = [&](const Tensor& values) { return mean(values, axes, true); };
-  const Tensor centred = x - level(x);
-  const Tensor scale = rsqrt(level(square(centred)) + eps);
-  const Tensor normal = centred * scale;
-  const Tensor of_normal = weight.defined() ? grad * weight : grad;
-  return {(of_normal - level(of_normal) - normal * level(of_normal * normal)) * scale,
-          grad * normal, grad};
+  const auto mean_of = [&](const Tensor& values) { return mean(values, axes, true); };
+  const Tensor centred = x - mean_of(x);
+  const Tensor scale = rsqrt(mean_of(square(centred)) + eps);
+  const Tensor normalized = centred * scale;
+  const Tensor normalized_grad = weight.defined() ? grad * weight : grad;
+  return {(normalized_grad - mean_of(normalized_grad) -
+           normalized * mean_of(normalized_grad * normalized)) *
+              scale,
+          grad * normalized, grad};
 }
 
 template <class T>
 Gradients layer_norm_gradients(const Unpacked& in, const Shape& row, BackwardStep& step) {
-  const Tensor x = packed(in.x);
-  const Tensor weight = packed(in.weight);
-  const Tensor grad = packed(step.grad());
+  const Tensor x = as_contiguous(in.x);
+  const Tensor weight = as_contiguous(in.weight);
+  const Tensor grad = as_contiguous(step.grad());
   const int64_t length = row.numel();
   const int64_t rows = x.numel() / length;
   // Each block of rows sums the parameters' gradients on its own, and `send` joins the blocks.
@@ -91,9 +93,9 @@ Gradients layer_norm_gradients(const Unpacked& in, const Shape& row, BackwardSte
 
 template <class T>
 Gradients batch_norm_gradients(const Unpacked& in, bool training, BackwardStep& step) {
-  const Tensor x = packed(in.x);
-  const Tensor weight = packed(in.weight);
-  const Tensor grad = packed(step.grad());
+  const Tensor x = as_contiguous(in.x);
+  const Tensor weight = as_contiguous(in.weight);
+  const Tensor grad = as_contiguous(step.grad());
   const kernels::Channels channels = channels_of(x);
   const int64_t count = channels.count;
   const T* mean = elements<T>(in.statistics);

@@ -44,12 +44,12 @@ void ProdNode::backward(BackwardStep& step) {
   const Tensor x = unpack(saved.x);
   if (x.numel() == 0) return;
   const Shape order = kernels::reduced_axes_last(x.ndim(), axes);
-  Shape way_back = order;
-  for (int64_t axis = 0; axis < x.ndim(); ++axis) way_back[order[axis]] = axis;
+  Shape inverse_order = order;
+  for (int64_t axis = 0; axis < x.ndim(); ++axis) inverse_order[order[axis]] = axis;
   const Tensor moved = transpose(x.to(compute_dtype(x.dtype())), order);
   const Tensor others = product_of_others(reshape(moved, {step.grad().numel(), -1}));
   const Tensor gradient = reshape(step.grad(), {-1, 1}) * conj(others);
-  step.send(0, transpose(reshape(gradient, moved.shape()), way_back));
+  step.send(0, transpose(reshape(gradient, moved.shape()), inverse_order));
 }
 
 void MinMaxNode::backward(BackwardStep& step) {

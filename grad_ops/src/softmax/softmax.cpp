@@ -78,10 +78,11 @@ void SoftmaxNode::backward(BackwardStep& step) {
                                     : y * (grad - sum(grad * y, axis, true)));
   }
   if (kernels::suits_columns(y.shape(), axis)) {
-    return step.send(0, down_columns(kernels::packed(y), kernels::packed(grad), axis, logarithmic));
+    return step.send(0, down_columns(kernels::as_contiguous(y), kernels::as_contiguous(grad), axis,
+                                     logarithmic));
   }
   const auto swapped = [&](const Tensor& x) {
-    return kernels::packed_swapped(x, axis, y.ndim() - 1);
+    return kernels::contiguous_swapaxes(x, axis, y.ndim() - 1);
   };
   step.send(0, swapped(along_last_axis(swapped(y), swapped(grad), logarithmic)));
 }
@@ -90,8 +91,8 @@ void CrossEntropyNode::backward(BackwardStep& step) {
   const Tensor logits = unpack(saved.logits);
   const Tensor labels = unpack(saved.labels);
   if (!thread_state.grad_enabled) {
-    return step.send(0, cross_entropy_grad(kernels::packed(logits), labels,
-                                           kernels::packed(step.grad()), ignore_index));
+    return step.send(0, cross_entropy_grad(kernels::as_contiguous(logits), labels,
+                                           kernels::as_contiguous(step.grad()), ignore_index));
   }
   const Tensor counted = labels != ignore_index;
   const Tensor counted_rows = unsqueeze(counted, -1);

@@ -145,8 +145,8 @@ Tensor tile(const Tensor& x, const Shape& repeats) {
 
 Tensor roll(const Tensor& x, int64_t shift) {
   const OpScope scope("roll", {x});
-  const auto flat = [](const Tensor& packed) {
-    return alias(packed, {{packed.numel()}, {1}, layout_of(packed).offset});
+  const auto flat = [](const Tensor& contiguous) {
+    return alias(contiguous, {{contiguous.numel()}, {1}, layout_of(contiguous).offset});
   };
   Tensor out = allocate(x.shape(), x.dtype());
   Shape shifts{wrapped(shift, x.numel())};

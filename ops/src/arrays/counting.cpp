@@ -21,10 +21,10 @@ Tensor checked_labels(const char* name, const Tensor& x) {
 
 Tensor one_hot(const Tensor& labels, int64_t classes, DType dtype) {
   const OpScope scope("one_hot", {labels});
-  const Tensor packed = checked_labels("labels", labels);
+  const Tensor indices = checked_labels("labels", labels);
   if (classes < 0) fail<ShapeError>("classes is ", classes, "; pass the number of classes");
-  const auto* label = elements<int64_t>(packed);
-  const int64_t count = packed.numel();
+  const auto* label = elements<int64_t>(indices);
+  const int64_t count = indices.numel();
   for (int64_t i = 0; i < count; ++i) {
     if (label[i] >= 0 && label[i] < classes) continue;
     fail<IndexError>("label ", i, " in row-major order is ", label[i], ", outside [0, ", classes,
@@ -43,15 +43,15 @@ Tensor one_hot(const Tensor& labels, int64_t classes, DType dtype) {
 Tensor bincount(const Tensor& x, const BincountOptions& options) {
   const Tensor& weights = options.weights;
   const OpScope scope("bincount", {x, weights.defined() ? Argument(weights) : Argument()});
-  const Tensor packed = checked_labels("x", x);
+  const Tensor indices = checked_labels("x", x);
   if (x.ndim() != 1) fail<ShapeError>("x has shape ", x.shape(), "; it needs one axis: flatten it");
   if (weights.defined() && weights.shape() != x.shape()) {
     fail<ShapeError>("weights has shape ", weights.shape(), "; it needs x's, ", x.shape());
   }
   if (options.minlength < 0)
     fail<ShapeError>("minlength is ", options.minlength, "; use 0 or more");
-  const auto* bin = elements<int64_t>(packed);
-  const int64_t count = packed.numel();
+  const auto* bin = elements<int64_t>(indices);
+  const int64_t count = indices.numel();
   int64_t last = options.minlength - 1;
   for (int64_t i = 0; i < count; ++i) {
     if (bin[i] < 0) fail<IndexError>("x[", i, "] is ", bin[i], "; bins start at 0");
@@ -61,7 +61,7 @@ Tensor bincount(const Tensor& x, const BincountOptions& options) {
   const Shape shape{std::min(last, INT64_MAX - 1) + 1};
   if (weights.defined()) {
     const DType dtype = is_differentiable(weights.dtype()) ? weights.dtype() : DType::Int64;
-    return index_add(kernels::filled(shape, 0, dtype), packed, 0, weights.to(dtype));
+    return index_add(kernels::filled(shape, 0, dtype), indices, 0, weights.to(dtype));
   }
   Tensor out = kernels::filled(shape, 0, DType::Int64);
   auto* counts = elements<int64_t>(out);

@@ -50,14 +50,14 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
   const OpScope scope("scaled_dot_product_attention",
                       {query, key, value, if_defined(options.mask)});
   const Shape rows = checked_batch(query, key, value) + Shape{query.size(-2)};
-  const DType dtype = fractional(checked_real(promoted_dtype({query, key, value})));
+  const DType dtype = float_if_integral(checked_real(promoted_dtype({query, key, value})));
   const auto length = static_cast<double>(std::max<int64_t>(query.size(-1), 1));
   const double scale = options.scale.value_or(1 / std::sqrt(length));
   if (!std::isfinite(scale)) fail<ValueError>("scale is ", scale, "; pass a finite number");
   const kernels::Attention in{
-      for_computing(query, dtype),
-      for_computing(key, dtype),
-      for_computing(value, dtype),
+      to_compute_dtype(query, dtype),
+      to_compute_dtype(key, dtype),
+      to_compute_dtype(value, dtype),
       additive_mask(options.mask, rows + Shape{key.size(-2)}, compute_dtype(dtype)),
       scale,
       options.is_causal};

@@ -24,10 +24,12 @@ T* elements_or_null(const Tensor& x) {
 }
 
 /// x itself if it is undefined or contiguous, else a contiguous copy.
-inline Tensor packed(const Tensor& x) { return !x.defined() || x.is_contiguous() ? x : copy_of(x); }
+inline Tensor as_contiguous(const Tensor& x) {
+  return !x.defined() || x.is_contiguous() ? x : copy_of(x);
+}
 
-inline Tensor packed(const Tensor& x, DType dtype) {
-  return x.dtype() == dtype ? packed(x) : copy_of(x, dtype);
+inline Tensor as_contiguous(const Tensor& x, DType dtype) {
+  return x.dtype() == dtype ? as_contiguous(x) : copy_of(x, dtype);
 }
 
 /// The elements of a contiguous x under another shape, without history.
@@ -37,8 +39,8 @@ inline Tensor reshaped_alias(const Tensor& x, const Shape& shape) {
 }
 
 /// x with two axes swapped, made contiguous.
-inline Tensor packed_swapped(const Tensor& x, int64_t a, int64_t b) {
-  if (a == b) return packed(x);
+inline Tensor contiguous_swapaxes(const Tensor& x, int64_t a, int64_t b) {
+  if (a == b) return as_contiguous(x);
   Layout layout = layout_of(x);
   std::swap(layout.shape[a], layout.shape[b]);
   std::swap(layout.strides[a], layout.strides[b]);

@@ -33,7 +33,7 @@ inline DType checked_real(DType dtype) {
 }
 
 /// A recorded cast to the dtype in which a result of `dtype` is computed. Undefined stays so.
-inline Tensor for_computing(const Tensor& x, DType dtype) {
+inline Tensor to_compute_dtype(const Tensor& x, DType dtype) {
   return x.defined() ? x.to(compute_dtype(dtype)) : x;
 }
 

@@ -117,8 +117,8 @@ Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias,
   }
   if (x.ndim() == 3) return squeeze(conv2d(unsqueeze(x, 0), weight, bias, options), 0).clone();
   const auto convolve = is_complex(dtype) ? convolve_complex : convolve_real;
-  return convolve(for_computing(x, dtype), for_computing(weight, dtype), for_computing(bias, dtype),
-                  options)
+  return convolve(to_compute_dtype(x, dtype), to_compute_dtype(weight, dtype),
+                  to_compute_dtype(bias, dtype), options)
       .to(dtype);
 }
 
@@ -129,7 +129,7 @@ Tensor max_pool2d(const Tensor& x, Size2d kernel_size, const MaxPool2dOptions& o
   const Tensor out = allocate(kernels::with_plane(x.shape(), windows.output()), wide.dtype());
   const DType index_dtype = wide.dtype() == DType::Float32 ? DType::Int32 : DType::Int64;
   const Tensor positions = is_recorded({wide}) ? allocate(out.shape(), index_dtype) : Tensor();
-  if (out.numel() > 0) kernels::max_pool(out, positions, kernels::packed(wide), windows);
+  if (out.numel() > 0) kernels::max_pool(out, positions, kernels::as_contiguous(wide), windows);
   if (auto* node = record<MaxPoolNode>(out, {wide})) node->saved.positions.save(positions);
   return out.to(x.dtype());
 }
@@ -137,7 +137,7 @@ Tensor max_pool2d(const Tensor& x, Size2d kernel_size, const MaxPool2dOptions& o
 Tensor apply_avg_pool(const Tensor& x, const kernels::AvgPool& pool) {
   const OpScope scope("avg_pool2d", {x});
   Tensor out = allocate(kernels::with_plane(x.shape(), pool.windows.output()), x.dtype());
-  kernels::average_pool(out, kernels::packed(x), pool);
+  kernels::average_pool(out, kernels::as_contiguous(x), pool);
   record<AvgPoolNode>(out, {x}, pool);
   return out;
 }
@@ -145,8 +145,8 @@ Tensor apply_avg_pool(const Tensor& x, const kernels::AvgPool& pool) {
 Tensor avg_pool2d(const Tensor& x, Size2d kernel_size, const AvgPool2dOptions& options) {
   const OpScope scope("avg_pool2d", {x});
   const Windows windows = checked_pooling(x, kernel_size, options.stride, options.padding);
-  const DType dtype = fractional(x.dtype());
-  return apply_avg_pool(for_computing(x, dtype), {windows, options.count_include_pad}).to(dtype);
+  const DType dtype = float_if_integral(x.dtype());
+  return apply_avg_pool(to_compute_dtype(x, dtype), {windows, options.count_include_pad}).to(dtype);
 }
 
 }  // namespace tapegrad

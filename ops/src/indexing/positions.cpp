@@ -16,7 +16,7 @@
 namespace tapegrad {
 namespace {
 
-struct Folding {
+struct IndexRange {
   uint64_t extent;
   /// Added to a negative index: the extent, or 0 if those are refused.
   uint64_t wrap;
@@ -26,12 +26,12 @@ struct Folding {
 /// Appends an index to each position as its next digit. False if one is out of range. Branch-free
 /// and unsigned, so that it vectorises and a wild index overflows harmlessly.
 template <class Position, class Integer>
-bool fold_tile(const Tile& tile, const Folding& folding) {
+bool append_index_tile(const Tile& tile, const IndexRange& range) {
   using Wide =
       std::conditional_t<sizeof(Position) == 4 && sizeof(Integer) == 4, uint32_t, uint64_t>;
   constexpr int kSignBit = sizeof(Wide) * 8 - 1;
-  const auto extent = static_cast<Wide>(folding.extent);
-  const auto wrap = static_cast<Wide>(folding.wrap);
+  const auto extent = static_cast<Wide>(range.extent);
+  const auto wrap = static_cast<Wide>(range.wrap);
   const int64_t columns = tile.columns;
   Wide faults = 0;
   const auto digit = [&](Integer index) {
@@ -43,7 +43,7 @@ bool fold_tile(const Tile& tile, const Folding& folding) {
   for (int64_t row = 0; row < tile.rows; ++row) {
     Position* __restrict positions = tile.row<Position>(0, row);
     const Integer* __restrict index = tile.row<Integer>(1, row);
-    if (folding.is_first && tile.step[1] == 1) {
+    if (range.is_first && tile.step[1] == 1) {
       for (int64_t i = 0; i < columns; ++i) positions[i] = static_cast<Position>(digit(index[i]));
       continue;
     }
@@ -56,7 +56,7 @@ bool fold_tile(const Tile& tile, const Folding& folding) {
       continue;
     }
     for (int64_t i = 0; i < columns; ++i) {
-      const Wide higher = folding.is_first ? 0 : static_cast<Wide>(positions[i]) * extent;
+      const Wide higher = range.is_first ? 0 : static_cast<Wide>(positions[i]) * extent;
       positions[i] = static_cast<Position>(higher + digit(index[i * tile.step[1]]));
     }
   }
@@ -140,14 +140,15 @@ Tensor checked_positions(std::span<const AxisIndex> indices, const Shape& shape,
     const Tensor index = element_size(given.index.dtype()) >= 4
                              ? given.index
                              : kernels::copy_of(given.index, DType::Int32);
-    const auto fold = index.dtype() == DType::Int64
-                          ? (wide ? &fold_tile<int64_t, int64_t> : &fold_tile<int32_t, int64_t>)
-                          : (wide ? &fold_tile<int64_t, int32_t> : &fold_tile<int32_t, int32_t>);
+    const auto append_index =
+        index.dtype() == DType::Int64
+            ? (wide ? &append_index_tile<int64_t, int64_t> : &append_index_tile<int32_t, int64_t>)
+            : (wide ? &append_index_tile<int64_t, int32_t> : &append_index_tile<int32_t, int32_t>);
     const auto size = static_cast<uint64_t>(given.extent);
-    const Folding folding{size, given.allows_negative ? size : 0, &given == indices.data()};
+    const IndexRange range{size, given.allows_negative ? size : 0, &given == indices.data()};
     std::atomic<bool> in_range = true;
     for_each_tile({positions, index}, 0.5, [&](const Tile& tile) {
-      if (!fold(tile, folding)) in_range = false;
+      if (!append_index(tile, range)) in_range = false;
     });
     if (!in_range) fail_out_of_range(given, source);
   }
@@ -156,9 +157,9 @@ Tensor checked_positions(std::span<const AxisIndex> indices, const Shape& shape,
 
 Tensor true_positions(const Tensor& mask) {
   constexpr int64_t kBlock = 16384;
-  const Tensor packed = mask.is_contiguous() ? mask : kernels::copy_of(mask);
-  const auto* flags = elements<uint8_t>(packed);
-  const int64_t size = packed.numel();
+  const Tensor contiguous = mask.is_contiguous() ? mask : kernels::copy_of(mask);
+  const auto* flags = elements<uint8_t>(contiguous);
+  const int64_t size = contiguous.numel();
   const int64_t blocks = ceil_div(size, kBlock);
   const auto end_of = [&](int64_t block) { return std::min((block + 1) * kBlock, size); };
 

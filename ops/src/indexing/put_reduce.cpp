@@ -10,7 +10,7 @@
 namespace tapegrad {
 namespace {
 
-Tensor packed_for_arithmetic(const Tensor& x) {
+Tensor contiguous_in_compute_dtype(const Tensor& x) {
   return x.to(compute_dtype(x.dtype())).contiguous();
 }
 
@@ -39,7 +39,7 @@ Tensor RowsAlongAxis::view_of_destination(const Tensor& x) const {
 }
 
 Tensor RowsAlongAxis::of_destination(const Tensor& x) const {
-  return packed_for_arithmetic(view_of_destination(x));
+  return contiguous_in_compute_dtype(view_of_destination(x));
 }
 
 Tensor RowsAlongAxis::of_values(const Tensor& values) const {

@@ -31,18 +31,18 @@ std::string name_of_matrix(const Tensor& a, int64_t position) {
 }
 
 Tensor solve_matrices(const Tensor& a, const Tensor& b) {
-  const DType dtype = fractional(promoted_dtype({a, b}));
+  const DType dtype = float_if_integral(promoted_dtype({a, b}));
   const DType wide = factoring_dtype(dtype);
   const Shape batch = broadcast_shapes(batch_of(a), batch_of(b));
   Tensor out = allocate(batch + Shape{b.size(-2), b.size(-1)}, wide);
   if (out.numel() > 0) {
     kernels::copy(out, b);
-    if (const auto failure = kernels::solve_in_place(kernels::packed(a, wide), out)) {
+    if (const auto failure = kernels::solve_in_place(kernels::as_contiguous(a, wide), out)) {
       fail<ValueError>(name_of_matrix(a, *failure),
                        " is singular; add a small multiple of eye(n) if it should not be");
     }
   }
-  out = kernels::packed(out, compute_dtype(dtype));
+  out = kernels::as_contiguous(out, compute_dtype(dtype));
   if (auto* node = record<SolveNode>(out, {a, b})) {
     node->saved.a.save(a);
     if (node->tracks(0)) node->saved.solution.save_result(out);
@@ -73,15 +73,15 @@ Tensor inv(const Tensor& a) {
 Tensor cholesky(const Tensor& a) {
   const OpScope scope("cholesky", {a});
   check_square(a);
-  const DType dtype = fractional(a.dtype());
-  const Tensor half = for_computing(a, dtype) * 0.5;
+  const DType dtype = float_if_integral(a.dtype());
+  const Tensor half = to_compute_dtype(a, dtype) * 0.5;
   const Tensor hermitian = half + adjoint(half);
   Tensor out = kernels::copy_of(hermitian, factoring_dtype(dtype));
   if (const auto failure = out.numel() > 0 ? kernels::cholesky_in_place(out) : std::nullopt) {
     fail<ValueError>(name_of_matrix(a, *failure),
                      " is not positive definite; add a small multiple of eye(n) if it should be");
   }
-  out = kernels::packed(out, hermitian.dtype());
+  out = kernels::as_contiguous(out, hermitian.dtype());
   if (auto* node = record<CholeskyNode>(out, {hermitian})) node->saved.result.save_result(out);
   return out.to(dtype);
 }
@@ -89,13 +89,13 @@ Tensor cholesky(const Tensor& a) {
 SignAndLogDet slogdet(const Tensor& a) {
   const OpScope scope("slogdet", {a});
   check_square(a);
-  const DType dtype = fractional(a.dtype());
+  const DType dtype = float_if_integral(a.dtype());
   const DType wide = factoring_dtype(dtype);
   Tensor sign = kernels::filled(batch_of(a), 1, wide);
   Tensor logabsdet = kernels::filled(batch_of(a), 0, DType::Float64);
-  if (a.numel() > 0) kernels::slogdet(sign, logabsdet, kernels::packed(a, wide));
-  sign = kernels::packed(sign, dtype);
-  logabsdet = kernels::packed(logabsdet, real_dtype(dtype));
+  if (a.numel() > 0) kernels::slogdet(sign, logabsdet, kernels::as_contiguous(a, wide));
+  sign = kernels::as_contiguous(sign, dtype);
+  logabsdet = kernels::as_contiguous(logabsdet, real_dtype(dtype));
   if (auto* node = record<LogAbsDetNode>(logabsdet, {a})) node->saved.x.save(a);
   if (!is_complex(dtype)) {
     record<ZeroGradientNode>(sign, {a});

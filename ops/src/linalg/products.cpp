@@ -32,7 +32,7 @@ Tensor matmul(const Tensor& a, const Tensor& b) {
   check_matmul_shapes(a.shape(), b.shape());
   if (a.dtype() != b.dtype() || is_half(a.dtype())) {
     const DType dtype = promoted_dtype({a, b});
-    return matmul(for_computing(a, dtype), for_computing(b, dtype)).to(dtype);
+    return matmul(to_compute_dtype(a, dtype), to_compute_dtype(b, dtype)).to(dtype);
   }
   Tensor out = kernels::matmul({a}, {b});
   if (auto* node = record<MatmulNode>(out, {a, b})) node->save_factors(a, b);
@@ -49,12 +49,12 @@ Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
   const DType dtype = x.dtype();
   if (weight.dtype() != dtype || (bias.defined() && bias.dtype() != dtype) || is_half(dtype)) {
     const DType common = promoted_dtype({x, weight, if_defined(bias)});
-    return linear(for_computing(x, common), for_computing(weight, common),
-                  for_computing(bias, common))
+    return linear(to_compute_dtype(x, common), to_compute_dtype(weight, common),
+                  to_compute_dtype(bias, common))
         .to(common);
   }
   if (bias.defined() && !is_floating(dtype)) return linear(x, weight) + bias;
-  Tensor out = kernels::matmul({x}, {weight, true}, kernels::packed(bias));
+  Tensor out = kernels::matmul({x}, {weight, true}, kernels::as_contiguous(bias));
   if (auto* node = record<LinearNode>(out, {x, weight, if_defined(bias)})) {
     node->save_factors(x, weight);
   }

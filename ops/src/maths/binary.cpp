@@ -72,7 +72,7 @@ Tensor multiply(const Operand& a, const Operand& b) {
 
 Tensor divide(const Operand& a, const Operand& b) {
   const OpScope scope("divide", {a, b});
-  Tensor out = compute(maths().divide, fractional(result_dtype(a, b)), {a, b});
+  Tensor out = compute(maths().divide, float_if_integral(result_dtype(a, b)), {a, b});
   if (!b.is_tensor()) {
     record<ScaleNode>(out, {a}, b.number(), /*dividing=*/true);
   } else if (auto* node = record<BinaryNode>(out, {a, b}, kDivideRule)) {
@@ -132,7 +132,7 @@ Tensor minimum(const Operand& a, const Operand& b) {
 
 Tensor atan2(const Operand& y, const Operand& x) {
   const OpScope scope("atan2", {y, x});
-  return apply(maths().atan2, kAtan2Rule, fractional(result_dtype(y, x)), y, x);
+  return apply(maths().atan2, kAtan2Rule, float_if_integral(result_dtype(y, x)), y, x);
 }
 
 Tensor where(const Tensor& condition, const Operand& a, const Operand& b) {

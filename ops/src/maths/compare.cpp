@@ -23,7 +23,7 @@ struct Comparand {
 };
 
 /// Compares with the integers of `dtype` just as `number` does, with nothing rounded or wrapped.
-Comparand among_integers(const Scalar& number, DType dtype) {
+Comparand exact_integer_comparand(const Scalar& number, DType dtype) {
   const auto real = number.to<double>();
   if (is_floating(number.dtype())) {
     if (real >= 0x1p63 || real < -0x1p63) {
@@ -37,7 +37,7 @@ Comparand among_integers(const Scalar& number, DType dtype) {
 
 Comparand comparand(const Scalar& number, const Tensor& x) {
   if (!is_differentiable(x.dtype()) && !is_complex(number.dtype())) {
-    return among_integers(number, x.dtype());
+    return exact_integer_comparand(number, x.dtype());
   }
   // A tensor that was filled with a number is equal to it, though the loop works in a wider dtype.
   const DType dtype = result_dtype(x, number);

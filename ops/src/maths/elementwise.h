@@ -27,7 +27,7 @@ inline DType result_dtype(const Operand& a, const Operand& b) {
 }
 
 /// The dtype of an op with fractional results.
-constexpr DType fractional(DType dtype) {
+constexpr DType float_if_integral(DType dtype) {
   return is_differentiable(dtype) ? dtype : DType::Float32;
 }
 

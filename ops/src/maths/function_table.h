@@ -49,7 +49,7 @@ inline constexpr double kGeluLinear = 1.5957691216057308;  // sqrt(8 / pi)
 inline constexpr double kGeluCubic = 0.044715 * kGeluLinear;
 
 /// Beyond this the gates of silu and gelu are exactly 0 or 1. Stopping x here avoids `inf * 0`.
-inline constexpr double kGateFlat = 1000;
+inline constexpr double kGateSaturation = 1000;
 
 }  // namespace tapegrad::kernels
 

@@ -104,7 +104,7 @@ Tensor multiply_(const Tensor& x, const Operand& value, CallSite site) {
 
 Tensor divide_(const Tensor& x, const Operand& value, CallSite site) {
   const OpScope scope("divide_", {x, value});
-  const DType dtype = fractional(result_dtype(x, value));
+  const DType dtype = float_if_integral(result_dtype(x, value));
   return scale(x, value, loop_for(x, maths().divide, dtype, {value}), divide, site);
 }
 

@@ -12,13 +12,13 @@ namespace {
 Tensor function_of(const char* name, const Tensor& x, const ElementKernel& kernel,
                    const UnaryRule& rule) {
   const OpScope scope(name, {x});
-  return record_unary(compute(kernel, fractional(x.dtype()), {x}), x, rule);
+  return record_unary(compute(kernel, float_if_integral(x.dtype()), {x}), x, rule);
 }
 
 Tensor function_of(const char* name, const Tensor& x, double parameter, const ElementKernel& kernel,
                    const UnaryRule& rule) {
   const OpScope scope(name, {x});
-  Tensor out = compute(kernel, fractional(x.dtype()), {x, Scalar(parameter)});
+  Tensor out = compute(kernel, float_if_integral(x.dtype()), {x, Scalar(parameter)});
   return record_unary(std::move(out), x, rule, parameter);
 }
 
@@ -56,7 +56,7 @@ Tensor square(const Tensor& x) {
 
 Tensor reciprocal(const Tensor& x) {
   const OpScope scope("reciprocal", {x});
-  Tensor out = compute(maths().divide, fractional(x.dtype()), {Scalar(1), x});
+  Tensor out = compute(maths().divide, float_if_integral(x.dtype()), {Scalar(1), x});
   return record_unary(std::move(out), x, kReciprocalRule);
 }
 

@@ -15,8 +15,8 @@
 namespace tapegrad {
 namespace {
 
+using kernels::as_contiguous;
 using kernels::elements_or_null;
-using kernels::packed;
 
 /// The operands, cast to the dtype in which a result of `dtype` is computed.
 struct Operands {
@@ -32,12 +32,14 @@ Operands checked_operands(const Tensor& x, const Tensor& weight, const Tensor& b
   check_shape_if_defined("bias", bias, parameter_shape);
   if (!(eps >= 0)) fail<ValueError>("eps is ", eps, "; pass 0 or more");
   const DType dtype =
-      fractional(checked_real(promoted_dtype({x, if_defined(weight), if_defined(bias)})));
-  return {dtype, for_computing(x, dtype), for_computing(weight, dtype), for_computing(bias, dtype)};
+      float_if_integral(checked_real(promoted_dtype({x, if_defined(weight), if_defined(bias)})));
+  return {dtype, to_compute_dtype(x, dtype), to_compute_dtype(weight, dtype),
+          to_compute_dtype(bias, dtype)};
 }
 
 template <class NodeType, class... Fields>
-Tensor finish(const Tensor& out, const Operands& in, const Tensor& statistics, Fields... fields) {
+Tensor record_and_cast(const Tensor& out, const Operands& in, const Tensor& statistics,
+                       Fields... fields) {
   if (auto* node =
           record<NodeType>(out, {in.x, if_defined(in.weight), if_defined(in.bias)}, fields...)) {
     node->saved.x.save(in.x);
@@ -49,9 +51,9 @@ Tensor finish(const Tensor& out, const Operands& in, const Tensor& statistics, F
 
 template <class T>
 void normalize_rows(const Tensor& out, const Tensor& statistics, const Operands& in, double eps) {
-  const Tensor x = packed(in.x);
-  const Tensor weight = packed(in.weight);
-  const Tensor bias = packed(in.bias);
+  const Tensor x = as_contiguous(in.x);
+  const Tensor weight = as_contiguous(in.weight);
+  const Tensor bias = as_contiguous(in.bias);
   const int64_t rows = statistics.size(0);
   const int64_t length = x.numel() / rows;
   const kernels::NormalizedRows<T> all{elements<T>(x), elements_or_null<T>(weight),
@@ -98,7 +100,7 @@ void check_batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor&
 
 /// Writes the mean and the variance of each channel to `moments` [2, C].
 template <class T>
-void measure_channels(const Tensor& moments, const Tensor& x) {
+void measure_mean_and_variance(const Tensor& moments, const Tensor& x) {
   const kernels::Channels channels = channels_of(x);
   const T* values = elements<T>(x);
   T* mean = elements<T>(moments);
@@ -118,8 +120,9 @@ template <class T>
 void normalize_channels(const Tensor& out, const Tensor& statistics, const Tensor& x,
                         const Operands& in, double eps) {
   const int64_t count = x.size(1);
-  const Tensor weight = packed(in.weight);
-  const Tensor bias = in.bias.defined() ? packed(in.bias) : kernels::filled({count}, 0, x.dtype());
+  const Tensor weight = as_contiguous(in.weight);
+  const Tensor bias =
+      in.bias.defined() ? as_contiguous(in.bias) : kernels::filled({count}, 0, x.dtype());
   T* scale = elements<T>(statistics) + count;
   const Scratch<T> factor(count);
   for (int64_t c = 0; c < count; ++c) {
@@ -131,8 +134,8 @@ void normalize_channels(const Tensor& out, const Tensor& statistics, const Tenso
       channels_of(x));
 }
 
-void move_running(const Tensor& running_mean, const Tensor& running_var, const Tensor& moments,
-                  int64_t samples, double momentum, CallSite site) {
+void update_running_stats(const Tensor& running_mean, const Tensor& running_var,
+                          const Tensor& moments, int64_t samples, double momentum, CallSite site) {
   const NoGradGuard no_grad;
   const double unbiased = static_cast<double>(samples) / static_cast<double>(samples - 1);
   WriteBatch writes(site, 2);
@@ -160,7 +163,7 @@ Tensor layer_norm(const Tensor& x, const Shape& normalized_shape, const Tensor& 
     kernels::visit_float(out.dtype(),
                          [&]<class T>() { normalize_rows<T>(out, statistics, in, options.eps); });
   }
-  return finish<LayerNormNode>(out, in, statistics, options.eps, normalized_shape.ndim());
+  return record_and_cast<LayerNormNode>(out, in, statistics, options.eps, normalized_shape.ndim());
 }
 
 Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& running_var,
@@ -173,11 +176,12 @@ Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& run
   const Tensor out = allocate(x.shape(), in.x.dtype());
   const Tensor moments = allocate({2, x.size(1)}, out.dtype());
   if (x.numel() == 0) {
-    return finish<BatchNormNode>(out, in, moments, options.eps, options.training);
+    return record_and_cast<BatchNormNode>(out, in, moments, options.eps, options.training);
   }
-  const Tensor values = packed(in.x);
+  const Tensor values = as_contiguous(in.x);
   if (options.training) {
-    kernels::visit_float(out.dtype(), [&]<class T>() { measure_channels<T>(moments, values); });
+    kernels::visit_float(out.dtype(),
+                         [&]<class T>() { measure_mean_and_variance<T>(moments, values); });
   } else {
     kernels::copy(moments[0], running_mean);
     kernels::copy(moments[1], running_var);
@@ -186,9 +190,11 @@ Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& run
   kernels::visit_float(out.dtype(), [&]<class T>() {
     normalize_channels<T>(out, statistics, values, in, options.eps);
   });
-  Tensor result = finish<BatchNormNode>(out, in, statistics, options.eps, options.training);
+  Tensor result =
+      record_and_cast<BatchNormNode>(out, in, statistics, options.eps, options.training);
   if (options.training && running_mean.defined()) {
-    move_running(running_mean, running_var, moments, x.numel() / x.size(1), options.momentum, site);
+    update_running_stats(running_mean, running_var, moments, x.numel() / x.size(1),
+                         options.momentum, site);
   }
   return result;
 }

@@ -8,18 +8,18 @@
 namespace tapegrad {
 namespace {
 
-using kernels::Fold;
+using kernels::ReduceOp;
 
 Tensor divided_sum(const Tensor& x, AxisSet axes, const Shape& shape, double divisor) {
-  Tensor out = allocate(shape, fractional(x.dtype()));
+  Tensor out = allocate(shape, float_if_integral(x.dtype()));
   kernels::divided_sum(out, x, axes, divisor);
   record<SumNode>(out, {x}, axes, divisor);
   return out;
 }
 
-Tensor folded(const Tensor& x, AxisSet axes, bool keepdim, DType dtype, Fold how) {
+Tensor reduction_of(const Tensor& x, AxisSet axes, bool keepdim, DType dtype, ReduceOp how) {
   Tensor out = allocate(reduced_shape(x.shape(), axes, keepdim), dtype);
-  kernels::fold(out, x, axes, how);
+  kernels::reduce_axes(out, x, axes, how);
   return out;
 }
 
@@ -35,10 +35,10 @@ AxisSet checked_for_extreme(const Tensor& x, const Axes& axes) {
   return reduced;
 }
 
-Tensor extreme(const char* op, Fold how, const Tensor& x, const Axes& axes, bool keepdim) {
+Tensor extreme(const char* op, ReduceOp how, const Tensor& x, const Axes& axes, bool keepdim) {
   const OpScope scope(op, {x});
   const AxisSet reduced = checked_for_extreme(x, axes);
-  Tensor out = folded(x, reduced, keepdim, x.dtype(), how);
+  Tensor out = reduction_of(x, reduced, keepdim, x.dtype(), how);
   if (auto* node = record<MinMaxNode>(out, {x}, reduced)) {
     node->saved.x.save(x);
     node->saved.result.save_result(out);
@@ -46,7 +46,7 @@ Tensor extreme(const char* op, Fold how, const Tensor& x, const Axes& axes, bool
   return out;
 }
 
-Tensor position_of_extreme(const char* op, Fold how, const Tensor& x, const Axes& axes,
+Tensor position_of_extreme(const char* op, ReduceOp how, const Tensor& x, const Axes& axes,
                            bool keepdim) {
   const OpScope scope(op, {x});
   const AxisSet reduced = checked_for_extreme(x, axes);
@@ -89,7 +89,8 @@ Tensor upcalls::sum_to(const Tensor& x, const Shape& shape) {
 Tensor sum(const Tensor& x, const Axes& axes, bool keepdim) {
   const OpScope scope("sum", {x});
   const AxisSet reduced(axes, x.shape());
-  if (!is_differentiable(x.dtype())) return folded(x, reduced, keepdim, DType::Int64, Fold::Sum);
+  if (!is_differentiable(x.dtype()))
+    return reduction_of(x, reduced, keepdim, DType::Int64, ReduceOp::Sum);
   return divided_sum(x, reduced, reduced_shape(x.shape(), reduced, keepdim), 1);
 }
 
@@ -107,35 +108,35 @@ Tensor prod(const Tensor& x, const Axes& axes, bool keepdim) {
   const OpScope scope("prod", {x});
   const AxisSet reduced(axes, x.shape());
   const DType dtype = is_differentiable(x.dtype()) ? x.dtype() : DType::Int64;
-  Tensor out = folded(x, reduced, keepdim, dtype, Fold::Product);
+  Tensor out = reduction_of(x, reduced, keepdim, dtype, ReduceOp::Product);
   if (auto* node = record<ProdNode>(out, {x}, reduced)) node->saved.x.save(x);
   return out;
 }
 
 Tensor max(const Tensor& x, const Axes& axes, bool keepdim) {
-  return extreme("max", Fold::Max, x, axes, keepdim);
+  return extreme("max", ReduceOp::Max, x, axes, keepdim);
 }
 
 Tensor min(const Tensor& x, const Axes& axes, bool keepdim) {
-  return extreme("min", Fold::Min, x, axes, keepdim);
+  return extreme("min", ReduceOp::Min, x, axes, keepdim);
 }
 
 Tensor argmax(const Tensor& x, const Axes& axes, bool keepdim) {
-  return position_of_extreme("argmax", Fold::Max, x, axes, keepdim);
+  return position_of_extreme("argmax", ReduceOp::Max, x, axes, keepdim);
 }
 
 Tensor argmin(const Tensor& x, const Axes& axes, bool keepdim) {
-  return position_of_extreme("argmin", Fold::Min, x, axes, keepdim);
+  return position_of_extreme("argmin", ReduceOp::Min, x, axes, keepdim);
 }
 
 Tensor all(const Tensor& x, const Axes& axes, bool keepdim) {
   const OpScope scope("all", {x});
-  return folded(x, AxisSet(axes, x.shape()), keepdim, DType::Bool, Fold::Min);
+  return reduction_of(x, AxisSet(axes, x.shape()), keepdim, DType::Bool, ReduceOp::Min);
 }
 
 Tensor any(const Tensor& x, const Axes& axes, bool keepdim) {
   const OpScope scope("any", {x});
-  return folded(x, AxisSet(axes, x.shape()), keepdim, DType::Bool, Fold::Max);
+  return reduction_of(x, AxisSet(axes, x.shape()), keepdim, DType::Bool, ReduceOp::Max);
 }
 
 }  // namespace tapegrad

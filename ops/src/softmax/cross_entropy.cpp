@@ -64,7 +64,7 @@ Tensor with_classes_last(const Tensor& logits) {
 }
 
 Tensor plain_losses(const Tensor& logits, const Tensor& labels, int64_t ignore_index) {
-  const Tensor rows = kernels::packed(logits);
+  const Tensor rows = kernels::as_contiguous(logits);
   const int64_t classes = rows.size(-1);
   Tensor out = allocate(labels.shape(), logits.dtype());
   kernels::visit_float(out.dtype(), [&]<class T>() {
@@ -99,8 +99,8 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& labels,
   const OpScope scope("cross_entropy", {logits, labels, if_defined(options.weight)});
   check_arguments(logits, labels, options);
   const DType dtype = logits.dtype();
-  const Tensor scores = with_classes_last(for_computing(logits, dtype));
-  const Tensor weight = for_computing(options.weight, dtype);
+  const Tensor scores = with_classes_last(to_compute_dtype(logits, dtype));
+  const Tensor weight = to_compute_dtype(options.weight, dtype);
   // A copy of its own, so that the labels are still in bounds at backward.
   const Tensor targets = kernels::copy_of(labels, DType::Int64);
   const int64_t classes = scores.size(-1);

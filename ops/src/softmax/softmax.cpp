@@ -39,18 +39,18 @@ Tensor down_columns(const Tensor& x, int64_t axis, bool logarithmic) {
 
 Tensor along_axis(const Tensor& x, int64_t axis, bool logarithmic) {
   if (kernels::suits_columns(x.shape(), axis))
-    return down_columns(kernels::packed(x), axis, logarithmic);
+    return down_columns(kernels::as_contiguous(x), axis, logarithmic);
   const int64_t last = x.ndim() - 1;
-  const Tensor rows = along_last_axis(kernels::packed_swapped(x, axis, last), logarithmic);
-  return kernels::packed_swapped(rows, axis, last);
+  const Tensor rows = along_last_axis(kernels::contiguous_swapaxes(x, axis, last), logarithmic);
+  return kernels::contiguous_swapaxes(rows, axis, last);
 }
 
 Tensor normalized(const char* op, const Tensor& x, int64_t axis, bool logarithmic) {
   const OpScope scope(op, {x});
   axis = checked_axis(axis, x.shape(), std::max<int64_t>(x.ndim(), 1));
   if (x.ndim() == 0) return squeeze(normalized(op, unsqueeze(x, 0), 0, logarithmic)).clone();
-  const DType dtype = fractional(checked_real(x.dtype()));
-  const Tensor wide = for_computing(x, dtype);
+  const DType dtype = float_if_integral(checked_real(x.dtype()));
+  const Tensor wide = to_compute_dtype(x, dtype);
   const Tensor out = along_axis(wide, axis, logarithmic);
   if (auto* node = record<SoftmaxNode>(out, {wide}, axis, logarithmic))
     node->saved.result.save_result(out);

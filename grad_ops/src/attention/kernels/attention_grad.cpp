@@ -10,13 +10,13 @@ namespace tapegrad::kernels {
 namespace {
 
 template <class T>
-void differentiate_items(T* of_query, T* of_key, T* of_value, const Attention& operands,
+void differentiate_items(T* query_grad, T* key_grad, T* value_grad, const Attention& operands,
                          const Tensor& grad, const AttentionSizes& s) {
   const double each = 2.5 * static_cast<double>(s.blocks) * s.block_nanoseconds<T>();
   const auto softmax_grad = AttentionGradKernels<T>::best().softmax;
   split_work(s.batch.numel(), each, [&](int64_t item, int64_t last) {
     QueryBlock<T> block(operands, s);
-    const Scratch<T> of_scores(s.keys * kBlockQueries);
+    const Scratch<T> scores_grad(s.keys * kBlockQueries);
     for (; item < last; ++item) {
       for (int64_t first = 0; first < s.queries; first += kBlockQueries) {
         block.compute(item, first);
@@ -26,16 +26,16 @@ void differentiate_items(T* of_query, T* of_key, T* of_value, const Attention& o
           gemm<T>({block.keys, length, block.count, block.by_key(shares), rows, sums, length,
                    nullptr, first > 0});
         };
-        const Matrix<T> of_result = matrix_at<T>(grad, s.batch, item).from(first, 0);
-        if (of_value) add_for_keys(of_value, block.weights(), of_result, s.value_length);
-        if (of_query == nullptr && of_key == nullptr) continue;
-        block.values_times(of_scores.data(), of_result);
-        softmax_grad(of_scores.data(), block.weights(), block.keys, block.width,
+        const Matrix<T> out_grad = matrix_at<T>(grad, s.batch, item).from(first, 0);
+        if (value_grad) add_for_keys(value_grad, block.weights(), out_grad, s.value_length);
+        if (query_grad == nullptr && key_grad == nullptr) continue;
+        block.values_times(scores_grad.data(), out_grad);
+        softmax_grad(scores_grad.data(), block.weights(), block.keys, block.width,
                      static_cast<T>(operands.scale));
-        if (of_key) add_for_keys(of_key, of_scores.data(), block.query, s.key_length);
-        if (of_query == nullptr) continue;
-        gemm<T>({block.count, s.key_length, block.keys, block.by_query(of_scores.data()), block.key,
-                 of_query + (item * s.queries + first) * s.key_length, s.key_length});
+        if (key_grad) add_for_keys(key_grad, scores_grad.data(), block.query, s.key_length);
+        if (query_grad == nullptr) continue;
+        gemm<T>({block.count, s.key_length, block.keys, block.by_query(scores_grad.data()),
+                 block.key, query_grad + (item * s.queries + first) * s.key_length, s.key_length});
       }
     }
   });
@@ -43,11 +43,11 @@ void differentiate_items(T* of_query, T* of_key, T* of_value, const Attention& o
 
 }  // namespace
 
-void attend_grad(const Tensor& of_query, const Tensor& of_key, const Tensor& of_value,
+void attend_grad(const Tensor& query_grad, const Tensor& key_grad, const Tensor& value_grad,
                  const Attention& operands, const Tensor& grad) {
   visit_float(grad.dtype(), [&]<class T>() {
-    differentiate_items(elements_or_null<T>(of_query), elements_or_null<T>(of_key),
-                        elements_or_null<T>(of_value), operands, grad,
+    differentiate_items(elements_or_null<T>(query_grad), elements_or_null<T>(key_grad),
+                        elements_or_null<T>(value_grad), operands, grad,
                         AttentionSizes(operands, grad));
   });
 }

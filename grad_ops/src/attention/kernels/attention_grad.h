@@ -8,7 +8,7 @@
 namespace tapegrad::kernels {
 
 /// The gradients have the batch axes of `grad`. They are contiguous, or undefined if not wanted.
-void attend_grad(const Tensor& of_query, const Tensor& of_key, const Tensor& of_value,
+void attend_grad(const Tensor& query_grad, const Tensor& key_grad, const Tensor& value_grad,
                  const Attention& operands, const Tensor& grad);
 
 /// The backward kernel of AttentionKernels.

@@ -13,20 +13,20 @@ constexpr int64_t kMostParts = 16;
 constexpr int64_t kMostPartElements = int64_t{1} << 21;
 
 /// The weights that undo the roles of input and output: channels swapped, and each plane reversed.
-Tensor mirrored(const Tensor& weight, const Convolution& c) {
+Tensor transposed_conv_weight(const Tensor& weight, const Convolution& c) {
   const int64_t plane = area(c.windows.kernel);
   const Tensor grouped =
-      reshaped_alias(packed(weight), {c.groups, c.out_channels, c.in_channels, plane});
+      reshaped_alias(as_contiguous(weight), {c.groups, c.out_channels, c.in_channels, plane});
   const Layout layout =
       narrowed(permuted(layout_of(grouped), {0, 2, 1, 3}), 3, plane - 1, plane, -1);
   return reshaped_alias(copy_of(alias(grouped, layout)),
                         {c.groups * c.in_channels, c.out_channels, weight.size(2), weight.size(3)});
 }
 
-/// The reverse of `unfold`: adds each window's gradient to the place it was read from.
+/// The reverse of `im2col`: adds each window's gradient to the place it was read from.
 template <class T>
-void add_windows(T* image, const T* windows, const Convolution& c, const WindowOffsets& offsets,
-                 int64_t first_row, int64_t rows) {
+void col2im(T* image, const T* windows, const Convolution& c, const WindowOffsets& offsets,
+            int64_t first_row, int64_t rows) {
   const int64_t width = c.windows.output().width;
   const int64_t step = c.windows.stride.width;
   for (const int64_t tap : offsets.of_taps) {
@@ -38,8 +38,8 @@ void add_windows(T* image, const T* windows, const Convolution& c, const WindowO
 }
 
 template <class T>
-void spread_to_inputs(T* out, const T* grad, const T* weight, const Convolution& c,
-                      const WindowOffsets& offsets, int64_t first_item, int64_t last_item) {
+void input_grad_by_col2im(T* out, const T* grad, const T* weight, const Convolution& c,
+                          const WindowOffsets& offsets, int64_t first_item, int64_t last_item) {
   const Windows& w = c.windows;
   const Size2d output = w.output();
   const int64_t band_rows = c.band_rows();
@@ -60,7 +60,7 @@ void spread_to_inputs(T* out, const T* grad, const T* weight, const Convolution&
                {grad + c.output_at(image, group) + row * output.width, c.pixels, 1},
                band.data(),
                count});
-      add_windows(padded.data(), band.data(), c, offsets, row, rows);
+      col2im(padded.data(), band.data(), c, offsets, row, rows);
     }
     for (int64_t channel = 0; channel < c.in_channels; ++channel) {
       const Matrix<T> plane{&padded[channel * area(w.padded())], w.padded().width, 1};
@@ -80,18 +80,18 @@ class WeightGradSummer {
         c_(c),
         offsets_(offsets),
         padded_(c, offsets.images),
-        band_(c.unfolds() ? c.unfolding_room() : kBandPixels * c.out_channels) {}
+        band_(c.uses_im2col() ? c.im2col_size() : kBandPixels * c.out_channels) {}
 
   void add_bundle(T* sums, int64_t bundle, int64_t group) {
     const int64_t first = bundle * offsets_.images;
     const int64_t images = std::min(offsets_.images, c_.batch - first);
     const T* source = padded_.load(x_, first, images, group);
     const Matrix<T> grad{grad_ + c_.output_at(first, group), 1, c_.pixels};
-    c_.unfolds() ? add_unfolded(sums, source, grad) : add_in_place(sums, source, grad, images);
+    c_.uses_im2col() ? add_im2col(sums, source, grad) : add_indirect(sums, source, grad, images);
   }
 
  private:
-  void add_in_place(T* sums, const T* source, Matrix<T> grad, int64_t images) {
+  void add_indirect(T* sums, const T* source, Matrix<T> grad, int64_t images) {
     const int64_t channels = c_.out_channels;
     const int64_t step = even_band(c_.pixels);
     for (int64_t pixel = 0; pixel < c_.pixels; pixel += step) {
@@ -113,7 +113,7 @@ class WeightGradSummer {
     }
   }
 
-  void add_unfolded(T* sums, const T* source, Matrix<T> grad) {
+  void add_im2col(T* sums, const T* source, Matrix<T> grad) {
     const Size2d output = c_.windows.output();
     const int64_t band_rows = c_.band_rows();
     for (int64_t row = 0; row < output.height; row += band_rows) {
@@ -122,7 +122,7 @@ class WeightGradSummer {
       gemm<T>({.rows = c_.taps,
                .columns = c_.out_channels,
                .depth = count,
-               .a = unfold(band_.data(), source, c_, offsets_, row, rows),
+               .a = im2col(band_.data(), source, c_, offsets_, row, rows),
                .b = grad.from(row * output.width, 0),
                .out = sums,
                .out_row_step = c_.out_channels,
@@ -149,18 +149,19 @@ Tensor conv2d_input_grad(const Tensor& grad, const Tensor& weight, const Shape& 
   const Size2d padding{w.dilation.height * (w.kernel.height - 1) - w.padding.height,
                        w.dilation.width * (w.kernel.width - 1) - w.padding.width};
   if (w.stride == Size2d(1) && padding.height >= 0 && padding.width >= 0 &&
-      area(w.input) <= 2 * c.pixels && (c.in_channels >= 8 || c.unfolds())) {
-    return convolve(grad, mirrored(weight, c), {}, {1, padding, w.dilation, c.groups});
+      area(w.input) <= 2 * c.pixels && (c.in_channels >= 8 || c.uses_im2col())) {
+    return convolve(grad, transposed_conv_weight(weight, c), {},
+                    {1, padding, w.dilation, c.groups});
   }
   Tensor out = allocate(x_shape, grad.dtype());
-  const Tensor grads = packed(grad);
-  const Tensor weights = packed(weight);
+  const Tensor grads = as_contiguous(grad);
+  const Tensor weights = as_contiguous(weight);
   const WindowOffsets offsets(c);
   visit_float(out.dtype(), [&]<class T>() {
     split_work(c.batch * c.groups, gemm_nanoseconds<T>(c.taps, c.pixels, c.out_channels + 16),
                [&](int64_t first, int64_t last) {
-                 spread_to_inputs(elements<T>(out), elements<T>(grads), elements<T>(weights), c,
-                                  offsets, first, last);
+                 input_grad_by_col2im(elements<T>(out), elements<T>(grads), elements<T>(weights), c,
+                                      offsets, first, last);
                });
   });
   return out;
@@ -170,8 +171,8 @@ Tensor conv2d_weight_grad(const Tensor& grad, const Tensor& x, const Shape& weig
                           const Conv2dOptions& options) {
   if (grad.numel() == 0 || x.numel() == 0) return filled(weight_shape, 0, grad.dtype());
   const Convolution c(x.shape(), weight_shape, options);
-  const Tensor grads = packed(grad);
-  const Tensor images = packed(x);
+  const Tensor grads = as_contiguous(grad);
+  const Tensor images = as_contiguous(x);
   const WindowOffsets offsets(c);
   const int64_t bundles = ceil_div(c.batch, offsets.images);
   const int64_t parts = std::clamp<int64_t>(kMostPartElements / weight_shape.numel(), 1,
@@ -190,7 +191,7 @@ Tensor conv2d_weight_grad(const Tensor& grad, const Tensor& x, const Shape& weig
       }
     });
   });
-  return reshaped_alias(packed_swapped(sum_of_parts(partial), 1, 2), weight_shape);
+  return reshaped_alias(contiguous_swapaxes(sum_of_parts(partial), 1, 2), weight_shape);
 }
 
 }  // namespace tapegrad::kernels

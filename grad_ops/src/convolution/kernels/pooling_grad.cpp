@@ -30,10 +30,10 @@ void max_pool_grad(const Tensor& out, const Tensor& positions, const Tensor& gra
 
 void average_pool_grad(const Tensor& out, const Tensor& grad, const AvgPool& pool) {
   const int64_t width = pool.windows.input.width;
-  for_each_plane(grad, out, pool.windows, [&]<class T>(const T* of_mean, T* plane) {
+  for_each_plane(grad, out, pool.windows, [&]<class T>(const T* mean_grad, T* plane) {
     std::fill_n(plane, area(pool.windows.input), T{0});
     for_each_window<T>(pool, [&](WindowSpan rows, WindowSpan columns, auto divisor) {
-      const T share = *of_mean++ / divisor;
+      const T share = *mean_grad++ / divisor;
       for (int64_t i = rows.first; i < rows.last; ++i) {
         for (int64_t j = columns.first; j < columns.last; ++j) plane[i * width + j] += share;
       }

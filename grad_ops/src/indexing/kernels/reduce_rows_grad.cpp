@@ -72,7 +72,7 @@ struct Row {
     const bool has_self = reduction.include_self;
     std::fill_n(counts, width, 0);
     if (has_self) std::copy_n(x, width, work);
-    fold_extremes(reduction, work, positions, values, count);
+    scatter_extremes(reduction, work, positions, values, count);
     // A NaN can only be among the participants if the result is NaN. No branches: ties are random.
     const auto ties = [](T value, T extreme) {
       return int{value == extreme} | int{std::isnan(value)};

@@ -29,7 +29,7 @@ Tensor take_and_clear(const Tensor& x, const Offsets& offsets) {
   Tensor taken = allocate(offsets.layout.shape, x.dtype());
   IndexedKernel kernel =
       visit_element_size(x.dtype(), [&]<class T>() { return indexed_kernel<T, MoveOut>(offsets); });
-  kernel.packed_rows = move_rows_out;
+  kernel.contiguous_rows = move_rows_out;
   kernel.written = kDense;
   run_indexed(x, offsets, taken, Order::Reversed, kernel);
   return taken;

@@ -15,8 +15,8 @@ namespace {
 
 /// Stops x where the gates have closed or fully opened.
 template <class D>
-HWY_INLINE hn::Vec<D> stopped(D d, hn::Vec<D> x) {
-  return vector_maths::at_most(stopped_below(d, x), hn::Set(d, kernels::kGateFlat));
+HWY_INLINE hn::Vec<D> clamp_gate(D d, hn::Vec<D> x) {
+  return vector_maths::clamp_max(clamp_gate_below(d, x), hn::Set(d, kernels::kGateSaturation));
 }
 
 /// The slope of `x * gate`, for `gate = sigmoid(u)` and `rate = x * du/dx`.
@@ -60,18 +60,18 @@ void add_activation_slopes(kernels::MathsGradKernels& k) {
     return hn::IfThenElse(hn::Gt(x, hn::Zero(d)), g, hn::Mul(hn::Mul(g, alpha), exp_of(d, x)));
   });
   define<2>(k.silu, kPolynomial, [](auto d, auto g, auto x) HWY_ATTR {
-    return hn::Mul(g, gated_slope(d, sigmoid_of(d, x), stopped(d, x)));
+    return hn::Mul(g, gated_slope(d, sigmoid_of(d, x), clamp_gate(d, x)));
   });
   define<2>(k.gelu, kPolynomial, [](auto d, auto g, auto x) HWY_ATTR {
-    const auto a = vector_maths::at_most(hn::Abs(x), hn::Set(d, kernels::kGateFlat));
+    const auto a = vector_maths::clamp_max(hn::Abs(x), hn::Set(d, kernels::kGateSaturation));
     const auto factor =
         hn::NegMulAdd(a, hn::Set(d, kernels::kNormalPeak), scaled_normal_tail(d, a));
     // The slopes at x and -x add up to one.
-    const auto below = hn::Mul(factor, bell_of(d, a));
+    const auto below = hn::Mul(factor, gaussian_of(d, a));
     return hn::Mul(g, hn::IfThenElse(hn::Lt(x, hn::Zero(d)), below, hn::Sub(hn::Set(d, 1), below)));
   });
   define<2>(k.gelu_tanh, kPolynomial, [](auto d, auto g, auto x) HWY_ATTR {
-    x = stopped(d, x);
+    x = clamp_gate(d, x);
     const auto inner_slope = hn::MulAdd(hn::Mul(x, x), hn::Set(d, 3 * kernels::kGeluCubic),
                                         hn::Set(d, kernels::kGeluLinear));
     return hn::Mul(g, gated_slope(d, gelu_tanh_gate(d, x), hn::Mul(x, inner_slope)));

@@ -8,7 +8,8 @@ namespace tapegrad::kernels {
 template <class T>
 struct NormalizationGradKernels {
   /// Writes the gradient of x, and adds to those of weight and bias. Each may be null.
-  void (*layer_norm)(T* of_x, T* of_weight, T* of_bias, NormalizedRows<T> rows, const T* grad);
+  void (*layer_norm)(T* x_grad, T* weight_grad, T* bias_grad, NormalizedRows<T> rows,
+                     const T* grad);
 
   static NormalizationGradKernels best();
 };

@@ -13,34 +13,36 @@ namespace tapegrad::kernels::HWY_NAMESPACE {
 namespace {
 
 template <class T>
-void layer_norm_grad_rows(T* of_x, T* of_weight, T* of_bias, NormalizedRows<T> p, const T* grad) {
+void layer_norm_grad_rows(T* x_grad, T* weight_grad, T* bias_grad, NormalizedRows<T> p,
+                          const T* grad) {
   const int64_t length = p.length;
   const T* weight = p.weight;
   for (int64_t row = 0; row < p.rows; ++row, grad += length) {
     const T* x = p.x + row * length;
     const T mean = p.statistics[2 * row];
     const T scale = p.statistics[2 * row + 1];
-    T* out = of_x != nullptr ? of_x + row * length : nullptr;
+    T* out = x_grad != nullptr ? x_grad + row * length : nullptr;
     for_lanes<T>(length, [=](auto d, int64_t i) HWY_ATTR {
       const auto g = hn::LoadU(d, grad + i);
       const auto scaled = hn::Mul(g, hn::Set(d, scale));
-      if (of_weight != nullptr) add_to(d, of_weight + i, hn::Mul(scaled, centred(d, x + i, mean)));
-      if (of_bias != nullptr) add_to(d, of_bias + i, g);
+      if (weight_grad != nullptr)
+        add_to(d, weight_grad + i, hn::Mul(scaled, centred(d, x + i, mean)));
+      if (bias_grad != nullptr) add_to(d, bias_grad + i, g);
       if (out == nullptr) return;
       hn::StoreU(weight != nullptr ? hn::Mul(scaled, hn::LoadU(d, weight + i)) : scaled, d,
                  out + i);
     });
   }
-  for (int64_t row = 0; of_x != nullptr && row < p.rows; ++row, of_x += length) {
+  for (int64_t row = 0; x_grad != nullptr && row < p.rows; ++row, x_grad += length) {
     const T* x = p.x + row * length;
     const T mean = p.statistics[2 * row];
     const T scale = p.statistics[2 * row + 1];
     const T share = 1 / static_cast<T>(length);
-    const T level = sum_row(of_x, length) * share;
-    const T slope = centred_dot(of_x, T{0}, x, mean, length) * share * scale * scale;
+    const T grad_mean = sum_row(x_grad, length) * share;
+    const T slope = centred_dot(x_grad, T{0}, x, mean, length) * share * scale * scale;
     for_lanes<T>(length, [=](auto d, int64_t i) HWY_ATTR {
-      const auto excess = centred(d, of_x + i, level);
-      hn::StoreU(hn::NegMulAdd(centred(d, x + i, mean), hn::Set(d, slope), excess), d, of_x + i);
+      const auto excess = centred(d, x_grad + i, grad_mean);
+      hn::StoreU(hn::NegMulAdd(centred(d, x + i, mean), hn::Set(d, slope), excess), d, x_grad + i);
     });
   }
 }

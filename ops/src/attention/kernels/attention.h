@@ -31,8 +31,8 @@ inline constexpr int64_t kQueryUnit = 16;
 /// Vector kernels over contiguous [keys, width], on one thread.
 template <class T>
 struct AttentionKernels {
-  /// Turns scores into weights. Column c sees only the keys up to `last_seen + c`.
-  void (*softmax)(T* scores, int64_t keys, int64_t width, int64_t last_seen);
+  /// Turns scores into weights. Column c sees only the keys up to `last_visible + c`.
+  void (*softmax)(T* scores, int64_t keys, int64_t width, int64_t last_visible);
 
   static AttentionKernels best();
 };

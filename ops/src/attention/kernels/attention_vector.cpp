@@ -19,36 +19,36 @@ namespace {
 using tapegrad::HWY_NAMESPACE::exp_of;
 
 template <class T>
-void softmax_columns(T* scores, int64_t keys, int64_t width, int64_t last_seen) {
+void softmax_columns(T* scores, int64_t keys, int64_t width, int64_t last_visible) {
   const Columns<T> d;
   const auto lanes = static_cast<int64_t>(hn::Lanes(d));
-  const auto hidden = hn::Set(d, -std::numeric_limits<T>::infinity());
+  const auto minus_infinity = hn::Set(d, -std::numeric_limits<T>::infinity());
   for (int64_t column = 0; column < width; column += lanes) {
     T* top = scores + column;
-    const int64_t edge = last_seen + column;
-    const int64_t seen = std::min(keys, edge + lanes);
-    for (int64_t key = edge + 1; key < seen; ++key) {
-      const auto blind = hn::FirstN(d, static_cast<size_t>(key - edge));
+    const int64_t edge = last_visible + column;
+    const int64_t visible = std::min(keys, edge + lanes);
+    for (int64_t key = edge + 1; key < visible; ++key) {
+      const auto masked = hn::FirstN(d, static_cast<size_t>(key - edge));
       T* at = top + key * width;
-      hn::StoreU(hn::IfThenElse(blind, hidden, hn::LoadU(d, at)), d, at);
+      hn::StoreU(hn::IfThenElse(masked, minus_infinity, hn::LoadU(d, at)), d, at);
     }
-    auto largest = hidden;
-    for (int64_t key = 0; key < seen; ++key) {
+    auto largest = minus_infinity;
+    for (int64_t key = 0; key < visible; ++key) {
       largest = hn::Max(largest, hn::LoadU(d, top + key * width));
     }
     // A query that sees nothing gets weights of zero.
-    const auto shift = hn::IfThenZeroElse(hn::Eq(largest, hidden), largest);
-    const auto total = sum_keys(d, seen, [=](int64_t key) HWY_ATTR {
+    const auto shift = hn::IfThenZeroElse(hn::Eq(largest, minus_infinity), largest);
+    const auto total = sum_keys(d, visible, [=](int64_t key) HWY_ATTR {
       const auto share = exp_of(d, hn::Sub(hn::LoadU(d, top + key * width), shift));
       hn::StoreU(share, d, top + key * width);
       return share;
     });
     const auto factor =
         hn::IfThenZeroElse(hn::Eq(total, hn::Zero(d)), hn::Div(hn::Set(d, 1), total));
-    for (int64_t key = 0; key < seen; ++key) {
+    for (int64_t key = 0; key < visible; ++key) {
       hn::StoreU(hn::Mul(hn::LoadU(d, top + key * width), factor), d, top + key * width);
     }
-    for (int64_t key = seen; key < keys; ++key) hn::StoreU(hn::Zero(d), d, top + key * width);
+    for (int64_t key = visible; key < keys; ++key) hn::StoreU(hn::Zero(d), d, top + key * width);
   }
 }
 

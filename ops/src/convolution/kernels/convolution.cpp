@@ -16,7 +16,7 @@ struct Operands {
 };
 
 template <class T>
-void convolve_in_place(const Convolution& c, const WindowOffsets& offsets, Operands<T> at,
+void convolve_indirect(const Convolution& c, const WindowOffsets& offsets, Operands<T> at,
                        int64_t first_item, int64_t last_item) {
   const auto copy_matrix = GemmKernels<T>::best().copy_matrix;
   const int64_t channels = c.out_channels;
@@ -49,13 +49,13 @@ void convolve_in_place(const Convolution& c, const WindowOffsets& offsets, Opera
 }
 
 template <class T>
-void convolve_unfolded(const Convolution& c, const WindowOffsets& offsets, Operands<T> at,
-                       int64_t first_item, int64_t last_item) {
+void convolve_im2col(const Convolution& c, const WindowOffsets& offsets, Operands<T> at,
+                     int64_t first_item, int64_t last_item) {
   const Size2d output = c.windows.output();
   const int64_t channels = c.out_channels;
   const int64_t band_rows = c.band_rows();
   PaddedImages<T> padded(c, 1);
-  const Scratch<T> band(c.unfolding_room());
+  const Scratch<T> band(c.im2col_size());
   for (int64_t item = first_item; item < last_item; ++item) {
     const int64_t group = item % c.groups;
     const T* source = padded.load(at.x, item / c.groups, 1, group);
@@ -70,7 +70,7 @@ void convolve_unfolded(const Convolution& c, const WindowOffsets& offsets, Opera
                .columns = count,
                .depth = c.taps,
                .a = {at.weight + group * c.taps * channels, 1, channels},
-               .b = unfold(band.data(), source, c, offsets, row, rows),
+               .b = im2col(band.data(), source, c, offsets, row, rows),
                .out = out + row * output.width,
                .out_row_step = c.pixels,
                .accumulate = at.bias != nullptr});
@@ -91,7 +91,7 @@ Convolution::Convolution(const Shape& x, const Shape& weight, const Conv2dOption
       padded_size(in_channels * area(windows.padded())) {}
 
 WindowOffsets::WindowOffsets(const Convolution& c)
-    : images(c.unfolds() ? 1 : std::clamp<int64_t>(kBandPixels / c.pixels, 1, c.batch)) {
+    : images(c.uses_im2col() ? 1 : std::clamp<int64_t>(kBandPixels / c.pixels, 1, c.batch)) {
   const Windows& w = c.windows;
   const Size2d padded = w.padded();
   const auto add_grid = [&](PoolVector<int64_t>& to, int64_t start, Size2d size, Size2d step) {
@@ -136,7 +136,7 @@ const T* PaddedImages<T>::load(const T* x, int64_t first, int64_t count, int64_t
 }
 
 template <class T>
-Matrix<T> unfold(T* to, const T* image, const Convolution& c, const WindowOffsets& offsets,
+Matrix<T> im2col(T* to, const T* image, const Convolution& c, const WindowOffsets& offsets,
                  int64_t first_row, int64_t rows) {
   const auto copy_matrix = GemmKernels<T>::best().copy_matrix;
   const int64_t width = c.windows.output().width;
@@ -154,9 +154,9 @@ Matrix<T> unfold(T* to, const T* image, const Convolution& c, const WindowOffset
 
 template class PaddedImages<float>;
 template class PaddedImages<double>;
-template Matrix<float> unfold(float*, const float*, const Convolution&, const WindowOffsets&,
+template Matrix<float> im2col(float*, const float*, const Convolution&, const WindowOffsets&,
                               int64_t, int64_t);
-template Matrix<double> unfold(double*, const double*, const Convolution&, const WindowOffsets&,
+template Matrix<double> im2col(double*, const double*, const Convolution&, const WindowOffsets&,
                                int64_t, int64_t);
 
 Tensor convolve(const Tensor& x, const Tensor& weight, const Tensor& bias,
@@ -166,18 +166,19 @@ Tensor convolve(const Tensor& x, const Tensor& weight, const Tensor& bias,
   Tensor out = allocate({c.batch, weight.size(0), output.height, output.width}, x.dtype());
   if (out.numel() == 0) return out;
   if (c.taps == 0) {
-    bias.defined() ? copy(out, reshaped_alias(packed(bias), {bias.numel(), 1, 1})) : fill(out, 0);
+    bias.defined() ? copy(out, reshaped_alias(as_contiguous(bias), {bias.numel(), 1, 1}))
+                   : fill(out, 0);
     return out;
   }
-  const Tensor images = packed(x);
-  const Tensor biases = packed(bias);
-  const Tensor weights =
-      packed_swapped(reshaped_alias(packed(weight), {c.groups, c.out_channels, c.taps}), 1, 2);
+  const Tensor images = as_contiguous(x);
+  const Tensor biases = as_contiguous(bias);
+  const Tensor weights = contiguous_swapaxes(
+      reshaped_alias(as_contiguous(weight), {c.groups, c.out_channels, c.taps}), 1, 2);
   const WindowOffsets offsets(c);
   visit_float(x.dtype(), [&]<class T>() {
     const Operands<T> at{elements<T>(out), elements<T>(images), elements<T>(weights),
                          elements_or_null<T>(biases)};
-    const auto kernel = c.unfolds() ? convolve_unfolded<T> : convolve_in_place<T>;
+    const auto kernel = c.uses_im2col() ? convolve_im2col<T> : convolve_indirect<T>;
     split_work(ceil_div(c.batch, offsets.images) * c.groups,
                gemm_nanoseconds<T>(offsets.images * c.pixels, c.out_channels, c.taps + 8),
                [&](int64_t first, int64_t last) { kernel(c, offsets, at, first, last); });

@@ -39,7 +39,7 @@ struct Convolution {
     return windows.kernel == Size2d(1) && windows.stride == Size2d(1) && !is_padded() &&
            pixels >= 48;
   }
-  bool unfolds() const { return out_channels < 4 || is_pointwise(); }
+  bool uses_im2col() const { return out_channels < 4 || is_pointwise(); }
   /// Where a group of an image starts in x, and in the result.
   int64_t input_at(int64_t image, int64_t group) const {
     return (image * groups + group) * in_channels * area(windows.input);
@@ -53,8 +53,8 @@ struct Convolution {
     if (is_pointwise()) return output.height;
     return std::clamp<int64_t>(65536 / taps / output.width, 1, output.height);
   }
-  /// How many elements `unfold` needs.
-  int64_t unfolding_room() const {
+  /// How many elements `im2col` needs.
+  int64_t im2col_size() const {
     return is_pointwise() ? 1 : taps * band_rows() * windows.output().width;
   }
 };
@@ -93,7 +93,7 @@ class PaddedImages {
 
 /// The windows [taps, pixels] of `rows` rows of output, copied to `to` if they must be.
 template <class T>
-Matrix<T> unfold(T* to, const T* image, const Convolution& c, const WindowOffsets& offsets,
+Matrix<T> im2col(T* to, const T* image, const Convolution& c, const WindowOffsets& offsets,
                  int64_t first_row, int64_t rows);
 
 /// x is [N, C, H, W]. All are Float32 or all Float64, with any strides; bias may be undefined.

@@ -33,7 +33,7 @@ Tensor gather(const Tensor& x, const Offsets& offsets) {
   Tensor out = allocate(offsets.layout.shape, x.dtype());
   IndexedKernel kernel = moving_kernel<Load>(x.dtype(), offsets);
   const bool is_large = out.numel() * element_size(x.dtype()) >= kStreamedBytes;
-  kernel.packed_rows = is_large ? row_kernels().stream_rows : row_kernels().copy_rows;
+  kernel.contiguous_rows = is_large ? row_kernels().stream_rows : row_kernels().copy_rows;
   kernel.written = kDense;
   run_indexed(x, offsets, out, Order::Any, kernel);
   return out;
@@ -42,7 +42,7 @@ Tensor gather(const Tensor& x, const Offsets& offsets) {
 void scatter(const Tensor& x, const Offsets& offsets, const Tensor& values) {
   assert(values.dtype() == x.dtype() && !x.is_read_only());
   IndexedKernel kernel = moving_kernel<Store>(x.dtype(), offsets);
-  kernel.packed_rows = row_kernels().copy_rows;
+  kernel.contiguous_rows = row_kernels().copy_rows;
   run_indexed(x, offsets, values, Order::RowMajor, kernel);
 }
 

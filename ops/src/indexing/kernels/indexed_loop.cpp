@@ -41,15 +41,15 @@ struct TileRunner {
   bool wide_positions;
 
   void operator()(const Tile& tile) const {
-    if (kernel.packed_rows == nullptr || tile.step[kPositions] != 0 || tile.step[kDense] != 1 ||
+    if (kernel.contiguous_rows == nullptr || tile.step[kPositions] != 0 || tile.step[kDense] != 1 ||
         tile.step[kIndexed] != 1) {
       return kernel.any_tile(tile, addressing);
     }
-    wide_positions ? run_packed<int64_t>(tile) : run_packed<int32_t>(tile);
+    wide_positions ? run_contiguous_rows<int64_t>(tile) : run_contiguous_rows<int32_t>(tile);
   }
 
   template <class Position>
-  void run_packed(const Tile& tile) const {
+  void run_contiguous_rows(const Tile& tile) const {
     const bool gathers = kernel.written == kDense;
     const bool skips = addressing.shares > 1;
     RowPairs rows;
@@ -70,7 +70,7 @@ struct TileRunner {
         count += !skips || own.owns(position) ? 1 : 0;
       }
       rows.count = count;
-      kernel.packed_rows(rows);
+      kernel.contiguous_rows(rows);
     }
   }
 };

@@ -39,8 +39,8 @@ struct Addressing {
 struct IndexedKernel {
   void (*any_tile)(const Tile&, const Addressing&);
   /// Optional: takes over wherever each position stands for a row that is packed on both sides.
-  RowPairsKernel packed_rows = nullptr;
-  /// The operand that `packed_rows` writes.
+  RowPairsKernel contiguous_rows = nullptr;
+  /// The operand that `contiguous_rows` writes.
   int written = kIndexed;
 };
 
@@ -83,7 +83,7 @@ void pair_slices(const Tile& tile, const Addressing& addressing) {
 /// hardware cannot foresee scattered places, so where they fill much of each row, the next row is
 /// fetched whole, a share with each run of elements.
 template <class T, class Position, class Step>
-void pair_packed_elements(const Tile& tile) {
+void pair_contiguous_elements(const Tile& tile) {
   constexpr int64_t kRun = 8;
   const int64_t columns = tile.columns;
   const int64_t row_step = tile.row_step[kIndexed];
@@ -114,7 +114,7 @@ void pair_elements(const Tile& tile, const Addressing& addressing) {
   const int64_t indexed_step = tile.step[kIndexed];
   const int64_t position_step = tile.step[kPositions];
   if (scale == 1 && indexed_step == 0 && position_step == 1 && dense_step == 1) {
-    return pair_packed_elements<T, Position, Step>(tile);
+    return pair_contiguous_elements<T, Position, Step>(tile);
   }
   for (int64_t row = 0; row < tile.rows; ++row) {
     T* indexed = tile.row<T>(kIndexed, row);

@@ -40,15 +40,15 @@ T product(T a, T b) {
 }
 
 template <class T, class Position>
-void fold_products(bool include_self, T* row, const Position* positions, const T* values,
-                   int64_t count) {
+void scatter_products(bool include_self, T* row, const Position* positions, const T* values,
+                      int64_t count) {
   for (int64_t j = 0; !include_self && j < count; ++j) row[positions[j]] = T{1};
   for (int64_t j = 0; j < count; ++j) row[positions[j]] = product(row[positions[j]], values[j]);
 }
 
 template <class T, class Position>
-void fold_means(bool include_self, T* row, const Position* positions, const T* values,
-                int64_t count, Tally<T>* tallies) {
+void scatter_means(bool include_self, T* row, const Position* positions, const T* values,
+                   int64_t count, Tally<T>* tallies) {
   for (int64_t j = 0; j < count; ++j) {
     tallies[positions[j]] = include_self ? Tally<T>{row[positions[j]], 1} : Tally<T>{};
   }
@@ -73,11 +73,11 @@ void reduce_typed(const RowReduction& reduction, const Position* all_positions, 
       const T* values = elements<T>(all_values) + r * count;
       std::copy_n(elements<T>(x) + r * width, width, row);
       if (reduction.reduce == Reduce::Mul) {
-        fold_products(reduction.include_self, row, positions, values, count);
+        scatter_products(reduction.include_self, row, positions, values, count);
       } else if (reduction.reduce == Reduce::Mean) {
-        fold_means(reduction.include_self, row, positions, values, count, tallies.data());
+        scatter_means(reduction.include_self, row, positions, values, count, tallies.data());
       } else if constexpr (!kIsComplex<T>) {
-        fold_extremes(reduction, row, positions, values, count);
+        scatter_extremes(reduction, row, positions, values, count);
       }
     }
   });

@@ -39,12 +39,12 @@ Tensor reduce_rows(const RowReduction& reduction, const Tensor& x, const Tensor&
 
 /// Folds `values` into the extremes of a row, where a NaN wins and stays.
 template <class T, class Position>
-void fold_extremes(const RowReduction& reduction, T* row, const Position* positions,
-                   const T* values, int64_t count) {
+void scatter_extremes(const RowReduction& reduction, T* row, const Position* positions,
+                      const T* values, int64_t count) {
   if (!reduction.include_self) {
     for (int64_t j = 0; j < count; ++j) row[positions[j]] = values[j];
   }
-  const auto fold = [&](auto better_of) {
+  const auto scatter_with = [&](auto better_of) {
     for (int64_t j = 0; j < count; ++j) {
       T& extreme = row[positions[j]];
       extreme = better_of(values[j], extreme);
@@ -56,9 +56,9 @@ void fold_extremes(const RowReduction& reduction, T* row, const Position* positi
     }
   };
   if (reduction.reduce == Reduce::Amax) {
-    fold([](T value, T extreme) { return value > extreme ? value : extreme; });
+    scatter_with([](T value, T extreme) { return value > extreme ? value : extreme; });
   } else {
-    fold([](T value, T extreme) { return value < extreme ? value : extreme; });
+    scatter_with([](T value, T extreme) { return value < extreme ? value : extreme; });
   }
 }
 

@@ -54,15 +54,15 @@ void add_widened(const Tensor& x, const Offsets& offsets, const Tensor& values) 
 
 void add_in_order(const Tensor& x, const Offsets& offsets, const Tensor& values) {
   IndexedKernel kernel = adding_kernel(x.dtype(), offsets);
-  if (x.dtype() == DType::Float32) kernel.packed_rows = row_kernels().add_float_rows;
-  if (x.dtype() == DType::Float64) kernel.packed_rows = row_kernels().add_double_rows;
+  if (x.dtype() == DType::Float32) kernel.contiguous_rows = row_kernels().add_float_rows;
+  if (x.dtype() == DType::Float64) kernel.contiguous_rows = row_kernels().add_double_rows;
   run_indexed(x, offsets, values, Order::RowMajor, kernel);
 }
 
 /// Numbers and short rows give threads nothing to divide but the list of positions. Where x is
 /// small beside that list, it pays to cut the list into parts that each have a sum of their own.
 /// Their number depends on the shapes alone: see Note [Same bits at any thread count].
-int64_t parts_to_sum_apart(const Tensor& x, const Offsets& offsets) {
+int64_t partial_sum_count(const Tensor& x, const Offsets& offsets) {
   constexpr int64_t kMostParts = 32;
   constexpr int64_t kSmallestPart = 1 << 16;
   const Layout& layout = offsets.layout;
@@ -114,7 +114,7 @@ void scatter_add(const Tensor& x, const Offsets& offsets, const Tensor& values) 
   if (is_half(x.dtype()) && offsets.positions.defined() && !offsets.distinct) {
     return add_widened(x, offsets, values);
   }
-  const int64_t parts = parts_to_sum_apart(x, offsets);
+  const int64_t parts = partial_sum_count(x, offsets);
   parts > 1 ? add_in_parts(x, offsets, values, parts) : add_in_order(x, offsets, values);
 }
 

@@ -63,8 +63,8 @@ Destination<T> destination_of(const Product<T>& p, int64_t depth_done) {
 }
 
 template <class T>
-HWY_NOINLINE void store_ragged(const T* sums, int64_t sums_step, int64_t rows, int64_t columns,
-                               const Destination<T>& to) {
+HWY_NOINLINE void store_partial_tile(const T* sums, int64_t sums_step, int64_t rows,
+                                     int64_t columns, const Destination<T>& to) {
   for (int64_t row = 0; row < rows; ++row) {
     const Destination<T> line = to.from(row, 0);
     const T* from = sums + row * sums_step;
@@ -105,10 +105,10 @@ HWY_NOINLINE void multiply_tile(const Strip<T>& a, const T* b, int64_t b_step, i
       }
     }
   }
-  T ragged[Rows * kWidth];
+  T partial_tile[Rows * kWidth];
   const int64_t rows = a.rows;
   const Destination<T> to =
-      columns == kWidth ? destination : Destination<T>{ragged, kWidth, nullptr, 0};
+      columns == kWidth ? destination : Destination<T>{partial_tile, kWidth, nullptr, 0};
   TAPEGRAD_UNROLL for (int r = 0; r < Rows; ++r) {
     if (r >= rows) break;
     TAPEGRAD_UNROLL for (int v = 0; v < Vectors; ++v) {
@@ -117,7 +117,7 @@ HWY_NOINLINE void multiply_tile(const Strip<T>& a, const T* b, int64_t b_step, i
       hn::StoreU(sum, d, place.out);
     }
   }
-  if (columns != kWidth) store_ragged(ragged, kWidth, rows, columns, destination);
+  if (columns != kWidth) store_partial_tile(partial_tile, kWidth, rows, columns, destination);
 }
 
 template <bool Indirect, class T>
@@ -130,22 +130,22 @@ void multiply_panel(const Strip<T>& a, const T* b, int64_t b_step, int64_t colum
   multiply_tile<kStripRows, 1, Indirect>(a, b, b_step, columns, to);
 }
 
-/// A block of b as panels. The first `in_place` columns are read where they lie.
+/// A block of b as panels. The first `unpacked_columns` columns are read where they lie.
 template <class T>
 struct Block {
   Matrix<T> source;
   int64_t depth;
   int64_t columns;
-  int64_t in_place;
+  int64_t unpacked_columns;
   T* packed;
 
-  T* panel(int64_t column) const { return packed + (column - in_place) * depth; }
+  T* panel(int64_t column) const { return packed + (column - unpacked_columns) * depth; }
 };
 
 template <class T>
 void pack(const Block<T>& b) {
   constexpr int64_t kWidth = kPanelColumns<T>;
-  int64_t column = b.in_place;
+  int64_t column = b.unpacked_columns;
   if (b.source.column_step == 1) {
     // Several rows at a time keep both the reads and the writes sequential.
     const int64_t whole = b.columns / kWidth * kWidth;
@@ -173,7 +173,7 @@ void multiply_strip(const Strip<T>& a, int64_t to_next_strip, const Block<T>& b,
     for (int64_t r = 0; to_next_strip != 0 && column < a.depth && r < kStripRows; ++r) {
       __builtin_prefetch(a.row[r] + to_next_strip + column);
     }
-    const bool packed = column >= b.in_place;
+    const bool packed = column >= b.unpacked_columns;
     const T* panel = packed ? b.panel(column) : b.source.data + column;
     const int64_t step = packed ? kPanelColumns<T> : b.source.row_step;
     const int64_t count = std::min(kPanelColumns<T>, b.columns - column);
@@ -217,8 +217,8 @@ void multiply_block(const Product<T>& p, int64_t k, const Block<T>& b, const Des
       const int64_t at = std::min(r, rows - 1);
       strip.row[r] = offsets ? p.a.data + p.row_offsets[row + at] : a.from(at, 0).data;
     }
-    const bool fetches = !offsets && a.column_step == 1 && row + 2 * kStripRows <= p.rows;
-    multiply_strip(strip, fetches ? kStripRows * a.row_step : 0, b, to.from(row, 0));
+    const bool prefetches = !offsets && a.column_step == 1 && row + 2 * kStripRows <= p.rows;
+    multiply_strip(strip, prefetches ? kStripRows * a.row_step : 0, b, to.from(row, 0));
   }
 }
 
@@ -247,7 +247,7 @@ void multiply_row(const Product<T>& p) {
       int64_t k = first;
       for (; k + 4 <= last; k += 4) add_rows.template operator()<4>(k);
       for (; k < last; ++k) add_rows.template operator()<1>(k);
-      store_ragged(sums, 0, 1, count, destination_of(p, first).from(0, column));
+      store_partial_tile(sums, 0, 1, count, destination_of(p, first).from(0, column));
     }
   }
 }
@@ -266,10 +266,11 @@ void by_panels(const Product<T>& p) {
   const auto is_cached = [&](int64_t step) {
     return std::abs(step) * depth * kBytes <= kCachedBytes;
   };
-  const bool b_in_place = p.b.column_step == 1 && (p.rows <= kStripRows || is_cached(p.b.row_step));
+  const bool b_stays_unpacked =
+      p.b.column_step == 1 && (p.rows <= kStripRows || is_cached(p.b.row_step));
   const bool packs_a = p.row_offsets == nullptr && p.a.row_step == 1 && !is_cached(p.a.column_step);
 
-  const int64_t b_size = depth * (b_in_place ? kWidth : block_columns);
+  const int64_t b_size = depth * (b_stays_unpacked ? kWidth : block_columns);
   const int64_t size = b_size + (packs_a ? kPackedRows * depth : 0);
   alignas(kCacheLine) T local[4096];
   std::optional<Scratch<T>> pooled;
@@ -279,7 +280,7 @@ void by_panels(const Product<T>& p) {
     const int64_t columns = std::min(block_columns, p.columns - column);
     for (int64_t k = 0; k < p.depth; k += kDepthBlock) {
       const Block<T> b{p.b.from(k, column), std::min(kDepthBlock, p.depth - k), columns,
-                       b_in_place ? columns / kWidth * kWidth : 0, space};
+                       b_stays_unpacked ? columns / kWidth * kWidth : 0, space};
       pack(b);
       multiply_block(p, k, b, destination_of(p, k).from(0, column),
                      packs_a ? space + b_size : nullptr);

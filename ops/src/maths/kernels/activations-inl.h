@@ -17,8 +17,8 @@ namespace tapegrad::HWY_NAMESPACE {
 
 /// Stops x where the gates have closed.
 template <class D>
-HWY_INLINE hn::Vec<D> stopped_below(D d, hn::Vec<D> x) {
-  const auto limit = hn::Set(d, -kernels::kGateFlat);
+HWY_INLINE hn::Vec<D> clamp_gate_below(D d, hn::Vec<D> x) {
+  const auto limit = hn::Set(d, -kernels::kGateSaturation);
   return hn::IfThenElse(hn::Lt(x, limit), limit, x);
 }
 
@@ -32,7 +32,7 @@ HWY_INLINE hn::Vec<D> scaled_normal_tail(D d, hn::Vec<D> x) {
 }
 
 template <class D>
-HWY_INLINE hn::Vec<D> bell_of(D d, hn::Vec<D> x) {
+HWY_INLINE hn::Vec<D> gaussian_of(D d, hn::Vec<D> x) {
   return exp_of(d, hn::Mul(hn::Mul(x, x), hn::Set(d, -0.5)));
 }
 

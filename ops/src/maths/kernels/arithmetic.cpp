@@ -10,7 +10,7 @@ constexpr float kCheap = 0.25;
 constexpr float kRounding = 1.5;
 constexpr float kDividing = 8;
 
-constexpr Types<bool, int32_t, int64_t> kWhole;
+constexpr Types<bool, int32_t, int64_t> kIntegral;
 constexpr Types<bool, int32_t, int64_t, float, double> kOrdered;
 constexpr Types<bool, int32_t, int64_t, float, double, Complex> kAll;
 
@@ -73,7 +73,7 @@ T floor_quotient(T a, T b) {
 }
 
 /// A negative exponent gives the true power, truncated.
-uint64_t whole_power(int64_t base, int64_t exponent) {
+uint64_t integer_power(int64_t base, int64_t exponent) {
   if (exponent < 0 && base != 1 && base != -1) return 0;
   uint64_t power = 1;
   uint64_t factor = wrapping(base);
@@ -98,18 +98,20 @@ void add_operators(MathsKernels& k) {
   define(k.floor_divide, kDivisible, kDividing,
          [](auto a, auto b) { return floor_quotient(a, b); });
   define(k.remainder, kDivisible, kDividing, [](auto a, auto b) { return floor_remainder(a, b); });
-  define(k.pow, Types<int64_t>(), kDividing, [](auto a, auto b) { return whole_power(a, b); });
+  define(k.pow, Types<int64_t>(), kDividing, [](auto a, auto b) { return integer_power(a, b); });
   define(k.cube, Types<float, double, Complex>(), kCheap, [](auto x) { return x * x * x; });
 
-  define(k.bitwise_and, kWhole, kCheap, [](auto a, auto b) { return wrapping(a) & wrapping(b); });
-  define(k.bitwise_or, kWhole, kCheap, [](auto a, auto b) { return wrapping(a) | wrapping(b); });
-  define(k.bitwise_xor, kWhole, kCheap, [](auto a, auto b) { return wrapping(a) ^ wrapping(b); });
+  define(k.bitwise_and, kIntegral, kCheap,
+         [](auto a, auto b) { return wrapping(a) & wrapping(b); });
+  define(k.bitwise_or, kIntegral, kCheap, [](auto a, auto b) { return wrapping(a) | wrapping(b); });
+  define(k.bitwise_xor, kIntegral, kCheap,
+         [](auto a, auto b) { return wrapping(a) ^ wrapping(b); });
   define(k.bitwise_not, Types<bool>(), kCheap, [](bool x) { return !x; });
   define(k.bitwise_not, Types<int32_t, int64_t>(), kCheap, [](auto x) { return ~wrapping(x); });
 }
 
 void add_parts(MathsKernels& k) {
-  define(k.abs, kWhole, kCheap, [](auto x) { return +x < 0 ? -wrapping(x) : wrapping(x); });
+  define(k.abs, kIntegral, kCheap, [](auto x) { return +x < 0 ? -wrapping(x) : wrapping(x); });
   define(k.abs, Types<float, double, Complex>(), kCheap, [](auto x) { return std::abs(x); });
   define(k.sign, kOrdered, kCheap, []<class T>(T x) {
     const auto sign = static_cast<T>(int{x > T{}} - int{x < T{}});
@@ -120,7 +122,7 @@ void add_parts(MathsKernels& k) {
   define(k.imag, kComplex, kCheap, [](Complex z) { return z.imag(); });
 
   for (ElementKernel* rounding : {&k.floor, &k.ceil, &k.round, &k.trunc}) {
-    define(*rounding, kWhole, kCheap, [](auto x) { return x; });
+    define(*rounding, kIntegral, kCheap, [](auto x) { return x; });
   }
   define(k.floor, kFloating, kRounding, [](auto x) { return std::floor(x); });
   define(k.ceil, kFloating, kRounding, [](auto x) { return std::ceil(x); });
@@ -138,7 +140,7 @@ void add_choices(MathsKernels& k) {
   add_where(k.where, kAll);
   define(k.maximum, kOrdered, kCheap, [](auto a, auto b) { return larger(a, b); });
   define(k.minimum, kOrdered, kCheap, [](auto a, auto b) { return smaller(a, b); });
-  define(k.relu, kWhole, kCheap, []<class T>(T x) { return larger(x, T{}); });
+  define(k.relu, kIntegral, kCheap, []<class T>(T x) { return larger(x, T{}); });
   define(k.clip, kOrdered, kCheap,
          [](auto x, auto low, auto high) { return smaller(larger(x, low), high); });
   define(k.is_unclipped, kFloating, kCheap, [](auto x, auto low, auto high) {

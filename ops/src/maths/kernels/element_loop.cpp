@@ -35,7 +35,7 @@ void repeat_number(std::byte* to, int64_t count, const Scalar& number, DType dty
 }
 
 /// One call of the loop, if no tensor needs a buffer and there is too little work for threads.
-bool map_at_once(const ElementLoop& loop, const Tensor& out, Inputs inputs) {
+bool try_map_in_one_call(const ElementLoop& loop, const Tensor& out, Inputs inputs) {
   const detail::TensorHeader& result = header_of(out);
   const int64_t count = result.numel;
   if (!result.contiguous || result.dtype != loop.writes ||
@@ -43,29 +43,29 @@ bool map_at_once(const ElementLoop& loop, const Tensor& out, Inputs inputs) {
     return false;
   }
   Buffer numbers[kMaxInputs];
-  const void* packed[kMaxInputs];
+  const void* contiguous[kMaxInputs];
   for (size_t i = 0; i < inputs.size(); ++i) {
     const Input& input = inputs.begin()[i];
     if (input.tensor != nullptr) {
       const detail::TensorHeader& x = header_of(*input.tensor);
       if (!x.contiguous || x.numel != count || x.dtype != loop.reads[i]) return false;
-      packed[i] = x.data;
+      contiguous[i] = x.data;
     } else {
       if (count > kBufferBytes / kWidestElement) return false;
       repeat_number(numbers[i].bytes, count, *input.number, loop.reads[i]);
-      packed[i] = numbers[i].bytes;
+      contiguous[i] = numbers[i].bytes;
     }
   }
-  loop.run(result.data, packed, count);
+  loop.run(result.data, contiguous, count);
   return true;
 }
 
 /// The way between an operand's memory and the loop.
-struct Channel {
+struct OperandAccess {
   int64_t element_bytes = 0;
-  CopyLoop move = nullptr;
+  CopyLoop copy = nullptr;
   /// Null if the operand has the loop's dtype.
-  CastLoop convert = nullptr;
+  CastLoop cast = nullptr;
 };
 
 /// The part of one operand that a call of the loop takes.
@@ -77,43 +77,44 @@ struct Patch {
   int64_t rows;
 
   int64_t count() const { return rows * columns; }
-  bool is_packed() const { return step == 1 && (rows == 1 || row_step == columns); }
+  bool is_contiguous() const { return step == 1 && (rows == 1 || row_step == columns); }
 };
 
-void read_block(const Channel& channel, const Patch& from, std::byte* to) {
+void read_block(const OperandAccess& access, const Patch& from, std::byte* to) {
   Buffer unconverted;
-  std::byte* packed = from.data;
-  if (!from.is_packed()) {
-    packed = channel.convert != nullptr ? unconverted.bytes : to;
+  std::byte* contiguous = from.data;
+  if (!from.is_contiguous()) {
+    contiguous = access.cast != nullptr ? unconverted.bytes : to;
     const bool is_one_value = from.step == 0 && from.row_step == 0;
-    channel.move({{packed, from.data},
-                  {1, from.step},
-                  {from.columns, from.row_step},
-                  is_one_value ? from.count() : from.columns,
-                  is_one_value ? 1 : from.rows});
+    access.copy({{contiguous, from.data},
+                 {1, from.step},
+                 {from.columns, from.row_step},
+                 is_one_value ? from.count() : from.columns,
+                 is_one_value ? 1 : from.rows});
   }
-  if (channel.convert != nullptr) channel.convert(to, packed, from.count());
+  if (access.cast != nullptr) access.cast(to, contiguous, from.count());
 }
 
-void write_block(const Channel& channel, std::byte* from, const Patch& to) {
+void write_block(const OperandAccess& access, std::byte* from, const Patch& to) {
   Buffer converted;
-  if (channel.convert != nullptr) {
-    if (to.is_packed()) return channel.convert(to.data, from, to.count());
-    channel.convert(converted.bytes, from, to.count());
+  if (access.cast != nullptr) {
+    if (to.is_contiguous()) return access.cast(to.data, from, to.count());
+    access.cast(converted.bytes, from, to.count());
     from = converted.bytes;
   }
-  channel.move({{to.data, from}, {to.step, 1}, {to.row_step, to.columns}, to.columns, to.rows});
+  access.copy({{to.data, from}, {to.step, 1}, {to.row_step, to.columns}, to.columns, to.rows});
 }
 
 /// Feeds tiles to a loop, a buffer's worth at a time. Operand 0 is the result.
 class TileFeeder {
  public:
-  explicit TileFeeder(PackedLoop run) : run_(run) {}
+  explicit TileFeeder(ContiguousLoop run) : run_(run) {}
 
   void add_operand(DType stored, DType used) {
-    Channel& channel = channels_[operands_] = {element_size(stored), copy_loop_for(stored)};
+    OperandAccess& access =
+        operand_access_[operands_] = {element_size(stored), copy_loop_for(stored)};
     if (stored != used) {
-      channel.convert = operands_ == 0 ? cast_loop_for(stored, used) : cast_loop_for(used, stored);
+      access.cast = operands_ == 0 ? cast_loop_for(stored, used) : cast_loop_for(used, stored);
     }
     widest_ = std::max({widest_, element_size(stored), element_size(used)});
     ++operands_;
@@ -121,32 +122,34 @@ class TileFeeder {
 
   void operator()(const Tile& tile) const {
     const int64_t capacity = kBufferBytes / widest_;
-    const int64_t rows = joins_rows(tile) ? std::max<int64_t>(capacity / tile.columns, 1) : 1;
+    const int64_t rows =
+        should_merge_rows(tile) ? std::max<int64_t>(capacity / tile.columns, 1) : 1;
     Buffer buffers[kMaxOperands];
-    Patch held[kMaxOperands] = {};
+    Patch cached[kMaxOperands] = {};
     for (int64_t row = 0; row < tile.rows; row += rows) {
       for (int64_t column = 0; column < tile.columns; column += capacity) {
         const auto block_of = [&](int operand) {
           const int64_t offset = row * tile.row_step[operand] + column * tile.step[operand];
-          return Patch{tile.data[operand] + offset * channels_[operand].element_bytes,
+          return Patch{tile.data[operand] + offset * operand_access_[operand].element_bytes,
                        tile.step[operand], tile.row_step[operand],
                        std::min(capacity, tile.columns - column), std::min(rows, tile.rows - row)};
         };
-        const void* packed[kMaxInputs];
+        const void* contiguous[kMaxInputs];
         for (int operand = 1; operand < operands_; ++operand) {
-          packed[operand - 1] = fetch(operand, block_of(operand), buffers[operand], held[operand]);
+          contiguous[operand - 1] =
+              fetch(operand, block_of(operand), buffers[operand], cached[operand]);
         }
         const Patch out = block_of(0);
-        const bool direct = out.is_packed() && channels_[0].convert == nullptr;
-        run_(direct ? out.data : buffers[0].bytes, packed, out.count());
-        if (!direct) write_block(channels_[0], buffers[0].bytes, out);
+        const bool direct = out.is_contiguous() && operand_access_[0].cast == nullptr;
+        run_(direct ? out.data : buffers[0].bytes, contiguous, out.count());
+        if (!direct) write_block(operand_access_[0], buffers[0].bytes, out);
       }
     }
   }
 
  private:
   /// Several rows go into one call, unless that means copying long rows that could be used as is.
-  bool joins_rows(const Tile& tile) const {
+  bool should_merge_rows(const Tile& tile) const {
     if (tile.rows == 1) return false;
     if (tile.columns <= kShortRow) return true;
     for (int operand = 0; operand < operands_; ++operand) {
@@ -157,17 +160,17 @@ class TileFeeder {
   }
 
   /// A broadcast operand asks for the block that its buffer holds again and again.
-  const void* fetch(int operand, const Patch& block, Buffer& buffer, Patch& held) const {
-    if (block.is_packed() && channels_[operand].convert == nullptr) return block.data;
-    if (block.data != held.data || block.count() > held.count()) {
-      read_block(channels_[operand], block, buffer.bytes);
-      held = block;
+  const void* fetch(int operand, const Patch& block, Buffer& buffer, Patch& cached) const {
+    if (block.is_contiguous() && operand_access_[operand].cast == nullptr) return block.data;
+    if (block.data != cached.data || block.count() > cached.count()) {
+      read_block(operand_access_[operand], block, buffer.bytes);
+      cached = block;
     }
     return buffer.bytes;
   }
 
-  PackedLoop run_;
-  Channel channels_[kMaxOperands];
+  ContiguousLoop run_;
+  OperandAccess operand_access_[kMaxOperands];
   int operands_ = 0;
   int64_t widest_ = 1;
 };
@@ -219,7 +222,7 @@ void ElementKernel::refuse(DType dtype) const {
 
 void map(const ElementLoop& loop, const Tensor& out, Inputs inputs) {
   assert(loop.run != nullptr && inputs.size() <= kMaxInputs && !out.is_read_only());
-  if (!map_at_once(loop, out, inputs)) map_in_tiles(loop, out, inputs);
+  if (!try_map_in_one_call(loop, out, inputs)) map_in_tiles(loop, out, inputs);
 }
 
 }  // namespace tapegrad::kernels

@@ -31,11 +31,11 @@ struct Input {
 using Inputs = std::initializer_list<Input>;
 
 /// `out` may be one of the inputs.
-using PackedLoop = void (*)(void* out, const void* const* inputs, int64_t count);
+using ContiguousLoop = void (*)(void* out, const void* const* inputs, int64_t count);
 
 /// How an op is computed for one dtype.
 struct ElementLoop {
-  PackedLoop run = nullptr;
+  ContiguousLoop run = nullptr;
   /// The rough cost of an element.
   float nanoseconds = 0;
   DType writes = DType::Bool;

@@ -9,7 +9,7 @@ namespace {
 
 constexpr float kCall = 10;
 
-constexpr Types<float, double, Complex> kFractional;
+constexpr Types<float, double, Complex> kFloatingOrComplex;
 
 Complex complex_expm1(Complex z) {
   if (z.imag() == 0) return {std::expm1(z.real()), z.imag()};
@@ -44,12 +44,12 @@ void add_function_loops(MathsKernels& k) {
   define(k.log1p, kFloating, kCall, [](auto x) { return std::log1p(x); });
   define(k.log2, kFloating, kCall, [](auto x) { return std::log2(x); });
 
-  define(k.tan, kFractional, kCall, [](auto x) { return std::tan(x); });
-  define(k.sinh, kFractional, kCall, [](auto x) { return std::sinh(x); });
-  define(k.cosh, kFractional, kCall, [](auto x) { return std::cosh(x); });
-  define(k.asin, kFractional, kCall, [](auto x) { return std::asin(x); });
-  define(k.acos, kFractional, kCall, [](auto x) { return std::acos(x); });
-  define(k.atan, kFractional, kCall, [](auto x) { return std::atan(x); });
+  define(k.tan, kFloatingOrComplex, kCall, [](auto x) { return std::tan(x); });
+  define(k.sinh, kFloatingOrComplex, kCall, [](auto x) { return std::sinh(x); });
+  define(k.cosh, kFloatingOrComplex, kCall, [](auto x) { return std::cosh(x); });
+  define(k.asin, kFloatingOrComplex, kCall, [](auto x) { return std::asin(x); });
+  define(k.acos, kFloatingOrComplex, kCall, [](auto x) { return std::acos(x); });
+  define(k.atan, kFloatingOrComplex, kCall, [](auto x) { return std::atan(x); });
 
   define(k.pow, kComplex, kCall, [](Complex a, Complex b) { return complex_power(a, b); });
   define(k.sqrt, kComplex, kCall, [](Complex z) { return std::sqrt(z); });

@@ -44,12 +44,12 @@ void add_maths_loops(kernels::MathsKernels& k) {
             [](auto d, auto x) HWY_ATTR { return hn::Neg(softplus_of(d, hn::Neg(x))); });
   define<1>(k.silu, kPolynomial, [](auto d, auto x) HWY_ATTR { return silu_of(d, x); });
   define<1>(k.gelu, kPolynomial, [](auto d, auto x) HWY_ATTR {
-    const auto a = vector_maths::at_most(hn::Abs(x), hn::Set(d, kernels::kGateFlat));
+    const auto a = vector_maths::clamp_max(hn::Abs(x), hn::Set(d, kernels::kGateSaturation));
     const auto shortfall = hn::Mul(a, scaled_normal_tail(d, a));
-    return hn::CopySign(hn::NegMulAdd(shortfall, bell_of(d, a), relu_of(d, x)), x);
+    return hn::CopySign(hn::NegMulAdd(shortfall, gaussian_of(d, a), relu_of(d, x)), x);
   });
   define<1>(k.gelu_tanh, kPolynomial, [](auto d, auto x) HWY_ATTR {
-    return hn::Mul(stopped_below(d, x), gelu_tanh_gate(d, x));
+    return hn::Mul(clamp_gate_below(d, x), gelu_tanh_gate(d, x));
   });
   define<2>(k.leaky_relu, kStreaming, [](auto d, auto x, auto slope) HWY_ATTR {
     return hn::IfThenElse(hn::Gt(x, hn::Zero(d)), x, hn::Mul(x, slope));

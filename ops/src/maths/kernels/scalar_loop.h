@@ -37,7 +37,7 @@ ElementLoop scalar_loop(float nanoseconds) {
   using Result = std::invoke_result_t<Formula, In...>;
   using Out =
       std::conditional_t<std::is_integral_v<Result> && !std::is_same_v<Result, bool>, T, Result>;
-  const PackedLoop run = [](void* out, const void* const* inputs, int64_t count) {
+  const ContiguousLoop run = [](void* out, const void* const* inputs, int64_t count) {
     run_formula<Formula, Out, In...>(static_cast<Stored<Out>*>(out), inputs, count,
                                      std::index_sequence_for<In...>());
   };

@@ -23,8 +23,8 @@ namespace hn = hwy::HWY_NAMESPACE;
 
 /// Pads the last few elements to a whole vector, so that the same instructions compute them.
 template <class T, size_t Inputs>
-HWY_NOINLINE void run_padded(kernels::PackedLoop run, T* out, const T* const* inputs, size_t first,
-                             size_t count) {
+HWY_NOINLINE void run_padded(kernels::ContiguousLoop run, T* out, const T* const* inputs,
+                             size_t first, size_t count) {
   const hn::ScalableTag<T> d;
   HWY_ALIGN T padded[Inputs][hn::MaxLanes(d)];
   const void* pointers[Inputs];

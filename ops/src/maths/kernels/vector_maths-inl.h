@@ -45,8 +45,8 @@ struct Constants : Polynomials<T> {
   static constexpr T kExpLowest = kIsFloat ? -104 : -746;
   static constexpr T kExpHighest = kIsFloat ? 89 : 710;
   /// Beyond these, tanh and erf round to one.
-  static constexpr T kTanhFlat = kIsFloat ? 10 : 20;
-  static constexpr T kErfFlat = kIsFloat ? 4 : 6;
+  static constexpr T kTanhSaturation = kIsFloat ? 10 : 20;
+  static constexpr T kErfSaturation = kIsFloat ? 4 : 6;
 };
 
 template <size_t First = 0, class D, size_t Terms>
@@ -60,7 +60,7 @@ HWY_INLINE hn::Vec<D> polynomial(D d, hn::Vec<D> x, const hn::TFromD<D> (&terms)
 
 /// The smaller of the two, or x if it is NaN.
 template <class V>
-HWY_INLINE V at_most(V x, V limit) {
+HWY_INLINE V clamp_max(V x, V limit) {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE4
   return hn::Min(limit, x);
 #else
@@ -115,8 +115,8 @@ HWY_INLINE hn::Vec<D> over_one_plus(D d, hn::Vec<D> top, hn::Vec<D> e) {
   const auto sum = hn::Add(one, e);
   const auto quotient = hn::Div(top, sum);
   // Makes up for what the sum rounded away; 1 - e / 2 is near enough to 1 / sum.
-  const auto lost = hn::Sub(e, hn::Sub(sum, one));
-  const auto relative = hn::Mul(lost, hn::NegMulAdd(e, hn::Set(d, 0.5), one));
+  const auto rounding_error = hn::Sub(e, hn::Sub(sum, one));
+  const auto relative = hn::Mul(rounding_error, hn::NegMulAdd(e, hn::Set(d, 0.5), one));
   return hn::NegMulAdd(quotient, relative, quotient);
 }
 
@@ -137,7 +137,7 @@ HWY_INLINE hn::Vec<D> exp_of(D d, hn::Vec<D> x) {
   using C = Constants<hn::TFromD<D>>;
   // Masked scores are common, and many processors are slow to underflow: keep those lanes out.
   const auto vanishes = hn::Lt(x, hn::Set(d, C::kExpLowest));
-  x = at_most(hn::IfThenZeroElse(vanishes, x), hn::Set(d, C::kExpHighest));
+  x = clamp_max(hn::IfThenZeroElse(vanishes, x), hn::Set(d, C::kExpHighest));
   return hn::IfThenZeroElse(vanishes, times_exp(d, hn::Set(d, 1), x));
 }
 
@@ -145,7 +145,8 @@ HWY_INLINE hn::Vec<D> exp_of(D d, hn::Vec<D> x) {
 template <class D>
 HWY_INLINE hn::Vec<D> expm1_of_negative(D d, hn::Vec<D> x) {
   using namespace vector_maths;
-  const auto depth = at_most(hn::Abs(x), hn::Set(d, 2 * Constants<hn::TFromD<D>>::kTanhFlat));
+  const auto depth =
+      clamp_max(hn::Abs(x), hn::Set(d, 2 * Constants<hn::TFromD<D>>::kTanhSaturation));
   return hn::CopySign(moderate_exp_plus<-1>(d, hn::Neg(depth)), x);
 }
 
@@ -188,15 +189,15 @@ template <class D>
 HWY_INLINE hn::Vec<D> log1p_of_fraction(D d, hn::Vec<D> x) {
   const auto one = hn::Set(d, 1);
   const auto sum = hn::Add(one, x);
-  const auto lost = hn::Sub(x, hn::Sub(sum, one));
-  return hn::Add(log_of(d, sum), hn::Div(lost, sum));
+  const auto rounding_error = hn::Sub(x, hn::Sub(sum, one));
+  return hn::Add(log_of(d, sum), hn::Div(rounding_error, sum));
 }
 
 template <class D>
 HWY_INLINE hn::Vec<D> tanh_of(D d, hn::Vec<D> x) {
   using namespace vector_maths;
   using C = Constants<hn::TFromD<D>>;
-  const auto a = at_most(hn::Abs(x), hn::Set(d, C::kTanhFlat));
+  const auto a = clamp_max(hn::Abs(x), hn::Set(d, C::kTanhSaturation));
   const auto z = hn::Mul(a, a);
   const auto inner = hn::MulAdd(hn::Mul(a, z), polynomial(d, z, C::kTanh), a);
   const auto outer =
@@ -245,11 +246,11 @@ HWY_INLINE hn::Vec<D> sigmoid_of(D d, hn::Vec<D> x) {
 template <class D>
 HWY_INLINE hn::Vec<D> silu_of(D d, hn::Vec<D> x) {
   using namespace vector_maths;
-  const auto flat = hn::Set(d, 8 - Constants<hn::TFromD<D>>::kExpLowest);
-  const auto a = at_most(hn::Abs(x), flat);
+  const auto saturation = hn::Set(d, 8 - Constants<hn::TFromD<D>>::kExpLowest);
+  const auto a = clamp_max(hn::Abs(x), saturation);
   const auto top = hn::IfThenElse(hn::Lt(x, hn::Zero(d)), times_exp(d, a, hn::Neg(a)), a);
   const auto size = over_one_plus(d, top, times_exp(d, hn::Set(d, 1), hn::Neg(a)));
-  return hn::IfThenElse(hn::Gt(x, flat), x, hn::CopySignToAbs(size, x));
+  return hn::IfThenElse(hn::Gt(x, saturation), x, hn::CopySignToAbs(size, x));
 }
 
 template <class D>
@@ -257,7 +258,7 @@ HWY_INLINE hn::Vec<D> erf_of(D d, hn::Vec<D> x) {
   using namespace vector_maths;
   using C = Constants<hn::TFromD<D>>;
   const auto one = hn::Set(d, 1);
-  const auto a = at_most(hn::Abs(x), hn::Set(d, C::kErfFlat));
+  const auto a = clamp_max(hn::Abs(x), hn::Set(d, C::kErfSaturation));
   const auto inner = hn::MulAdd(a, polynomial(d, hn::Mul(a, a), C::kErf), a);
   const auto tail = moderate_exp_plus<0>(d, polynomial(d, hn::Sub(a, one), C::kErfTail));
   return hn::CopySignToAbs(hn::IfThenElse(hn::Lt(a, one), inner, hn::Sub(one, tail)), x);

@@ -26,7 +26,7 @@ struct Run {
 };
 
 template <class T>
-void fold_run(T* out, const T* x, Run run, FoldKernel<T> kernel) {
+void reduce_run(T* out, const T* x, Run run, ReduceKernel<T> kernel) {
   constexpr double kNanoseconds = 0.01 * sizeof(T);
   const int64_t inner = run.inner;
   const int64_t block = std::min(run.length, inner == 1 ? kRowBlock : kColumnBlock);
@@ -51,14 +51,14 @@ void fold_run(T* out, const T* x, Run run, FoldKernel<T> kernel) {
               std::min(kColumnChunk, inner - column)});
     }
   });
-  if (blocks > 1) fold_run(out, to, {run.outer, blocks, inner}, kernel);
+  if (blocks > 1) reduce_run(out, to, {run.outer, blocks, inner}, kernel);
 }
 
 /// Folds the runs among the first `rank` axes of a contiguous array, innermost first. Each of its
 /// entries there is `inner` elements long.
 template <class T>
-void fold_runs(T* out, const T* x, const int64_t* sizes, int64_t rank, AxisSet axes, int64_t inner,
-               FoldKernel<T> kernel) {
+void reduce_runs(T* out, const T* x, const int64_t* sizes, int64_t rank, AxisSet axes,
+                 int64_t inner, ReduceKernel<T> kernel) {
   Run run{1, 1, inner};
   const auto take_axes = [&](bool reduced, int64_t& size) {
     for (; rank > 0 && (axes.contains(rank - 1) == reduced || sizes[rank - 1] == 1); --rank) {
@@ -72,34 +72,35 @@ void fold_runs(T* out, const T* x, const int64_t* sizes, int64_t rank, AxisSet a
     run.outer *= sizes[axis];
     is_last = is_last && (!axes.contains(axis) || sizes[axis] == 1);
   }
-  if (is_last) return fold_run(out, x, run, kernel);
+  if (is_last) return reduce_run(out, x, run, kernel);
   const Scratch<T> partial(run.outer * run.inner);
-  fold_run(partial.data(), x, run, kernel);
-  fold_runs(out, partial.data(), sizes, rank, axes, run.inner, kernel);
+  reduce_run(partial.data(), x, run, kernel);
+  reduce_runs(out, partial.data(), sizes, rank, axes, run.inner, kernel);
 }
 
 /// Folds x as `dtype`, each of whose elements is one or more of `T`.
 template <class T>
-void fold_as(DType dtype, const Tensor& out, const Tensor& x, AxisSet axes, FoldKernel<T> kernel) {
-  const Tensor source = packed(x, dtype);
+void reduce_as(DType dtype, const Tensor& out, const Tensor& x, AxisSet axes,
+               ReduceKernel<T> kernel) {
+  const Tensor source = as_contiguous(x, dtype);
   const Tensor result = out.dtype() == dtype ? out : allocate(out.shape(), dtype);
-  fold_runs(elements<T>(result), elements<T>(source), x.shape().begin(), x.ndim(), axes,
-            element_size(dtype) / int64_t{sizeof(T)}, kernel);
+  reduce_runs(elements<T>(result), elements<T>(source), x.shape().begin(), x.ndim(), axes,
+              element_size(dtype) / int64_t{sizeof(T)}, kernel);
   if (out.dtype() != dtype) copy(out, result);
 }
 
-template <Fold How, class T>
+template <ReduceOp How, class T>
 T combine(T a, T b) {
-  if constexpr (How == Fold::Sum)
+  if constexpr (How == ReduceOp::Sum)
     return a + b;
-  else if constexpr (How == Fold::Product)
+  else if constexpr (How == ReduceOp::Product)
     return a * b;
   else
-    return How == Fold::Max ? std::max(a, b) : std::min(a, b);
+    return How == ReduceOp::Max ? std::max(a, b) : std::min(a, b);
 }
 
-template <Fold How, class T>
-void fold_plainly(const FoldBlocks<T>& blocks) {
+template <ReduceOp How, class T>
+void reduce_blocks_scalar(const ReduceBlocks<T>& blocks) {
   const auto [x, out, count, length, inner, width] = blocks;
   for (int64_t at = 0; at < count; ++at) {
     const T* block = x + at * length * inner;
@@ -118,20 +119,21 @@ void fold_plainly(const FoldBlocks<T>& blocks) {
 }
 
 template <class T>
-FoldKernel<T> plain_extreme(Fold how) {
-  return how == Fold::Max ? fold_plainly<Fold::Max, T> : fold_plainly<Fold::Min, T>;
+ReduceKernel<T> scalar_extreme_kernel(ReduceOp how) {
+  return how == ReduceOp::Max ? reduce_blocks_scalar<ReduceOp::Max, T>
+                              : reduce_blocks_scalar<ReduceOp::Min, T>;
 }
 
-void fold_integers(const Tensor& out, const Tensor& x, AxisSet axes, Fold how) {
-  if (how == Fold::Sum || how == Fold::Product) {
+void reduce_integers(const Tensor& out, const Tensor& x, AxisSet axes, ReduceOp how) {
+  if (how == ReduceOp::Sum || how == ReduceOp::Product) {
     // Unsigned arithmetic wraps where signed would overflow.
-    fold_as(DType::Int64, out, x, axes,
-            how == Fold::Sum ? fold_plainly<Fold::Sum, uint64_t>
-                             : fold_plainly<Fold::Product, uint64_t>);
+    reduce_as(DType::Int64, out, x, axes,
+              how == ReduceOp::Sum ? reduce_blocks_scalar<ReduceOp::Sum, uint64_t>
+                                   : reduce_blocks_scalar<ReduceOp::Product, uint64_t>);
   } else if (out.dtype() == DType::Bool || out.dtype() == DType::UInt8) {
-    fold_as(out.dtype(), out, x, axes, plain_extreme<uint8_t>(how));
+    reduce_as(out.dtype(), out, x, axes, scalar_extreme_kernel<uint8_t>(how));
   } else {
-    fold_as(DType::Int64, out, x, axes, plain_extreme<int64_t>(how));
+    reduce_as(DType::Int64, out, x, axes, scalar_extreme_kernel<int64_t>(how));
   }
 }
 
@@ -150,20 +152,20 @@ int64_t first_extreme(const T* row, int64_t length, bool largest) {
 
 }  // namespace
 
-void fold(const Tensor& out, const Tensor& x, AxisSet axes, Fold how) {
+void reduce_axes(const Tensor& out, const Tensor& x, AxisSet axes, ReduceOp how) {
   assert(out.is_contiguous());
-  if (x.numel() == 0) return fill(out, how == Fold::Product || how == Fold::Min ? 1 : 0);
+  if (x.numel() == 0) return fill(out, how == ReduceOp::Product || how == ReduceOp::Min ? 1 : 0);
   const DType dtype = compute_dtype(out.dtype());
-  if (!is_differentiable(dtype)) return fold_integers(out, x, axes, how);
+  if (!is_differentiable(dtype)) return reduce_integers(out, x, axes, how);
   visit_float(real_dtype(dtype), [&]<class T>() {
-    if (how != Fold::Product) {
-      const auto table = FoldKernels<T>::best();
-      fold_as(dtype, out, x, axes,
-              how == Fold::Sum ? table.sum : (how == Fold::Max ? table.max : table.min));
+    if (how != ReduceOp::Product) {
+      const auto table = ReduceKernels<T>::best();
+      reduce_as(dtype, out, x, axes,
+                how == ReduceOp::Sum ? table.sum : (how == ReduceOp::Max ? table.max : table.min));
     } else if (is_complex(dtype)) {
-      fold_as(dtype, out, x, axes, fold_plainly<Fold::Product, std::complex<T>>);
+      reduce_as(dtype, out, x, axes, reduce_blocks_scalar<ReduceOp::Product, std::complex<T>>);
     } else {
-      fold_as(dtype, out, x, axes, fold_plainly<Fold::Product, T>);
+      reduce_as(dtype, out, x, axes, reduce_blocks_scalar<ReduceOp::Product, T>);
     }
   });
 }
@@ -177,9 +179,9 @@ void divided_sum(const Tensor& out, const Tensor& x, AxisSet axes, double diviso
     repeats *= static_cast<double>(x.size(axis));
     distinct = alias(x, narrowed(layout_of(distinct), axis, 0, 1));
   }
-  if (repeats == 1 && divisor == 1) return fold(out, x, axes, Fold::Sum);
+  if (repeats == 1 && divisor == 1) return reduce_axes(out, x, axes, ReduceOp::Sum);
   const Tensor sums = is_half(out.dtype()) ? allocate(out.shape(), DType::Float32) : out;
-  fold(sums, distinct, axes, Fold::Sum);
+  reduce_axes(sums, distinct, axes, ReduceOp::Sum);
   visit_float(real_dtype(sums.dtype()), [&]<class T>() {
     T* parts = elements<T>(sums);
     split_work(sums.numel() * (is_complex(sums.dtype()) ? 2 : 1), 0.5,
@@ -193,7 +195,7 @@ void divided_sum(const Tensor& out, const Tensor& x, AxisSet axes, double diviso
 
 Tensor sum_of_parts(const Tensor& parts) {
   Tensor out = allocate(with_axis_removed(parts.shape(), 0), parts.dtype());
-  fold(out, parts, AxisSet(0, parts.shape()), Fold::Sum);
+  reduce_axes(out, parts, AxisSet(0, parts.shape()), ReduceOp::Sum);
   return out;
 }
 
@@ -207,16 +209,16 @@ Shape reduced_axes_last(int64_t rank, AxisSet axes) {
   return order;
 }
 
-void find_extreme(const Tensor& out, const Tensor& x, AxisSet axes, Fold how) {
+void find_extreme(const Tensor& out, const Tensor& x, AxisSet axes, ReduceOp how) {
   if (out.numel() == 0) return;
   const Tensor moved = alias(x, permuted(layout_of(x), reduced_axes_last(x.ndim(), axes)));
   const int64_t length = x.numel() / out.numel();
   const auto search = [&]<class T>() {
-    const Tensor rows = packed(moved, dtype_of<T>);
+    const Tensor rows = as_contiguous(moved, dtype_of<T>);
     split_work(out.numel(), static_cast<double>(length), [&](int64_t first, int64_t last) {
       for (int64_t row = first; row < last; ++row) {
         elements<int64_t>(out)[row] =
-            first_extreme(elements<T>(rows) + row * length, length, how == Fold::Max);
+            first_extreme(elements<T>(rows) + row * length, length, how == ReduceOp::Max);
       }
     });
   };

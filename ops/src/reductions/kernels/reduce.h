@@ -9,10 +9,10 @@
 // right number of elements.
 namespace tapegrad::kernels {
 
-enum class Fold { Sum, Product, Max, Min };
+enum class ReduceOp { Sum, Product, Max, Min };
 
 /// Max and Min need real elements, and at least one for each result.
-void fold(const Tensor& out, const Tensor& x, AxisSet axes, Fold how);
+void reduce_axes(const Tensor& out, const Tensor& x, AxisSet axes, ReduceOp how);
 
 /// The sum over `divisor`, for a floating or complex `out`.
 void divided_sum(const Tensor& out, const Tensor& x, AxisSet axes, double divisor);
@@ -21,7 +21,7 @@ void divided_sum(const Tensor& out, const Tensor& x, AxisSet axes, double diviso
 Tensor sum_of_parts(const Tensor& parts);
 
 /// The first position of the Max or Min, where a NaN beats any number.
-void find_extreme(const Tensor& out, const Tensor& x, AxisSet axes, Fold how);
+void find_extreme(const Tensor& out, const Tensor& x, AxisSet axes, ReduceOp how);
 
 /// The axes that are kept, in order, and then those that are reduced.
 Shape reduced_axes_last(int64_t rank, AxisSet axes);
@@ -29,7 +29,7 @@ Shape reduced_axes_last(int64_t rank, AxisSet axes);
 /// `count` blocks [length, inner] that lie side by side. The first `width` columns of each are
 /// folded into one row of `out`, whose rows are `inner` apart too.
 template <class T>
-struct FoldBlocks {
+struct ReduceBlocks {
   const T* x;
   T* out;
   int64_t count;
@@ -39,16 +39,16 @@ struct FoldBlocks {
 };
 
 template <class T>
-using FoldKernel = void (*)(const FoldBlocks<T>& blocks);
+using ReduceKernel = void (*)(const ReduceBlocks<T>& blocks);
 
 /// The vector kernels for float and double.
 template <class T>
-struct FoldKernels {
-  FoldKernel<T> sum;
-  FoldKernel<T> max;
-  FoldKernel<T> min;
+struct ReduceKernels {
+  ReduceKernel<T> sum;
+  ReduceKernel<T> max;
+  ReduceKernel<T> min;
 
-  static FoldKernels best();
+  static ReduceKernels best();
 };
 
 }  // namespace tapegrad::kernels

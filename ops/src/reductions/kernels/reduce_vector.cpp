@@ -12,13 +12,13 @@ HWY_BEFORE_NAMESPACE();
 namespace tapegrad::kernels::HWY_NAMESPACE {
 namespace {
 
-template <Fold How, class V>
+template <ReduceOp How, class V>
 HWY_INLINE V combine(V a, V b) {
-  return How == Fold::Sum ? hn::Add(a, b) : extreme_of<How == Fold::Max>(a, b);
+  return How == ReduceOp::Sum ? hn::Add(a, b) : extreme_of<How == ReduceOp::Max>(a, b);
 }
 
-template <Fold How, class T>
-void fold_columns(T* out, const T* x, int64_t length, int64_t inner, int64_t width) {
+template <ReduceOp How, class T>
+void reduce_columns(T* out, const T* x, int64_t length, int64_t inner, int64_t width) {
   const T* so_far = x;
   int64_t row = 1;
   for (; row + 4 <= length; row += 4, so_far = out) {
@@ -39,28 +39,29 @@ void fold_columns(T* out, const T* x, int64_t length, int64_t inner, int64_t wid
   });
 }
 
-template <Fold How, class T>
-void fold_blocks(const FoldBlocks<T>& blocks) {
+template <ReduceOp How, class T>
+void reduce_blocks(const ReduceBlocks<T>& blocks) {
   const auto [x, out, count, length, inner, width] = blocks;
   for (int64_t at = 0; at < count; ++at) {
     const T* block = x + at * length * inner;
     if (inner > 1) {
-      fold_columns<How>(out + at * inner, block, length, inner, width);
-    } else if constexpr (How == Fold::Sum) {
+      reduce_columns<How>(out + at * inner, block, length, inner, width);
+    } else if constexpr (How == ReduceOp::Sum) {
       out[at] = sum_row(block, length);
     } else {
-      out[at] = extreme_of_row<How == Fold::Max>(block, length);
+      out[at] = extreme_of_row<How == ReduceOp::Max>(block, length);
     }
   }
 }
 
 template <class T>
-void list_for(FoldKernels<T>* table) {
+void list_for(ReduceKernels<T>* table) {
   if (table == nullptr) return;
-  *table = {fold_blocks<Fold::Sum, T>, fold_blocks<Fold::Max, T>, fold_blocks<Fold::Min, T>};
+  *table = {reduce_blocks<ReduceOp::Sum, T>, reduce_blocks<ReduceOp::Max, T>,
+            reduce_blocks<ReduceOp::Min, T>};
 }
 
-void list_fold_kernels(FoldKernels<float>* narrow, FoldKernels<double>* wide) {
+void list_reduce_kernels(ReduceKernels<float>* narrow, ReduceKernels<double>* wide) {
   list_for(narrow);
   list_for(wide);
 }
@@ -72,8 +73,8 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace tapegrad::kernels {
 
-HWY_EXPORT(list_fold_kernels);
-TAPEGRAD_DEFINE_BEST(FoldKernels, list_fold_kernels);
+HWY_EXPORT(list_reduce_kernels);
+TAPEGRAD_DEFINE_BEST(ReduceKernels, list_reduce_kernels);
 
 }  // namespace tapegrad::kernels
 #endif
