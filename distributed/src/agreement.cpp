@@ -66,7 +66,7 @@ void agree(Channel& channel, const std::string& call, const nn::NamedTensors& te
            const std::string& settings) {
   if (!channel.is_open()) throw Error(call + ": a rank has left the World, or MPI has ended");
   const std::string own = describe(call, tensors, settings);
-  const std::vector<int64_t> hashes = channel.gather_numbers({hash_of(own)});
+  const std::vector<int64_t> hashes = channel.all_gather_numbers({hash_of(own)});
   if (const auto left = std::ranges::find(hashes, kLeaving); left != hashes.end()) {
     channel.close();
     throw Error(call + ": rank " + std::to_string(left - hashes.begin()) +
@@ -81,7 +81,7 @@ void agree(Channel& channel, const std::string& call, const nn::NamedTensors& te
 }
 
 void leave(Channel& channel) {
-  if (channel.is_open()) channel.gather_numbers({kLeaving});
+  if (channel.is_open()) channel.all_gather_numbers({kLeaving});
   channel.close();
 }
 

@@ -74,7 +74,7 @@ void Channel::broadcast(void* data, int64_t bytes, int64_t root) {
   if (root == rank_) bytes_sent_ += bytes * (size_ - 1);
 }
 
-void Channel::share_blocks(void* all, const Counts& bytes) {
+void Channel::all_gather(void* all, const Counts& bytes) {
   if (total(bytes) > kLargestMessage) {
     auto* block = static_cast<std::byte*>(all);
     for (int root = 0; root < size_; block += bytes[root++]) broadcast(block, bytes[root], root);
@@ -86,15 +86,15 @@ void Channel::share_blocks(void* all, const Counts& bytes) {
   }
 }
 
-std::vector<int64_t> Channel::gather_numbers(const std::vector<int64_t>& own) {
+std::vector<int64_t> Channel::all_gather_numbers(const std::vector<int64_t>& own) {
   const auto length = static_cast<int64_t>(own.size());
   std::vector<int64_t> all(length * size_);
   std::copy(own.begin(), own.end(), all.begin() + length * rank_);
-  share_blocks(all.data(), Counts(size_, length * int64_t{sizeof(int64_t)}));
+  all_gather(all.data(), Counts(size_, length * int64_t{sizeof(int64_t)}));
   return all;
 }
 
-void Channel::deal_blocks(const void* blocks, const Counts& bytes, void* received) {
+void Channel::all_to_all(const void* blocks, const Counts& bytes, void* received) {
   const Blocks sent(bytes);
   const Blocks mine(Counts(size_, bytes[rank_]));
   MPI_Alltoallv(blocks, sent.sizes.data(), sent.starts.data(), MPI_BYTE, received,

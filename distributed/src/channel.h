@@ -34,19 +34,19 @@ class Channel {
   void broadcast(void* data, int64_t bytes, int64_t root);
 
   /// `all` has a block for each rank, end to end. Each fills in its own and gets the others.
-  void share_blocks(void* all, const Counts& bytes);
+  void all_gather(void* all, const Counts& bytes);
 
   /// The same for lists of numbers of equal length.
-  std::vector<int64_t> gather_numbers(const std::vector<int64_t>& own);
+  std::vector<int64_t> all_gather_numbers(const std::vector<int64_t>& own);
 
   /// Sends each rank its block of `blocks`, which are one message at most. `received` gets this
   /// rank's block from every rank.
-  void deal_blocks(const void* blocks, const Counts& bytes, void* received);
+  void all_to_all(const void* blocks, const Counts& bytes, void* received);
 
   /// Runs `transfer`, which the other ranks are running too. They could not be told of an
   /// exception, and would wait for ever, so one ends the job.
   template <class Transfer>
-  auto without_fail(Transfer transfer) {
+  auto run_or_abort(Transfer transfer) {
     try {
       return transfer();
     } catch (const std::exception& error) {

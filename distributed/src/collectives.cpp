@@ -39,9 +39,9 @@ void reduce_message(Channel& channel, const Tensor& message, Reduce reduce) {
   }
   const Counts bytes = in_bytes(lengths, message.dtype());
   const Tensor by_rank = empty({channel.size(), lengths[channel.rank()]}, message.dtype());
-  channel.deal_blocks(message.data<void>(), bytes, by_rank.data<void>());
+  channel.all_to_all(message.data<void>(), bytes, by_rank.data<void>());
   message.at(block_of_rank(lengths, channel.rank())) = combine(by_rank, reduce);
-  channel.share_blocks(message.data<void>(), bytes);
+  channel.all_gather(message.data<void>(), bytes);
 }
 
 }  // namespace
@@ -73,7 +73,7 @@ void reduce_packed(Channel& channel, const Tensor& packed, Reduce reduce) {
 Tensor gather_packed(Channel& channel, const Tensor& packed, const Counts& lengths) {
   Tensor all = empty({std::reduce(lengths.begin(), lengths.end())}, packed.dtype());
   all.at(block_of_rank(lengths, channel.rank())) = packed;
-  channel.share_blocks(all.data<void>(), in_bytes(lengths, all.dtype()));
+  channel.all_gather(all.data<void>(), in_bytes(lengths, all.dtype()));
   return all;
 }
 

@@ -88,7 +88,7 @@ void average_gradients(Channel& channel, const std::vector<Tensor>& parameters) 
     const std::optional<RowGrad>& rows = own_rows.emplace_back(row_grad(x));
     own_forms.push_back(rows ? rows->rows.numel() : (x.has_grad() ? kDense : kMissing));
   }
-  const std::vector<int64_t> all_forms = channel.gather_numbers(own_forms);
+  const std::vector<int64_t> all_forms = channel.all_gather_numbers(own_forms);
 
   std::vector<Tensor> dense;
   std::vector<Table> tables;

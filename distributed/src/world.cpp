@@ -49,7 +49,7 @@ void broadcast_named(Channel& channel, const nn::NamedTensors& tensors, int64_t 
   }
   const NoGradGuard no_grad;
   std::vector<std::pair<Tensor, Tensor>> copies;
-  channel.without_fail([&] {
+  channel.run_or_abort([&] {
     for (const auto& [dtype, group] : by_dtype(tensors)) {
       const Tensor packed = detail::pack(group);
       channel.broadcast(packed.data<void>(), packed.numel() * element_size(dtype), root);
@@ -65,7 +65,7 @@ void average_named(Channel& channel, const nn::NamedTensors& parameters) {
   agree(channel, "average_gradients", parameters);
   if (channel.size() == 1) return;
   const NoGradGuard no_grad;
-  channel.without_fail([&] {
+  channel.run_or_abort([&] {
     for (const auto& [dtype, group] : by_dtype(parameters)) average_gradients(channel, group);
   });
 }
@@ -105,7 +105,7 @@ Tensor World::all_reduce(const Tensor& x, const AllReduceOptions& options) const
                      "; convert to a floating dtype");
   }
   const NoGradGuard no_grad;
-  return channel_->without_fail([&] {
+  return channel_->run_or_abort([&] {
     const Tensor packed = detail::pack({x});
     reduce_packed(*channel_, packed, reduce);
     return reshape(packed, x.shape()).detach();
@@ -117,7 +117,7 @@ Tensor World::all_gather(const Tensor& x) const {
   Shape shape = {size()};
   for (const int64_t length : x.shape()) shape.push_back(length);
   const NoGradGuard no_grad;
-  return channel_->without_fail([&] {
+  return channel_->run_or_abort([&] {
     const detail::Counts lengths(size(), x.numel());
     return reshape(gather_packed(*channel_, reshape(x, {x.numel()}), lengths), shape).detach();
   });

@@ -93,10 +93,10 @@ Tensor read_array(Source& source, const StoredArray& array, std::string_view par
   return array.type.is_unsigned ? as_signed(source, x, part) : x;
 }
 
-PackedElements::PackedElements(const Tensor& x)
+ContiguousBytes::ContiguousBytes(const Tensor& x)
     : contiguous_(x.is_contiguous() ? x : kernels::copy_of(x)) {}
 
-std::string_view PackedElements::bytes() const {
+std::string_view ContiguousBytes::bytes() const {
   return {elements<char>(contiguous_), bytes_in(contiguous_)};
 }
 

@@ -34,9 +34,9 @@ uint64_t stored_bytes(const Source& source, const StoredArray& array);
 Tensor read_array(Source& source, const StoredArray& array, std::string_view part);
 
 /// x's elements in row-major order and little-endian, as every format here stores them.
-class PackedElements {
+class ContiguousBytes {
  public:
-  explicit PackedElements(const Tensor& x);
+  explicit ContiguousBytes(const Tensor& x);
 
   std::string_view bytes() const;
 

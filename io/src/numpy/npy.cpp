@@ -44,7 +44,7 @@ void save_npy(const Path& path, const Tensor& x) {
   const std::string header = npy_header_for(x, "the tensor");
   AtomicFile file(path);
   file.write(header);
-  file.write(PackedElements(x).bytes());
+  file.write(ContiguousBytes(x).bytes());
   file.commit();
 }
 

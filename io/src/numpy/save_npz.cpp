@@ -23,7 +23,7 @@ constexpr zip_uint32_t kDeflateLevel = 6;
 struct Member {
   std::string name;
   std::string header;
-  PackedElements elements;
+  ContiguousBytes elements;
 };
 
 void check_member_name(const std::string& name) {
@@ -93,7 +93,7 @@ void save_npz(const Path& path, const TensorMap& tensors, const NpzOptions& opti
   for (const auto& [name, tensor] : tensors) {
     check_member_name(name);
     members.push_back({join(name, kMemberSuffix), npy_header_for(tensor, in_quotes(name)),
-                       PackedElements(tensor)});
+                       ContiguousBytes(tensor)});
   }
   AtomicFile file(path);
   if (members.empty()) {

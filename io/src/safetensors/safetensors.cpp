@@ -115,7 +115,7 @@ void save_safetensors(const Path& path, const TensorMap& tensors,
   file.write(to_little_endian(json.size(), kLengthBytes));
   file.write(json);
   for (const SafetensorsEntry& entry : header.entries) {
-    file.write(PackedElements(tensors.at(entry.name)).bytes());
+    file.write(ContiguousBytes(tensors.at(entry.name)).bytes());
   }
   file.commit();
 }

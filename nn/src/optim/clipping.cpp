@@ -19,40 +19,41 @@ namespace {
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 /// A parameter's stored gradient itself, or a copy of its rows.
-struct Held {
+struct StoredGrad {
   const Tensor* parameter;
   Tensor values;
   Tensor rows;
 };
 
-PoolVector<Held> gradients_of(const std::vector<Tensor>& parameters, bool as_rows) {
+PoolVector<StoredGrad> gradients_of(const std::vector<Tensor>& parameters, bool as_rows) {
   check_distinct(parameters);
-  PoolVector<Held> gradients;
+  PoolVector<StoredGrad> gradients;
   for (const Tensor& parameter : parameters) {
     if (!parameter.has_grad()) continue;
     const std::optional<RowGrad> rows = as_rows ? row_grad(parameter) : std::nullopt;
-    gradients.push_back(rows ? Held{&parameter, rows->values, rows->rows}
-                             : Held{&parameter, parameter.grad(), {}});
+    gradients.push_back(rows ? StoredGrad{&parameter, rows->values, rows->rows}
+                             : StoredGrad{&parameter, parameter.grad(), {}});
   }
   return gradients;
 }
 
 /// All that can fail comes before the first change.
-void clip_all(const PoolVector<Held>& gradients, const kernels::ClipRule& rule, CallSite site) {
+void clip_all(const PoolVector<StoredGrad>& gradients, const kernels::ClipRule& rule,
+              CallSite site) {
   detail::Updates stored(gradients.size(), site);
   detail::Updates copies(gradients.size(), site);
-  for (const Held& held : gradients)
-    (held.rows.defined() ? copies : stored).add({rule, held.values});
+  for (const StoredGrad& entry : gradients)
+    (entry.rows.defined() ? copies : stored).add({rule, entry.values});
   copies.apply();
 
   PoolVector<std::pair<const Tensor*, Gradient>> replacements;
-  for (const Held& held : gradients) {
-    if (!held.rows.defined()) continue;
-    const Shape& shape = held.parameter->shape();
-    Gradient clipped(shape, held.values.dtype());
-    clipped.add({contiguous_layout(shape), Selection::of_slices(shape, 0, 1, held.rows)},
-                held.values);
-    replacements.emplace_back(held.parameter, std::move(clipped));
+  for (const StoredGrad& entry : gradients) {
+    if (!entry.rows.defined()) continue;
+    const Shape& shape = entry.parameter->shape();
+    Gradient clipped(shape, entry.values.dtype());
+    clipped.add({contiguous_layout(shape), Selection::of_slices(shape, 0, 1, entry.rows)},
+                entry.values);
+    replacements.emplace_back(entry.parameter, std::move(clipped));
   }
   stored.apply();
   for (auto& [parameter, clipped] : replacements) replace_grad(*parameter, std::move(clipped));
@@ -67,12 +68,12 @@ double norm_of(const Tensor& x, double order) {
   return quick == kInfinity ? in(promote_types(x.dtype(), DType::Float64)) : quick;
 }
 
-double joint_norm(const PoolVector<Held>& gradients, double order) {
+double joint_norm(const PoolVector<StoredGrad>& gradients, double order) {
   PoolVector<double> norms;
   double largest = 0;
-  for (const Held& held : gradients) {
-    if (held.values.numel() == 0) continue;
-    norms.push_back(norm_of(held.values, order));
+  for (const StoredGrad& entry : gradients) {
+    if (entry.values.numel() == 0) continue;
+    norms.push_back(norm_of(entry.values, order));
     if (std::isnan(norms.back())) return norms.back();
     largest = std::max(largest, norms.back());
   }
@@ -96,7 +97,7 @@ double clip_grad_norm_(const TensorList& parameters, double max_norm,
   if (std::isnan(options.norm_type) || options.norm_type <= 0) {
     fail<ValueError>("norm_type is ", options.norm_type, "; it needs a number above 0");
   }
-  PoolVector<Held> gradients = gradients_of(parameters.tensors(), true);
+  PoolVector<StoredGrad> gradients = gradients_of(parameters.tensors(), true);
   const double total = joint_norm(gradients, options.norm_type);
   if (options.error_if_nonfinite && !std::isfinite(total)) {
     fail<ValueError>("the gradients' norm is ", total, "; find the cause with DetectAnomalyGuard");
@@ -114,10 +115,10 @@ void clip_grad_value_(const TensorList& parameters, double clip_value, CallSite 
   const OpScope scope("clip_grad_value_", parameters.tensors());
   const NoGradGuard no_grad;
   check_limit("clip_value", clip_value);
-  const PoolVector<Held> gradients = gradients_of(parameters.tensors(), true);
-  for (const Held& held : gradients) {
-    if (is_complex(held.values.dtype())) {
-      fail<DTypeError>("a gradient is ", held.values.dtype(),
+  const PoolVector<StoredGrad> gradients = gradients_of(parameters.tensors(), true);
+  for (const StoredGrad& entry : gradients) {
+    if (is_complex(entry.values.dtype())) {
+      fail<DTypeError>("a gradient is ", entry.values.dtype(),
                        ", which has no order; use clip_grad_norm_");
     }
   }

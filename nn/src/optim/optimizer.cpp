@@ -13,8 +13,8 @@
 
 namespace tapegrad::detail {
 
-Update ParameterState::update(const kernels::UpdateRule& rule, bool rows_suffice,
-                              double initial_moment) {
+Update ParameterState::prepare_update(const kernels::UpdateRule& rule, bool allows_row_grad,
+                                      double initial_moment) {
   const DType dtype = compute_dtype(parameter.dtype());
   for (size_t i = 0; i < moment_names.size(); ++i) {
     Tensor& moment = moments[i];
@@ -26,7 +26,7 @@ Update ParameterState::update(const kernels::UpdateRule& rule, bool rows_suffice
       moment = kernels::copy_of(moment, dtype);
     }
   }
-  std::optional<RowGrad> rows = rows_suffice ? row_grad(parameter) : std::nullopt;
+  std::optional<RowGrad> rows = allows_row_grad ? row_grad(parameter) : std::nullopt;
   if (!rows) return {rule, parameter, parameter.grad(), {}, moments};
   return {rule, parameter, std::move(rows->values), std::move(rows->rows), moments};
 }

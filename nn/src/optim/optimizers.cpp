@@ -38,8 +38,8 @@ void plan_adam(ParameterState& state, double lr, const Options& options, Updates
                                   .beta2 = beta2,
                                   .eps = options.eps,
                                   .weight_decay = kDecoupled ? 0 : options.weight_decay,
-                                  .shrink = kDecoupled ? 1 - lr * options.weight_decay : 1};
-  detail::Update update = state.update(rule, options.lazy);
+                                  .decay_factor = kDecoupled ? 1 - lr * options.weight_decay : 1};
+  detail::Update update = state.prepare_update(rule, options.lazy);
   update.skips_zero_rows = options.lazy;
   updates.add(std::move(update));
 }
@@ -73,7 +73,7 @@ void SGD::plan(ParameterState& state, double lr, Updates& updates) const {
                                  .momentum = options.momentum,
                                  .gradient_share = state.steps == 0 ? 1 : 1 - options.dampening,
                                  .nesterov = options.nesterov};
-  updates.add(state.update(rule, options.momentum == 0 && options.weight_decay == 0));
+  updates.add(state.prepare_update(rule, options.momentum == 0 && options.weight_decay == 0));
 }
 
 Adam::Adam(const TensorList& parameters, const AdamOptions& options) : Optimizer("Adam::step") {
@@ -129,9 +129,9 @@ void Adagrad::plan(ParameterState& state, double lr, Updates& updates) const {
       .weight_decay = options.weight_decay,
       .eps = options.eps};
   // Without eps, a row that never had a gradient computes 0 / 0.
-  const bool rows_suffice =
+  const bool allows_row_grad =
       options.weight_decay == 0 && options.eps >= std::numeric_limits<float>::min();
-  updates.add(state.update(rule, rows_suffice, options.initial_accumulator_value));
+  updates.add(state.prepare_update(rule, allows_row_grad, options.initial_accumulator_value));
 }
 
 }  // namespace tapegrad::optim

@@ -20,9 +20,10 @@ struct ParameterState {
   /// It takes part in the step that is being made.
   bool stepping = false;
 
-  /// The next step's update, with the moments ready. `rows_suffice` says that the rule leaves a row
-  /// alone when its gradient is zero.
-  Update update(const kernels::UpdateRule& rule, bool rows_suffice, double initial_moment = 0);
+  /// The next step's update, with the moments ready. `allows_row_grad` says that the rule leaves a
+  /// row alone when its gradient is zero.
+  Update prepare_update(const kernels::UpdateRule& rule, bool allows_row_grad,
+                        double initial_moment = 0);
 };
 
 }  // namespace tapegrad::detail

@@ -49,7 +49,7 @@ class Sweep {
     const double each = kIsHalf<T> ? kNanosecondsPerConversion : kNanosecondsPerMoment * arrays;
     split_work(row_count_, each * static_cast<double>(row_length_),
                [&](int64_t begin, int64_t end) {
-                 rows_ != nullptr ? run_listed(begin, end) : run_neighbours(begin, end);
+                 rows_ != nullptr ? run_listed(begin, end) : run_contiguous(begin, end);
                });
   }
 
@@ -69,7 +69,7 @@ class Sweep {
     }
   }
 
-  void run_neighbours(int64_t begin, int64_t end) const {
+  void run_contiguous(int64_t begin, int64_t end) const {
     while (begin < end) {
       int64_t stop = skips_zero_rows_ ? begin : end;
       while (stop < end && !is_skipped(stop)) ++stop;
@@ -143,15 +143,17 @@ void Updates::add(Update update) {
     // Only a state dict that is still held can see a moment change.
     if (moment.defined() && is_storage_shared(moment)) writes_.add(moment, rows.get());
   }
-  Tensor home;
-  if (!target.is_contiguous()) home = std::exchange(update.target, kernels::copy_of(target));
-  planned_.push_back({std::move(update), std::move(home)});
+  Tensor strided_target;
+  if (!target.is_contiguous())
+    strided_target = std::exchange(update.target, kernels::copy_of(target));
+  planned_.push_back({std::move(update), std::move(strided_target)});
 }
 
 void Updates::apply() {
   for (const Planned& planned : planned_) {
     run(planned.update);
-    if (planned.home.defined()) kernels::copy(planned.home, planned.update.target);
+    if (planned.strided_target.defined())
+      kernels::copy(planned.strided_target, planned.update.target);
   }
   writes_.commit();
 }

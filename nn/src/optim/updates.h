@@ -35,7 +35,7 @@ class Updates {
   struct Planned {
     Update update;
     /// A target that is not contiguous. The update works on a copy, which goes back here.
-    Tensor home;
+    Tensor strided_target;
   };
 
   PoolVector<Planned> planned_;

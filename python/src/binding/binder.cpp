@@ -35,14 +35,15 @@ struct Definition {
 
 auto describe(const Definition& definition, size_t position) {
   const Signature::Parameter& parameter = definition.signature.parameters[position];
-  nb::object fallback;
-  if (!parameter.fallback.empty()) {
+  nb::object default_value;
+  if (!parameter.default_value.empty()) {
     PyObject* globals = definition.globals.ptr();
-    fallback = nb::steal(PyRun_String(parameter.fallback.c_str(), Py_eval_input, globals, globals));
-    if (!fallback.is_valid()) throw nb::python_error();
+    default_value =
+        nb::steal(PyRun_String(parameter.default_value.c_str(), Py_eval_input, globals, globals));
+    if (!default_value.is_valid()) throw nb::python_error();
   }
   using AcceptsNone = decltype(nb::arg() = nb::none());
-  return AcceptsNone(nb::arg(parameter.name.c_str()), std::move(fallback));
+  return AcceptsNone(nb::arg(parameter.name.c_str()), std::move(default_value));
 }
 
 template <size_t>

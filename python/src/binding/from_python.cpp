@@ -40,7 +40,7 @@ bool is_iterable(nb::handle object) {
 }
 
 /// The dtype of the call's first floating or complex tensor, which Python's floats then follow.
-MaybeDType fractional_dtype(const Call& call) {
+MaybeDType first_inexact_dtype(const Call& call) {
   for (const nb::handle argument : call.arguments) {
     const Tensor* x = tensor_in(argument);
     if (x != nullptr && (is_floating(x->dtype()) || is_complex(x->dtype()))) return x->dtype();
@@ -48,12 +48,12 @@ MaybeDType fractional_dtype(const Call& call) {
   return std::nullopt;
 }
 
-bool hides_tracked_tensor(nb::handle object, int64_t depth) {
+bool contains_tracked_tensor(nb::handle object, int64_t depth) {
   if (const Tensor* x = tensor_in(object)) return x->requires_grad();
   if (!is_list(object)) return false;
   if (depth > kMaxRank) throw ShapeError("tensor: the lists are nested too deeply for a tensor");
   for (const nb::handle item : object) {
-    if (hides_tracked_tensor(item, depth + 1)) return true;
+    if (contains_tracked_tensor(item, depth + 1)) return true;
   }
   return false;
 }
@@ -134,7 +134,7 @@ Scalar read(Argument argument, As<Scalar>) {
     int overflow = 0;
     const int64_t integer = PyLong_AsLongLongAndOverflow(value, &overflow);
     if (overflow == 0) return integer;
-    if (fractional_dtype(argument.call)) return read(argument, As<double>());
+    if (first_inexact_dtype(argument.call)) return read(argument, As<double>());
     throw DTypeError(argument.label() + " does not fit Int64; pass a float");
   }
   if (PyComplex_Check(value)) {
@@ -213,11 +213,11 @@ Size2d read(Argument argument, As<Size2d>) {
 
 Tensor read_array(Argument argument, MaybeDType dtype) {
   if (argument.value.is_none()) argument.refuse("a tensor, an array, a list or a number");
-  if (hides_tracked_tensor(argument.value, 0)) {
+  if (contains_tracked_tensor(argument.value, 0)) {
     throw AutogradError(argument.label() + " is a list with a tracked tensor, whose gradient " +
                         "would be lost; join the items with stack()");
   }
-  return copy_of_array(argument.value, argument.label(), dtype, fractional_dtype(argument.call));
+  return copy_of_array(argument.value, argument.label(), dtype, first_inexact_dtype(argument.call));
 }
 
 Tensor read(Argument argument, As<Tensor>) {

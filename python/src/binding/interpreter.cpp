@@ -66,7 +66,7 @@ void resume(PyThreadState* thread) noexcept {
 }
 
 /// The frame's file as a string that lives for good, or null if it is part of this package.
-const char* lasting_file_name(PyFrameObject* frame) {
+const char* interned_file_name(PyFrameObject* frame) {
   static const nb::handle names = nb::dict().release();
   const auto code = nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetCode(frame)));
   const nb::handle file = reinterpret_cast<PyCodeObject*>(code.ptr())->co_filename;
@@ -141,7 +141,7 @@ CallSite python_call_site() {
   nb::object frame = nb::borrow(reinterpret_cast<PyObject*>(PyEval_GetFrame()));
   while (frame.is_valid()) {
     auto* running = reinterpret_cast<PyFrameObject*>(frame.ptr());
-    if (const char* file = lasting_file_name(running))
+    if (const char* file = interned_file_name(running))
       return {file, PyFrame_GetLineNumber(running)};
     frame = nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetBack(running)));
   }

@@ -33,13 +33,13 @@ Signature Signature::parse(std::string_view text, const char* const* takes, cons
 
   for (; !list.empty(); ++takes) {
     if (*takes == nullptr) throw std::logic_error(signature.name + " has too many names");
-    std::string_view fallback = take_until(list, ',');
-    std::string_view type = take_until(fallback, '=');
+    std::string_view default_value = take_until(list, ',');
+    std::string_view type = take_until(default_value, '=');
     Parameter& parameter = signature.parameters.emplace_back();
     parameter.name = trimmed(take_until(type, ':'));
     parameter.type = type.empty() ? *takes : trimmed(type);
-    parameter.fallback = trimmed(fallback);
-    if (parameter.fallback == "None" && !parameter.type.ends_with("None")) {
+    parameter.default_value = trimmed(default_value);
+    if (parameter.default_value == "None" && !parameter.type.ends_with("None")) {
       parameter.type += " | None";
     }
   }
@@ -55,7 +55,7 @@ std::string Signature::text(bool as_method, bool in_place) const {
       text += "self";
     } else {
       text += parameter.name + ": " + (first && in_place ? "Tensor" : parameter.type);
-      if (!parameter.fallback.empty()) text += " = " + parameter.fallback;
+      if (!parameter.default_value.empty()) text += " = " + parameter.default_value;
     }
   }
   return text + ") -> " + result;

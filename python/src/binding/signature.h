@@ -12,7 +12,7 @@ struct Signature {
     std::string name;
     std::string type;
     /// The default as a Python expression, or empty.
-    std::string fallback;
+    std::string default_value;
   };
 
   std::string name;

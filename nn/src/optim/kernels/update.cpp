@@ -50,7 +50,7 @@ HWY_INLINE void step(D d, const AdamRule& rule, const UpdateRun<T>& run, int64_t
   const auto deviation =
       hn::MulAdd(hn::Sqrt(power), splat(d, rule.deviation_scale), splat(d, rule.eps));
   hn::StoreU(hn::NegMulAdd(hn::Div(mean, deviation), splat(d, rule.step_size),
-                           hn::Mul(values, splat(d, rule.shrink))),
+                           hn::Mul(values, splat(d, rule.decay_factor))),
              d, run.values + i);
 }
 

@@ -24,7 +24,7 @@ struct AdamRule {
   double eps;
   double weight_decay;
   /// The factor of AdamW's decay.
-  double shrink;
+  double decay_factor;
 };
 
 struct AdagradRule {
