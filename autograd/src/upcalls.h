@@ -24,7 +24,7 @@ Tensor sum_to(const Tensor& x, const Shape& shape);
 /// Adds `values` to the selected elements of x, or to all of them, as a recorded write.
 void add_recorded(const Tensor& x, const Ref<Selection>& selection, const Tensor& values);
 
-/// Adds `values` at `offsets` in x's storage. Allocates nothing if the places are distinct.
+/// Adds `values` at `offsets` in x's storage. Allocates nothing if the offsets are distinct.
 void add_raw(const Tensor& x, const Offsets& offsets, const Tensor& values);
 
 }  // namespace tapegrad::upcalls

@@ -48,7 +48,7 @@ struct RowGrad {
 };
 
 /// A copy of x's stored gradient if that is still held as rows, as it is after lookups in a large
-/// table until `grad()` is called. Costs those rows, not the table.
+/// table until `grad()` is called. The cost is proportional to those rows, not to the table.
 std::optional<RowGrad> row_grad(const Tensor& x);
 
 /// Replaces x's stored gradient by a copy of these rows. Repeats are summed.

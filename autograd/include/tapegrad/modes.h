@@ -32,7 +32,7 @@ struct EnableGradGuard : detail::ModeGuard {
   [[nodiscard]] EnableGradGuard() noexcept : ModeGuard(detail::Mode::Grad, true) {}
 };
 
-/// Writes on this thread first copy aside what they replace, so backward can still use it.
+/// Writes on this thread first copy the values that they overwrite, so backward can still use them.
 struct PreserveSavedGuard : detail::ModeGuard {
   [[nodiscard]] PreserveSavedGuard() noexcept : ModeGuard(detail::Mode::PreserveSaved, true) {}
 };

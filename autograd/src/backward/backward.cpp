@@ -7,7 +7,7 @@
 namespace tapegrad {
 namespace {
 
-/// Names errors after the entry point without hiding the ops of the pass, as an OpScope would.
+/// Gives errors the entry point's name. An OpScope would also hide the ops that the pass runs.
 using EntryName = ScopedValue<const char*>;
 
 Edge root_of(const Tensor& output) {

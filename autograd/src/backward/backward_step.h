@@ -9,7 +9,7 @@
 
 namespace tapegrad {
 
-/// What has arrived so far for a node that has yet to run.
+/// The gradient accumulated so far for a node that has yet to run, as PyTorch's InputBuffer.
 struct InputBuffer {
   explicit InputBuffer(Node& target) : node(&target), gradient(target.shape(), target.dtype()) {}
 
@@ -41,7 +41,7 @@ class BackwardStep {
 
   /// Sums over the axes along which the input was broadcast, and casts to its dtype.
   void send(int64_t input, Tensor gradient);
-  /// The gradient of part of the input: it costs that part.
+  /// The gradient of a region of the input, at a cost proportional to the region.
   void send(int64_t input, Region region, Tensor values);
   void send(int64_t input, Gradient gradient);
 

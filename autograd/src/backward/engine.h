@@ -13,8 +13,8 @@ namespace tapegrad {
 /// leaves gradients and saved tensors as they were, and can be run again.
 class BackwardPass {
  public:
-  /// Runs only the nodes that lead to `targets`, and keeps the gradients of those instead of
-  /// storing any.
+  /// Runs only the nodes that lead to `targets`, and captures their gradients instead of
+  /// accumulating into any leaf.
   void restrict_to(std::span<const Edge> roots, std::span<const Edge> targets);
 
   /// The caller keeps `root` alive.
@@ -22,16 +22,17 @@ class BackwardPass {
 
   void run();
 
-  /// Whether the pass, as aimed, gets to this node.
+  /// Whether the pass visits this node. Always true without `restrict_to`.
   bool is_needed(const Node& node) const;
 
-  /// After `run`: a wanted target's gradient, sharing memory with nothing else.
+  /// After `run`: a needed target's gradient, sharing memory with nothing else.
   Tensor gradient_of(const Node& target);
 
-  /// Stores the leaves' gradients, then frees the saved tensors unless `retain_graph`.
+  /// Accumulates the leaves' gradients, then frees the saved tensors unless `retain_graph`.
   void finish(bool retain_graph);
 
  private:
+  /// Highest sequence number first, which is the order in which nodes run.
   template <class Value>
   using ByNumber =
       std::map<uint64_t, Value, std::greater<>, PoolAllocator<std::pair<const uint64_t, Value>>>;

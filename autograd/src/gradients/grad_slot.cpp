@@ -11,8 +11,9 @@
 namespace tapegrad {
 namespace {
 
-/// Locks some slots. They share a few mutexes, always taken in one order, so that a pass can hold
-/// all of its slots at once. No gradient may be dropped under the lock: that can run users' code.
+/// Locks some slots. The locks are striped: slots share a few mutexes, always taken in one order,
+/// so that a pass can hold all of its slots at once. No gradient may be dropped under the lock:
+/// that can run users' code.
 class SlotLock {
  public:
   explicit SlotLock(const GradSlot* slot) : held_(bit_of(slot)) { for_each(&std::mutex::lock); }
@@ -52,7 +53,8 @@ bool can_add_in_place(const Tensor& stored) {
 }  // namespace
 
 /// Adds a gradient to a locked slot in two steps: the constructor may throw but changes nothing,
-/// and `commit` cannot throw. Afterwards the delivery holds whatever was replaced.
+/// and `commit` cannot throw. Afterwards the PendingGrad holds whatever was replaced, to be freed
+/// outside the lock.
 class Accumulation {
  public:
   explicit Accumulation(PendingGrad& pending)
@@ -90,7 +92,7 @@ class Accumulation {
     Tensor values;
   };
 
-  /// The user may hold the stored tensor, so it is the one that must change.
+  /// The user may hold the stored tensor, so it is updated in place.
   void prepare_in_place(const Tensor& stored) {
     const std::optional<RowGrad> rows = incoming_.as_rows();
     Ref<Selection> selection;

@@ -38,6 +38,7 @@ class GradSlot : public Pooled {
 
 inline void destroy(GradSlot* slot) noexcept { delete slot; }
 
+/// A gradient that is accumulated into its slot when the pass ends, as by PyTorch's AccumulateGrad.
 struct PendingGrad {
   Ref<GradSlot> slot;
   Gradient gradient;

@@ -11,7 +11,7 @@
 namespace tapegrad {
 namespace {
 
-// What a waiting piece costs besides its values, in elements.
+// What a pending piece costs besides its values, in elements.
 constexpr int64_t kPieceOverhead = 16;
 
 void add_into(const Tensor& owned, const Region& region, const Tensor& values) {
@@ -22,7 +22,7 @@ void add_into(const Tensor& owned, const Region& region, const Tensor& values) {
   }
 }
 
-/// A broadcast view's elements share places, so their gradients are summed first.
+/// A broadcast view's elements share offsets, so their gradients are summed first.
 void sum_broadcast_axes(Layout& layout, Tensor& values) {
   for (int64_t axis = 0; axis < layout.shape.ndim(); ++axis) {
     if (layout.strides[axis] == 0) layout.shape[axis] = 1;
@@ -71,7 +71,8 @@ void Gradient::add(Tensor values) {
   dense_ = upcalls::add(dense_, values);
 }
 
-/// The gradient of a reshape or a transpose is a view of the incoming one.
+/// Adds a region that covers the whole tensor as a dense term, so that the gradient of a reshape or
+/// a transpose is a view of the incoming one.
 bool Gradient::try_add_as_dense(const Layout& layout, const Tensor& values) {
   if (values.numel() != shape_.numel()) return false;
   if (is_contiguous(layout)) {

@@ -19,8 +19,8 @@ struct Piece {
 // Note [Gradients cost what was touched]
 // A gradient is a sum: at most one dense tensor, plus pieces that have not been added to it yet.
 // A read sends a piece, never a zero-filled tensor. Pieces are added in place once the dense
-// tensor is *owned* (nothing else holds it or its storage), or once they amount to a good share of
-// it. A write's rule takes the owned tensor, edits its region and passes it on. While ops are
+// tensor is *owned* (nothing else holds it or its storage), or once they reach about a quarter of
+// its size. A write's rule takes the owned tensor, edits its region and passes it on. While ops are
 // being recorded these edits are recorded writes, so higher derivatives cost what was touched too.
 class Gradient {
  public:
@@ -73,8 +73,9 @@ class Gradient {
   int64_t pending_weight_ = 0;
 };
 
-/// Makes x *owned*, so that it may be changed in place, and returns true, if it is contiguous,
-/// fills its storage, and nothing else holds either. A view then stops being one.
+/// Returns whether x is now *owned*, and so may be changed in place. That needs x to be contiguous,
+/// to fill its storage, and to have no other holder of itself or the storage. A view is then
+/// detached from its base.
 bool try_take_ownership(const Tensor& x);
 
 }  // namespace tapegrad

@@ -29,7 +29,7 @@ void carry_retain_grad(const Tensor& x, Node& node);
 /// Replaces x's node, from which a retained gradient then comes. Returns the old one.
 Edge exchange_node(const Tensor& x, Edge node) noexcept;
 
-/// Makes `node` the origin of the present values of x, which is not a view.
+/// Makes `node` the `grad_fn` of x at its current version. x is not a view.
 void set_history(const Tensor& x, Edge node) noexcept;
 
 /// Makes the untracked x an Untracked base over the same elements.

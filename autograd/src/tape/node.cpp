@@ -79,8 +79,8 @@ Observers& Node::ensure_observers() {
 }
 
 void destroy(Node* node) noexcept {
-  // A destructor drops edges, which would recurse as deep as the tape is long. Nodes that die
-  // meanwhile wait on a list instead.
+  // A destructor drops edges, which would recurse as deep as the tape is long. Nodes released
+  // meanwhile are queued instead.
   static constinit thread_local Node* waiting = nullptr;
   static constinit thread_local bool destroying = false;
   node->next_to_destroy_ = std::exchange(waiting, node);

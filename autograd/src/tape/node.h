@@ -60,9 +60,9 @@ class SavedTensor {
 using SavedVisitor = FunctionRef<void(SavedTensor&)>;
 
 // Note [Nodes]
-// A node is one recorded op with one result. Its number is larger than that of every node it has
-// an edge to, so the engine needs no dependency counts: it runs the highest number first. Nodes
-// hold no state of a backward pass, which lets passes nest and run side by side.
+// A node is one recorded op with one result. Its sequence number is larger than that of every node
+// it has an edge to, so the engine needs no dependency counts: it runs the highest number first.
+// Nodes hold no state of a backward pass, which lets passes nest and run side by side.
 //
 // One type declares all of an op's derivative rules, and names what they use: the op in ops/ fills
 // in `saved`, and the rules in grad_ops/ unpack it.
@@ -79,7 +79,8 @@ class Node : public Pooled {
   virtual std::span<Edge> edges() = 0;
   virtual void for_each_saved(SavedVisitor /*visit*/) {}
 
-  /// Takes a name, a number and the result's shape. Call it once the edges are set.
+  /// Sets the name and the result's shape and dtype, and takes the next sequence number. Call it
+  /// once the edges are set.
   void set_metadata(const char* op, const Shape& shape, DType dtype);
 
   const char* name() const { return name_; }

@@ -11,7 +11,7 @@ namespace tapegrad {
 using Hook = std::function<Tensor(const Tensor&)>;
 using HookList = std::vector<std::shared_ptr<Hook>>;
 
-/// Who hears of a node's gradient, apart from the node's own rule.
+/// What receives a node's gradient besides its backward rule: hooks, and a slot to store it in.
 struct Observers : Pooled {
   /// Shared so that a HookHandle can outlive the node.
   std::shared_ptr<HookList> hooks;

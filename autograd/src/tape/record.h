@@ -21,7 +21,7 @@ inline bool is_recorded(Arguments inputs) {
 }
 bool is_recorded(const std::vector<Tensor>& inputs);
 
-/// Sets the edges of `node`, one for each argument, and seals it as the running op.
+/// Sets the edges of `node`, one for each argument, and its metadata, under the running op's name.
 void connect(Node& node, Arguments inputs, const Tensor& result);
 
 void fail_if_made_nan(const Tensor& result);

@@ -15,7 +15,7 @@ PoolVector<Node*> reachable_nodes(std::span<const Edge> roots, uint64_t lowest) 
     }
   };
 
-  // Highest number first, so all mentions of a node leave the heap together.
+  // Highest number first, so all duplicates of a node leave the heap together.
   PoolVector<Node*> nodes;
   for (visit(roots); !heap.empty();) {
     std::pop_heap(heap.begin(), heap.end(), earlier);

@@ -44,7 +44,8 @@ class ViewNode final : public NodeOf<2> {
  private:
   struct PooledLayout : Layout, Pooled {};
 
-  /// A lookup in this view is the same lookup in its region of the base.
+  /// Whether each piece selects from the whole view, so that its Selection applies unchanged to the
+  /// view's region of the base.
   bool can_forward_pieces(const PoolVector<Piece>& pieces) const {
     return !pieces.empty() && !in_base_.selection && !overlaps_itself(in_base_.layout) &&
            std::all_of(pieces.begin(), pieces.end(), [&](const Piece& piece) {

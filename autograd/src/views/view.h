@@ -8,7 +8,7 @@
 
 namespace tapegrad {
 
-/// Maps any layout of x's shape to the view's. Only a reshape may give nothing.
+/// Maps any layout of x's shape to the view's. Only a reshape may return nullopt.
 using ViewTransform = FunctionRef<std::optional<Layout>(const Layout&)>;
 
 /// A view that shares x's storage, version and history. Undefined if x's strides do not allow it.

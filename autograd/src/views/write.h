@@ -7,7 +7,8 @@
 
 namespace tapegrad {
 
-/// The base of a recorded write. Its result is the whole base afterwards.
+/// The base class of in-place writes' nodes, like PyTorch's CopySlices. Its result is the
+/// destination's whole base after the write.
 struct WriteNode : NodeOf<2> {
   static constexpr int kBefore = 0;
   static constexpr int kValues = 1;

@@ -42,7 +42,8 @@ Tensor from_vector(const std::vector<T>& values, const Shape& shape = {-1}) {
 struct BlobOptions {
   /// In elements, and of any sign. Empty means row-major.
   Strides strides = {};
-  /// Gets the pointer once nothing uses the memory; not if `from_blob` throws. It must not throw.
+  /// Called with the pointer once nothing uses the memory, but not if `from_blob` throws. It must
+  /// not throw.
   std::function<void(void*)> deleter = nullptr;
   /// Refuses writes. A pointer to const always does.
   bool read_only = false;
@@ -73,7 +74,7 @@ Tensor zeros_like(const Tensor& x, std::optional<DType> dtype = std::nullopt);
 Tensor ones_like(const Tensor& x, std::optional<DType> dtype = std::nullopt);
 Tensor full_like(const Tensor& x, const Scalar& value, std::optional<DType> dtype = std::nullopt);
 
-/// start, start + step, … short of `stop`. Int64 if all are integers, else Float32.
+/// start, start + step, … up to but excluding `stop`. Int64 if all are integers, else Float32.
 Tensor arange(const Scalar& stop, std::optional<DType> dtype = std::nullopt);
 Tensor arange(const Scalar& start, const Scalar& stop, std::optional<DType> dtype = std::nullopt);
 Tensor arange(const Scalar& start, const Scalar& stop, const Scalar& step,

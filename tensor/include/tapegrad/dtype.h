@@ -41,13 +41,13 @@ struct BFloat16 {
   operator float() const noexcept;
 };
 
-/// Not Bool.
+/// False for Bool.
 constexpr bool is_integer(DType dtype) {
   return dtype == DType::UInt8 || dtype == DType::Int8 || dtype == DType::Int16 ||
          dtype == DType::Int32 || dtype == DType::Int64;
 }
 
-/// Not the complex dtypes.
+/// False for the complex dtypes.
 constexpr bool is_floating(DType dtype) {
   return dtype == DType::Float16 || dtype == DType::BFloat16 || dtype == DType::Float32 ||
          dtype == DType::Float64;
@@ -57,7 +57,7 @@ constexpr bool is_complex(DType dtype) {
   return dtype == DType::Complex64 || dtype == DType::Complex128;
 }
 
-/// Bytes an element.
+/// The size of one element in bytes.
 constexpr int64_t element_size(DType dtype) {
   switch (dtype) {
     case DType::Bool:

@@ -46,7 +46,7 @@ class FileError : public Error {
   using Error::Error;
 };
 
-/// An allocation failed, even after the cache was given back.
+/// An allocation failed, even after the cache was emptied.
 class OutOfMemoryError : public Error {
  public:
   using Error::Error;

@@ -22,8 +22,8 @@ struct GeneratorState {
   bool operator==(const GeneratorState&) const = default;
 };
 
-/// A counter-based source of random numbers (Philox4x32-10). Threads may share one. A copy goes
-/// on from the same state by itself.
+/// A counter-based source of random numbers (Philox4x32-10). Threads may share one. A copy
+/// continues from the same state, independently.
 class Generator {
  public:
   explicit Generator(uint64_t seed = 0) noexcept : state_{.seed = seed} {}

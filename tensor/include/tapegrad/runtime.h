@@ -25,7 +25,7 @@ struct MemoryStats {
   int64_t peak_bytes = 0;
   /// Freed, and kept for reuse.
   int64_t cached_bytes = 0;
-  /// Ever handed out, reuse included.
+  /// Allocated so far, counting each reuse of a cached block.
   int64_t total_bytes = 0;
   /// How many blocks made up `total_bytes`.
   int64_t total_allocations = 0;

@@ -13,7 +13,7 @@ namespace tapegrad {
 /// The most axes a tensor can have.
 inline constexpr int64_t kMaxRank = 32;
 
-/// One integer an axis. Up to five live inline.
+/// One integer for each axis. Up to five are stored inline, without allocating.
 class Shape {
  public:
   using value_type = int64_t;

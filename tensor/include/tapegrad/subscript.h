@@ -109,8 +109,8 @@ class Operand {
   Scalar number_;
 };
 
-/// The right side of `=`, `+=` and the like. Operators take no default arguments, so the call
-/// site travels here.
+/// The right side of `=`, `+=` and the like. Operators take no default arguments, so this type
+/// captures the call site.
 class InPlaceOperand : public Operand {
  public:
   template <class T, std::enable_if_t<std::is_convertible_v<const T&, Operand>, int> = 0>

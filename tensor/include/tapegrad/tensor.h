@@ -56,7 +56,7 @@ class Tensor {
   bool is_contiguous() const { return header().contiguous; }
   /// Whether the memory was borrowed as read-only, so that writes are refused.
   bool is_read_only() const;
-  /// Counts the writes to the storage, which views and `detach()`es share.
+  /// The version counter: it counts the writes to the storage, which views and `detach()`es share.
   int64_t version() const;
 
   /// The only element, converted to `T`.
@@ -101,7 +101,7 @@ class Tensor {
 
   /// Whether ops on this tensor are recorded.
   bool requires_grad() const;
-  /// Makes this tensor a leaf that gathers gradients, or stops that.
+  /// Makes this tensor a leaf that accumulates gradients, or stops that.
   Tensor requires_grad_(bool on = true) const;
   /// Whether no recorded op made this tensor.
   bool is_leaf() const;
@@ -133,7 +133,7 @@ class Tensor {
   Tensor operator[](std::initializer_list<Index> indices) const;
   Tensor operator[](const std::vector<Index>& indices) const;
 
-  /// A place to assign to: `x.at({Slice(), 0}) = 1`.
+  /// A subscript to assign to: `x.at({Slice(), 0}) = 1`.
   Subscripted at(const Index& index) const;
   Subscripted at(std::initializer_list<Index> indices) const;
   Subscripted at(const std::vector<Index>& indices) const;
@@ -173,7 +173,7 @@ struct BackwardOptions {
   bool create_graph = false;
 };
 
-/// Takes a hook off again. Dropping the handle leaves the hook on.
+/// Removes a hook. Destroying the handle leaves the hook registered.
 class HookHandle {
  public:
   HookHandle() = default;

@@ -16,7 +16,7 @@ inline constexpr size_t kDTypeCount = static_cast<size_t>(DType::Complex128) + 1
 /// Whether `dtype` is one of the enumerators.
 constexpr bool is_valid(DType dtype) { return static_cast<size_t>(dtype) < kDTypeCount; }
 
-/// From the lowest to the highest: each kind can stand for the numbers of those before it.
+/// From the lowest to the highest: each kind can represent the numbers of those before it.
 enum class DTypeKind { Bool, Integer, Floating, Complex };
 
 constexpr DTypeKind kind_of(DType dtype) {
@@ -79,7 +79,7 @@ struct [[gnu::may_alias]] Bytes {
   std::byte bytes[Size];
 };
 
-/// Like `visit_dtype`, with `Bytes` of the element size: five instances instead of twelve.
+/// Like `visit_dtype`, with `Bytes` of the element size: five instantiations instead of twelve.
 template <class Visit>
 decltype(auto) visit_element_size(DType dtype, Visit&& visit) {
   switch (element_size(dtype)) {

@@ -185,7 +185,8 @@ std::optional<Layout> reshaped(const Layout& layout, const Shape& shape) {
   Layout result{shape, contiguous_strides(shape), layout.offset};
   if (is_contiguous(layout)) return result;
 
-  // From the last axis on, each new axis takes its elements from an evenly spaced run of old ones.
+  // Working from the last axis, each new axis is split off a run of old axes that merge into one
+  // stride.
   int64_t old_axis = layout.shape.ndim();
   int64_t run_length = 1;
   int64_t run_stride = 1;

@@ -46,10 +46,11 @@ T* elements(const Tensor& x) {
 /// A new contiguous tensor whose elements are not set. Every op's result starts here.
 Tensor allocate(const Shape& shape, DType dtype);
 
-/// Other elements of x's storage, without history and with no base: a view for kernels.
+/// x's storage under another layout, like `as_strided` but with no history or base: a view for
+/// kernels.
 Tensor alias(const Tensor& x, Layout layout);
 
-/// Whether the address ranges of two tensors meet. Never false when they share an element.
+/// Whether the address ranges of two tensors overlap. Never false when they share an element.
 bool may_share_memory(const Tensor& a, const Tensor& b);
 
 /// Whether another tensor, or the tape, holds x's storage.

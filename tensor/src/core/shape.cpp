@@ -22,7 +22,7 @@ int64_t* spill(const int64_t* items, int64_t count) {
 }  // namespace
 
 int64_t Shape::numel() const {
-  // The other sizes of an empty shape must multiply too, or its strides would overflow.
+  // The other sizes of an empty shape must not overflow either, or its strides would.
   int64_t product = 1;
   bool has_zero = false;
   for (const int64_t size : *this) {

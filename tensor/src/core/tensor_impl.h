@@ -43,8 +43,8 @@ struct History {
   Node* node = nullptr;
   /// Owned. Holds `grad()`; null until there is a use for it.
   GradSlot* slot = nullptr;
-  /// What `node` was made for: a base's storage version, or one more than the number of the node
-  /// that a view's base had.
+  /// Tells whether `node` is current. For a base, the storage version that `node` produced; for a
+  /// view, one more than the number of the base's node when `node` was made.
   int64_t valid_for = 0;
   State state = State::Untracked;
 
@@ -59,7 +59,7 @@ void release(History& history) noexcept;
 
 struct TensorImpl : detail::TensorHeader, Pooled {
   Ref<Storage> storage;
-  /// For a view, the tensor that is not a view from which it came, however many steps away.
+  /// For a view, the root of its chain of views, as PyTorch's `_base`.
   Tensor base;
   /// For a view of a base that is not contiguous: see Note [Regions] in autograd/.
   PoolVector<Layout> route;

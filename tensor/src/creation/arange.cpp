@@ -12,7 +12,8 @@
 namespace tapegrad {
 namespace {
 
-/// The 1-D tensor of `term(i)`, which is computed at full width and only rises or only falls.
+/// The 1-D tensor of `term(i)`, which is computed at full width and is monotonic, so only its ends
+/// need a range check.
 template <class Term>
 Tensor sequence(int64_t count, DType dtype, const Term& term) {
   if (dtype == DType::Bool) fail<DTypeError>("cannot count in Bool; use a numeric dtype");
@@ -99,7 +100,7 @@ Tensor linspace(const Scalar& start, const Scalar& stop, int64_t count,
   check_finite("stop", stop);
   const bool complex = is_complex(start.dtype()) || is_complex(stop.dtype());
   const DType result = dtype.value_or(complex ? DType::Complex64 : DType::Float32);
-  // Halves, so that the distance cannot overflow.
+  // Computed on halved values, so that the distance cannot overflow.
   const auto half_first = start.to<std::complex<double>>() / 2.0;
   const auto last = stop.to<std::complex<double>>();
   const auto steps = static_cast<double>(std::max<int64_t>(count - 1, 1));

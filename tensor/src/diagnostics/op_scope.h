@@ -22,13 +22,13 @@ struct Argument {
 
 using Arguments = std::initializer_list<Argument>;
 
-/// Not zero while something wants to hear of every op. It starts at one, until the first op has
-/// found out whether the log is at trace level.
+/// The number of running profilers, plus one if the log is at trace level. It starts at one, until
+/// the first op has read the log level.
 inline constinit std::atomic<int> op_tracer_count{1};
 
-/// Opens every public op. It refuses undefined arguments, lends the op's name to errors, nodes
+/// Opens every public op. It refuses undefined arguments, sets the op name used by errors, nodes
 /// and writes, and reports the op to the log, the profiler and anomaly detection. Ops called by
-/// another op go by the outer one's name. `name` must live as long as the program.
+/// another op use the outer one's name. `name` must live as long as the program.
 class OpScope {
  public:
   explicit OpScope(const char* name, Arguments arguments = {}) {
@@ -65,7 +65,7 @@ class OpScope {
   bool profiled_ = false;
 };
 
-/// Opens a call to users' code, such as a hook, so that the ops it calls go by their own names.
+/// Wraps a call to users' code, such as a hook, so that the ops it calls use their own names.
 class CallbackScope {
   ScopedValue<const char*> op_{thread_state.op, nullptr};
 };

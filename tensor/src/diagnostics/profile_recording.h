@@ -21,7 +21,7 @@ struct ProfiledCall {
   int64_t bytes;
 };
 
-/// Without what the calls spent in other calls.
+/// Self time and bytes: nested calls are excluded.
 struct ProfiledTotals {
   int64_t calls = 0;
   int64_t nanoseconds = 0;
@@ -32,7 +32,8 @@ struct ProfiledTotals {
 class ProfileRecording {
  public:
   struct Contents {
-    /// By name and direction. One text may be here under several addresses.
+    /// By name and direction. Names are compared by address, so equal names may have several
+    /// entries.
     std::map<std::pair<const char*, bool>, ProfiledTotals> totals;
     std::vector<ProfiledCall> calls;
     /// How many calls there was no room for.

@@ -11,7 +11,8 @@ void Offsets::for_each_run(RunVisitor visit) const {
   if (shape.numel() == 0) return;
   const bool indexed = positions.defined();
 
-  // A run is made of the trailing axes that are evenly spaced and leave the position alone.
+  // A run is made of the trailing axes that merge into one stride and along which the position is
+  // constant.
   int64_t outer_rank = shape.ndim();
   int64_t count = 1;
   int64_t step = 1;

@@ -93,6 +93,7 @@ Distinct find_distinct(const Tensor& list) {
   std::fill_n(table.data(), capacity, -1);
   int64_t distinct = 0;
   for (int64_t i = 0; i < count; ++i) {
+    // Fibonacci hashing.
     constexpr uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
     auto at = static_cast<int64_t>(static_cast<uint64_t>(entries[i]) * kGoldenRatio >> (64 - bits));
     while (table[at] >= 0 && found[table[at]] != entries[i]) at = (at + 1) & (capacity - 1);

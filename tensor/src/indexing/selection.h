@@ -12,15 +12,15 @@ namespace tapegrad {
 // Note [Selections]
 // Every indexing op lowers to a Selection: for each element of a result, one element of a source.
 // Some of the source's axes are *picked* by a table of positions; each other axis is *walked* in
-// step with one axis of the result. It speaks of axes, not strides, so the same Selection serves
-// the forward pass on a strided tensor and the backward pass on its gradient. The positions are a
-// private, checked copy of the user's index: kernels need no bounds checks, and the user may
+// step with one axis of the result. It is in terms of axes, not strides, so the same Selection
+// serves the forward pass on a strided tensor and the backward pass on its gradient. The positions
+// are a private, checked copy of the user's index: kernels need no bounds checks, and the user may
 // refill the index at once. A Selection never changes once it is shared.
 struct Selection : Pooled {
   static constexpr int64_t kNoAxis = -1;
 
   detail::RefCount refs;
-  /// Of the result.
+  /// The shape of the result.
   Shape shape;
   /// For each axis of the result, the source axis that it walks, or kNoAxis.
   Shape walked_axes;
@@ -33,7 +33,7 @@ struct Selection : Pooled {
   /// Known to select no element twice.
   bool distinct = false;
 
-  /// Where the selected elements lie, given where the source's do.
+  /// The offsets of the selected elements in a source with this layout.
   Offsets offsets_in(const Layout& source) const;
 
   /// Picks `count` axes of `source` from `first` on, and puts the axes of `positions` there.
@@ -43,7 +43,7 @@ struct Selection : Pooled {
 
 inline void destroy(Selection* selection) noexcept { delete selection; }
 
-/// The elements of `source` that `selection` picks, or all of them if it is null.
+/// The offsets of the elements of `source` that `selection` picks, or all of them if it is null.
 inline Offsets offsets_in(const Layout& source, const Selection* selection) {
   return selection != nullptr ? selection->offsets_in(source) : Offsets(source);
 }
@@ -56,15 +56,15 @@ constexpr DType position_dtype(int64_t extent) {
   return extent <= INT32_MAX ? DType::Int32 : DType::Int64;
 }
 
-/// A list of Int64 values as the distinct ones and, for each entry, which of those it is.
+/// The distinct values of an Int64 list and the inverse indices, as from an unsorted `unique`.
 struct Distinct {
   /// Int64 [count], in order of first appearance.
   Tensor values;
-  /// Int64, shaped like the list.
+  /// Int64, shaped like the list: each entry's index in `values`.
   Tensor slots;
 };
 
-/// Costs the length of the contiguous `list`, whatever the range of its values.
+/// Linear in the length of the contiguous `list`, whatever the range of its values.
 Distinct find_distinct(const Tensor& list);
 
 }  // namespace tapegrad

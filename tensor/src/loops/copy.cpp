@@ -56,8 +56,8 @@ void cast_run(std::byte* to, const std::byte* from, int64_t count) {
   }
 }
 
-/// Only packed runs are converted, which keeps the 144 pairs of dtypes small. Strided rows pass
-/// through a buffer.
+/// The cast loops take only contiguous runs, which keeps the code for 144 pairs of dtypes small.
+/// Strided rows pass through a buffer.
 void copy_with_cast(const Tensor& to, const Tensor& from) {
   const auto cast_loop = cast_loop_for(to.dtype(), from.dtype());
   const auto copy_in = copy_loop_for(from.dtype());

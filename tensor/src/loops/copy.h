@@ -4,7 +4,7 @@
 #include <tapegrad/tensor.h>
 
 // Raw kernels check nothing and record nothing. They write only to memory that is new, or that a
-// write has claimed.
+// PendingWrite covers.
 namespace tapegrad::kernels {
 
 /// Copies `from`, which broadcasts and is converted, to `to`. They must not overlap.

@@ -10,7 +10,7 @@ namespace tapegrad::kernels {
 using CopyLoop = void (*)(const Tile& tile);
 CopyLoop copy_loop_for(DType dtype);
 
-/// Converts elements that lie side by side.
+/// Casts contiguous elements.
 using CastLoop = void (*)(std::byte* to, const std::byte* from, int64_t count);
 CastLoop cast_loop_for(DType to, DType from);
 

@@ -50,7 +50,7 @@ void stream(std::byte* to, const std::byte* from, int64_t bytes) {
 
 template <class Visit>
 HWY_INLINE void for_each_row(const RowPairs& rows, const Visit& visit) {
-  // The hardware follows a row by itself once it has seen its start.
+  // Prefetch only the head of each row: the hardware prefetcher follows from there.
   const int64_t head = std::min(rows.row_bytes, 8 * kLine);
   const int64_t ahead = 64 * kLine / (head + kLine);
   const auto prefetch = [&](const std::byte* row) {
@@ -66,7 +66,7 @@ HWY_INLINE void for_each_row(const RowPairs& rows, const Visit& visit) {
   }
 }
 
-/// Copies `bytes`, which is at least `Chunk`. The last chunk may overlap the one before.
+/// For rows of at least `Chunk` bytes. The last chunk may overlap the one before.
 template <int64_t Chunk>
 HWY_INLINE void copy_rows_in_chunks(const RowPairs& rows) {
   const int64_t last = rows.row_bytes - Chunk;

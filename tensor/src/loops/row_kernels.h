@@ -4,20 +4,20 @@
 #include <cstddef>
 #include <cstdint>
 
-// Kernels that memory alone limits, built for each instruction set.
+// Memory-bound kernels, built for each instruction set.
 namespace tapegrad::kernels {
 
-/// A result this large would leave a usual last-level cache before it is read again. *Streaming*
-/// stores write it past the cache, which spares reading its old contents first.
+/// A result this large would be evicted from a typical last-level cache before it is read again.
+/// *Streaming* (non-temporal) stores bypass the cache, which spares reading the old contents first.
 inline constexpr int64_t kStreamedBytes = int64_t{8} << 20;
 
-/// Packed rows of one length, each with its destination. They are visited in order.
+/// Contiguous rows of one length, each with its destination. They are visited in order.
 struct RowPairs {
   static constexpr int64_t kCapacity = 512;
 
   int64_t row_bytes;
   int64_t count = 0;
-  /// Which rows lie where the hardware cannot foresee them.
+  /// Which side is at irregular addresses, and so needs software prefetch.
   bool to_is_scattered;
   bool from_is_scattered;
   std::byte* to[kCapacity];
@@ -30,7 +30,7 @@ struct RowKernels {
   /// A null `from` stands for zeros.
   void (*stream)(std::byte* to, const std::byte* from, int64_t bytes);
   RowPairsKernel copy_rows;
-  /// Streams if the destinations, which lie end to end, are whole cache lines; else copies.
+  /// Streams if the destinations, which are adjacent, are whole cache lines; else copies.
   RowPairsKernel stream_rows;
   RowPairsKernel add_float_rows;
   RowPairsKernel add_double_rows;

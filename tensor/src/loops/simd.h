@@ -7,8 +7,9 @@
 // and call kernels through TAPEGRAD_DISPATCH, so that TAPEGRAD_ISA is heeded. Bits may differ
 // between sets, but within one an element's result must not depend on its lane or on a tail.
 
-// On x86 that leaves AVX-512, AVX2, SSE4 and the portable fallback, and on Arm NEON. The kernels
-// keep vectors in arrays, so they cannot be compiled for sets whose vectors have no fixed size.
+// With the targets below disabled, x86 keeps AVX-512, AVX2, SSE4 and the portable fallback, and Arm
+// keeps NEON. The kernels keep vectors in arrays, so they cannot be compiled for sets whose vectors
+// have no fixed size.
 #ifndef HWY_DISABLED_TARGETS
 #define HWY_DISABLED_TARGETS \
   (HWY_SSSE3 | HWY_AVX3_DL | HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128 | HWY_RVV)

@@ -12,7 +12,7 @@ namespace {
 // Threads take whole runs of this many elements, so they seldom write to one cache line.
 constexpr int64_t kRun = 64;
 
-// When an operand is read across its rows, blocks of this shape keep its lines in the cache.
+// When an operand is read transposed, blocks of this shape keep its lines in the cache.
 constexpr int64_t kBlockRows = 64;
 constexpr int64_t kBlockColumns = 16;
 
@@ -58,7 +58,8 @@ void StridedLoop::merge_axes() {
   for (rank_ = merged; rank_ < 2; ++rank_) axes_[rank_] = {1, {}};
 }
 
-/// Follows the written operand through memory. True if another operand is then read across.
+/// Sorts the axes by the written operand's strides. True if another operand is then read
+/// transposed, so that the loop should be blocked.
 bool StridedLoop::reorder_for_cache() {
   if (axes_[1].size == 1) return false;
   for (int axis = 1; axis < rank_; ++axis) {

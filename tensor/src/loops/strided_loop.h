@@ -17,9 +17,9 @@ inline constexpr int kMaxOperands = 4;
 /// A block of rows for a kernel to process. Two axes at once keep short rows cheap.
 struct Tile {
   std::byte* data[kMaxOperands];
-  /// Between neighbours in a row, in elements of the operand.
+  /// The stride within a row, in elements of the operand.
   int64_t step[kMaxOperands];
-  /// Between rows, in elements of the operand.
+  /// The stride between rows, in elements of the operand.
   int64_t row_step[kMaxOperands];
   int64_t columns;
   int64_t rows;

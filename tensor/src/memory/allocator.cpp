@@ -146,7 +146,7 @@ void* try_allocate(size_t bytes) {
                                  : std::max<size_t>(bytes, 1));
 }
 
-/// Made ahead, for when there is no room even for a message: copying it allocates nothing.
+/// For when even a message cannot be allocated: copying it allocates nothing.
 const OutOfMemoryError kPreallocatedError(
     "tapegrad: out of memory; drop some tensors or their tape");
 

@@ -18,7 +18,7 @@ inline constexpr size_t kCacheLine = 64;
 /// `bytes` is the size that was asked for. Any thread may free.
 void free_bytes(void* block, size_t bytes) noexcept;
 
-/// Keeps `MemoryStats::live_nodes`.
+/// Updates `MemoryStats::live_nodes`.
 void count_nodes(int64_t change) noexcept;
 
 /// For tests: lets `count` allocations succeed and makes the next one fail. -1 turns it off.

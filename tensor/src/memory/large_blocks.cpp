@@ -17,7 +17,7 @@ namespace {
 
 constexpr size_t kHugePage = size_t{2} << 20;
 constexpr size_t kLargestBlock = size_t{1} << 56;
-constexpr int kStepBits = 3;  // Eight sizes to each doubling waste at most an eighth.
+constexpr int kStepBits = 3;  // Eight size classes for each power of two waste at most an eighth.
 
 struct SizeClass {
   size_t index;
@@ -30,8 +30,8 @@ SizeClass size_class(size_t bytes) {
   return {(static_cast<size_t>(shift) << kStepBits) + steps, steps << shift};
 }
 
-/// When no more can be mapped, malloc may still hold room that small blocks have left. Such a block
-/// starts at an odd cache line, which tells it from a mapped one.
+/// When mmap fails, malloc may still have space that small blocks freed. Such a block starts at an
+/// odd cache line, which tells it from a mapped one.
 void* allocate_on_heap(size_t bytes) {
   void* block = nullptr;
   if (posix_memalign(&block, 2 * kCacheLine, bytes + kCacheLine) != 0) return nullptr;
@@ -67,7 +67,8 @@ void system_free(void* block, size_t bytes) {
   }
 }
 
-/// Written into a cached block, which is on two lists, newest first: its size's, and everyone's.
+/// The header written into a cached block. It is on two lists, newest first: that of its size
+/// class, and that of all blocks.
 struct FreeBlock {
   struct Links {
     FreeBlock* newer = nullptr;

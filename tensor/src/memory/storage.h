@@ -14,7 +14,7 @@ namespace tapegrad {
 
 struct WriteLog;
 
-/// Memory that someone else owns.
+/// Memory that the caller of `from_blob` owns, and its deleter.
 struct ExternalMemory : Pooled {
   std::function<void()> deleter;
   bool read_only = false;
@@ -24,7 +24,7 @@ struct ExternalMemory : Pooled {
 /// dtype. Small buffers follow the header in the same block.
 struct Storage {
   detail::RefCount refs;
-  /// Saved tensors alive on this buffer. While there are none, writes leave no trace.
+  /// Saved tensors alive on this buffer. While there are none, writes are not tracked by element.
   std::atomic<uint32_t> saves{0};
   int64_t version = 0;
   std::byte* data = nullptr;

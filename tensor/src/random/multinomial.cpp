@@ -30,7 +30,7 @@ void check_row(std::span<const double> weights, int64_t row, int64_t needed) {
   }
 }
 
-/// Finds each uniform number among the running sums, which replace the weights.
+/// Inverse-CDF sampling. Overwrites the weights with their cumulative sums.
 void sample_with_replacement(std::span<double> weights, const double* uniform,
                              std::span<int64_t> out) {
   // Scaled, so that the total neither overflows nor is subnormal.
@@ -42,7 +42,8 @@ void sample_with_replacement(std::span<double> weights, const double* uniform,
   }
 }
 
-/// Each index waits an exponential time at the rate of its weight; the first to finish are picked.
+/// The exponential race: each index draws a time from Exp(weight), and the smallest times are
+/// picked.
 void sample_without_replacement(std::span<double> weights, const double* uniform, int64_t* order,
                                 std::span<int64_t> out) {
   const std::span<double> log_times = weights;

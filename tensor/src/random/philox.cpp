@@ -40,7 +40,7 @@ HWY_INLINE Words paired(Words low, Words high) {
   return hn::Or(hn::And(low, hn::Set(Lanes(), UINT32_MAX)), hn::ShiftLeft<32>(high));
 }
 
-/// `out` takes two words an item, and has room for `count` blocks rounded up to 8.
+/// Each element of `out` holds two words, and has room for `count` blocks rounded up to 8.
 void philox(Stream stream, uint64_t first, int64_t count, uint64_t* HWY_RESTRICT out) {
   const Lanes lanes;
   const auto width = static_cast<int64_t>(hn::Lanes(lanes));
@@ -258,7 +258,7 @@ void draw_integers(Stream stream, int64_t* out, int64_t count, int64_t low, int6
 }
 
 void draw_permutation(Stream stream, int64_t* out, int64_t count) {
-  // Fisher and Yates's shuffle, inside out. Each place first holds its partner in the swap.
+  // Fisher and Yates's shuffle, inside out. `out[i]` first holds the index to swap i with.
   for_each_run(stream, out, count, 4, [=](const Run& run, int64_t* to, int64_t length) {
     for (int64_t i = 0; i < length; ++i) {
       to[i] = static_cast<int64_t>(

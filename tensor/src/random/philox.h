@@ -7,8 +7,8 @@
 // Note [Random streams]
 // Each call that draws gets a stream of 32-bit words to itself: word i is word i % 4 of
 // Philox4x32-10 (Salmon et al., 2011), with the seed as key and (i / 4, offset) as counter. An
-// element reads words fixed by its position, so threads need not agree on anything. Only integer
-// and correctly rounded operations are used, so every instruction set gives the same bits.
+// element reads words fixed by its position, so threads need no coordination. Only integer and
+// correctly rounded operations are used, so every instruction set gives the same bits.
 namespace tapegrad {
 
 using Stream = GeneratorState;

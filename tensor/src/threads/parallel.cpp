@@ -16,7 +16,7 @@
 namespace tapegrad {
 namespace {
 
-// Several tasks a thread even out unequal speeds; more would only add overhead.
+// Several tasks for each thread even out unequal speeds; more would only add overhead.
 constexpr int64_t kTasksPerThread = 4;
 
 constinit std::atomic<int> thread_count{0};

@@ -8,10 +8,10 @@
 namespace tapegrad {
 
 // Note [Same bits at any thread count]
-// `split_work` cuts its range wherever it likes, so a body must compute each item the same way
-// whatever range it arrives in. A reduction makes blocks of a size that depends on the shape
-// alone, passes those as the items, and joins their results in order. A body sees raw pointers
-// only: workers do not have the caller's ThreadState.
+// `split_work` may cut its range anywhere, so a body must compute each item the same way whatever
+// range it arrives in. A reduction makes blocks of a size that depends on the shape alone, passes
+// those as the items, and combines their results in order. A body sees raw pointers only: workers
+// do not have the caller's ThreadState.
 
 /// Below this much work, waking another thread costs more than it saves.
 inline constexpr double kSerialNanoseconds = 20'000;
@@ -31,7 +31,7 @@ void split_work(int64_t count, double nanoseconds_each, const Body& body) {
   }
 }
 
-/// How many threads `split_work` would use here: one inside another body.
+/// How many threads `split_work` would use here; 1 when nested in another body.
 int available_threads();
 
 constexpr int64_t ceil_div(int64_t a, int64_t b) { return a / b + (a % b > 0 ? 1 : 0); }

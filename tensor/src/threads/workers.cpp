@@ -37,7 +37,7 @@ void run_tasks(int threads, int64_t tasks, FunctionRef<void(int64_t)> task) {
     for (int64_t index = range.begin(); index < range.end(); ++index) task(index);
   };
   arena_of_width(threads).execute([&] {
-    // Isolated twice over: this thread must not pick up another caller's work while it waits,
+    // Two kinds of isolation: this thread must not pick up another caller's work while it waits,
     // and cancelling a host task that called us must not leave a kernel half done.
     tbb::this_task_arena::isolate([&] {
       tbb::task_group_context context(tbb::task_group_context::isolated);

@@ -11,11 +11,12 @@ namespace tapegrad {
 
 /// For each element of a storage, the last write that destroyed its value.
 ///
-/// A stamp packs the write's version above the number of its site, so later writes have larger
-/// stamps. Memory is bounded by the elements and source lines touched, however many writes follow.
+/// A stamp holds the write's version in its high bits and the id of its call site in the low ones,
+/// so later writes have larger stamps. Memory is bounded by the elements and source lines touched,
+/// however many writes follow.
 class Stamps {
  public:
-  /// Makes room for `mark`, which then cannot fail. Null places mean the whole storage.
+  /// Makes room for `mark`, which then cannot fail. Null `offsets` means the whole storage.
   void reserve(const Offsets* offsets, const WriteSite& site);
   void mark(const Offsets* offsets, const WriteSite& site, int64_t version) noexcept;
 

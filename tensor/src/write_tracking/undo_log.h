@@ -13,18 +13,19 @@ namespace tapegrad {
 /// The values that writes under PreserveSavedGuard replaced in one storage.
 class UndoLog {
  public:
-  /// Copies aside what the write that makes `version` will replace. Null places mean the whole
-  /// storage. If that write never happens the copy is harmless: it equals what is there.
+  /// Copies the values that the write which produces `version` will overwrite. Null `offsets` means
+  /// the whole storage. If that write never happens the copy is harmless: it equals what is there.
   void save_old_values(const Storage& storage, DType dtype, const Offsets* offsets,
                        int64_t version);
 
-  /// A copy of x, which lies in the storage, as it was at `version`; undefined if nothing kept
-  /// applies. Costs x's elements times the logarithm of the writes to each.
+  /// A copy of x, which lies in the storage, as it was at `version`; undefined if no logged write
+  /// affects it. Costs x's elements times the logarithm of the writes to each.
   Tensor rebuild(const Tensor& x, int64_t version) const;
 
  private:
   /// One element's value before one write. An element's entries form a list from the newest to the
-  /// oldest, with skew-binary jumps to search it. Entry 0 ends every list.
+  /// oldest, with skew-binary jump pointers to search it in logarithmic time. Entry 0 ends every
+  /// list.
   struct Entry {
     int64_t version = 0;
     uint32_t older = 0;

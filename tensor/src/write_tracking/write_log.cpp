@@ -9,7 +9,9 @@
 namespace tapegrad {
 
 struct Overwrites : Pooled {
+  /// Ordinary writes, whose old values are gone.
   Stamps stamps;
+  /// Writes under PreserveSavedGuard.
   UndoLog undo_log;
 };
 

@@ -15,10 +15,10 @@
 namespace tapegrad {
 
 // Note [Write tracking]
-// A saved tensor is good if its storage's version has not moved. If it has, the storage's
+// A saved tensor is valid if its storage's version counter is unchanged. Otherwise the storage's
 // Overwrites decide, element by element. They are kept only while something is saved on the
-// storage, and a write never looks at what that is: it costs the elements it writes, and a check
-// costs the elements that were saved.
+// storage, and a write never looks at the saved tensors: it costs the elements it writes, and a
+// check costs the elements that were saved.
 
 struct Overwrites;
 
@@ -52,7 +52,7 @@ class PendingWrite {
   /// A write to the selected elements of x, or to all of them if `selection` is null.
   PendingWrite(const Tensor& x, const Selection* selection, CallSite site);
 
-  /// Raises the version and stamps the elements. An empty write does neither.
+  /// Bumps the version counter and stamps the elements. An empty write does neither.
   void commit() noexcept;
 
  private:
@@ -66,11 +66,11 @@ class PendingWrite {
   std::unique_ptr<Storage, DropSave> pin_;
   WriteSite site_;
   bool stamped_ = false;
-  /// Set for a stamped write that leaves some of the storage alone.
+  /// Set for a stamped write that covers only part of the storage.
   std::optional<Offsets> offsets_;
 };
 
-/// What became of x's elements since `version`, at which they were saved.
+/// x's values at the version at which it was saved, or else the write that destroyed them.
 struct SavedValues {
   /// The values as they were: x itself, or a rebuilt copy. Undefined if they are lost.
   Tensor values;
