@@ -20,7 +20,8 @@ struct GradcheckOptions {
   /// A derivative passes within `atol + rtol * |numerical|`, plus the differences' own rounding.
   double atol = 1e-6;
   double rtol = 1e-4;
-  /// Compares random projections instead of every derivative: a few calls for each input.
+  /// Compares random projections of the Jacobian instead of every derivative: a few calls for each
+  /// input.
   bool fast = false;
   /// Seeds the check's own generator. The default generator is not drawn from.
   uint64_t seed = 0;

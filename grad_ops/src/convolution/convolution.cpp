@@ -10,7 +10,7 @@ namespace tapegrad {
 namespace {
 
 // A convolution and its two gradients are each linear in both operands, and each one's gradients
-// are the other two. That gives every order.
+// are the other two. That gives derivatives of every order.
 enum class With { Input, Weight };
 
 /// The inputs are the incoming gradient, and the operand that it was multiplied by.

@@ -10,7 +10,8 @@
 namespace tapegrad {
 namespace {
 
-/// Average pooling is linear, so it is the gradient of its own gradient. That gives every order.
+/// Average pooling is linear, so it is the gradient of its own gradient. That gives derivatives of
+/// every order.
 struct AvgPoolGradNode final : NodeOf<1> {
   explicit AvgPoolGradNode(const kernels::AvgPool& settings) : pool(settings) {}
   void backward(BackwardStep& step) override { step.send(0, apply_avg_pool(step.grad(), pool)); }

@@ -32,7 +32,8 @@ class Differences {
   Differences(const Probe& probe, Direction along, const GradcheckOptions& options)
       : probe_(probe), options_(options), first_(along.first) {
     for (const double weight : along.weights) {
-      // A step that is exact, and is not lost in a large input.
+      // A step that is exactly representable at this input, and large enough not to be rounded
+      // away.
       const double size = std::abs(probe.point()[first_ + steps_.size()]);
       const double step = std::max(options.eps * std::abs(weight), size * 0x1p-40);
       steps_.push_back(
@@ -66,7 +67,8 @@ class Differences {
     return rise / distance;
   }
 
-  /// Capped, so that a huge output cannot make everything pass.
+  /// The rounding error of the differences. It is capped, so that a huge output cannot make
+  /// everything pass.
   double rounding(Direction of) const {
     const double* values = probe_.values().data() + of.first;
     const double size =
@@ -74,8 +76,9 @@ class Differences {
     return std::min(0x1p-50 * size / std::abs(length_), 100 * options_.atol);
   }
 
-  /// Over all outputs. In a tie of three, the median is flat in each input; only its neighbours
-  /// bend.
+  /// The largest gap between the one-sided slopes, over all outputs. One output can hide a kink: in
+  /// a sort of three tied values the median has slope zero on both sides, and only its neighbours
+  /// show the gap.
   double sharpest_bend() const {
     double sharpest = 0;
     for (size_t i = 0; i < after_.size(); ++i) {

@@ -78,7 +78,7 @@ Probe::Probe(const GradcheckFunction& function, const std::vector<Tensor>& input
     fail<DTypeError>("none of the ", inputs.size(),
                      " inputs is floating or complex, so there is nothing to check");
   }
-  // The kept call comes last, in case the function reuses a buffer of its own.
+  // The call whose tape is kept comes last, in case the function reuses a buffer of its own.
   const std::vector<Tensor> first = call_recorded(function, arguments_at(point_));
   const Reals first_values = reals_of(first, segments_of(first));
   arguments_ = arguments_at(point_);

@@ -11,7 +11,7 @@
 namespace tapegrad {
 namespace {
 
-/// True for each element of a selection whose place a later one has too.
+/// True for each element of a selection that a later duplicate overwrites.
 Tensor superseded(const Offsets& offsets) {
   const Distinct distinct = find_distinct(offsets.to_tensor());
   Tensor mask = allocate(offsets.layout.shape, DType::Bool);
@@ -57,7 +57,8 @@ void AddToNode::backward(BackwardStep& step) {
   Gradient& gradient = step.gradient();
   if (step.needs(kValues) && !gradient.is_zero()) {
     const bool whole = is_whole(region.layout, gradient.shape());
-    // A region needs a contiguous gradient. Keeping that copy spares earlier writes their own.
+    // A region needs a contiguous gradient. Keeping that copy saves the rules of earlier writes
+    // from copying again.
     if (!whole && !gradient.dense().is_contiguous()) gradient.add(gradient.take_owned());
     const Tensor written = view_region(gradient.dense(), region.layout);
     step.send(kValues, whole && !region.selection ? written : read(written, region.selection));

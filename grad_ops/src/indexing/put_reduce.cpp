@@ -19,7 +19,7 @@ namespace {
 
 using kernels::RowReduction;
 
-/// Mean, Amin and Amax give each participant a share of the gradient that is locally constant.
+/// Mean, Amin and Amax give each reduced element a share of the gradient that is locally constant.
 WriteGrads mean_or_extreme_grads(const RowReduction& reduction, const Tensor& x,
                                  const Tensor& values, const Tensor& out_grad,
                                  const Ref<Selection>& addressed) {
@@ -31,8 +31,9 @@ WriteGrads mean_or_extreme_grads(const RowReduction& reduction, const Tensor& x,
   return {apply(shares.x_grad, out_grad), apply(shares.values_grad, read(out_grad, addressed))};
 }
 
-/// For each factor, the product of all that `links` lead on to. Chains end at the last factor, a
-/// one that links to itself. Each round doubles the stretch covered.
+/// For each factor, the product of those that follow it in its chain of `links`, by pointer
+/// jumping: each round doubles the distance covered. Every chain ends at the last factor, which is
+/// 1 and links to itself.
 Tensor products_along(const Tensor& factors, Tensor links) {
   const auto follow = [&](const Tensor& x) {
     return read(x, Selection::of_slices(x.shape(), 0, 1, links));
@@ -47,7 +48,7 @@ Tensor products_along(const Tensor& factors, Tensor links) {
   return products;
 }
 
-/// Mul without division: each participant's gradient is the product of those before it at its place
+/// Mul without division: each factor's gradient is the product of those before it at its position
 /// times the product of those after it.
 WriteGrads product_grads(const RowReduction& reduction, const Tensor& x, const Tensor& values,
                          const Tensor& out_grad, const Ref<Selection>& addressed) {

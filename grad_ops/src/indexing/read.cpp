@@ -13,7 +13,7 @@
 namespace tapegrad {
 namespace {
 
-/// The gradient of every read: `out_grad` added to zeros at the places read.
+/// The gradient of every read: `out_grad` added to zeros at the offsets read.
 Tensor read_grad(const Shape& source, DType dtype, const Ref<Selection>& selection,
                  const Tensor& out_grad) {
   check_out_grad(out_grad, selection->shape, dtype);

@@ -37,7 +37,8 @@ void MatmulNode::backward(BackwardStep& step) {
 
   if (step.needs(0)) step.send(0, product({grad}, {b_rank == 1 ? unsqueeze(b, 1) : b, true}));
   if (step.needs(1)) {
-    // One matrix on the right gathers from all rows at once, not matrix by matrix.
+    // If b is a single matrix, its gradient is one product over all rows, not one for each matrix
+    // of the batch.
     Tensor b_grad = b_rank <= 2 ? product({as_rows(a), true}, {as_rows(grad)})
                                 : product({a_rank == 1 ? as_rows(a) : a, true}, {grad});
     step.send(1, b_rank == 1 ? squeeze(b_grad, 1) : std::move(b_grad));

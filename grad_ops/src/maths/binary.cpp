@@ -9,7 +9,7 @@ namespace {
 
 using In = const Tensor&;
 
-/// g times or over `other`, which broadcasts to it. Writes over g if it can.
+/// g multiplied or divided by `other`, which broadcasts to it. Reuses g's buffer if it can.
 Tensor scaled(Tensor g, const Operand& other, bool divides = false) {
   if (thread_state.grad_enabled || result_dtype(g, other) != g.dtype()) {
     return divides ? g / other : g * other;
@@ -18,7 +18,7 @@ Tensor scaled(Tensor g, const Operand& other, bool divides = false) {
   return compute_reusing_grad(taken, divides ? maths().divide : maths().multiply, {taken, other});
 }
 
-/// Hands an input the gradient as it is: in pieces, if it came in pieces.
+/// Sends the gradient to an input unchanged, without making its pieces dense.
 void pass_on(BackwardStep& step, Node& node, int input) {
   if (!step.needs(input)) return;
   if (node.edges()[input]->dtype() == node.dtype() &&
@@ -29,7 +29,7 @@ void pass_on(BackwardStep& step, Node& node, int input) {
   }
 }
 
-/// Of two inputs that both need a gradient, the one to serve last, when the incoming buffer is
+/// Of two inputs that both need a gradient, the one to send to last, when the incoming buffer is
 /// free to be reused: one that was not broadcast, if there is one.
 int input_to_send_last(BackwardStep& step) {
   if (!step.needs(0) || !step.needs(1)) return step.needs(0) ? 0 : 1;
@@ -37,7 +37,7 @@ int input_to_send_last(BackwardStep& step) {
 }
 
 Tensor pow_base_formula(In g, In a, In b) {
-  // x^0 is flat even at zero, where the general formula is 0 * inf.
+  // x^0 has a zero gradient even at zero, where the general formula is 0 * inf.
   return g * (b * pow(where((a == 0) & (b == 0), 1, a), b - 1));
 }
 
@@ -45,7 +45,7 @@ Tensor pow_exponent_formula(In g, In a, In b) {
   return g * (pow(a, b) * log(where((a == 0) & (real(b) >= 0), 1, a)));
 }
 
-/// The gradient of an operand that is the result wherever it has not `not_chosen`.
+/// The gradient of an operand of `maximum` or `minimum`. Tied operands get half each.
 Tensor min_max_operand_grad(In g, In not_chosen, In tied) {
   return where(not_chosen, 0, where(tied, 0.5 * g, g));
 }

@@ -41,8 +41,8 @@ struct Unpacked {
   Tensor weight;
 };
 
-/// In recorded ops, for statistics taken over `axes`. Those of weight and bias are yet to be
-/// summed.
+/// The gradients in recorded ops, for statistics taken over `axes`. Those of weight and bias are
+/// yet to be summed.
 Gradients recorded_gradients(const Tensor& x, const Tensor& weight, const Tensor& grad,
                              const Axes& axes, double eps) {
   const auto mean_of = [&](const Tensor& values) { return mean(values, axes, true); };
@@ -63,7 +63,7 @@ Gradients layer_norm_gradients(const Unpacked& in, const Shape& row, BackwardSte
   const Tensor grad = as_contiguous(step.grad());
   const int64_t length = row.numel();
   const int64_t rows = x.numel() / length;
-  // Each block of rows sums the parameters' gradients on its own, and `send` joins the blocks.
+  // Each block of rows sums the parameters' gradients on its own, and `send` sums over the blocks.
   constexpr int64_t kBlockRows = 64;
   const int64_t blocks = ceil_div(rows, kBlockRows);
   const auto sums_for = [&](int64_t input) {

@@ -13,7 +13,8 @@ namespace tapegrad {
 namespace {
 
 /// For each element of [rows, n], the product of the others in its row. It pairs the two halves and
-/// recurs on the pairs' products, so it never divides and is right with zeros at every order.
+/// recurses on the pairs' products, so it never divides and its derivatives of every order are
+/// right with zeros.
 Tensor product_of_others(const Tensor& x) {
   const int64_t count = x.size(1);
   if (count == 1) return kernels::filled(x.shape(), 1, x.dtype());

@@ -34,7 +34,7 @@ Tensor pad(const Tensor& x, const std::vector<PadWidth>& widths, const PadOption
 /// Repeats x whole along each axis. `repeats` and the shape are matched from the last axis.
 Tensor tile(const Tensor& x, const Shape& repeats);
 
-/// Moves elements `shift` places on in row-major order; those that fall off re-enter at the start.
+/// Shifts the elements by `shift` in row-major order, wrapping around at the end.
 Tensor roll(const Tensor& x, int64_t shift);
 
 /// The same along the axes named, by one shift or by a shift for each.

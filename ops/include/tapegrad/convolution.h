@@ -35,11 +35,11 @@ Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias = {},
 struct MaxPool2dOptions {
   /// The window's size by default.
   std::optional<Size2d> stride = std::nullopt;
-  /// At most half the window. Padding is never the largest.
+  /// At most half the window. Padding is never selected as the maximum.
   Size2d padding = 0;
 };
 
-/// The largest element of each window, or its NaN. The first of a tie gets the gradient.
+/// The largest element of each window, or its NaN. Of tied elements, the first gets the gradient.
 Tensor max_pool2d(const Tensor& x, Size2d kernel_size, const MaxPool2dOptions& options = {});
 
 struct AvgPool2dOptions {

@@ -20,7 +20,8 @@ Tensor gather(const Tensor& x, const Tensor& index, int64_t axis = 0);
 Tensor gather_nd(const Tensor& x, const Tensor& index);
 
 struct TakeAlongAxisOptions {
-  /// x and index broadcast against each other off the axis. Otherwise index gives the shape.
+  /// x and index broadcast against each other on every axis but `axis`. Otherwise index gives the
+  /// shape.
   bool broadcast = true;
 };
 
@@ -94,13 +95,15 @@ struct IndexPutOptions {
   bool accumulate = false;
 };
 
-/// Writes `value`, which broadcasts, where integer or Bool tensors for the leading axes point.
+/// Writes `value`, which broadcasts, to `x[indices]`: integer or Bool tensors that index the
+/// leading axes.
 Tensor index_put(const Tensor& x, const std::vector<Tensor>& indices, const Operand& value,
                  const IndexPutOptions& options = {});
 Tensor index_put_(const Tensor& x, const std::vector<Tensor>& indices, const Operand& value,
                   const IndexPutOptions& options = {}, CallSite site = CallSite::here());
 
-/// Puts `value` where the Bool `mask` is true. Both broadcast; out of place, so may x to the mask.
+/// Puts `value` where the Bool `mask` is true. The mask and the value broadcast to x's shape. In
+/// the out-of-place op, x may also broadcast to the mask's shape.
 Tensor masked_fill(const Tensor& x, const Tensor& mask, const Operand& value);
 Tensor masked_fill_(const Tensor& x, const Tensor& mask, const Operand& value,
                     CallSite site = CallSite::here());
@@ -110,14 +113,14 @@ Tensor masked_scatter(const Tensor& x, const Tensor& mask, const Tensor& values)
 Tensor masked_scatter_(const Tensor& x, const Tensor& mask, const Tensor& values,
                        CallSite site = CallSite::here());
 
-/// How the values that reach one place are combined.
+/// How the values that go to one element are combined.
 enum class Reduce { Assign, Add, Mul, Mean, Amin, Amax };
 
 struct PutAlongAxisOptions {
   Reduce reduce = Reduce::Assign;
-  /// x's own element takes part at the places addressed.
+  /// Each addressed element of x is included in its reduction.
   bool include_self = true;
-  /// index broadcasts to x's shape off the axis, and values to that.
+  /// index broadcasts to x's shape on every axis but `axis`, and values to the resulting shape.
   bool broadcast = true;
 };
 

@@ -17,7 +17,7 @@ Tensor multiply(const Operand& a, const Operand& b);
 Tensor divide(const Operand& a, const Operand& b);
 /// Rounds the quotient down. An integer divisor of zero is a ValueError.
 Tensor floor_divide(const Operand& a, const Operand& b);
-/// What `floor_divide` leaves, with the sign of b.
+/// The remainder of `floor_divide`, with the sign of b.
 Tensor remainder(const Operand& a, const Operand& b);
 Tensor pow(const Operand& base, const Operand& exponent);
 /// NaN propagates. Tied operands share the gradient evenly.
@@ -33,7 +33,7 @@ Tensor abs(const Tensor& x);
 Tensor sign(const Tensor& x);
 Tensor square(const Tensor& x);
 
-// Functions with fractional results. Integers and Bool give Float32.
+// Functions with floating or complex results. Integers and Bool give Float32.
 
 Tensor reciprocal(const Tensor& x);
 Tensor sqrt(const Tensor& x);
@@ -140,7 +140,7 @@ bool allclose(const Operand& a, const Operand& b, const AllcloseOptions& options
 bool array_equal(const Tensor& a, const Tensor& b);
 
 // In place: each writes to x and returns it. The other operands broadcast to x's shape, and the
-// result must be of a kind that x holds: an integer x refuses a fractional result.
+// result must be of a kind that x holds: an integer x refuses a floating result.
 
 Tensor add_(const Tensor& x, const Operand& value, CallSite site = CallSite::here());
 Tensor subtract_(const Tensor& x, const Operand& value, CallSite site = CallSite::here());

@@ -10,14 +10,15 @@ struct LayerNormOptions {
   double eps = 1e-5;
 };
 
-/// Normalises over the last axes of x, whose sizes are `normalized_shape`, as are weight and bias.
+/// Normalises over the last axes of x, whose sizes are `normalized_shape`. Weight and bias have
+/// that shape.
 Tensor layer_norm(const Tensor& x, const Shape& normalized_shape, const Tensor& weight = {},
                   const Tensor& bias = {}, const LayerNormOptions& options = {});
 
 struct BatchNormOptions {
   /// Uses the batch's statistics, and moves the running ones, if defined, towards them in place.
   bool training = false;
-  /// The batch's share in the new running statistics.
+  /// The batch's weight in the new running statistics.
   double momentum = 0.1;
   double eps = 1e-5;
 };

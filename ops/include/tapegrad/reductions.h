@@ -9,7 +9,7 @@ namespace tapegrad {
 /// Bool and integer elements are summed as Int64, which wraps.
 Tensor sum(const Tensor& x, const Axes& axes = Axes::all(), bool keepdim = false);
 
-/// Bool and integer elements give Float32. The mean of nothing is NaN.
+/// Bool and integer elements give Float32. The mean of no elements is NaN.
 Tensor mean(const Tensor& x, const Axes& axes = Axes::all(), bool keepdim = false);
 
 /// Bool and integer elements are multiplied as Int64, which wraps.
@@ -33,7 +33,7 @@ Tensor all(const Tensor& x, const Axes& axes = Axes::all(), bool keepdim = false
 Tensor any(const Tensor& x, const Axes& axes = Axes::all(), bool keepdim = false);
 
 struct VarianceOptions {
-  /// The divisor is the count less this. PyTorch's default is 1, NumPy's and ours 0.
+  /// The divisor is the count minus this. PyTorch's default is 1, NumPy's and ours 0.
   int64_t ddof = 0;
   bool keepdim = false;
 };

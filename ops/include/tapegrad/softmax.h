@@ -10,7 +10,7 @@ Tensor softmax(const Tensor& x, int64_t axis);
 /// `log(softmax(x, axis))`, without the underflow.
 Tensor log_softmax(const Tensor& x, int64_t axis);
 
-/// What a loss makes of the losses of its samples.
+/// How the samples' losses are reduced.
 enum class Reduction { Mean, Sum, None };
 
 struct CrossEntropyOptions {
@@ -20,7 +20,7 @@ struct CrossEntropyOptions {
   int64_t ignore_index = -100;
   /// The share of each target, in [0, 1], that is spread evenly over all classes.
   double label_smoothing = 0;
-  /// One factor a class, or undefined.
+  /// One factor for each class, or undefined.
   Tensor weight = {};
 };
 

@@ -57,7 +57,7 @@ Tensor bincount(const Tensor& x, const BincountOptions& options) {
     if (bin[i] < 0) fail<IndexError>("x[", i, "] is ", bin[i], "; bins start at 0");
     last = std::max(last, bin[i]);
   }
-  // At the very top the size cannot be written down; one less overflows the shape just the same.
+  // INT64_MAX + 1 would overflow here. Clamped, the size is still refused as too large.
   const Shape shape{std::min(last, INT64_MAX - 1) + 1};
   if (weights.defined()) {
     const DType dtype = is_differentiable(weights.dtype()) ? weights.dtype() : DType::Int64;

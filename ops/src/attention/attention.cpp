@@ -28,7 +28,7 @@ Shape checked_batch(const Tensor& query, const Tensor& key, const Tensor& value)
   return *batch;
 }
 
-/// The mask as a term of the scores, with their last two sizes.
+/// The mask as a bias to add to the scores, broadcast to their last two sizes.
 Tensor additive_mask(const Tensor& mask, const Shape& scores, DType dtype) {
   if (!mask.defined()) return mask;
   if (mask.dtype() != DType::Bool && !is_floating(mask.dtype())) {

@@ -10,7 +10,7 @@ namespace tapegrad {
 /// An argument that may be left undefined, such as a bias.
 inline Argument if_defined(const Tensor& x) { return x.defined() ? Argument(x) : Argument(); }
 
-/// The dtype that those of the arguments promote to.
+/// The promoted dtype of the tensor arguments.
 inline DType promoted_dtype(Arguments arguments) {
   DType dtype = DType::Bool;
   for (const Argument argument : arguments) {
@@ -32,7 +32,8 @@ inline DType checked_real(DType dtype) {
   return dtype;
 }
 
-/// A recorded cast to the dtype in which a result of `dtype` is computed. Undefined stays so.
+/// A recorded cast to the dtype in which a result of `dtype` is computed. An undefined x is
+/// returned as it is.
 inline Tensor to_compute_dtype(const Tensor& x, DType dtype) {
   return x.defined() ? x.to(compute_dtype(dtype)) : x;
 }

@@ -54,7 +54,7 @@ HWY_INLINE void for_lanes(int64_t count, Body body) {
 }
 
 /// The sum over [0, count), where `add_term(d, i, sum)` returns `sum` plus the terms at i. Blocks
-/// are joined as doubles, so the error hardly grows with the count.
+/// are accumulated in double, so the error hardly grows with the count.
 template <class T, class AddTerm>
 HWY_INLINE T sum_lanes(int64_t count, AddTerm add_term) {
   constexpr int64_t kStep = kLanes<T>;

@@ -5,7 +5,7 @@
 
 #include "tensor/src/indexing/selection.h"
 
-// The two writes that every other is made of. `selection` picks elements of x; null means all.
+// The two primitives behind every indexed write. `selection` picks elements of x; null means all.
 // `values` broadcasts to those, is cast to x's dtype, and may share memory with x.
 namespace tapegrad {
 

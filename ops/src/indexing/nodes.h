@@ -25,7 +25,7 @@ struct AddToNode final : WriteNode {
   void backward(BackwardStep& step) override;
 };
 
-/// Each only if the reduction's gradients use it.
+/// Each is saved only if the reduction's gradients use it.
 struct ReduceRowsSaved {
   SavedTensor x, values;
 };

@@ -21,7 +21,7 @@ struct Range {
   int64_t length;
 };
 
-/// Python's rules: ends beyond the axis are moved to its edge.
+/// Python's rules: ends beyond the axis are clamped to it.
 Range range_of(const Slice& slice, int64_t size) {
   const bool forward = slice.step > 0;
   const int64_t lowest = forward ? 0 : -1;
@@ -35,8 +35,8 @@ Range range_of(const Slice& slice, int64_t size) {
   return {start, (distance - (forward ? 1 : -1)) / slice.step + 1};
 }
 
-/// The arrays and masks of one subscript, which broadcast together. A fault in their shapes is a
-/// `Fault`.
+/// The arrays and masks of one subscript, which broadcast together. `Fault` is the error type for
+/// bad shapes.
 template <class Fault>
 class ArrayGroup {
  public:
@@ -196,8 +196,8 @@ Layout ParsedSubscript::view(const Layout& source) const {
 
 Ref<Selection> ParsedSubscript::selection(const Shape& view) const {
   if (!has_arrays_) return nullptr;
-  // Beside arrays, integers count as arrays too. If all of these stand together their axes go in at
-  // that place, and otherwise first.
+  // NumPy's rule: when there are arrays, integers count as advanced indices too. If all advanced
+  // indices are adjacent, their axes replace them; otherwise those axes come first.
   ArrayGroup<IndexError> arrays(source_);
   int64_t source_axis = 0;
   int64_t view_axis = 0;

@@ -23,8 +23,8 @@ struct IndexRange {
   bool is_first;
 };
 
-/// Appends an index to each position as its next digit. False if one is out of range. Branch-free
-/// and unsigned, so that it vectorises and a wild index overflows harmlessly.
+/// Computes `position * extent + index` for each position. False if an index is out of range.
+/// Branch-free and unsigned, so that it vectorises and a wild index overflows harmlessly.
 template <class Position, class Integer>
 bool append_index_tile(const Tile& tile, const IndexRange& range) {
   using Wide =
@@ -37,6 +37,7 @@ bool append_index_tile(const Tile& tile, const IndexRange& range) {
   const auto digit = [&](Integer index) {
     auto value = static_cast<Wide>(index);
     value += -(value >> kSignBit) & wrap;
+    // The sign bit is set if the value is negative or at least the extent.
     faults |= value | (extent - 1 - value);
     return value;
   };
@@ -95,19 +96,21 @@ constexpr auto kSetBits = [] {
 
 template <class Position>
 void list_true(const uint8_t* flags, int64_t at, int64_t end, Position* out, Position* out_end) {
-  // Eight flags at a time, writing eight positions and keeping those that are real.
+  // Eight flags at a time, writing eight positions and keeping as many as there are true flags.
   for (; std::endian::native == std::endian::little && at + 8 <= end && out_end - out >= 8;
        at += 8) {
     uint64_t eight = 0;
     std::memcpy(&eight, flags + at, sizeof eight);
-    // Borrowed memory may spell true with any byte but zero.
+    // Borrowed memory may store true as any byte but zero.
     constexpr uint64_t kOnes = 0x0101010101010101;
     eight = (((eight & 0x7f * kOnes) + 0x7f * kOnes) | eight) >> 7 & kOnes;
+    // The multiplication gathers the eight flags into the top byte, one bit each.
     const int32_t* __restrict bits = kSetBits[eight * 0x0102040810204080 >> 56].data();
     const auto first = static_cast<Position>(at);
-    // Left rolled, so that it is vectorised.
+    // Not unrolled, so that it is vectorised.
 #pragma GCC unroll 1
     for (size_t i = 0; i < 8; ++i) out[i] = first + bits[i];
+    // This multiplication sums them into the top byte.
     out += eight * kOnes >> 56;
   }
   for (; out < out_end; ++at) {

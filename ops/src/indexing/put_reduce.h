@@ -16,9 +16,9 @@ class RowsAlongAxis {
 
   const kernels::RowReduction& reduction() const { return reduction_; }
 
-  /// The rows that the index reaches of a tensor shaped like x, as a view.
+  /// A view of the rows that the index addresses, in a tensor shaped like x.
   Tensor view_of_destination(const Tensor& x) const;
-  /// Those rows, contiguous and in the dtype of the arithmetic.
+  /// Those rows, contiguous and in the compute dtype.
   Tensor of_destination(const Tensor& x) const;
   /// The same for values that broadcast to the index.
   Tensor of_values(const Tensor& values) const;

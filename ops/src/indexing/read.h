@@ -7,7 +7,7 @@
 
 namespace tapegrad {
 
-/// The read that every other is made of: a copy of the selected elements, or of all if null.
+/// The primitive behind every indexed read: a copy of the selected elements, or of all if null.
 Tensor read(const Tensor& x, Ref<Selection> selection);
 
 }  // namespace tapegrad

@@ -29,7 +29,7 @@ int64_t size_off_axis(const Shape& source, const Shape& index, int64_t axis, Off
                    ", on axis ", axis, "; match that size, or pass {.broadcast = false}");
 }
 
-/// x with each axis that only repeats cut to one element.
+/// x with each broadcast (stride 0) axis cut to one element.
 Tensor without_repeats(const Tensor& x) {
   if (x.is_contiguous()) return x;
   Layout layout = layout_of(x);

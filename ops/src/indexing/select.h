@@ -18,7 +18,7 @@ Ref<Selection> select_listed_slices(const Shape& source, const Tensor& index, in
 /// gather_nd and scatter_nd_add.
 Ref<Selection> select_by_coordinates(const Shape& source, const Tensor& index);
 
-/// How an index that is to pick along one axis must match the source off that axis.
+/// How an index that is to pick along one axis must match the source on the other axes.
 enum class OffAxis { NoLarger, BroadcastsToSource, BroadcastsBothWays };
 
 /// take_along_axis and put_along_axis. A 0-d source or index counts as shape [1].

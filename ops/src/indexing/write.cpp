@@ -27,7 +27,7 @@ Tensor written_copy(const Tensor& x, const WritePlan& plan, const Operand& given
 }
 
 /// Reduces into a copy of just the elements addressed, then writes those back. So the write is one
-/// step, keeps the old values that its gradient needs, and costs what it touches.
+/// step, keeps the old values that its gradient needs, and costs only the elements addressed.
 void reduce_in_place(const Tensor& x, const WritePlan& plan, const Tensor& values, CallSite site) {
   check_write(x, {values});
   const Tensor addressed = plan.selection->offsets_in(contiguous_layout(x.shape())).to_tensor();

@@ -29,7 +29,8 @@ void check_exact(const char* name, const Tensor& values, const Shape& shape, DTy
   }
 }
 
-/// `given` without the leading ones that `shape` has no axes for. Throws unless that broadcasts.
+/// `given` without leading axes of size one beyond the rank of `shape`. Throws unless that
+/// broadcasts.
 Shape fitted_shape(const Shape& given, const Shape& shape) {
   int64_t first = 0;
   while (given.ndim() - first > shape.ndim() && given[first] == 1) ++first;

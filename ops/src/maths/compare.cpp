@@ -22,7 +22,8 @@ struct Comparand {
   DType dtype;
 };
 
-/// Compares with the integers of `dtype` just as `number` does, with nothing rounded or wrapped.
+/// A comparand that gives exact results against integers of `dtype`, with nothing rounded or
+/// wrapped.
 Comparand exact_integer_comparand(const Scalar& number, DType dtype) {
   const auto real = number.to<double>();
   if (is_floating(number.dtype())) {
@@ -39,7 +40,8 @@ Comparand comparand(const Scalar& number, const Tensor& x) {
   if (!is_differentiable(x.dtype()) && !is_complex(number.dtype())) {
     return exact_integer_comparand(number, x.dtype());
   }
-  // A tensor that was filled with a number is equal to it, though the loop works in a wider dtype.
+  // Round the number to the tensor's dtype, so that a tensor filled with it compares equal although
+  // the loop works in a wider dtype.
   const DType dtype = result_dtype(x, number);
   if (dtype == DType::Float16) return {number.to<Float16>(), dtype};
   if (dtype == DType::BFloat16) return {number.to<BFloat16>(), dtype};

@@ -7,7 +7,7 @@
 namespace tapegrad {
 namespace {
 
-/// Kept apart, so that the common case of equal shapes copies none.
+/// Out of line, so that the common case of equal shapes copies no Shape.
 [[gnu::noinline]] Tensor allocate_broadcast(Inputs inputs, DType dtype) {
   Shape shape;
   for (const Input& input : inputs) {
@@ -31,7 +31,7 @@ Tensor allocate_result(Inputs inputs, DType dtype) {
 }  // namespace
 
 DType result_dtype(Inputs inputs) {
-  // Bool gives way to every other dtype, so it can stand for a rank that has no input.
+  // Bool is the identity of promotion, so it can stand for a category that has no input.
   DType with_axes = DType::Bool;
   DType without_axes = DType::Bool;
   DType numbers = DType::Bool;

@@ -13,7 +13,7 @@ using kernels::Inputs;
 using kernels::maths;
 
 /// PyTorch's promotion. Tensors with axes outrank 0-d tensors, which outrank numbers, and a lower
-/// rank counts only if it is of a higher kind.
+/// category counts only if it is of a higher kind.
 DType result_dtype(Inputs inputs);
 
 inline DType result_dtype(const Operand& a, const Operand& b) {
@@ -26,7 +26,7 @@ inline DType result_dtype(const Operand& a, const Operand& b) {
   return result_dtype({a, b});
 }
 
-/// The dtype of an op with fractional results.
+/// Float32 for Bool and integers, else `dtype`: the result dtype of ops such as `divide` and `exp`.
 constexpr DType float_if_integral(DType dtype) {
   return is_differentiable(dtype) ? dtype : DType::Float32;
 }

@@ -28,7 +28,7 @@ struct MathsKernels {
 
 /// The Float32 and Float64 loops that are written for the instruction set in use.
 void add_vector_loops(MathsKernels& kernels);
-/// The other loops of the functions with fractional results.
+/// The other loops of the functions with floating or complex results.
 void add_function_loops(MathsKernels& kernels);
 /// All the rest.
 void add_arithmetic_loops(MathsKernels& kernels);
@@ -48,7 +48,8 @@ inline const MathsKernels& maths() {
 inline constexpr double kGeluLinear = 1.5957691216057308;  // sqrt(8 / pi)
 inline constexpr double kGeluCubic = 0.044715 * kGeluLinear;
 
-/// Beyond this the gates of silu and gelu are exactly 0 or 1. Stopping x here avoids `inf * 0`.
+/// Beyond this magnitude the gate in silu and gelu, the factor that multiplies x, is exactly 0 or
+/// 1. Clamping x here avoids `inf * 0`.
 inline constexpr double kGateSaturation = 1000;
 
 }  // namespace tapegrad::kernels
@@ -61,8 +62,8 @@ struct UnaryRule {
   enum class Saves { Input, Result };
 
   Saves saves;
-  /// g times the slope, in recorded ops. A complex `saved` arrives conjugated, which is all that
-  /// the convention asks of a holomorphic function.
+  /// The VJP, g times the derivative, in recorded ops. A complex `saved` arrives conjugated, which
+  /// is all that the complex gradient convention needs for a holomorphic function.
   Tensor (*formula)(const Tensor& g, const Tensor& saved, double parameter);
   /// The same in one pass, if there is such a kernel.
   kernels::ElementKernel kernels::MathsGradKernels::*fused = nullptr;

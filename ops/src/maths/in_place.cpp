@@ -33,7 +33,8 @@ bool overlaps(const Operand& value, const Tensor& x) {
   return value.is_tensor() && may_share_memory(value.tensor(), x);
 }
 
-/// An operand that can be read while x is written: a copy, if that would change it too soon.
+/// An operand that can be read while x is written: a copy, if it overlaps x other than element for
+/// element.
 class Unaliased {
  public:
   Unaliased(const Operand& value, const Tensor& x) : input_(value) {
@@ -65,7 +66,8 @@ void update(const Tensor& x, const kernels::ElementLoop& loop, const Operand& va
   });
 }
 
-/// `x *= value` and `x /= value`. The op is given copies of whatever it saves that x overwrites.
+/// `x *= value` and `x /= value`. The out-of-place op gets clones of the operands that it saves and
+/// that the write would overwrite.
 Tensor scale(const Tensor& x, const Operand& value, const kernels::ElementLoop& loop,
              Tensor (*op)(const Operand&, const Operand&), CallSite site) {
   if (!check_write(x, {value})) {

@@ -8,7 +8,7 @@
 namespace tapegrad {
 namespace {
 
-/// A function with fractional results.
+/// A unary op whose result is floating or complex.
 Tensor function_of(const char* name, const Tensor& x, const ElementKernel& kernel,
                    const UnaryRule& rule) {
   const OpScope scope(name, {x});

@@ -108,7 +108,8 @@ void measure_mean_and_variance(const Tensor& moments, const Tensor& x) {
   PoolVector<T> offset(channels.count);
   kernels::channel_moments<T>(mean, variance, {values, offset.data(), values, offset.data()},
                               channels);
-  // Squares about the mean do not cancel, and the second pass makes up for that mean's rounding.
+  // The corrected two-pass variance: centring avoids cancellation, and `offset` corrects the first
+  // mean's rounding error.
   kernels::channel_moments<T>(offset.data(), variance, {values, mean, values, mean}, channels);
   for (int64_t c = 0; c < channels.count; ++c) {
     mean[c] += offset[c];

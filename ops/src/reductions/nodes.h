@@ -9,7 +9,7 @@ namespace tapegrad {
 /// `shape` with the reduced axes dropped, or set to one if `keepdim`.
 Shape reduced_shape(const Shape& shape, AxisSet axes, bool keepdim);
 
-/// The recorded sum of all elements of a floating x, over `divisor`.
+/// The recorded sum of all elements of a floating x, divided by `divisor`.
 Tensor divided_total(const Tensor& x, double divisor);
 
 /// `sum`, `mean` and `sum_to`.

@@ -15,7 +15,7 @@ Tensor squared_magnitude(const Tensor& x) {
   return is_complex(x.dtype()) ? square(real(x)) + square(imag(x)) : square(x);
 }
 
-/// `pow` of an x that is not negative, with a slope of zero at zero instead of an infinite one.
+/// `pow` of an x that is not negative, with a zero gradient at zero instead of an infinite one.
 Tensor pow_with_zero_grad_at_zero(const Tensor& x, double exponent) {
   const auto raise = [&](const Tensor& base) {
     return exponent == 0.5 ? sqrt(base) : pow(base, exponent);

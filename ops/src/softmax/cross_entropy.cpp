@@ -41,7 +41,7 @@ void check_arguments(const Tensor& logits, const Tensor& labels,
   }
 }
 
-/// How many of the contiguous Int64 labels are not ignored. Throws if one of those is no class.
+/// How many of the contiguous Int64 labels are not ignored. Throws if one of those is out of range.
 int64_t count_checked(const Tensor& labels, int64_t classes, int64_t ignore_index) {
   const int64_t* values = elements<int64_t>(labels);
   int64_t count = 0;
@@ -85,7 +85,7 @@ Tensor plain_losses(const Tensor& logits, const Tensor& labels, int64_t ignore_i
   return out;
 }
 
-/// The loss against a target of one for every class, each scaled by its weight.
+/// The label-smoothing term: minus the weighted sum of the log-probabilities of all classes.
 Tensor losses_of_all_classes(const Tensor& logits, const Tensor& counted, const Tensor& weight) {
   // An ignored sample may hold anything, which must not reach the gradient.
   const Tensor logs = log_softmax(where(unsqueeze(counted, -1), logits, 0), -1);

@@ -6,7 +6,7 @@
 #include "ops/src/sorting/kernels/argsort.h"
 #include "tensor/src/loops/copy.h"
 
-// The values are read by take_along_axis, which brings the gradients with it.
+// The values are read by take_along_axis, which supplies the gradient.
 namespace tapegrad {
 namespace {
 

@@ -12,7 +12,8 @@ namespace {
 constexpr int64_t kMostParts = 16;
 constexpr int64_t kMostPartElements = int64_t{1} << 21;
 
-/// The weights that undo the roles of input and output: channels swapped, and each plane reversed.
+/// The weights of the transposed convolution: input and output channels swapped, and each plane
+/// reversed.
 Tensor transposed_conv_weight(const Tensor& weight, const Convolution& c) {
   const int64_t plane = area(c.windows.kernel);
   const Tensor grouped =
@@ -23,7 +24,7 @@ Tensor transposed_conv_weight(const Tensor& weight, const Convolution& c) {
                         {c.groups * c.in_channels, c.out_channels, weight.size(2), weight.size(3)});
 }
 
-/// The reverse of `im2col`: adds each window's gradient to the place it was read from.
+/// The adjoint of `im2col`: adds each window's gradient to the pixels that it was read from.
 template <class T>
 void col2im(T* image, const T* windows, const Convolution& c, const WindowOffsets& offsets,
             int64_t first_row, int64_t rows) {
@@ -70,7 +71,7 @@ void input_grad_by_col2im(T* out, const T* grad, const T* weight, const Convolut
   }
 }
 
-/// Adds up, as [taps, channels], what images of one group give to its weights.
+/// Accumulates the weight gradient of one group, as [taps, channels], over bundles of images.
 template <class T>
 class WeightGradSummer {
  public:

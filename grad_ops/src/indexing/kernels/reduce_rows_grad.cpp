@@ -19,7 +19,7 @@ T conjugate(T value) {
 }
 
 /// One row's backward. `x_grad` starts as a copy of `out_grad`. `work` and `counts` are as wide as
-/// the row. They are set up whole, since a pass in order is what the hardware can fetch ahead.
+/// the row. They are initialised in full, since the hardware prefetches a sequential pass.
 template <class T, class Position>
 struct Row {
   using Real = decltype(std::abs(T{}));
@@ -40,7 +40,8 @@ struct Row {
     for (int64_t j = 0; j < count; ++j) x_grad[positions[j]] = T{};
   }
 
-  /// The product of the earlier participants on the way up, and of the later ones on the way down.
+  /// Each factor's gradient is a prefix product, from a forward pass, times a suffix product, from
+  /// a reverse one.
   void products() const {
     if (reduction.include_self && x != nullptr) {
       std::transform(x, x + width, work, conjugate<T>);
@@ -73,7 +74,8 @@ struct Row {
     std::fill_n(counts, width, 0);
     if (has_self) std::copy_n(x, width, work);
     scatter_extremes(reduction, work, positions, values, count);
-    // A NaN can only be among the participants if the result is NaN. No branches: ties are random.
+    // A NaN can only be among the reduced elements if the result is NaN. No branches: ties are
+    // random.
     const auto ties = [](T value, T extreme) {
       return int{value == extreme} | int{std::isnan(value)};
     };

@@ -13,7 +13,7 @@ HWY_BEFORE_NAMESPACE();
 namespace tapegrad::HWY_NAMESPACE {
 namespace {
 
-/// Stops x where the gates have closed or fully opened.
+/// Clamps x to the range beyond which the gate is 0 or 1.
 template <class D>
 HWY_INLINE hn::Vec<D> clamp_gate(D d, hn::Vec<D> x) {
   return vector_maths::clamp_max(clamp_gate_below(d, x), hn::Set(d, kernels::kGateSaturation));

@@ -10,7 +10,7 @@
 namespace tapegrad::kernels {
 namespace {
 
-/// How many neighbouring sums advance together.
+/// How many neighbouring sums are computed together.
 constexpr int64_t kLanes = 256;
 
 /// `from` and `to`, which may be one array, are [outer, length, inner].

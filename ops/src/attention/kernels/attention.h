@@ -6,9 +6,9 @@
 #include <cstdint>
 
 // Note [Attention]
-// Queries go through in blocks, whose weights live only in the cache and are computed again for
-// backward. A block's scores are stored with a row for each key, so that the softmax runs down the
-// columns and needs no sums across a vector.
+// Queries are processed in blocks. A block's weights stay in the cache, are never saved, and are
+// recomputed for backward. A block's scores are stored with a row for each key, so that the softmax
+// runs down the columns and needs no horizontal sums.
 namespace tapegrad::kernels {
 
 /// Operands of one dtype, Float32 or Float64, with any strides and at least one key.
@@ -25,7 +25,7 @@ struct Attention {
 /// `out` is contiguous and not empty, and the operands' batch axes broadcast to its own.
 void attend(const Tensor& out, const Attention& operands);
 
-/// A block's width is a multiple of this, which no vector exceeds.
+/// A block's width is a multiple of this, and no vector has more lanes.
 inline constexpr int64_t kQueryUnit = 16;
 
 /// Vector kernels over contiguous [keys, width], on one thread.

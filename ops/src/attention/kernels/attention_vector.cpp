@@ -36,7 +36,7 @@ void softmax_columns(T* scores, int64_t keys, int64_t width, int64_t last_visibl
     for (int64_t key = 0; key < visible; ++key) {
       largest = hn::Max(largest, hn::LoadU(d, top + key * width));
     }
-    // A query that sees nothing gets weights of zero.
+    // A fully masked query gets weights of zero.
     const auto shift = hn::IfThenZeroElse(hn::Eq(largest, minus_infinity), largest);
     const auto total = sum_keys(d, visible, [=](int64_t key) HWY_ATTR {
       const auto share = exp_of(d, hn::Sub(hn::LoadU(d, top + key * width), shift));

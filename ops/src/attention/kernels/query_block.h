@@ -37,7 +37,7 @@ struct AttentionSizes {
   int64_t blocks;
 };
 
-/// The weights of one block of queries, and one thread's room to compute them.
+/// The weights of one block of queries, and one thread's scratch space to compute them.
 template <class T>
 class QueryBlock {
  public:

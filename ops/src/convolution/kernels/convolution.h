@@ -11,10 +11,11 @@
 #include "tensor/src/threads/parallel.h"
 
 // Note [Convolution as a product]
-// A group's result is its windows [pixels, taps] times its weights [taps, channels]. The windows
-// are not copied out: gemm finds each element by a pixel's offset plus a tap's. That vectorises
-// along the output channels, so with very few of those, or 1 x 1 weights, the windows are unfolded
-// instead, a band at a time, and the product vectorises along the pixels.
+// A *tap* is one weight of a filter: an input channel and a kernel position. A group's result is
+// its windows [pixels, taps] times its weights [taps, channels]. There is usually no im2col copy:
+// an indirect gemm finds each element by a pixel's offset plus a tap's. That vectorises along the
+// output channels, so with very few of those, or 1 x 1 weights, im2col is used instead, a *band* of
+// output rows at a time, and the product vectorises along the pixels.
 namespace tapegrad::kernels {
 
 /// The sizes of a convolution. Channels are counted within one group.
@@ -26,15 +27,15 @@ struct Convolution {
   int64_t groups;
   int64_t in_channels;
   int64_t out_channels;
-  /// Of an output plane.
+  /// The size of an output plane.
   int64_t pixels;
   /// The weights of one output channel.
   int64_t taps;
-  /// Of one image's group, with its padding.
+  /// The elements in one group of one image, with its padding.
   int64_t padded_size;
 
   bool is_padded() const { return windows.padding != Size2d(0); }
-  /// Whether an image is its own unfolded windows, and has enough of them to fill the vectors.
+  /// Whether an image is already its own im2col matrix, and has enough pixels to fill the vectors.
   bool is_pointwise() const {
     return windows.kernel == Size2d(1) && windows.stride == Size2d(1) && !is_padded() &&
            pixels >= 48;
@@ -47,7 +48,7 @@ struct Convolution {
   int64_t output_at(int64_t image, int64_t group) const {
     return (image * groups + group) * out_channels * pixels;
   }
-  /// How many rows of output make a band of unfolded windows that fits the cache.
+  /// How many rows of output make a band whose im2col matrix fits the cache.
   int64_t band_rows() const {
     const Size2d output = windows.output();
     if (is_pointwise()) return output.height;
@@ -59,16 +60,18 @@ struct Convolution {
   }
 };
 
-/// The most pixels a product: enough to repay the packing of the weights.
+/// The most pixels in one product: enough to amortise the packing of the weights.
 inline constexpr int64_t kBandPixels = 288;
 
-/// The size of even bands for so many pixels, since a short last one would not repay that packing.
+/// A band size that splits `pixels` evenly, since a short last band would not amortise that
+/// packing.
 inline int64_t even_band(int64_t pixels) {
   constexpr int64_t kStrip = 6;
   return ceil_div(pixels, ceil_div(pixels, kBandPixels) * kStrip) * kStrip;
 }
 
-/// Where the windows lie in a bundle of padded images. Small images come several to a bundle.
+/// The offsets of the windows in a *bundle*: the padded images of one product, several if they are
+/// small.
 struct WindowOffsets {
   explicit WindowOffsets(const Convolution& c);
 
@@ -77,7 +80,7 @@ struct WindowOffsets {
   PoolVector<int64_t> of_taps;
 };
 
-/// Room for one group of a bundle of images, with zeros around each plane.
+/// Scratch space for one group of a bundle of images, with zeros around each plane.
 template <class T>
 class PaddedImages {
  public:

@@ -44,7 +44,7 @@ struct RunningMax {
   hn::Vec<D> values;
   hn::Vec<hn::RebindToSigned<D>> positions;
 
-  /// The first of a tie stays, and so does the first NaN.
+  /// Keeps the first of tied elements, and the first NaN.
   HWY_INLINE void update(hn::Vec<D> others, hn::Vec<hn::RebindToSigned<D>> other_positions) {
     const auto is_first_nan = hn::AndNot(hn::Eq(others, others), hn::Eq(values, values));
     const auto wins = hn::Or(hn::Gt(others, values), is_first_nan);
@@ -65,8 +65,8 @@ template <class T>
 constexpr T kLowest = std::is_integral_v<T> ? std::numeric_limits<T>::lowest()
                                             : -std::numeric_limits<T>::infinity();
 
-/// Each lane takes one window. A tap in the padding moves to the edge, whose element is in the
-/// window anyway, and is still met in row-major order.
+/// Each lane takes one window. A tap in the padding is clamped to the edge, whose element is in the
+/// window anyway, and is still visited in row-major order.
 template <class D, class T, class Position>
 HWY_INLINE void pool_lanes(D d, T* out, Position* positions, const T* plane, const Windows& w,
                            const WindowStarts<Position>& starts, int64_t at) {
@@ -149,6 +149,8 @@ void pool_planes(const Tensor& out, const Tensor& positions, const Tensor& x,
           positions.defined() ? elements<Position>(positions) + plane * pixels : nullptr;
       const T* from = elements<T>(x) + plane * area(w.input);
 #if HWY_TARGET != HWY_SCALAR
+      // pool_by_rows overruns its plane, so it needs planes around it, and those it writes to must
+      // be this thread's.
       const int64_t planes_after = last - 1 - plane;
       if (std::is_floating_point_v<T> && w.stride.width <= 2 &&
           plane * area(w.input) >= w.padding.width &&

@@ -30,7 +30,7 @@ StridedLoop loop_over(const Tensor& x, const Offsets& offsets, const Tensor& den
   return {layout.shape, {dense, indexed, positions}};
 }
 
-/// Elements at different points of a walked axis never share a place.
+/// Elements at different points of a walked axis never share an offset.
 bool is_walked(const StridedLoop& loop, int axis) { return loop.stride(kIndexed, axis) != 0; }
 
 /// Runs an IndexedKernel on tiles of one loop.

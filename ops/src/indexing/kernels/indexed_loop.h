@@ -10,14 +10,15 @@
 #include "tensor/src/memory/allocator.h"
 
 // The loop behind every gather and scatter. It pairs each element of a *dense* tensor, shaped like
-// the places, with the element of an *indexed* tensor at that place.
+// the offsets, with the element of an *indexed* tensor at that offset.
 namespace tapegrad::kernels {
 
 inline constexpr int kDense = 0;
 inline constexpr int kIndexed = 1;
 inline constexpr int kPositions = 2;
 
-/// Threads that divide the destinations each read all positions, which shorter rows do not repay.
+/// When threads partition the destinations, each reads all the positions. That does not pay for
+/// rows shorter than this.
 inline constexpr int64_t kShortestSharedRowBytes = 32;
 
 /// What a tile kernel needs besides its tile.
@@ -26,9 +27,10 @@ struct Addressing {
   /// When threads divide the destinations among them: how many shares, and which is this one.
   uint32_t shares = 1;
   uint32_t share = 0;
-  /// Positions that differ only in this many low bits stay together, and so do their cache lines.
+  /// Positions that differ only in this many low bits go to one thread, which avoids false sharing.
   int low_bits = 0;
 
+  /// Whether this thread writes `position`: a multiplicative hash, scaled to [0, shares).
   bool owns(int64_t position) const {
     constexpr uint32_t kGoldenRatio = 0x9e3779b9;
     const uint32_t hash = static_cast<uint32_t>(position >> low_bits) * kGoldenRatio;
@@ -38,16 +40,17 @@ struct Addressing {
 
 struct IndexedKernel {
   void (*any_tile)(const Tile&, const Addressing&);
-  /// Optional: takes over wherever each position stands for a row that is packed on both sides.
+  /// An optional fast path, for tiles in which each position selects a row that is contiguous on
+  /// both sides.
   RowPairsKernel contiguous_rows = nullptr;
   /// The operand that `contiguous_rows` writes.
   int written = kIndexed;
 };
 
-/// Which of several elements with one place is visited first.
+/// Which of several elements with one offset is visited first.
 enum class Order { Any, RowMajor, Reversed };
 
-/// Runs `kernel` over `offsets` in x's storage. Threads never share a place unless the order is
+/// Runs `kernel` over `offsets` in x's storage. Threads never share an offset unless the order is
 /// Any, so the result does not depend on their number. Never allocates.
 void run_indexed(const Tensor& x, const Offsets& offsets, const Tensor& dense, Order order,
                  const IndexedKernel& kernel);
@@ -79,9 +82,9 @@ void pair_slices(const Tile& tile, const Addressing& addressing) {
   }
 }
 
-/// A tile in which each element has its own position, and all three operands are packed. The
-/// hardware cannot foresee scattered places, so where they fill much of each row, the next row is
-/// fetched whole, a share with each run of elements.
+/// A tile in which each element has its own position, and all three operands are contiguous. The
+/// hardware cannot prefetch scattered offsets, so where they cover much of each row, the whole next
+/// row is prefetched, a part with each run of elements.
 template <class T, class Position, class Step>
 void pair_contiguous_elements(const Tile& tile) {
   constexpr int64_t kRun = 8;

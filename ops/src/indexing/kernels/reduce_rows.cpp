@@ -91,7 +91,7 @@ Tensor reduce_rows(const RowReduction& reduction, const Tensor& x, const Tensor&
   if (out.numel() == 0) return out;
   visit_dtype(x.dtype(), [&]<class T>() {
     if constexpr (!kIsHalf<T>) {
-      // On zeros and ones, UInt8's product and extremes are Bool's and and or.
+      // On zeros and ones, UInt8's product and minimum are logical AND, and its maximum is OR.
       using Number = std::conditional_t<std::is_same_v<T, bool>, uint8_t, T>;
       reduction.visit_positions([&](const auto* positions) {
         reduce_typed<Number>(reduction, positions, x, values, out);

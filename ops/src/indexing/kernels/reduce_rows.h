@@ -11,7 +11,7 @@
 namespace tapegrad::kernels {
 
 /// Combines `values[r][j]` into `x[r][positions[r][j]]` by Mul, Mean, Amin or Amax. The tensors are
-/// contiguous and not 16-bit floats, and all axes but the last count rows.
+/// contiguous and not 16-bit floats, and all axes but the last are flattened into rows.
 struct RowReduction {
   Reduce reduce;
   bool include_self;
@@ -37,7 +37,7 @@ struct RowReduction {
 
 Tensor reduce_rows(const RowReduction& reduction, const Tensor& x, const Tensor& values);
 
-/// Folds `values` into the extremes of a row, where a NaN wins and stays.
+/// Scatters `values` into a row by maximum or minimum. NaN propagates.
 template <class T, class Position>
 void scatter_extremes(const RowReduction& reduction, T* row, const Position* positions,
                       const T* values, int64_t count) {

@@ -43,7 +43,7 @@ Offsets offsets_from_tensor(const Tensor& list, bool distinct) {
   return offsets;
 }
 
-/// Sums 16-bit floats in Float32 and rounds once, at a cost of the places alone.
+/// Sums 16-bit floats in Float32 and rounds once, at a cost proportional to the offsets, not to x.
 void add_widened(const Tensor& x, const Offsets& offsets, const Tensor& values) {
   const Distinct touched = find_distinct(offsets.to_tensor());
   const Offsets in_x = offsets_from_tensor(touched.values, true);
@@ -59,8 +59,8 @@ void add_in_order(const Tensor& x, const Offsets& offsets, const Tensor& values)
   run_indexed(x, offsets, values, Order::RowMajor, kernel);
 }
 
-/// Numbers and short rows give threads nothing to divide but the list of positions. Where x is
-/// small beside that list, it pays to cut the list into parts that each have a sum of their own.
+/// Single elements and short rows give threads nothing to divide but the list of positions. Where x
+/// is small compared with that list, it pays to cut the list into parts, each with a partial sum.
 /// Their number depends on the shapes alone: see Note [Same bits at any thread count].
 int64_t partial_sum_count(const Tensor& x, const Offsets& offsets) {
   constexpr int64_t kMostParts = 32;

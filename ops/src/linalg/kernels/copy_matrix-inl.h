@@ -41,7 +41,7 @@ HWY_INLINE hn::Vec<D> load_runs(D d, const T* from, int64_t step) {
   }
 }
 
-/// Turns kLanes source lines of kSquare elements into kSquare rows of kLanes.
+/// Transposes kLanes source rows of kSquare elements into kSquare rows of kLanes.
 template <class T>
 HWY_INLINE void transpose_lanes(T* to, int64_t to_step, const T* from, int64_t from_step) {
   constexpr int64_t kSide = kSquare<T>;
@@ -74,7 +74,7 @@ HWY_NOINLINE void copy_matrix(T* to, int64_t to_step, Matrix<T> from, int64_t ro
   }
 #if HWY_TARGET != HWY_SCALAR
   if (from.row_step == 1 && rows >= kSquare<T> && columns >= kLanes<T>) {
-    // The last piece in each direction overlaps the one before, so none is ragged.
+    // The last piece in each direction overlaps the one before, so none is partial.
     for (int64_t j = 0; j < columns; j += kLanes<T>) {
       const int64_t column = HWY_MIN(j, columns - kLanes<T>);
       for (int64_t i = 0; i < rows; i += kSquare<T>) {

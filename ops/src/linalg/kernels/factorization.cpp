@@ -45,7 +45,7 @@ class Workspace {
   Eigen::Ref<Dense<T>> matrix_;
 };
 
-/// Factors the matrix that it is given where that lies.
+/// Factors its matrix in place.
 template <class T>
 using Lu = Eigen::PartialPivLU<Eigen::Ref<Dense<T>>>;
 

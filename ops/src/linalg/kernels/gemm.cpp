@@ -8,7 +8,7 @@
 namespace tapegrad::kernels {
 namespace {
 
-// Tiles start at multiples of these, so that only the last has ragged micro-tiles.
+// Tiles start at multiples of these, so that only the last has partial micro-tiles.
 constexpr int64_t kRowUnit = 6;
 constexpr int64_t kColumnUnit = 32;
 
@@ -41,7 +41,8 @@ struct TileSize {
   int64_t columns;
 };
 
-/// The cut into at most `tiles` whose largest tile is quickest, counting what it must pack.
+/// The tile size, for at most `tiles` tiles, that makes the largest tile quickest, packing
+/// included.
 TileSize best_tile(int64_t rows, int64_t columns, int64_t tiles) {
   const auto cost = [](TileSize tile) { return (tile.rows + 12) * (tile.columns + 8); };
   TileSize best{rows, columns};

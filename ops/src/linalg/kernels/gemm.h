@@ -4,9 +4,10 @@
 #include <cstdint>
 
 // Note [Matrix products]
-// Each element of a product is summed along the depth in blocks of a fixed length, each block one
-// chain of multiply-adds from zero. Its bits therefore do not depend on the tile it falls in, and
-// the tiles may be cut to suit the thread count. Everything here is for float and double.
+// Each element of a product is summed along the depth (the K dimension) in blocks of a fixed
+// length, each block one chain of multiply-adds from zero. Its bits therefore do not depend on the
+// tile it falls in, and the tiles may be cut to suit the thread count. Everything here is for float
+// and double.
 namespace tapegrad::kernels {
 
 template <class T>
@@ -35,8 +36,8 @@ struct Product {
   const T* bias = nullptr;
   /// Adds to `out` instead of overwriting it. The bias is then null.
   bool accumulate = false;
-  /// Unless null, these two replace a's steps: its element is `a.data[row_offset + depth_offset]`.
-  /// That lets a convolution read its windows where they lie.
+  /// Unless null, these two replace a's strides: its element is
+  /// `a.data[row_offset + depth_offset]`. That lets a convolution read its windows without im2col.
   const int64_t* row_offsets = nullptr;
   const int64_t* depth_offsets = nullptr;
 };

@@ -130,7 +130,7 @@ void multiply_panel(const Strip<T>& a, const T* b, int64_t b_step, int64_t colum
   multiply_tile<kStripRows, 1, Indirect>(a, b, b_step, columns, to);
 }
 
-/// A block of b as panels. The first `unpacked_columns` columns are read where they lie.
+/// A block of b as panels. The first `unpacked_columns` columns are read straight from the source.
 template <class T>
 struct Block {
   Matrix<T> source;
@@ -169,7 +169,7 @@ template <class T>
 void multiply_strip(const Strip<T>& a, int64_t to_next_strip, const Block<T>& b,
                     const Destination<T>& to) {
   for (int64_t column = 0; column < b.columns; column += kPanelColumns<T>) {
-    // Each panel fetches a part of the next strip, unless that is 0 elements away.
+    // Each panel prefetches a part of the next strip. A distance of 0 turns that off.
     for (int64_t r = 0; to_next_strip != 0 && column < a.depth && r < kStripRows; ++r) {
       __builtin_prefetch(a.row[r] + to_next_strip + column);
     }
@@ -185,7 +185,7 @@ void multiply_strip(const Strip<T>& a, int64_t to_next_strip, const Block<T>& b,
   }
 }
 
-/// Copies the whole strips among `rows` rows of a transposed a, whose elements would each occupy a
+/// Packs the full strips among `rows` rows of a transposed a, whose elements would each occupy a
 /// cache line.
 template <class T>
 void pack_strips(T* to, Matrix<T> a, int64_t rows, int64_t depth) {
@@ -206,7 +206,8 @@ void multiply_block(const Product<T>& p, int64_t k, const Block<T>& b, const Des
     if (strips != nullptr && row % kPackedRows == 0) {
       pack_strips(strips, p.a.from(row, k), std::min(kPackedRows, p.rows - row), b.depth);
     }
-    // Seven or eight last rows go as two strips of four, the shortest that keeps the units busy.
+    // Seven or eight last rows go as two strips of four, the shortest that keeps the FMA units
+    // busy.
     const int64_t left = p.rows - row;
     rows = strips == nullptr && (left == 7 || left == 8) ? 4 : std::min(kStripRows, left);
     const Matrix<T> a = strips != nullptr && rows == kStripRows
@@ -222,7 +223,7 @@ void multiply_block(const Product<T>& p, int64_t k, const Block<T>& b, const Des
   }
 }
 
-/// One row of a: b is read once, in order, and the sums wait in the cache.
+/// One row of a: b is read once, in order, and the partial sums stay in the cache.
 template <class T>
 void multiply_row(const Product<T>& p) {
   constexpr int64_t kChunk = 1024;
@@ -260,7 +261,7 @@ void by_panels(const Product<T>& p) {
     return multiply_row(p);
   }
   const int64_t depth = std::min(p.depth, kDepthBlock);
-  // Blocks of equal width, so that a is not packed again for the sake of a sliver.
+  // Blocks of equal width, so that a is not packed again for a narrow last block.
   const int64_t blocks = std::max<int64_t>(ceil_div(p.columns * depth * kBytes, kBlockBytes), 1);
   const int64_t block_columns = ceil_div(p.columns, blocks * kWidth) * kWidth;
   const auto is_cached = [&](int64_t step) {

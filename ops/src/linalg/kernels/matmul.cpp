@@ -59,7 +59,8 @@ void multiply_stacks(T* out, const Shape& batch, const Tensor& a, const Tensor& 
   }
 }
 
-/// With one matrix on the right, all rows on the left make one product if their strides allow.
+/// When b is a single matrix, a's batch axes merge into its rows if the strides allow, which gives
+/// one product.
 Tensor with_batch_as_rows(const Tensor& a) {
   const int64_t depth = a.size(-1);
   std::optional<Layout> rows = reshaped(layout_of(a), {a.numel() / depth, depth});

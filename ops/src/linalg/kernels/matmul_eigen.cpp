@@ -7,7 +7,7 @@
 namespace tapegrad::kernels {
 namespace {
 
-// Eigen's bits depend on the shape it is given, so the rows are cut at fixed places.
+// Eigen's bits depend on the shape it is given, so the rows are cut into bands of a fixed size.
 constexpr int64_t kBandRows = 64;
 
 template <class T>

@@ -15,15 +15,15 @@
 HWY_BEFORE_NAMESPACE();
 namespace tapegrad::HWY_NAMESPACE {
 
-/// Stops x where the gates have closed.
+/// Clamps x from below, where the gate is already 0. NaN passes through.
 template <class D>
 HWY_INLINE hn::Vec<D> clamp_gate_below(D d, hn::Vec<D> x) {
   const auto limit = hn::Set(d, -kernels::kGateSaturation);
   return hn::IfThenElse(hn::Lt(x, limit), limit, x);
 }
 
-/// The standard normal tail beyond x, which is not negative, over `exp(-x^2 / 2)`. GELU and its
-/// slope are each that exponential times a smooth factor.
+/// `Q(x) / exp(-x^2 / 2)` for x >= 0, where Q is the standard normal tail probability. GELU and its
+/// derivative are each that exponential times a smooth factor.
 template <class D>
 HWY_INLINE hn::Vec<D> scaled_normal_tail(D d, hn::Vec<D> x) {
   const auto w = hn::Div(x, hn::Add(x, hn::Set(d, 3)));

@@ -60,7 +60,7 @@ bool try_map_in_one_call(const ElementLoop& loop, const Tensor& out, Inputs inpu
   return true;
 }
 
-/// The way between an operand's memory and the loop.
+/// How an operand is copied and cast between its own memory and the loop's buffer.
 struct OperandAccess {
   int64_t element_bytes = 0;
   CopyLoop copy = nullptr;
@@ -159,7 +159,8 @@ class TileFeeder {
     return true;
   }
 
-  /// A broadcast operand asks for the block that its buffer holds again and again.
+  /// Skips the copy if the buffer already holds the block, as it often does for a broadcast
+  /// operand.
   const void* fetch(int operand, const Patch& block, Buffer& buffer, Patch& cached) const {
     if (block.is_contiguous() && operand_access_[operand].cast == nullptr) return block.data;
     if (block.data != cached.data || block.count() > cached.count()) {

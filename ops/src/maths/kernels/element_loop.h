@@ -9,10 +9,10 @@
 #include "tensor/src/core/dtypes.h"
 
 // Note [Element-wise kernels]
-// A kernel sees only packed arrays of the dtypes that it was written for. `map` alone deals with
-// strides, broadcasting, numbers, other dtypes and threads: whatever is not already in that form
-// passes through a buffer that stays in the first-level cache. So an op costs one short loop for
-// each of a few dtypes, and every layout is vectorised.
+// A kernel sees only contiguous arrays of the dtypes that it was written for. `map` alone deals
+// with strides, broadcasting, numbers, other dtypes and threads: whatever is not already in that
+// form passes through a buffer that stays in the first-level cache. So an op costs one short loop
+// for each of a few dtypes, and every layout is vectorised.
 namespace tapegrad::kernels {
 
 inline constexpr size_t kMaxInputs = 3;
@@ -62,7 +62,7 @@ class ElementKernel {
 };
 
 /// Fills `out` from `inputs`, which broadcast to it. Any of them may have any dtype and strides.
-/// An input may be the very elements of `out`, but must not overlap it otherwise.
+/// An input may alias `out` exactly, but must not overlap it otherwise.
 void map(const ElementLoop& loop, const Tensor& out, Inputs inputs);
 
 }  // namespace tapegrad::kernels

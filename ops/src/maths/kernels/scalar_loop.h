@@ -31,7 +31,8 @@ void run_formula(Stored<Out>* out, const void* const* inputs, int64_t count,
   }
 }
 
-/// A formula may return the unsigned type in which it wrapped around; that stands for `T`.
+/// A formula may return an unsigned type, used for wrapping arithmetic; the result is cast back to
+/// `T`.
 template <class Formula, class T, class... In>
 ElementLoop scalar_loop(float nanoseconds) {
   using Result = std::invoke_result_t<Formula, In...>;

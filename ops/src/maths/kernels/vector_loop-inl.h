@@ -66,7 +66,7 @@ void define(kernels::ElementKernel& kernel, float nanoseconds, Formula /*formula
   kernel.add(DType::Float64, vector_loop<Formula, double>(2 * nanoseconds, kPositions));
 }
 
-/// The costs of a formula that memory limits, and of one with a polynomial.
+/// The costs of a memory-bound formula, and of one with a polynomial.
 inline constexpr float kStreaming = 0.12F;
 inline constexpr float kPolynomial = 0.6F;
 

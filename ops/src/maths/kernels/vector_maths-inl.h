@@ -62,6 +62,7 @@ HWY_INLINE hn::Vec<D> polynomial(D d, hn::Vec<D> x, const hn::TFromD<D> (&terms)
 template <class V>
 HWY_INLINE V clamp_max(V x, V limit) {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE4
+  // x86's min returns its second operand if either is NaN.
   return hn::Min(limit, x);
 #else
   return hn::IfThenElse(hn::Gt(x, limit), limit, x);
@@ -114,7 +115,7 @@ HWY_INLINE hn::Vec<D> over_one_plus(D d, hn::Vec<D> top, hn::Vec<D> e) {
   const auto one = hn::Set(d, 1);
   const auto sum = hn::Add(one, e);
   const auto quotient = hn::Div(top, sum);
-  // Makes up for what the sum rounded away; 1 - e / 2 is near enough to 1 / sum.
+  // Compensates for the sum's rounding error; 1 - e / 2 is near enough to 1 / sum.
   const auto rounding_error = hn::Sub(e, hn::Sub(sum, one));
   const auto relative = hn::Mul(rounding_error, hn::NegMulAdd(e, hn::Set(d, 0.5), one));
   return hn::NegMulAdd(quotient, relative, quotient);
@@ -229,7 +230,7 @@ HWY_INLINE hn::Vec<D> sine_of(D d, hn::Vec<D> x) {
   const auto sign = hn::ShiftLeft<8 * sizeof(T) - 1>(hn::ShiftRight<1>(quarters));
   const auto y = hn::Xor(hn::IfThenElse(is_odd, cosine, sine), hn::BitCast(d, sign));
 
-  // Far out, or very near a multiple of pi / 2, r needs more digits of pi.
+  // For large x, or very near a multiple of pi / 2, r needs more digits of pi.
   const auto hard = hn::Or(hn::Gt(hn::Abs(x), hn::Set(d, C::kFarAngle)),
                            hn::Lt(hn::Abs(r), hn::Mul(hn::Abs(rest), hn::Set(d, 8))));
   return HWY_LIKELY(hn::AllFalse(d, hard)) ? y : with_library_sine<Cosine>(d, hard, x, y);
@@ -242,7 +243,8 @@ HWY_INLINE hn::Vec<D> sigmoid_of(D d, hn::Vec<D> x) {
   return vector_maths::over_one_plus(d, top, e);
 }
 
-/// x sigmoid(x). Far below zero it has digits that an underflowing sigmoid has lost.
+/// x sigmoid(x). Not computed as that product: for very negative x, sigmoid underflows before the
+/// result does.
 template <class D>
 HWY_INLINE hn::Vec<D> silu_of(D d, hn::Vec<D> x) {
   using namespace vector_maths;

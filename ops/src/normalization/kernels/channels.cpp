@@ -1,4 +1,4 @@
-// The passes of a batch norm. Large planes are taken one by one. Small ones would not fill the
+// The passes of a batch norm. Large planes are processed one by one. Small ones would not fill the
 // vectors, so a whole sample is then one row, with coefficients repeated to match.
 #include <algorithm>
 

@@ -65,11 +65,11 @@ struct Channels {
   int64_t plane;
 };
 
-/// The means of both terms over each channel, whose centres have an entry a channel.
+/// The means of both terms over each channel, with one centre for each channel.
 template <class T>
 void channel_moments(T* first, T* second, const MomentTerms<T>& terms, const Channels& channels);
 
-/// The coefficients have an entry a channel.
+/// There is one set of coefficients for each channel.
 template <class T>
 void channel_affine(T* out, const Affine<T>& terms, const Channels& channels);
 

@@ -12,7 +12,7 @@
 namespace tapegrad::kernels {
 namespace {
 
-// Longer runs are folded in blocks, and then the blocks' results likewise. That bounds the
+// Longer runs are reduced in blocks, and then the blocks' results likewise. That bounds the
 // rounding error, and gives threads work that does not depend on their number.
 constexpr int64_t kRowBlock = 8192;
 constexpr int64_t kColumnBlock = 128;
@@ -54,7 +54,7 @@ void reduce_run(T* out, const T* x, Run run, ReduceKernel<T> kernel) {
   if (blocks > 1) reduce_run(out, to, {run.outer, blocks, inner}, kernel);
 }
 
-/// Folds the runs among the first `rank` axes of a contiguous array, innermost first. Each of its
+/// Reduces the runs among the first `rank` axes of a contiguous array, innermost first. Each of its
 /// entries there is `inner` elements long.
 template <class T>
 void reduce_runs(T* out, const T* x, const int64_t* sizes, int64_t rank, AxisSet axes,
@@ -78,7 +78,7 @@ void reduce_runs(T* out, const T* x, const int64_t* sizes, int64_t rank, AxisSet
   reduce_runs(out, partial.data(), sizes, rank, axes, run.inner, kernel);
 }
 
-/// Folds x as `dtype`, each of whose elements is one or more of `T`.
+/// Reduces x as `dtype`, each of whose elements is one or more of `T`.
 template <class T>
 void reduce_as(DType dtype, const Tensor& out, const Tensor& x, AxisSet axes,
                ReduceKernel<T> kernel) {
@@ -171,7 +171,7 @@ void reduce_axes(const Tensor& out, const Tensor& x, AxisSet axes, ReduceOp how)
 }
 
 void divided_sum(const Tensor& out, const Tensor& x, AxisSet axes, double divisor) {
-  // The gradient of a sum repeats one value, which need not be added up again and again.
+  // Along a broadcast axis, as in the gradient of a sum, multiply by the size instead of summing.
   double repeats = 1;
   Tensor distinct = x;
   for (int64_t axis = 0; !x.is_contiguous() && axis < x.ndim(); ++axis) {

@@ -14,10 +14,10 @@ enum class ReduceOp { Sum, Product, Max, Min };
 /// Max and Min need real elements, and at least one for each result.
 void reduce_axes(const Tensor& out, const Tensor& x, AxisSet axes, ReduceOp how);
 
-/// The sum over `divisor`, for a floating or complex `out`.
+/// The sum divided by `divisor`, for a floating or complex `out`.
 void divided_sum(const Tensor& out, const Tensor& x, AxisSet axes, double divisor);
 
-/// A new tensor with the sums along the first axis, where threads have left their shares.
+/// A new tensor with the sums along the first axis, which holds partial sums.
 Tensor sum_of_parts(const Tensor& parts);
 
 /// The first position of the Max or Min, where a NaN beats any number.
@@ -27,7 +27,7 @@ void find_extreme(const Tensor& out, const Tensor& x, AxisSet axes, ReduceOp how
 Shape reduced_axes_last(int64_t rank, AxisSet axes);
 
 /// `count` blocks [length, inner] that lie side by side. The first `width` columns of each are
-/// folded into one row of `out`, whose rows are `inner` apart too.
+/// reduced into one row of `out`, whose rows are `inner` apart too.
 template <class T>
 struct ReduceBlocks {
   const T* x;

@@ -52,7 +52,7 @@ HWY_INLINE void sum_columns(T* totals, ColumnBand band, Terms terms) {
   for (int64_t i = 0; i < band.width; ++i) totals[i] = static_cast<T>(wide[i]);
 }
 
-/// Asks for a row some way down, which is too far off for the processor to foresee.
+/// Prefetches a later row: the stride is too long for the hardware prefetcher.
 template <class T>
 HWY_INLINE void prefetch_ahead(const T* x, int64_t row, ColumnBand band) {
   constexpr int64_t kAhead = 4;

@@ -20,7 +20,7 @@ struct ColumnBand {
   int64_t width;
 };
 
-/// Vector kernels on one thread. The first take `rows` contiguous rows of `length` elements.
+/// Vector kernels on one thread. The first two take `rows` contiguous rows of `length` elements.
 template <class T>
 struct SoftmaxKernels {
   /// `out` may be x.

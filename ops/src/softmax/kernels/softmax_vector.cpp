@@ -51,7 +51,7 @@ void log_softmax_rows(T* out, const T* x, int64_t rows, int64_t length) {
     for (int64_t row = 0; row < count; ++row, out += length, x += length) {
       const T shift = largest[row];
       const T log_sum = std::log(sum_row(out, length));
-      // Two subtractions, because a large shift would swallow the logarithm.
+      // Two subtractions, because adding the logarithm to a large shift would round it away.
       for_lanes<T>(length, [=](auto d, int64_t i) HWY_ATTR {
         const auto shifted = hn::Sub(hn::LoadU(d, x + i), hn::Set(d, shift));
         hn::StoreU(hn::Sub(shifted, hn::Set(d, log_sum)), d, out + i);

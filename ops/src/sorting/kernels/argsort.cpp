@@ -47,7 +47,7 @@ struct Entry {
   }
 };
 
-/// From this length on, sorting by bytes beats comparing.
+/// From this length on, a radix sort beats a comparison sort.
 constexpr int64_t kLongRow = 128;
 
 /// Returns whichever of the two arrays ends up sorted. Bytes that all keys share are skipped.
