@@ -7,10 +7,10 @@
 namespace tapegrad::detail {
 namespace {
 
-/// No hash is negative.
+/// Sent instead of a hash by a rank that is leaving. No hash is negative.
 constexpr int64_t kLeaving = -1;
 
-/// The first byte of a statement: which error a difference in it is.
+/// The first byte of a statement: which error to throw if ranks differ in it.
 enum Topic : char { kValue = 'v', kShape = 's', kDType = 'd' };
 
 /// Statements such as "has 'bias' of shape [3]", each after its topic and before a NUL.

@@ -39,12 +39,12 @@ class Channel {
   /// The same for lists of numbers of equal length.
   std::vector<int64_t> all_gather_numbers(const std::vector<int64_t>& own);
 
-  /// Sends each rank its block of `blocks`, which are one message at most. `received` gets this
-  /// rank's block from every rank.
+  /// Sends each rank its block of `blocks`, which total at most kLargestMessage bytes. `received`
+  /// gets this rank's block from every rank.
   void all_to_all(const void* blocks, const Counts& bytes, void* received);
 
   /// Runs `transfer`, which the other ranks are running too. They could not be told of an
-  /// exception, and would wait for ever, so one ends the job.
+  /// exception, and would wait for ever, so an exception aborts the job.
   template <class Transfer>
   auto run_or_abort(Transfer transfer) {
     try {

@@ -26,7 +26,7 @@ struct Table {
 
 int64_t row_length(const Tensor& table) { return table.numel() / table.size(0); }
 
-/// Each rank receives every row and its number, against twice the table for a dense reduction.
+/// As rows, each rank receives every row and its index. A dense reduction moves twice the table.
 bool is_cheaper_as_rows(const Tensor& table, const Counts& rows_by_rank) {
   const int64_t row_bytes = row_length(table) * element_size(table.dtype());
   const int64_t rows = std::reduce(rows_by_rank.begin(), rows_by_rank.end());

@@ -21,7 +21,7 @@ nn::NamedTensors numbered(const TensorList& list) {
   return named;
 }
 
-/// The tensors of each dtype travel as one.
+/// The tensors of each dtype are sent in one flat buffer.
 std::map<DType, std::vector<Tensor>> by_dtype(const nn::NamedTensors& tensors) {
   std::map<DType, std::vector<Tensor>> groups;
   for (const auto& [name, x] : tensors) groups[x.dtype()].push_back(x);

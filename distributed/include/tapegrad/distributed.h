@@ -61,7 +61,8 @@ class World {
   Tensor all_gather(const Tensor& x) const;
 
   /// Replaces each gradient by its mean over the ranks, where a missing one counts as zeros. A
-  /// parameter that has none on any rank is left without. A table's travels as the rows touched.
+  /// parameter that has none on any rank still has none. A gradient held as rows, as an embedding
+  /// table's is, is sent as those rows when that is cheaper.
   void average_gradients(const nn::Module& module) const;
   void average_gradients(const TensorList& parameters) const;
 

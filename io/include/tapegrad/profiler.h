@@ -14,8 +14,8 @@ class ProfileRecording;
 
 }  // namespace detail
 
-/// The totals of one op in one direction. What an op spends in another, as a custom op does, counts
-/// for the inner one only, so the totals add up.
+/// The totals of one op in one direction. Time in a nested op, as inside a custom op, counts for
+/// the inner one only, so the totals add up.
 struct OpProfile {
   std::string name;
   bool backward = false;

@@ -30,9 +30,10 @@ class Source {
   [[noreturn]] void fail_format(std::string_view format, std::string_view start) const;
   [[noreturn]] void fail_surplus() const;
 
-  /// Whether `check_holds` is proof. If not, the bytes are only claimed until they have been read.
+  /// Whether the size is known exactly, so that `check_holds` guarantees the bytes. Otherwise it
+  /// has only an upper bound.
   bool has_proven_size() const noexcept { return proven_; }
-  /// Throws if it is already plain that fewer than `count` bytes are left for `part`.
+  /// Throws if it is already known that fewer than `count` bytes are left for `part`.
   void check_holds(uint64_t count, std::string_view part) const;
 
   /// Reads exactly `count` bytes of `part`, or throws.
@@ -70,7 +71,7 @@ class FileSource final : public Source {
   InputFile file_;
 };
 
-/// The unsigned integer that up to eight little-endian bytes spell, and the reverse.
+/// The unsigned integer that up to eight little-endian bytes encode, and the reverse.
 uint64_t from_little_endian(std::string_view bytes);
 std::string to_little_endian(uint64_t value, size_t width);
 

@@ -30,7 +30,8 @@ Shape checked_shape(const Source& source, const std::vector<uint64_t>& sizes) {
   return shape;
 }
 
-/// Where the size is only a claim, room grows as the bytes arrive.
+/// If the source's size is not known, the buffer grows as bytes arrive, so a false header cannot
+/// force a huge allocation.
 Tensor read_raw(Source& source, const Shape& shape, DType dtype, std::string_view part) {
   constexpr uint64_t kFirstRoom = 1 << 20;
   constexpr uint64_t kGrowth = 4;

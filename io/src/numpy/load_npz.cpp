@@ -69,7 +69,7 @@ TensorMap load_npz(const Path& path) {
     if (zip_stat_index(archive.get(), index, 0, &member) != 0 || member.name == nullptr) {
       fail_file(file.label, "damaged: ", zip_strerror(archive.get()));
     }
-    // Members that share their packed bytes would let a small archive expand without bound.
+    // Members that share their compressed bytes would let a small archive expand without bound.
     if (member.comp_size > unclaimed) {
       fail_file(file.label, "damaged: its members claim more than its ", *file.size, " bytes");
     }

@@ -80,7 +80,8 @@ void copy(zip_source_t* packed, AtomicFile& file) {
   }
 }
 
-/// libzip writes no archive without members. One is a closing record whose counts are all zero.
+/// libzip writes no archive without members. An empty one is an end-of-central-directory record
+/// whose counts are all zero.
 std::string empty_archive() { return "PK\x05\x06" + std::string(18, '\0'); }
 
 }  // namespace

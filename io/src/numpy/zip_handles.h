@@ -9,7 +9,7 @@
 
 namespace tapegrad {
 
-/// What a tensor's name gains inside a .npz archive.
+/// Appended to a tensor's name inside a .npz archive.
 inline constexpr std::string_view kMemberSuffix = ".npy";
 
 using ZipArchive = std::unique_ptr<zip_t, FreedBy<zip_discard>>;

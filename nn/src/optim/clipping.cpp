@@ -102,10 +102,10 @@ double clip_grad_norm_(const TensorList& parameters, double max_norm,
   if (options.error_if_nonfinite && !std::isfinite(total)) {
     fail<ValueError>("the gradients' norm is ", total, "; find the cause with DetectAnomalyGuard");
   }
-  // The small term is PyTorch's.
+  // The 1e-6 matches PyTorch.
   const double factor = max_norm / (total + 1e-6);
   if (factor >= 1) return total;
-  // A factor of NaN reaches the rows that were zero too.
+  // A NaN factor must reach the untouched rows too, so use dense gradients.
   if (std::isnan(factor)) gradients = gradients_of(parameters.tensors(), false);
   clip_all(gradients, {.factor = factor, .limit = kInfinity}, site);
   return total;

@@ -140,7 +140,7 @@ void Updates::add(Update update) {
   }
   writes_.add(target, rows.get());
   for (const Tensor& moment : update.moments) {
-    // Only a state dict that is still held can see a moment change.
+    // A moment's write needs tracking only while a state dict shares its storage.
     if (moment.defined() && is_storage_shared(moment)) writes_.add(moment, rows.get());
   }
   Tensor strided_target;

@@ -13,7 +13,8 @@ namespace {
 
 constexpr const char* kBatchesName = "Batches";
 
-/// Keeps the order apart from the weights that the same seed draws.
+/// Mixed into the seed, so that the shuffle is independent of weights initialised from the same
+/// seed.
 constexpr uint64_t kShuffleStream = 0x9e3779b97f4a7c15;
 
 Tensor shuffled(int64_t count, uint64_t seed, int64_t epoch) {

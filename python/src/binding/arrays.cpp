@@ -41,7 +41,7 @@ nb::capsule owner_of(T value) {
   return capsule;
 }
 
-/// Asks here, not through nanobind, which would hide the producer's reason to refuse.
+/// Calls `__dlpack__` directly, since nanobind would hide the producer's reason to refuse.
 nb::object capsule_of(nb::handle source) {
   if (PyCapsule_CheckExact(source.ptr())) return nb::borrow(source);
   if (!nb::hasattr(source, "__dlpack__")) {

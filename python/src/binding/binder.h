@@ -90,7 +90,7 @@ class Binder {
   void long_method(const char* signature, const char* doc, const Target& target) const;
   /// `__NAME__`, which leaves operands of foreign types to their own methods.
   void binary_operator(const char* name, const Target& target) const;
-  /// That, `__rNAME__` and `__iNAME__`.
+  /// `__NAME__`, `__rNAME__` and `__iNAME__`.
   void arithmetic_operator(const char* name, const Target& target, const Target& in_place) const;
   void property(const char* signature, const char* doc, const Target& getter) const;
   void property(const char* signature, const char* doc, const Target& getter,
@@ -113,7 +113,7 @@ using Maybe = const MaybeTensor&;
 
 inline Tensor or_undefined(Maybe x) { return x.value_or(Tensor()); }
 
-// One function a source file, each for one part of the API.
+// One function for each source file, and each for one part of the API.
 void bind_tensor(const Binder& bind);
 void bind_subscripts(const Binder& bind);
 void bind_creation(const Binder& bind);

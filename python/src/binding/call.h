@@ -11,7 +11,7 @@
 
 namespace tapegrad::python {
 
-/// On fewer elements than this, handing the GIL over would cost more than the op.
+/// On fewer elements than this, releasing the GIL would cost more than the op.
 inline constexpr int64_t kLongWork = 32768;
 
 struct Call;

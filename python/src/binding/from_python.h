@@ -86,7 +86,7 @@ int read_choice(Argument argument, std::initializer_list<const char*> names);
 /// The items of a list, a tuple or any other iterable but a string.
 nb::tuple read_items(Argument argument, const char* needed);
 
-/// A copy of an array or a nested list, which may not hide a tracked tensor.
+/// A copy of an array or a nested list, which must not contain a tracked tensor.
 Tensor read_array(Argument argument, MaybeDType dtype);
 
 // clang-format off

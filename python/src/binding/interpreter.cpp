@@ -65,7 +65,7 @@ void resume(PyThreadState* thread) noexcept {
   }
 }
 
-/// The frame's file as a string that lives for good, or null if it is part of this package.
+/// The frame's file as a string that is never freed, or null if it is part of this package.
 const char* interned_file_name(PyFrameObject* frame) {
   static const nb::handle names = nb::dict().release();
   const auto code = nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetCode(frame)));

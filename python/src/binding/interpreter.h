@@ -52,7 +52,8 @@ auto with_gil(const Body& body) {
   }
 }
 
-/// A Python object that the library owns. It may be copied and destroyed without the GIL.
+/// A strong reference to a Python object, held by the library. It may be copied and destroyed
+/// without the GIL.
 class Kept {
  public:
   /// For the owner of a buffer, which must live as long as any copy of this.
@@ -70,7 +71,7 @@ class Kept {
   std::shared_ptr<PyObject*> object_;
 };
 
-/// Lets go of every callback. Runs when the interpreter exits.
+/// Releases every callback. Runs when the interpreter exits.
 void drop_callbacks();
 
 /// The innermost line of Python that is running outside this package.
@@ -79,7 +80,7 @@ CallSite python_call_site();
 /// `module.name`, for a module of this package.
 nb::object package_attribute(const char* module, const char* name);
 
-/// Makes each of the library's errors arrive as its namesake in errors.py.
+/// Translates each of the library's errors to the class of the same name in errors.py.
 void translate_errors();
 
 }  // namespace tapegrad::python

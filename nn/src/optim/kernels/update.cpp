@@ -17,7 +17,7 @@ HWY_INLINE hn::Vec<D> splat(D d, double value) {
   return hn::Set(d, static_cast<hn::TFromD<D>>(value));
 }
 
-/// Without decay the values stay out of it, so that an infinite one makes no NaN.
+/// Zero decay skips the product, so that an infinite parameter does not give `inf * 0`.
 template <class D, class V = hn::Vec<D>>
 HWY_INLINE V with_decay(D d, V gradient, V values, double weight_decay) {
   return weight_decay == 0 ? gradient : hn::MulAdd(values, splat(d, weight_decay), gradient);

@@ -33,7 +33,7 @@ struct AdagradRule {
   double eps;
 };
 
-/// Multiplies the values, then limits their magnitude. It reads no gradient.
+/// Multiplies the values, then clamps their magnitude. It reads no gradient.
 struct ClipRule {
   double factor;
   double limit;
@@ -41,7 +41,7 @@ struct ClipRule {
 
 using UpdateRule = std::variant<SgdRule, AdamRule, AdagradRule, ClipRule>;
 
-/// Neighbouring elements of a parameter, and what belongs to them. Unused arrays are null.
+/// Contiguous elements of a parameter, with their gradient and moments. Unused arrays are null.
 template <class T>
 struct UpdateRun {
   T* values;
