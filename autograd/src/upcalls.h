@@ -11,7 +11,7 @@
 //   * tensor/ declares `release(History&)` and Tensor's autograd members, defined in autograd/;
 //   * tensor/ declares `to`, `clone`, `contiguous`, the subscripts and the in-place operators,
 //     defined in ops/;
-//   * ops/ declares each node's `backward`, defined in grad_ops/;
+//   * ops/ declares each node's `backward` and each element-wise rule, defined in grad_ops/;
 //   * autograd/ declares the functions below, defined in ops/.
 namespace tapegrad::upcalls {
 

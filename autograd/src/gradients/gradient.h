@@ -42,9 +42,15 @@ class Gradient {
     return dense_;
   }
   /// `dense()`, leaving this gradient zero.
-  Tensor take() { return dense(), std::move(dense_); }
+  Tensor take() {
+    dense();
+    return std::move(dense_);
+  }
   /// The whole sum as an owned, contiguous tensor that is no view, leaving this gradient zero.
-  Tensor take_owned() { return flush(), std::move(dense_); }
+  Tensor take_owned() {
+    flush();
+    return std::move(dense_);
+  }
 
   /// The dense term alone; undefined if there is none.
   const Tensor& dense_term() const { return dense_; }

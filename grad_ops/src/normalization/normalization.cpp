@@ -15,7 +15,6 @@ namespace tapegrad {
 namespace {
 
 using kernels::as_contiguous;
-using kernels::elements_or_null;
 using enum NormalizationNode::Input;
 
 struct Gradients {

@@ -15,11 +15,6 @@ constexpr double kNanosecondsPerConversion = 3;
 constexpr int64_t kRowsAhead = 8;
 
 template <class T>
-T* elements_or_null(const Tensor& x) {
-  return x.defined() ? elements<T>(x) : nullptr;
-}
-
-template <class T>
 T* advanced(T* pointer, int64_t count) {
   return pointer != nullptr ? pointer + count : nullptr;
 }

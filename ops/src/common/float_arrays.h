@@ -18,11 +18,6 @@ decltype(auto) visit_float(DType dtype, Visit&& visit) {
   return visit.template operator()<double>();
 }
 
-template <class T>
-T* elements_or_null(const Tensor& x) {
-  return x.defined() ? elements<T>(x) : nullptr;
-}
-
 /// x itself if it is undefined or contiguous, else a contiguous copy.
 inline Tensor as_contiguous(const Tensor& x) {
   return !x.defined() || x.is_contiguous() ? x : copy_of(x);

@@ -15,7 +15,9 @@ namespace {
 /// x, changed as planned, as a new tensor.
 Tensor written_copy(const Tensor& x, const WritePlan& plan, const Operand& given) {
   const Tensor values = plan.used_values(given, x.dtype());
-  if (plan.reduce > Reduce::Add) return reduce_along_axis(x, plan, values);
+  if (plan.reduce != Reduce::Assign && plan.reduce != Reduce::Add) {
+    return reduce_along_axis(x, plan, values);
+  }
   Tensor out = x.clone();
   if (plan.reduce == Reduce::Assign) {
     assign(out, plan.selection, values, {});

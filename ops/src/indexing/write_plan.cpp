@@ -138,7 +138,7 @@ WritePlan plan_put_along_axis(const Tensor& x, const Tensor& index, const Operan
   if (options.reduce < Reduce::Assign || options.reduce > Reduce::Amax) {
     fail<ValueError>("reduce is ", static_cast<int>(options.reduce), "; use one of Reduce's names");
   }
-  if (options.reduce >= Reduce::Amin && is_complex(x.dtype())) {
+  if ((options.reduce == Reduce::Amin || options.reduce == Reduce::Amax) && is_complex(x.dtype())) {
     fail<DTypeError>(x.dtype(), " has no order, so no Amin or Amax; use a real dtype");
   }
   check_dtype("values", values, x.dtype());

@@ -16,7 +16,6 @@ namespace tapegrad {
 namespace {
 
 using kernels::as_contiguous;
-using kernels::elements_or_null;
 
 /// The operands, cast to the dtype in which a result of `dtype` is computed.
 struct Operands {

@@ -43,6 +43,11 @@ T* elements(const Tensor& x) {
   return reinterpret_cast<T*>(bytes_of(x));
 }
 
+template <class T>
+T* elements_or_null(const Tensor& x) {
+  return x.defined() ? elements<T>(x) : nullptr;
+}
+
 /// A new contiguous tensor whose elements are not set. Every op's result starts here.
 Tensor allocate(const Shape& shape, DType dtype);
 

@@ -78,7 +78,7 @@ Tensor arange(const Scalar& start, const Scalar& stop, std::optional<DType> dtyp
 Tensor arange(const Scalar& start, const Scalar& stop, const Scalar& step,
               std::optional<DType> dtype) {
   const OpScope scope("arange");
-  const DType widest = std::max({start.dtype(), stop.dtype(), step.dtype()});
+  const DType widest = promote_types(promote_types(start.dtype(), stop.dtype()), step.dtype());
   if (is_complex(widest)) fail<DTypeError>("got a complex number; it needs real ones");
   if (step.to<double>() == 0) fail<ValueError>("step is 0; use a positive or a negative step");
   if (!is_floating(widest)) {

@@ -141,7 +141,7 @@ WriteGrads reduce_rows_grad(const RowReduction& reduction, const Tensor& x, cons
                    allocate(reduction.positions.shape(), out_grad.dtype())};
   if (out_grad.numel() == 0) return grads;
   visit_dtype(out_grad.dtype(), [&]<class T>() {
-    if constexpr (dtype_of<T> >= DType::Float32) {
+    if constexpr (is_differentiable(dtype_of<T>) && !kIsHalf<T>) {
       reduction.visit_positions([&](const auto* positions) {
         run_rows<T>(reduction, positions, x, values, out_grad, grads);
       });
