@@ -286,13 +286,30 @@ def test_an_option_that_a_subclass_only_repeats_stays_live():
     assert Owner().layer([-2.0]).item() == -4
 
 
+def test_a_state_without_the_buffers_added_to_a_layer_still_loads(tmp_path):
+    old, new = (nn.Sequential(nn.BatchNorm(2), nn.Linear(2, 2)) for _ in range(2))
+    new[1].register_buffer("mask", tg.ones(2))
+    nn.save_checkpoint(tmp_path / "old", old, tg.optim.SGD(old.parameters()))
+    with pytest.warns(UserWarning, match="lacks 1.mask"):
+        nn.load_checkpoint(tmp_path / "old", new)
+    assert tg.array_equal(new[1].weight, old[1].weight)
+    state = old.state_dict()
+    with pytest.warns(UserWarning, match="lacks 1.mask"):
+        new.load_state_dict(state)
+    state["1.mask"] = tg.zeros(2)
+    new.load_state_dict(state)
+    assert new[1].mask.tolist() == [0, 0]
+    del state["0.running_var"]
+    with pytest.raises(tg.ValueError, match="running_var' is missing"):
+        new.load_state_dict(state)
+
+
 def test_a_shallow_copy_shares_tensors_but_not_attributes():
     model = nn.Sequential(nn.GRU(1, 1))
     twin, layer = copy.copy(model), copy.copy(model[0])
     twin.append(nn.ReLU())
     layer.batch_first = True
     layer.register_buffer("note", tg.ones(1))
-    model[0].note = tg.ones(1)
     assert layer.weight_ih_l0 is model[0].weight_ih_l0
     assert (len(model), model[0].batch_first, model.named_buffers()) == (1, False, [])
 

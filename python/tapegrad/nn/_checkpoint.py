@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from tapegrad import _training
+from tapegrad._core import load_safetensors
+from tapegrad.nn._module import slots_to_load
 
 if TYPE_CHECKING:
     from tapegrad.nn._module import Module
@@ -27,4 +29,5 @@ def load_checkpoint(
 ) -> dict[str, int]:
     """Restores all of that, or the model alone, and returns the counters."""
     native = None if optimizer is None else optimizer._native
-    return _training.load_checkpoint(path, model._tensor_slots(), native)
+    slots = slots_to_load(model, lambda: {k.removeprefix("model.") for k in load_safetensors(path)})
+    return _training.load_checkpoint(path, slots, native)

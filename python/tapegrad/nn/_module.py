@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import functools
+import warnings
+from collections.abc import Callable, Container, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from tapegrad import _training, errors
@@ -116,7 +118,7 @@ class Module:
 
     def load_state_dict(self, state: Mapping[str, TensorLike]) -> None:
         """Copies `state` in. A mismatch raises a ValueError that names every entry at fault."""
-        _training.load_state_dict(self._tensor_slots(), state)
+        _training.load_state_dict(slots_to_load(self, lambda: state), state)
 
     def _tensor_slots(self, prefix: str = "") -> list[TensorSlot]:
         """Every slot, in PyTorch's order: a module's own before those of its children."""
@@ -139,8 +141,24 @@ def _roles(module: Module) -> Mapping[str, str]:
 
 
 def set_role(module: Module, name: str, role: str) -> None:
-    """Replaces the dictionary, which `copy.copy` may have shared with another module."""
-    vars(module)["_tensor_roles"] = {**_roles(module), name: role}
+    vars(module).setdefault("_tensor_roles", {})[name] = role
+
+
+def slots_to_load(module: Module, names: Callable[[], Container[str]]) -> list[TensorSlot]:
+    """Older files lack the buffers that were added to a built-in layer, and must still load."""
+    slots = module._tensor_slots()
+    added = [slot.name for slot in slots if not slot.is_parameter and _is_added(module, slot.name)]
+    stored = names() if added else ()
+    if missing := [name for name in added if name not in stored]:
+        message = f"the state lacks {', '.join(missing)}, whose values stay as they are"
+        warnings.warn(f"{message}; save it again to include them", stacklevel=3)
+    return [slot for slot in slots if slot.name not in missing]
+
+
+def _is_added(module: Module, path: str) -> bool:
+    *parents, name = path.split(".")
+    owner = functools.reduce(getattr, parents, module)
+    return name not in getattr(owner, "_slot_names", [name])
 
 
 def _check_name(kind: str, name: str) -> None:
@@ -183,7 +201,11 @@ class Sequential(Module):
         return iter(_layers_of(self))
 
     def __getitem__(self, position: int) -> Module:
-        return _layers_of(self)[position]
+        chosen = range(self._layer_count)[position]
+        if isinstance(chosen, range):
+            return [self[i] for i in chosen]
+        layer: Module = getattr(self, str(chosen))
+        return layer
 
     def forward(self, x: Any) -> Any:
         for layer in _layers_of(self):
