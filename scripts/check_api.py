@@ -1,4 +1,7 @@
-"""Checks that tests/api and tests/package use every name that a public header declares."""
+"""Checks that tests/api and tests/package use every name that a public header declares.
+
+A new op's row in tests/ops will do until it is released. With --release it does not.
+"""
 
 import re
 import sys
@@ -24,8 +27,9 @@ def names_in(header: Path) -> Iterator[str]:
             yield found[1] or found[2]
 
 
-def unused_names() -> Iterator[str]:
+def unused_names(is_release: bool) -> Iterator[str]:
     programs = [*ROOT.glob("tests/api/*.cpp"), *ROOT.glob("tests/package/*.cpp")]
+    programs += [] if is_release else ROOT.glob("tests/ops/*/*rows.cpp")
     used = {word for path in programs for word in re.findall(r"\w+", path.read_text("utf-8"))}
     for header in sorted(ROOT.glob("*/include/tapegrad/**/*.h")):
         for name in sorted(set(names_in(header)) - used) if "detail" not in header.parts else []:
@@ -33,4 +37,4 @@ def unused_names() -> Iterator[str]:
 
 
 if __name__ == "__main__":
-    sys.exit("\n".join(unused_names()) or None)
+    sys.exit("\n".join(unused_names("--release" in sys.argv)) or None)
