@@ -66,6 +66,7 @@ const UnaryRule kExpm1Rule{kInput, [](In g, In x, double) { return g * exp(x); }
 const UnaryRule kLogRule{kInput, [](In g, In x, double) { return g / x; }, &Fused::log};
 const UnaryRule kLog1pRule{kInput, [](In g, In x, double) { return g / (1 + x); }};
 const UnaryRule kLog2Rule{kInput, [](In g, In x, double) { return g / (x * std::numbers::ln2); }};
+const UnaryRule kLog10Rule{kInput, [](In g, In x, double) { return g / (x * std::numbers::ln10); }};
 const UnaryRule kSinRule{kInput, [](In g, In x, double) { return g * cos(x); }};
 const UnaryRule kCosRule{kInput, [](In g, In x, double) { return -g * sin(x); }};
 const UnaryRule kTanRule{kResult, [](In g, In y, double) { return g * (1 + square(y)); }};

@@ -46,6 +46,7 @@ Tensor log(const Tensor& x);
 /// `log(1 + x)`, accurate near zero.
 Tensor log1p(const Tensor& x);
 Tensor log2(const Tensor& x);
+Tensor log10(const Tensor& x);
 Tensor sin(const Tensor& x);
 Tensor cos(const Tensor& x);
 Tensor tan(const Tensor& x);

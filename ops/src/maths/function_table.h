@@ -14,7 +14,7 @@ struct MathsKernels {
   ElementKernel add, subtract, multiply, divide, floor_divide, remainder, pow, cube, atan2;
   ElementKernel maximum, minimum, clip, where;
   ElementKernel negative, abs, sign, floor, ceil, round, trunc, conj, imag;
-  ElementKernel sqrt, rsqrt, exp, expm1, log, log1p, log2, erf;
+  ElementKernel sqrt, rsqrt, exp, expm1, log, log1p, log2, log10, erf;
   ElementKernel sin, cos, tan, sinh, cosh, tanh, asin, acos, atan;
   ElementKernel sigmoid, log_sigmoid, softplus, relu, silu, gelu, gelu_tanh;
   /// The second input is the slope, or alpha.
@@ -77,10 +77,10 @@ struct BinaryRule {
 
 // Defined in grad_ops/.
 extern const UnaryRule kAbsRule, kComplexSignRule, kSquareRule, kPowerRule, kReciprocalRule,
-    kSqrtRule, kRsqrtRule, kExpRule, kExpm1Rule, kLogRule, kLog1pRule, kLog2Rule, kSinRule,
-    kCosRule, kTanRule, kSinhRule, kCoshRule, kTanhRule, kAsinRule, kAcosRule, kAtanRule, kErfRule,
-    kSigmoidRule, kLogSigmoidRule, kSoftplusRule, kReluRule, kLeakyReluRule, kEluRule, kSiluRule,
-    kGeluRule, kGeluTanhRule;
+    kSqrtRule, kRsqrtRule, kExpRule, kExpm1Rule, kLogRule, kLog1pRule, kLog2Rule, kLog10Rule,
+    kSinRule, kCosRule, kTanRule, kSinhRule, kCoshRule, kTanhRule, kAsinRule, kAcosRule, kAtanRule,
+    kErfRule, kSigmoidRule, kLogSigmoidRule, kSoftplusRule, kReluRule, kLeakyReluRule, kEluRule,
+    kSiluRule, kGeluRule, kGeluTanhRule;
 
 extern const BinaryRule kDivideRule, kRemainderRule, kPowRule, kMaximumRule, kMinimumRule,
     kAtan2Rule;

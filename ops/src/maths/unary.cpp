@@ -74,6 +74,8 @@ Tensor log1p(const Tensor& x) { return function_of("log1p", x, maths().log1p, kL
 
 Tensor log2(const Tensor& x) { return function_of("log2", x, maths().log2, kLog2Rule); }
 
+Tensor log10(const Tensor& x) { return function_of("log10", x, maths().log10, kLog10Rule); }
+
 Tensor sin(const Tensor& x) { return function_of("sin", x, maths().sin, kSinRule); }
 
 Tensor cos(const Tensor& x) { return function_of("cos", x, maths().cos, kCosRule); }

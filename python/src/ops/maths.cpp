@@ -117,6 +117,7 @@ void bind_unary(const Binder& bind) {
   bind.op("log(x)", "The natural logarithm.", log);
   bind.op("log1p(x)", "log(1 + x), accurate near zero.", log1p);
   bind.op("log2(x)", "The logarithm to base 2.", log2);
+  bind.op("log10(x)", "The logarithm to base 10.", log10);
   bind.op("sin(x)", "The sine.", sin);
   bind.op("cos(x)", "The cosine.", cos);
   bind.op("tan(x)", "The tangent.", tan);

@@ -72,6 +72,7 @@ void add_function_rows() {
   unary(OF_ONE(expm1), ANY(std::exp(x) - 1.0), as_floating);
   unary(OF_ONE(log1p), ANY(std::log(1.0 + x)), as_floating, -0.5);
   unary(OF_ONE(log2), ANY(std::log(x) / std::log(2.0)), as_floating, 0.2);
+  unary(OF_ONE(log10), ANY(std::log(x) / std::log(10.0)), as_floating, 0.2);
   unary(OF_ONE(tan), ANY(std::tan(x)), as_floating, -1.2, 1.2);
   unary(OF_ONE(sinh), ANY(std::sinh(x)), as_floating);
   unary(OF_ONE(cosh), ANY(std::cosh(x)), as_floating);

@@ -43,6 +43,7 @@ void add_function_loops(MathsKernels& k) {
   define(k.expm1, kFloating, kCall, [](auto x) { return std::expm1(x); });
   define(k.log1p, kFloating, kCall, [](auto x) { return std::log1p(x); });
   define(k.log2, kFloating, kCall, [](auto x) { return std::log2(x); });
+  define(k.log10, kFloating, kCall, [](auto x) { return std::log10(x); });
 
   define(k.tan, kFloatingOrComplex, kCall, [](auto x) { return std::tan(x); });
   define(k.sinh, kFloatingOrComplex, kCall, [](auto x) { return std::sinh(x); });
@@ -59,6 +60,7 @@ void add_function_loops(MathsKernels& k) {
   define(k.log, kComplex, kCall, [](Complex z) { return std::log(z); });
   define(k.log1p, kComplex, kCall, [](Complex z) { return complex_log1p(z); });
   define(k.log2, kComplex, kCall, [](Complex z) { return std::log(z) / std::numbers::ln2; });
+  define(k.log10, kComplex, kCall, [](Complex z) { return std::log10(z); });
   define(k.sin, kComplex, kCall, [](Complex z) { return std::sin(z); });
   define(k.cos, kComplex, kCall, [](Complex z) { return std::cos(z); });
   define(k.tanh, kComplex, kCall, [](Complex z) { return std::tanh(z); });
