@@ -45,6 +45,10 @@ def pad(x, widths, mode, value):
     return np.pad(x, widths, mode, **({"constant_values": value} if mode == "constant" else {}))
 
 
+def order_or_reversed(x, permutation):
+    return tuple(reversed(range(x.ndim))) if permutation is None else permutation
+
+
 def argsort(x, axis, descending):
     if not descending:
         return np.argsort(x, axis, kind="stable")

@@ -6,7 +6,7 @@ import paddle
 from paddle.nn import functional
 
 from comparison.draw import Array
-from comparison.in_numpy import writing
+from comparison.in_numpy import order_or_reversed, writing
 from comparison.spellings import spellings
 
 REFUSALS = Exception
@@ -58,6 +58,7 @@ def unbiased_or_not(function):
 
 
 def pad(x, widths, mode, value):
+    widths = widths * x.ndim if len(widths) == 1 else widths
     ends = [end for width in reversed(widths) for end in width]
     mode = {"edge": "replicate", "wrap": "circular"}.get(mode, mode)
     return functional.pad(x[None, None], ends, mode, float(value))[0, 0]
@@ -80,7 +81,9 @@ def layer_norm(x, shape, weight, bias, eps):
 
 
 def batch_norm(x, mean, variance, weight, bias, training, eps):
-    """Paddle's backward needs both a weight and a bias."""
+    """Paddle needs running statistics even in training, and its backward a weight and a bias."""
+    if mean is None:
+        mean, variance = paddle.zeros(x.shape[1:2], x.dtype), paddle.ones(x.shape[1:2], x.dtype)
     weight = paddle.ones_like(mean) if weight is None else weight
     bias = paddle.zeros_like(mean) if bias is None else bias
     return functional.batch_norm(x, mean, variance, weight, bias, training, epsilon=eps)
@@ -121,7 +124,7 @@ SPELLED_OTHERWISE = {
     "sort": lambda x, axis, descending: paddle.sort(x, axis, descending, stable=True),
     "argsort": lambda x, axis, descending: paddle.argsort(x, axis, descending, stable=True),
     "flip": lambda x, axes: x.flip(list(range(x.ndim)) if axes is None else axes),
-    "swapaxes": paddle.swapaxes,
+    "transpose": lambda x, order: x.transpose(order_or_reversed(x, order)),
     "split": paddle.tensor_split,
     "pad": pad,
     "slogdet": lambda a: paddle.linalg.slogdet(a).unbind(),

@@ -4,7 +4,7 @@ import torch
 from torch.nn import functional
 
 from comparison.draw import Array
-from comparison.in_numpy import writing
+from comparison.in_numpy import order_or_reversed, writing
 from comparison.spellings import spellings
 
 REFUSALS = RuntimeError, TypeError, ValueError, IndexError, AssertionError, NotImplementedError
@@ -152,7 +152,7 @@ SPELLED_OTHERWISE = {
     "topk": torch.topk,
     "squeeze": lambda x, axes: x.squeeze(every(x, axes)),
     "flip": lambda x, axes: x.flip(every(x, axes)),
-    "transpose": torch.permute,
+    "transpose": lambda x, order: x.permute(order_or_reversed(x, order)),
     "split": torch.tensor_split,
     "pad": pad,
     "roll": lambda x, shift, axes: x.roll(shift, () if axes is None else axes),
