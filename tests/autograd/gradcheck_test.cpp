@@ -5,6 +5,7 @@
 #include <tapegrad/maths.h>
 #include <tapegrad/random.h>
 #include <tapegrad/reductions.h>
+#include <tapegrad/sorting.h>
 #include <tapegrad/views.h>
 
 #include <cmath>

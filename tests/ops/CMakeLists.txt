@@ -20,7 +20,6 @@ target_link_libraries(ops_tests PRIVATE op_table)
 add_executable(op_rows table/export.cpp)
 tapegrad_configure(op_rows)
 target_link_libraries(op_rows PRIVATE op_table nlohmann_json::nlohmann_json)
-set_target_properties(op_rows PROPERTIES EXCLUDE_FROM_ALL ON)
 
 # The values and gradients of the families that have kernels for each instruction set.
 set(vector_tests "*Accuracy*:Extremes.*:")

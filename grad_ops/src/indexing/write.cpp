@@ -10,6 +10,8 @@
 #include "ops/src/indexing/put_reduce.h"
 #include "ops/src/indexing/read.h"
 #include "ops/src/indexing/write_plan.h"
+#include "tensor/src/core/dtypes.h"
+#include "tensor/src/diagnostics/op_scope.h"
 #include "tensor/src/loops/copy.h"
 
 namespace tapegrad {

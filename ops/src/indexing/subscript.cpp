@@ -1,6 +1,7 @@
 #include <tapegrad/maths.h>
 #include <tapegrad/subscript.h>
 
+#include "autograd/src/tape/record.h"
 #include "autograd/src/views/view.h"
 #include "ops/src/indexing/assign.h"
 #include "ops/src/indexing/parsed_subscript.h"

@@ -2,6 +2,7 @@
 #include <tapegrad/maths.h>
 #include <tapegrad/views.h>
 
+#include "autograd/src/views/write.h"
 #include "ops/src/indexing/assign.h"
 #include "ops/src/indexing/put_reduce.h"
 #include "ops/src/indexing/read.h"

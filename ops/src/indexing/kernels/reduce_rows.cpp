@@ -4,6 +4,7 @@
 #include <cassert>
 
 #include "tensor/src/core/dtypes.h"
+#include "tensor/src/memory/allocator.h"
 #include "tensor/src/threads/parallel.h"
 
 namespace tapegrad::kernels {

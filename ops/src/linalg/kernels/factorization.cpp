@@ -9,6 +9,7 @@
 #include <mutex>
 
 #include "ops/src/linalg/kernels/matmul.h"
+#include "tensor/src/memory/allocator.h"
 #include "tensor/src/threads/parallel.h"
 
 namespace tapegrad::kernels {

@@ -7,6 +7,7 @@
 #include "tensor/src/diagnostics/fail.h"
 #include "tensor/src/loops/copy_loops.h"
 #include "tensor/src/loops/strided_loop.h"
+#include "tensor/src/memory/allocator.h"
 #include "tensor/src/threads/parallel.h"
 
 namespace tapegrad::kernels {

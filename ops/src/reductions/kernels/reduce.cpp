@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "ops/src/common/float_arrays.h"
+#include "tensor/src/memory/allocator.h"
 #include "tensor/src/threads/parallel.h"
 
 namespace tapegrad::kernels {

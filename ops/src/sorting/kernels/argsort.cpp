@@ -9,6 +9,7 @@
 #include "tensor/src/core/dtypes.h"
 #include "tensor/src/core/raw.h"
 #include "tensor/src/loops/copy.h"
+#include "tensor/src/memory/allocator.h"
 #include "tensor/src/threads/parallel.h"
 
 namespace tapegrad::kernels {
