@@ -25,7 +25,10 @@ MOST_FILES_IN_A_FOLDER = 25
 INCLUDE = re.compile(r'\s*#\s*include\s*[<"]([^>"]+)[>"]')
 MARK = re.compile(r"// Internal interface, open to (.*)\.\n")
 EVERYONE = "all higher layers"
-INSIDES = re.compile(r"\b(impl\(|TensorImpl|TensorAccess|History|Storage|GradSlot|set_history)")
+INSIDES = re.compile(
+    r"\b(impl(?=\()|TensorImpl|TensorAccess|History|Storage|wrap_storage|WriteLog|PendingWrite"
+    r"|GradSlot|set_history|exchange_node|carry_retain_grad|detach_from_base)\b"
+)
 DEPENDENCY = re.compile(r"(oneapi|tbb|hwy|spdlog|fmt|Eigen|nlohmann)/|(zip|zlib|mpi)\.h")
 
 

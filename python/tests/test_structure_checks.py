@@ -31,6 +31,7 @@ def write(root, files):
         ("nn/src/a.cpp", '#include "tensor/src/core/insides.h"', "private to tensor/"),
         ("nn/src/a.cpp", '#include "./tensor/src/core/private.h"', "hides its layer"),
         ("nn/src/a.cpp", "impl(x).dtype = dtype;", "for tensor/ and autograd/ alone"),
+        ("nn/src/a.cpp", "detach_from_base(x);", "for tensor/ and autograd/ alone"),
         ("nn/include/tapegrad/a.h", '#include "tensor/src/core/open.h"', "not a public header"),
         ("python/src/a.cpp", '#include "tensor/src/core/open.h"', "not a public header"),
         ("tensor/src/a.cpp", "#include <tapegrad/maths.h>", "points up"),

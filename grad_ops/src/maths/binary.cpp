@@ -1,6 +1,7 @@
 #include <tapegrad/maths.h>
 
 #include "grad_ops/src/maths/elementwise.h"
+#include "ops/src/maths/function_table.h"
 #include "ops/src/maths/nodes.h"
 #include "tensor/src/loops/copy.h"
 

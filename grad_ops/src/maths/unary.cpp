@@ -4,6 +4,7 @@
 
 #include "grad_ops/src/maths/elementwise.h"
 #include "grad_ops/src/maths/kernels/maths_grad_kernels.h"
+#include "ops/src/maths/function_table.h"
 #include "ops/src/maths/nodes.h"
 
 namespace tapegrad {

@@ -9,6 +9,7 @@
 #include "tensor/src/diagnostics/fail.h"
 #include "tensor/src/diagnostics/op_scope.h"
 #include "tensor/src/diagnostics/profile_recording.h"
+#include "tensor/src/threads/thread_state.h"
 
 namespace tapegrad {
 namespace {

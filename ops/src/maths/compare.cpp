@@ -7,6 +7,7 @@
 #include "tensor/src/diagnostics/fail.h"
 #include "tensor/src/diagnostics/op_scope.h"
 #include "tensor/src/loops/copy.h"
+#include "tensor/src/threads/thread_state.h"
 
 namespace tapegrad {
 namespace {

@@ -72,7 +72,7 @@ void check_running(const char* name, const Tensor& running, int64_t channels, bo
   if (!is_floating(running.dtype())) {
     fail<DTypeError>(name, " is ", running.dtype(), "; it needs a floating dtype");
   }
-  if (is_tracked(running)) {
+  if (running.requires_grad()) {
     fail<AutogradError>(name, " requires grad, but gets no gradient; pass its detach()");
   }
   if (training) check_write(running, {});

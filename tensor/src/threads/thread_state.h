@@ -1,4 +1,4 @@
-// Internal interface, open to autograd/, grad_ops/.
+// Internal interface, open to all higher layers.
 #pragma once
 
 #include <utility>
