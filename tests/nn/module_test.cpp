@@ -269,5 +269,15 @@ TEST_F(Module, OrthogonalMakesTheShorterSideOrthonormal) {
   }
 }
 
+TEST(ModuleTo, GivesAGradientOfTheNewDTypeThroughAnOlderView) {
+  tg::nn::Linear layer(3, 2);
+  const tg::Tensor row = layer.weight[1];
+  const tg::Tensor transposed = tg::transpose(layer.weight);
+  layer.to(tg::DType::Float64);
+  (tg::sum(row * 2) + tg::sum(transposed)).backward();
+  EXPECT_EQ(layer.weight.grad().dtype(), tg::DType::Float64);
+  EXPECT_EQ(layer.weight.grad().to_vector<double>(), (std::vector<double>{1, 1, 1, 3, 3, 3}));
+}
+
 }  // namespace
 }  // namespace test

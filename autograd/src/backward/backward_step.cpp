@@ -20,6 +20,9 @@ void BackwardStep::send(int64_t input, Tensor gradient) {
 
 void BackwardStep::send(int64_t input, Region region, Tensor values) {
   if (!needs(input)) return;
+  // `Module::to` can change a base's dtype under its views.
+  const DType dtype = buffer_of(input)->gradient.dtype();
+  if (values.dtype() != dtype) values = values.to(dtype);
   check_for_nan(input, values);
   buffer_of(input)->gradient.add(std::move(region), std::move(values));
 }
