@@ -302,6 +302,13 @@ def test_a_state_without_the_buffers_added_to_a_layer_still_loads(tmp_path):
     del state["0.running_var"]
     with pytest.raises(tg.ValueError, match="running_var' is missing"):
         new.load_state_dict(state)
+    with pytest.raises(tg.DTypeError):
+        new.load_state_dict(5)
+    # These were always saved.
+    relu = nn.ReLU()
+    relu.register_buffer("mask", tg.ones(2))
+    with pytest.raises(tg.ValueError, match="mask' is missing"):
+        relu.load_state_dict({})
 
 
 def test_a_shallow_copy_shares_tensors_but_not_attributes():

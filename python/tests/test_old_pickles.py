@@ -107,3 +107,18 @@ def test_the_options_of_an_old_pickle_are_live():
     assert (dropout.p, leaky.negative_slope) == (0.25, 0.3)
     dropout.p, leaky.negative_slope = 0, 0.5
     assert leaky(dropout([-2.0] * 20)).tolist() == [-1] * 20
+
+
+def test_a_subclass_that_restores_its_own_state():
+    def restored(base, state):
+        class Own(base):
+            def __setstate__(self, state):
+                vars(self).update(state)
+
+        module = Own.__new__(Own)
+        module.__setstate__(state)
+        return module
+
+    leaky = restored(nn.LeakyReLU, {"_op": "leaky_relu", "_options": (0.25,)})
+    model = restored(nn.Sequential, {"_layers": [leaky], "0": leaky})
+    assert model([-8.0, 8.0]).tolist() == [-2, 8]

@@ -5,6 +5,7 @@ The helpers are functions rather than methods, so that no name in a user's subcl
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -26,7 +27,6 @@ class Layer(Module):
 
     _slot_names: tuple[str, ...] = ()
     _option_names: tuple[str, ...] = ()
-    _hidden_options: Mapping[str, Any] = {}
 
     def __init__(self) -> None:
         set_options(self)
@@ -46,7 +46,15 @@ class Layer(Module):
         return dict(vars(self))
 
     def __setstate__(self, state: Any) -> None:
-        _old_pickles.restore_layer(self, state)
+        _old_pickles.restore(self, state)
+        _old_pickles.convert_layer(self)
+
+    @functools.cached_property
+    def _hidden_options(self) -> Mapping[str, Any]:
+        """Its first use converts an old pickle that a subclass's own `__setstate__` restored."""
+        _old_pickles.convert_layer(self)
+        hidden: Mapping[str, Any] = vars(self).get("_hidden_options", {})
+        return hidden
 
 
 def set_tensors(

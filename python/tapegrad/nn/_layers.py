@@ -115,7 +115,7 @@ class Dropout(Layer):
     p: float
 
     def __init__(self, p: float = 0.5) -> None:
-        _training.dropout_layer(*set_options(self, p=p))
+        set_tensors(self, _training.dropout_layer(*set_options(self, p=p)), [])
 
     def forward(self, x: TensorLike) -> Tensor:
         return _training._dropout(x, self.training, *get_options(self, "p"))

@@ -144,11 +144,13 @@ def set_role(module: Module, name: str, role: str) -> None:
     vars(module).setdefault("_tensor_roles", {})[name] = role
 
 
-def slots_to_load(module: Module, names: Callable[[], Container[str]]) -> list[TensorSlot]:
+def slots_to_load(module: Module, names: Callable[[], object]) -> list[TensorSlot]:
     """Older files lack the buffers that were added to a built-in layer, and must still load."""
     slots = module._tensor_slots()
     added = [slot.name for slot in slots if not slot.is_parameter and _is_added(module, slot.name)]
     stored = names() if added else ()
+    if not isinstance(stored, Container):
+        return slots
     if missing := [name for name in added if name not in stored]:
         message = f"the state lacks {', '.join(missing)}, whose values stay as they are"
         warnings.warn(f"{message}; save it again to include them", stacklevel=3)
@@ -158,7 +160,7 @@ def slots_to_load(module: Module, names: Callable[[], Container[str]]) -> list[T
 def _is_added(module: Module, path: str) -> bool:
     *parents, name = path.split(".")
     owner = functools.reduce(getattr, parents, module)
-    return name not in getattr(owner, "_slot_names", [name])
+    return name not in vars(owner).get("_slot_names", [name])
 
 
 def _check_name(kind: str, name: str) -> None:
@@ -178,8 +180,6 @@ def _distinct_slots(module: Module) -> list[TensorSlot]:
 
 class Sequential(Module):
     """Applies layers in turn. They are named "0", "1" and so on."""
-
-    _layer_count = 0
 
     def __init__(self, *layers: Module) -> None:
         self._layer_count = 0
@@ -213,7 +213,14 @@ class Sequential(Module):
         return x
 
     def __setstate__(self, state: Any) -> None:
-        _old_pickles.restore_sequential(self, state)
+        _old_pickles.restore(self, state)
+        if "_layer_count" not in vars(self):
+            self._layer_count = _old_pickles.convert_sequential(self)
+
+    @functools.cached_property
+    def _layer_count(self) -> int:
+        """For an old pickle that a subclass's own `__setstate__` restored."""
+        return _old_pickles.convert_sequential(self)
 
 
 def _layers_of(sequential: Sequential) -> list[Module]:

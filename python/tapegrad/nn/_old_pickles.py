@@ -8,9 +8,9 @@ from typing import Any
 from tapegrad._core import default_generator
 
 
-def restore_layer(layer: Any, state: Any) -> None:
+def convert_layer(layer: Any) -> None:
     """An old layer has its arguments in `_recipe`, after a name, or in `_options` beside `_op`."""
-    attributes = _restore(layer, state)
+    attributes = vars(layer)
     if "_option_names" in attributes:
         return
     if "_recipe" in attributes:
@@ -20,22 +20,19 @@ def restore_layer(layer: Any, state: Any) -> None:
         _construct(layer, attributes.pop("_options"))
 
 
-def restore_sequential(sequential: Any, state: Any) -> None:
+def convert_sequential(sequential: Any) -> int:
     """An old Sequential ran the list `_layers`, whatever its numbered attributes held."""
-    attributes = _restore(sequential, state)
-    if "_layers" in attributes and "_layer_count" not in attributes:
-        layers = attributes.pop("_layers")
-        attributes.update({str(i): layer for i, layer in enumerate(layers)})
-        attributes["_layer_count"] = len(layers)
+    layers = vars(sequential).pop("_layers", [])
+    vars(sequential).update({str(i): layer for i, layer in enumerate(layers)})
+    return len(layers)
 
 
-def _restore(module: object, state: Any) -> dict[str, Any]:
+def restore(module: object, state: Any) -> None:
     """What pickle does by default. The state is a pair if a subclass has `__slots__`."""
     attributes, slots = state if isinstance(state, tuple) else (state, {})
     vars(module).update(attributes or {})
     for name, value in slots.items():
         setattr(module, name, value)
-    return vars(module)
 
 
 def _construct(layer: Any, arguments: tuple[Any, ...]) -> None:
