@@ -14,12 +14,14 @@ from statistics import geometric_mean, median
 from typing import Any
 
 from comparison import op_calls, rows
-from comparison.outcome import as_list, output_gradient, run, same_values, tracked_arrays
+from comparison.outcome import agree, as_list, output_gradient, run, tolerance_of, tracked_arrays
 
 from .measure import ROUNDS
 from .report import duration, figure, marked, on, table
 
 ROUND_SECONDS = 0.02
+# The libraries add in different orders, so a long sum that ends near zero agrees only this far.
+LONG_SUMS = 1e-3
 DTYPES = ["Float32", "Float64", "Float16", "BFloat16", "Complex64", "Complex128", "Int64"]
 
 
@@ -102,13 +104,11 @@ class Timing:
 
 def compare(call: Any, label: str, ours: Side, torch: Side) -> Timing | str:
     """Each side's best round of several that alternate, or why there is nothing to compare."""
-    # PyTorch's own index type.
-    for index in (array for array in call.arrays if array.dtype == "int32"):
-        index.values, index.dtype = index.values.astype("int64"), "int64"
     mine, theirs = ours.ask(call), torch.ask(call)
     if theirs is None or theirs.error or theirs.gradient_error:
         return f"{label}: PyTorch {'lacks the op' if theirs is None else 'refuses the call'}"
-    if not same_values(mine.outputs, theirs.outputs):
+    tolerance = max(tolerance_of(mine.outputs), LONG_SUMS)
+    if not all(agree(a, b, tolerance) for a, b in zip(mine.outputs, theirs.outputs, strict=True)):
         return f"{label}: the results differ"
     rounds = [(ours.ask("time"), torch.ask("time")) for _ in range(ROUNDS)]
     return Timing(label, min(pair[0] for pair in rounds), min(pair[1] for pair in rounds))

@@ -58,6 +58,10 @@ class Case:
     def names_several_axes(self):
         return isinstance(self.call.args[1], tuple) and len(self.call.args[1]) > 1
 
+    def multiplies_integer_batches(self):
+        arrays = self.call.arrays
+        return self.call.op == "matmul" and all(a.kind == "i" and a.ndim > 2 for a in arrays)
+
     def is_not_hermitian(self):
         a = self.call.arrays[0].values
         return not np.array_equal(a, a.conj().swapaxes(-1, -2))

@@ -55,7 +55,8 @@ def run_isolated(library, cases):
     outcomes, processes = [], multiprocessing.get_context("fork")
     while len(outcomes) < len(cases):
         receiver, sender = processes.Pipe(duplex=False)
-        child = processes.Process(target=serve, args=(sender, len(outcomes)))
+        first = len(outcomes)
+        child = processes.Process(target=serve, args=(sender, first))
         child.start()
         sender.close()
         with contextlib.suppress(EOFError):
@@ -63,13 +64,14 @@ def run_isolated(library, cases):
                 outcomes.append(receiver.recv())
         child.join()
         assert child.exitcode <= 0, "the harness failed"
-        if child.exitcode < 0 and len(outcomes) < len(cases):
+        # An earlier call may be to blame for a crash, so only a child's first call is.
+        if child.exitcode < 0 and len(outcomes) == first:
             outcomes.append(Outcome(error=f"crashed with signal {-child.exitcode}"))
     return outcomes
 
 
 def is_risky(case):
-    if case.call.op in ("getitem", "setitem", "nll_loss"):
+    if case.call.op in ("getitem", "setitem", "nll_loss") or case.multiplies_integer_batches():
         return True
     takes_index = takes_an_index(case.call.op)
     return takes_index and (case.ours.error or case.has_negative_index() or case.is_empty())

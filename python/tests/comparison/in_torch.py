@@ -172,4 +172,4 @@ SPELLED_OTHERWISE = {
     "cross_entropy": labelled(functional.cross_entropy),
 }
 NAMESPACES = [functional, torch, torch.linalg, torch.special, torch.Tensor]
-OPS = spellings("torch", globals(), NAMESPACES, SPELLED_OTHERWISE, unlike="gather")
+OPS = spellings("torch", globals(), NAMESPACES, SPELLED_OTHERWISE)

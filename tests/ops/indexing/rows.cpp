@@ -67,7 +67,11 @@ void add_slice_reads() {
         .refuses<tg::ShapeError>({numbers({3}), indices({2, 2}, 0, 3)}, "[2, 2]")
         .refuses<tg::ShapeError>({numbers({3}), indices({2}, 0, 3)},
                                  CALL(tg::index_select(in[0], in[1], 1)), "axis 1");
-    gather.sample({numbers({3, 3}), indices({4, 1}, -3, 3)})
+    gather
+        .in_peer("torch",
+                 "lambda x, i, axis: x.index_select(axis, i.squeeze(1) if i.ndim == 2 else i) if "
+                 "i.ndim else x.select(axis, i)")
+        .sample({numbers({3, 3}), indices({4, 1}, -3, 3)})
         .sample({numbers({3, 3}), indices({}, -3, 3)})
         .large({numbers({1000}), indices({100000}, -1000, 1000)})
         .refuses<tg::ShapeError>({numbers({3}), indices({2, 2}, 0, 3)}, "take_along_axis");
@@ -92,6 +96,7 @@ void add_slice_reads() {
 
 void add_element_reads() {
   read_row(OP(gather_nd, in[0], in[1]), pick_tuples)
+      .in_peer("torch", "lambda x, i: x[i.unbind(-1)]")
       .sample({numbers({2, 3, 2}), indices({2, 3, 2}, -2, 2)})
       .sample({numbers({2, 3}), indices({2}, -2, 2)})
       .sample({numbers({2, 3}), indices({2, 0}, 0, 1)})
@@ -189,6 +194,7 @@ void add_slice_writes() {
 
 void add_element_writes() {
   WRITE_ROW(scatter_nd_add, pick_tuples, Reduce::Add, in[1], in[2])
+      .in_peer("torch", "lambda x, i, updates: x.index_put(i.unbind(-1), updates, True)")
       .sample({numbers({2, 2, 2}), indices({2, 3, 2}, -2, 2), numbers({2, 3, 2})})
       .sample({numbers({2, 3}), indices({2}, -2, 2), numbers({})})
       .sample({numbers({2, 2}), indices({3, 0}, 0, 1), numbers({3, 2, 2})})
@@ -201,6 +207,8 @@ void add_element_writes() {
     return read_grad({30, 3}, pick_tuples({30, 3}, in[0]), in[1]);
   };
   op(OP(scatter_nd, in[0], in[1], Shape{30, 3}), onto_zeros)
+      .in_peer("torch",
+               "lambda i, new, shape: new.new_zeros(shape).index_put(i.unbind(-1), new, True)")
       .sample({indices({4, 1}, -2, 2), numbers({4, 3})})
       .sample({indices({0, 2}, -2, 2), numbers({0})})
       .large({indices({100000, 2}, -3, 3), numbers({100000}, 0, 1)})

@@ -6,6 +6,7 @@
 
 #include <tapegrad/io.h>
 
+#include <algorithm>
 #include <iostream>
 #include <nlohmann/json.hpp>
 
@@ -70,21 +71,38 @@ class Exporter {
   tg::TensorMap tensors_;
 };
 
-/// The small samples in every dtype, with the reference's results; or the large ones in `large`.
-Json export_calls(const std::string& name, const std::string& path, const std::string& large) {
+/// The samples to time. A view costs the same at any size, so its first will do.
+std::vector<Sample> timed_samples(const Row& row) {
+  if (!row.is_view || !row.large_samples.empty()) return row.large_samples;
+  const Sample& first = row.samples.at(0);
+  return first.at(0).shape.numel() > 1 ? std::vector<Sample>(1, first) : std::vector<Sample>();
+}
+
+/// With indices that every peer takes: Int64, and not negative.
+Tensors draw_for_timing(Sample sample, DType dtype) {
+  for (Input& input : sample) {
+    if (input.role != Input::Role::Indices) continue;
+    input.role = Input::Role::Fixed;
+    input.fixed_dtype = DType::Int64;
+    input.low = std::max(input.low, 0.0);
+  }
+  return draw(sample, dtype);
+}
+
+/// The small samples in every dtype, with the reference's results; or the timed ones in one dtype.
+Json export_calls(const std::string& name, const std::string& path,
+                  const std::string& timed_dtype) {
+  const bool timed = !timed_dtype.empty();
   Exporter exporter;
   for (const Row& row : op_table().rows) {
     const bool is_twin = row.twin.name == name;
     if (row.call.name != name && !is_twin) continue;
-    // A view costs the same at any size.
-    const std::vector<Sample> first = {row.samples.at(0)};
-    const auto& timed = row.is_view && row.large_samples.empty() ? first : row.large_samples;
-    for (const Sample& sample : large.empty() ? row.samples : timed) {
+    for (const Sample& sample : timed ? timed_samples(row) : row.samples) {
       for (const DType dtype : each_of(row.accepted)) {
-        if (!large.empty() && large != tg::dtype_name(dtype)) continue;
-        const Tensors operands = draw(sample, dtype);
+        if (timed && timed_dtype != tg::dtype_name(dtype)) continue;
+        const Tensors operands = timed ? draw_for_timing(sample, dtype) : draw(sample, dtype);
         if (is_twin && !fits_in_place(row, operands)) continue;
-        exporter.add(row, is_twin ? row.twin : row.call, operands, dtype, large.empty());
+        exporter.add(row, is_twin ? row.twin : row.call, operands, dtype, !timed);
       }
     }
   }
