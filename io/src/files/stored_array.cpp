@@ -98,7 +98,7 @@ ContiguousBytes::ContiguousBytes(const Tensor& x)
     : contiguous_(x.is_contiguous() ? x : kernels::copy_of(x)) {}
 
 std::string_view ContiguousBytes::bytes() const {
-  return {elements<char>(contiguous_), bytes_in(contiguous_)};
+  return {reinterpret_cast<const char*>(bytes_of(contiguous_)), bytes_in(contiguous_)};
 }
 
 }  // namespace tapegrad
