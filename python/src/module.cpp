@@ -1,3 +1,5 @@
+#include <tapegrad/detail/hosting.h>
+
 #include "python/src/binding/binder.h"
 
 namespace tapegrad::python {
@@ -5,6 +7,7 @@ namespace {
 
 void bind_everything(const nb::module_& module) {
   translate_errors();
+  detail::set_warning_handler(warn_in_python);
   to_python(DType::Bool);  // Looks the dtypes up while no other thread can be asking.
 
   nb::class_<Tensor> tensor(module, "Tensor", nb::is_weak_referenceable(), nb::is_final(),

@@ -1,6 +1,8 @@
-"""Tells the extension which Python file an in-place write comes from."""
+"""Tells the extension which line of the user's Python a write or a warning belongs to."""
 
+import inspect
 import os
+import warnings
 
 _PACKAGE = os.path.join(os.path.dirname(__file__), "")
 
@@ -8,3 +10,11 @@ _PACKAGE = os.path.join(os.path.dirname(__file__), "")
 def name_to_blame(file: str) -> bytes | None:
     """The file's name in UTF-8, or None if the blame belongs to its caller."""
     return None if file.startswith(_PACKAGE) else file.encode("utf-8", "backslashreplace")
+
+
+def warn(message: str) -> None:
+    """Raises a UserWarning at the innermost line outside this package."""
+    frame, level = inspect.currentframe(), 1
+    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)

@@ -1,10 +1,12 @@
 #include "tests/support/expect.h"
 
+#include <tapegrad/detail/hosting.h>
 #include <tapegrad/runtime.h>
 
 #include <cmath>
 #include <complex>
 #include <cstring>
+#include <utility>
 
 namespace test {
 namespace {
@@ -65,6 +67,14 @@ testing::AssertionResult is_identical(const tg::Tensor& x, const tg::Tensor& exp
   if (std::memcmp(a.data<const void>(), b.data<const void>(), bytes) == 0) return alike;
   const testing::AssertionResult equal = is_close(a, b, 0);
   return equal ? testing::AssertionFailure() << "equal as doubles, but the bits differ" : equal;
+}
+
+std::vector<std::string> warnings_of(const std::function<void()>& action) {
+  static std::vector<std::string> raised;
+  tg::detail::set_warning_handler([](const std::string& message) { raised.push_back(message); });
+  EXPECT_NO_THROW(action());
+  tg::detail::set_warning_handler(nullptr);
+  return std::exchange(raised, {});
 }
 
 ThreadCount::ThreadCount(int count) : previous_(tg::get_num_threads()) {

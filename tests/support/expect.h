@@ -42,6 +42,9 @@ testing::AssertionResult throws(const std::function<void()>& action,
   return testing::AssertionFailure() << "did not throw";
 }
 
+/// The warnings that `action` raises, repeats included.
+std::vector<std::string> warnings_of(const std::function<void()>& action);
+
 /// Sets the thread count until the end of the scope.
 class ThreadCount {
  public:

@@ -8,6 +8,7 @@
 #include "ops/src/indexing/nodes.h"
 #include "ops/src/indexing/positions.h"
 #include "ops/src/indexing/select.h"
+#include "tensor/src/diagnostics/warn.h"
 #include "tensor/src/loops/copy.h"
 #include "tensor/src/threads/parallel.h"
 
@@ -28,6 +29,13 @@ Tensor index_select(const Tensor& x, const Tensor& index, int64_t axis) {
 
 Tensor gather(const Tensor& x, const Tensor& index, int64_t axis) {
   const OpScope scope("gather", {x, index});
+  const bool is_a_label_for_each_row = x.ndim() == 2 && (axis == 1 || axis == -1) &&
+                                       x.shape()[0] > 1 && index.shape() == Shape{x.shape()[0], 1};
+  if (is_a_label_for_each_row) {
+    warn(
+        "an index of shape [N, 1] lists N whole columns, so the result is [N, N]. For one element "
+        "of each row, as PyTorch's gather gives, use take_along_axis; for columns, a 1-D index");
+  }
   return read(x, select_listed_slices(x.shape(), index, axis));
 }
 

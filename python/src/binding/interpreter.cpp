@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include <atomic>
-#include <cstring>
 #include <functional>
 #include <mutex>
 #include <set>
@@ -90,6 +89,11 @@ const char* error_name(const Error& error) {
   return "Error";
 }
 
+/// A message may quote a path or a file's bytes, which need not be UTF-8.
+nb::object decoded(std::string_view message) {
+  return nb::steal(PyUnicode_DecodeUTF8(message.data(), std::ssize(message), "backslashreplace"));
+}
+
 }  // namespace
 
 void wait_for_exit() noexcept {
@@ -158,12 +162,14 @@ void translate_errors() {
     try {
       std::rethrow_exception(thrown);
     } catch (const Error& error) {
-      // A message may quote a path or a file's bytes, which need not be UTF-8.
-      const auto length = static_cast<Py_ssize_t>(std::strlen(error.what()));
-      const auto text = nb::steal(PyUnicode_DecodeUTF8(error.what(), length, "backslashreplace"));
+      const nb::object text = decoded(error.what());
       PyErr_SetObject(nb::getattr(errors, error_name(error), PyExc_RuntimeError).ptr(), text.ptr());
     }
   });
+}
+
+void warn_in_python(const std::string& message) {
+  with_gil([&] { return package_attribute("_call_site", "warn")(decoded(message)).is_none(); });
 }
 
 }  // namespace tapegrad::python

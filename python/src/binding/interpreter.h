@@ -5,6 +5,7 @@
 
 #include <exception>
 #include <memory>
+#include <string>
 
 // Note [Crossing the GIL]
 // The library may drop a hook or a borrowed buffer while it holds one of its locks, with or without
@@ -82,5 +83,8 @@ nb::object package_attribute(const char* module, const char* name);
 
 /// Translates each of the library's errors to the class of the same name in errors.py.
 void translate_errors();
+
+/// Raises a Python warning at the user's line. Needs no GIL. Throws if a filter makes it an error.
+void warn_in_python(const std::string& message);
 
 }  // namespace tapegrad::python

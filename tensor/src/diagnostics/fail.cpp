@@ -61,12 +61,13 @@ const char* current_op() noexcept {
   return thread_state.op != nullptr ? thread_state.op : "tapegrad";
 }
 
-const char* intern(std::string_view text) {
+const char* intern(std::string_view text, bool* is_new) {
   static std::mutex mutex;
   // Never destroyed: tensors in static storage may still name these.
   static auto& texts = *new std::set<std::string, std::less<>>();
   const std::lock_guard lock(mutex);
   auto found = texts.find(text);
+  if (is_new != nullptr) *is_new = found == texts.end();
   if (found == texts.end()) found = texts.emplace(text).first;
   return found->c_str();
 }

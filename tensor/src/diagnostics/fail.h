@@ -35,6 +35,6 @@ template <class ErrorType, class... Parts>
 }
 
 /// A copy of `text` that lives as long as the program; equal texts share one.
-const char* intern(std::string_view text);
+const char* intern(std::string_view text, bool* is_new = nullptr);
 
 }  // namespace tapegrad
