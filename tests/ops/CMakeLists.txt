@@ -4,9 +4,10 @@ file(GLOB_RECURSE tests CONFIGURE_DEPENDS *_test.cpp)
 list(REMOVE_ITEM sources ${tests} ${CMAKE_CURRENT_SOURCE_DIR}/table/export.cpp)
 
 # These loop over many elements.
-set_source_files_properties(table/op_table.cpp table/operands.cpp maths/accuracy_test.cpp
+set_source_files_properties(table/op_table.cpp table/operands.cpp table/extreme_draws.cpp
+                            table/truth.cpp table/extremes_test.cpp maths/accuracy_test.cpp
                             PROPERTIES COMPILE_OPTIONS -O2)
-set_source_files_properties(table/coverage_test.cpp PROPERTIES
+set_source_files_properties(table/coverage_test.cpp table/extremes_test.cpp PROPERTIES
                             COMPILE_DEFINITIONS TAPEGRAD_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 
 add_library(op_table OBJECT ${sources})
@@ -24,6 +25,7 @@ target_link_libraries(op_rows PRIVATE op_table nlohmann_json::nlohmann_json)
 # The values and gradients of the families that have kernels for each instruction set.
 set(vector_tests "*Accuracy*:Extremes.*:")
 foreach(family maths reductions softmax linalg convolution normalization attention)
-  string(APPEND vector_tests "*Reference*/${family}_*:*TheSame*/${family}_*:")
+  string(APPEND vector_tests "*Reference*/${family}_*:*TheSame*/${family}_*:"
+                             "ExtremeOperands.*/${family}_*:")
 endforeach()
 tapegrad_test_lower_isas(ops ${vector_tests})

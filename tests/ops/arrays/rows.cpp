@@ -246,6 +246,7 @@ void add_summing_rows() {
   // An undefined `weights` means none, so the row hands over a clone, which refuses one.
   op(OP(bincount, in[0], OPTION(weights, in[1].clone()) + OPTION(minlength, 4)),
      [](const Arrays& in) { return plain_bincount(in[0], &in[1], 4); })
+      .excused(kPartialSums)
       .sample({indices({7}, 0, 3), numbers({7})})
       .sample({indices({5}, 3, 7), numbers({5})})
       .sample({indices({0}, 0, 3), numbers({0})})

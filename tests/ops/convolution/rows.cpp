@@ -78,7 +78,8 @@ Array plain_pool(const Array& x, Size2d kernel, const tg::Conv2dOptions& options
                  [&](int64_t, int64_t, const Value* pixel) {
                    count += pixel != nullptr || pool == Pool::MeanWithPadding ? 1 : 0;
                    if (pixel == nullptr) return;
-                   largest = std::max(largest, pixel->real());
+                   if (pixel->real() > largest || std::isnan(pixel->real()))
+                     largest = pixel->real();
                    sum += *pixel;
                  });
     out.at(at) = pool == Pool::Largest ? largest : sum / count;

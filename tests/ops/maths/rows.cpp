@@ -26,7 +26,28 @@ DType as_counted(DType dtype) { return dtype == DType::Bool ? DType::Int64 : dty
 int64_t bits(double x) { return static_cast<int64_t>(x); }
 
 double tanh_gelu(double x) {
-  return x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
+  // (1 + tanh(u)) / 2 would lose the lower tail.
+  return x / (1 + std::exp(-2 * std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
+}
+
+double plain_softplus(double x) { return x > 700 ? x : std::log1p(std::exp(x)); }
+
+double plain_max(double a, double b) { return std::isnan(b) ? b : std::max(a, b); }
+double plain_min(double a, double b) { return std::isnan(b) ? b : std::min(a, b); }
+
+double plain_remainder(double a, double b) {
+  const double rest = std::fmod(a, b);
+  return rest != 0 && std::signbit(rest) != std::signbit(b) ? rest + b : rest;
+}
+
+double plain_floor_divide(double a, double b) {
+  return std::round((a - std::fmod(a, b)) / b) - (plain_remainder(a, b) != std::fmod(a, b) ? 1 : 0);
+}
+
+/// Near zero, where `formula` loses its digits, the series `x + second x^2 + third x^3`.
+template <class T>
+T near_zero_or(T x, double second, double third, T formula) {
+  return std::abs(x) < 1e-4 ? x + x * x * (second + third * x) : formula;
 }
 
 void add_arithmetic_rows() {
@@ -45,9 +66,9 @@ void add_arithmetic_rows() {
   unary(OP_AS(divide, CALL(in[0] / 4), in[0], 4), ANY(x / 4.0), as_floating)
       .in_place(OP(divide_, in[0], 4));
   unary(OP_AS(divide, CALL(4 / in[0]), 4, in[0]), ANY(4.0 / x), as_floating, 0.5);
-  binary(OF_TWO(floor_divide), REAL_PAIR(std::floor(a / b)), as_same, 0.6)
+  binary(OF_TWO(floor_divide), REAL_PAIR(plain_floor_divide(a, b)), as_same, 0.6)
       .dtypes(kIntegers | kFloats);
-  binary(OF_TWO(remainder), REAL_PAIR(a - b * std::floor(a / b)), as_same, 0.6)
+  binary(OF_TWO(remainder), REAL_PAIR(plain_remainder(a, b)), as_same, 0.6)
       .dtypes(kIntegers | kFloats);
   binary(OF_TWO(pow), ANY_PAIR(std::pow(a, b)), as_same, 0, 2, 0.5).dtypes(kNumbers);
   for (const double power : {0.0, 1.0, 2.0, 3.0, -1.0, 0.5, -0.5, 1.75}) {
@@ -55,8 +76,8 @@ void add_arithmetic_rows() {
     unary(OP(pow, in[0], power), raise, as_floating, 0.5).large_samples.clear();
   }
   unary(OP(pow, 1.5, in[0]), ANY(std::pow(1.5, x)), as_floating);
-  binary(OF_TWO(maximum), REAL_PAIR(std::max(a, b)));
-  binary(OF_TWO(minimum), REAL_PAIR(std::min(a, b)));
+  binary(OF_TWO(maximum), plain_max);
+  binary(OF_TWO(minimum), plain_min);
   binary(OF_TWO(atan2), REAL_PAIR(std::atan2(a, b)), as_floating);
 }
 
@@ -69,8 +90,8 @@ void add_function_rows() {
   unary(OF_ONE(cos), ANY(std::cos(x)), as_floating);
   unary(OF_ONE(tanh), ANY(std::tanh(x)), as_floating, -1.2, 1.2);
   unary(OF_ONE(erf), REAL(std::erf(x)), as_floating);
-  unary(OF_ONE(expm1), ANY(std::exp(x) - 1.0), as_floating);
-  unary(OF_ONE(log1p), ANY(std::log(1.0 + x)), as_floating, -0.5);
+  unary(OF_ONE(expm1), ANY(near_zero_or(x, 0.5, 1.0 / 6, std::exp(x) - 1.0)), as_floating);
+  unary(OF_ONE(log1p), ANY(near_zero_or(x, -0.5, 1.0 / 3, std::log(1.0 + x))), as_floating, -0.5);
   unary(OF_ONE(log2), ANY(std::log(x) / std::log(2.0)), as_floating, 0.2);
   unary(OF_ONE(log10), ANY(std::log(x) / std::log(10.0)), as_floating, 0.2);
   unary(OF_ONE(tan), ANY(std::tan(x)), as_floating, -1.2, 1.2);
@@ -90,8 +111,8 @@ void add_function_rows() {
 
 void add_activation_rows() {
   unary(OF_ONE(sigmoid), ANY(1.0 / (1.0 + std::exp(-x))), as_floating, -2, 2);
-  unary(OF_ONE(log_sigmoid), REAL(-std::log1p(std::exp(-x))), as_floating);
-  unary(OF_ONE(softplus), REAL(std::log1p(std::exp(x))), as_floating);
+  unary(OF_ONE(log_sigmoid), REAL(-plain_softplus(-x)), as_floating);
+  unary(OF_ONE(softplus), plain_softplus, as_floating);
   unary(OF_ONE(relu), REAL(std::max(x, 0.0))).in_place(OP(relu_, in[0]));
   unary(OP(leaky_relu, in[0], 0.25), REAL(x > 0 ? x : x / 4), as_floating);
   unary(OP(elu, in[0], 1.5), REAL(x > 0 ? x : 1.5 * std::expm1(x)), as_floating);
@@ -136,7 +157,7 @@ void add_choice_rows() {
       .refuses<tg::DTypeError>({numbers({2}), numbers({2}), numbers({2})}, "Bool")
       .refuses<tg::ShapeError>({mask({2}), numbers({3}), numbers({3})}, "[3]");
   const auto clipped = [](const Value* x, bool) {
-    return Value(std::min(std::max(x[0].real(), x[1].real()), x[2].real()));
+    return Value(plain_min(plain_max(x[0].real(), x[1].real()), x[2].real()));
   };
   op(OP(clip, in[0], in[1], in[2]), element_wise(clipped, as_same))
       .in_place(OP(clip_, in[0], in[1], in[2]))

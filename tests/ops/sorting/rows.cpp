@@ -1,6 +1,7 @@
 #include <tapegrad/sorting.h>
 
 #include <algorithm>
+#include <cmath>
 #include <tuple>
 
 #include "tests/ops/table/op_table.h"
@@ -16,16 +17,20 @@ Arrays plain_sort(const Array& x, int64_t axis, bool descending, int64_t count =
   Arrays out{Array(shape, x.dtype), Array(shape, DType::Int64)};
   for (Position at : positions(shape)) {
     if (at[axis] != 0) continue;
-    std::vector<std::tuple<double, double, int64_t>> line;
+    std::vector<std::tuple<double, double, double, int64_t>> line;
     const double sign = descending ? -1 : 1;
     for (; at[axis] < x.shape[axis]; ++at[axis]) {
-      line.emplace_back(sign * x.at(at).real(), sign * x.at(at).imag(), at[axis]);
+      // NaN counts as largest.
+      const bool is_nan = std::isnan(x.at(at).real());
+      const Value key = is_nan ? Value(0, x.at(at).imag()) : x.at(at);
+      line.emplace_back(is_nan ? sign : 0, sign * key.real(), sign * key.imag(), at[axis]);
     }
     std::sort(line.begin(), line.end());
     for (at[axis] = 0; at[axis] < shape[axis]; ++at[axis]) {
-      const auto [real, imaginary, position] = line[at[axis]];
-      out[0].at(at) = sign * Value(real, imaginary);
-      out[1].at(at) = static_cast<double>(position);
+      Position from = at;
+      from[axis] = std::get<int64_t>(line[at[axis]]);
+      out[0].at(at) = x.at(from);
+      out[1].at(at) = static_cast<double>(from[axis]);
     }
   }
   return out;

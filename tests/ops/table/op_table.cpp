@@ -104,6 +104,11 @@ Row& Row::view() {
   return *this;
 }
 
+Row& Row::excused(Excuse excuse) {
+  excuses.push_back(excuse);
+  return *this;
+}
+
 Row& Row::in_peer(const std::string& peer, std::string source) {
   in_peers[peer] = std::move(source);
   return *this;

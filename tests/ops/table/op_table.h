@@ -15,7 +15,8 @@
 //
 // op_table_test.cpp puts each row through its reference, gradcheck and gradgradcheck, every dtype,
 // odd strides, the in-place twin, several thread counts, its errors, undefined operands and a leak
-// check. To run one family or one op: ops_tests --gtest_filter='*/maths_*' or '*_exp_*'.
+// check. extremes_test.cpp scales its samples to the edges of each dtype, so a reference must be
+// right there too. To run one family or one op: ops_tests --gtest_filter='*/maths_*' or '*_exp*'.
 // export.cpp hands the same calls to Python, which checks the binding, compares with the peers and
 // times the large samples.
 
@@ -88,6 +89,41 @@ inline constexpr DTypes kReals = kBool | kIntegers | kFloats;
 inline constexpr DTypes kNumbers = kIntegers | kFloats | kComplex;
 inline constexpr DTypes kAllDTypes = kReals | kComplex;
 
+/// A set of kinds of extreme operands. Join sets with `|`.
+using Extremes = unsigned;
+/// Near the largest number or its square root.
+inline constexpr Extremes kHuge = 1;
+/// Subnormal, or near the smallest normal number or its square root.
+inline constexpr Extremes kTiny = 2;
+/// Huge, tiny and ordinary together.
+inline constexpr Extremes kMixed = 4;
+/// Large enough for an exponential to vanish or overflow.
+inline constexpr Extremes kTails = 8;
+inline constexpr Extremes kEqual = 16;
+/// Close together, and far from zero.
+inline constexpr Extremes kOffset = 32;
+/// A few infinities or NaNs among ordinary numbers.
+inline constexpr Extremes kNotFinite = 64;
+
+/// Why an op may miss a true value that fits its dtype, and when.
+struct Excuse {
+  enum class Covers {
+    Anything,
+    Gradients,
+    /// An infinity or NaN, where the terms of a sum are themselves near the largest number.
+    Overflow
+  };
+
+  /// The first cell of a row of docs/numerics.md that names the op.
+  const char* reason;
+  Extremes operands;
+  Covers covers = Covers::Anything;
+  DTypes dtypes = kAllDTypes;
+};
+
+inline constexpr Excuse kPartialSums{"partial sums", kHuge | kMixed | kEqual,
+                                     Excuse::Covers::Overflow};
+
 /// A call that must throw.
 struct Refusal {
   Sample sample;
@@ -111,6 +147,8 @@ struct Row {
   Row& no_gradient();
   /// The results may share memory with in[0], and no large sample is needed.
   Row& view();
+  /// The test of extreme operands fails if none of the op's rows needs this.
+  Row& excused(Excuse excuse);
   /// For a peer ("numpy", "torch" or "paddle") whose function of this name is missing or unlike
   /// ours: Python source for a function that takes our arguments, or "None" to leave the peer out.
   Row& in_peer(const std::string& peer, std::string source);
@@ -138,6 +176,7 @@ struct Row {
   std::vector<Sample> samples;
   std::vector<Sample> large_samples;
   std::vector<Refusal> refusals;
+  std::vector<Excuse> excuses;
   DTypes accepted = kAllDTypes;
   bool differentiable = true;
   bool is_view = false;
