@@ -64,7 +64,9 @@ std::string text_of_rank(Channel& channel, std::string text, int64_t root) {
 
 void agree(Channel& channel, const std::string& call, const nn::NamedTensors& tensors,
            const std::string& settings) {
-  if (!channel.is_open()) throw Error(call + ": a rank has left the World, or MPI has ended");
+  if (!channel.is_open()) {
+    throw Error(call + ": a rank has left the World, or MPI has ended, or this is a forked child");
+  }
   const std::string own = describe(call, tensors, settings);
   const std::vector<int64_t> hashes = channel.all_gather_numbers({hash_of(own)});
   if (const auto left = std::ranges::find(hashes, kLeaving); left != hashes.end()) {

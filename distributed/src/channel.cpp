@@ -1,6 +1,7 @@
 #include "distributed/src/channel.h"
 
 #include <tapegrad/errors.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
@@ -13,26 +14,39 @@ namespace {
 
 constinit std::atomic<int> open_channels{0};
 
+constinit std::atomic<bool> is_exiting{false};
+/// The process that opened the first channel.
+constinit std::atomic<pid_t> rank_process{0};
+
+/// For a forked child it has: the child must not speak for the rank, not even as it exits.
 bool mpi_has_ended() {
+  if (rank_process != 0 && rank_process != getpid()) return true;
   int ended = 0;
   MPI_Finalized(&ended);
   return ended != 0;
 }
 
 /// A rank that exits with a channel open has not told the others. Ending MPI would wait for them,
-/// whereas not ending it makes mpirun stop the job.
-void end_mpi() {
-  if (open_channels == 0 && !mpi_has_ended()) MPI_Finalize();
+/// whereas not ending it makes mpirun stop the job. A static object may yet close the channel.
+void end_mpi_if_done() {
+  if (is_exiting && open_channels == 0 && !mpi_has_ended()) MPI_Finalize();
 }
 
 void start_mpi() {
-  if (mpi_has_ended()) throw Error("World: MPI cannot start again; call MPI_Finalize later");
+  if (mpi_has_ended()) {
+    throw Error(
+        "World: MPI cannot start again; make it before MPI_Finalize, and not in a forked child");
+  }
+  rank_process = getpid();
   int started = 0;
   MPI_Initialized(&started);
   if (started != 0) return;
   int granted = 0;
   MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &granted);
-  std::atexit(end_mpi);
+  std::atexit([] {
+    is_exiting = true;
+    end_mpi_if_done();
+  });
 }
 
 /// Blocks that lie end to end, as MPI wants them described.
@@ -61,6 +75,7 @@ Channel::Channel() {
 Channel::~Channel() {
   if (!mpi_has_ended()) MPI_Comm_free(&communicator_);
   --open_channels;
+  end_mpi_if_done();
 }
 
 bool Channel::is_open() const noexcept { return !closed_ && !mpi_has_ended(); }
