@@ -23,6 +23,8 @@ add_library(tapegrad::tapegrad ALIAS tapegrad)
 target_compile_features(tapegrad PUBLIC cxx_std_20)
 set_target_properties(tapegrad PROPERTIES LINKER_LANGUAGE CXX)
 tapegrad_version(tapegrad)
+# Each thread that used the library calls it as it ends, so dlclose must not unload it.
+target_link_options(tapegrad PUBLIC "$<$<PLATFORM_ID:Linux>:LINKER:-z,nodelete>")
 
 include(cmake/sanitizers.cmake)
 

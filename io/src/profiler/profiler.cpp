@@ -123,17 +123,16 @@ std::string ProfilerGuard::table() const {
 
 std::string ProfilerGuard::chrome_trace() const {
   const auto microseconds = [](int64_t time) { return fixed(static_cast<double>(time) / 1e3, 3); };
-  return recording_->read([&](const Contents& all) {
-    std::string text = R"({"traceEvents":[)";
-    for (const detail::ProfiledCall& call : all.calls) {
-      text += join(&call == all.calls.data() ? "\n" : ",\n", R"({"name":)", json_string(call.name),
-                   R"(,"cat":")", direction(call.backward), R"(","ph":"X","pid":1,"tid":1,"ts":)",
-                   microseconds(call.start), R"(,"dur":)", microseconds(call.nanoseconds),
-                   R"(,"args":{"bytes":)", call.bytes, "}}");
-    }
-    text += join("\n", R"(],"displayTimeUnit":"ns","droppedEvents":)", all.dropped, "}\n");
-    return text;
-  });
+  const Contents all = recording_->read([](const Contents& contents) { return contents; });
+  std::string text = R"({"traceEvents":[)";
+  for (const detail::ProfiledCall& call : all.calls) {
+    text += join(&call == all.calls.data() ? "\n" : ",\n", R"({"name":)", json_string(call.name),
+                 R"(,"cat":")", direction(call.backward), R"(","ph":"X","pid":1,"tid":1,"ts":)",
+                 microseconds(call.start), R"(,"dur":)", microseconds(call.nanoseconds),
+                 R"(,"args":{"bytes":)", call.bytes, "}}");
+  }
+  text += join("\n", R"(],"displayTimeUnit":"ns","droppedEvents":)", all.dropped, "}\n");
+  return text;
 }
 
 void ProfilerGuard::save_chrome_trace(const Path& path) const {

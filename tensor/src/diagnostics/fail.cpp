@@ -1,5 +1,7 @@
 #include "tensor/src/diagnostics/fail.h"
 
+#include <tapegrad/detail/fork_safe_mutex.h>
+
 #include <array>
 #include <charconv>
 #include <cmath>
@@ -7,6 +9,7 @@
 #include <ostream>
 #include <set>
 
+#include "tensor/src/threads/once.h"
 #include "tensor/src/threads/thread_state.h"
 
 namespace tapegrad {
@@ -62,9 +65,8 @@ const char* current_op() noexcept {
 }
 
 const char* intern(std::string_view text, bool* is_new) {
-  static std::mutex mutex;
-  // Never destroyed: tensors in static storage may still name these.
-  static auto& texts = *new std::set<std::string, std::less<>>();
+  auto& texts = once([] { return std::set<std::string, std::less<>>(); });
+  static constinit detail::ForkSafeMutex mutex;
   const std::lock_guard lock(mutex);
   auto found = texts.find(text);
   if (is_new != nullptr) *is_new = found == texts.end();

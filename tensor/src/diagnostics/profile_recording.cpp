@@ -5,6 +5,7 @@
 
 #include "tensor/src/diagnostics/profile_span.h"
 #include "tensor/src/memory/allocation_meter.h"
+#include "tensor/src/threads/per_thread.h"
 
 namespace tapegrad {
 namespace {
@@ -24,17 +25,10 @@ struct OpenSpan {
   int64_t inner_bytes = 0;
 };
 
-struct ThreadProfile;
-
-/// Null until the thread is first profiled, and again while it shuts down.
-constinit thread_local ThreadProfile* this_profile = nullptr;
-
 struct ThreadProfile {
   /// Weak, so that a guard may end on any thread and in any order.
   std::vector<std::weak_ptr<ProfileRecording>> recordings;
   std::vector<OpenSpan> open;
-
-  ~ThreadProfile() { this_profile = nullptr; }
 };
 
 }  // namespace
@@ -42,10 +36,10 @@ struct ThreadProfile {
 ProfileRecording::ProfileRecording(int64_t max_calls) : max_calls_(max_calls), origin_(now()) {}
 
 std::shared_ptr<ProfileRecording> ProfileRecording::start(int64_t max_calls) {
-  thread_local ThreadProfile profile;
-  this_profile = &profile;
+  ThreadProfile* const profile = PerThread<ThreadProfile>::open();
+  if (profile == nullptr) throw std::bad_alloc();
   auto recording = std::make_shared<ProfileRecording>(max_calls);
-  profile.recordings.push_back(recording);
+  profile->recordings.push_back(recording);
   op_tracer_count.fetch_add(1);
   return recording;
 }
@@ -71,18 +65,20 @@ void ProfileRecording::add(ProfiledCall call, const ProfiledTotals& own) noexcep
 }
 
 bool begin_span(const char* name, bool backward) {
-  if (this_profile == nullptr || thread_state.in_backward_rule) return false;
-  std::erase_if(this_profile->recordings, [](const std::weak_ptr<ProfileRecording>& entry) {
+  ThreadProfile* const profile = PerThread<ThreadProfile>::get();
+  if (profile == nullptr || thread_state.in_backward_rule) return false;
+  std::erase_if(profile->recordings, [](const std::weak_ptr<ProfileRecording>& entry) {
     const auto recording = entry.lock();
     return !recording || recording->is_stopped();
   });
-  if (this_profile->recordings.empty()) return false;
-  this_profile->open.push_back({name, backward, now(), bytes_allocated_by_thread()});
+  if (profile->recordings.empty()) return false;
+  profile->open.push_back({name, backward, now(), bytes_allocated_by_thread()});
   return true;
 }
 
 void end_span() noexcept {
-  std::vector<OpenSpan>& open = this_profile->open;
+  ThreadProfile* const profile = PerThread<ThreadProfile>::get();
+  std::vector<OpenSpan>& open = profile->open;
   const OpenSpan span = open.back();
   const int64_t nanoseconds = now() - span.start;
   const int64_t bytes = bytes_allocated_by_thread() - span.bytes_before;
@@ -91,7 +87,7 @@ void end_span() noexcept {
     open.back().inner_nanoseconds += nanoseconds;
     open.back().inner_bytes += bytes;
   }
-  for (const std::weak_ptr<ProfileRecording>& entry : this_profile->recordings) {
+  for (const std::weak_ptr<ProfileRecording>& entry : profile->recordings) {
     if (const auto recording = entry.lock()) {
       recording->add({span.name, span.backward, span.start, nanoseconds, bytes},
                      {1, nanoseconds - span.inner_nanoseconds, bytes - span.inner_bytes});

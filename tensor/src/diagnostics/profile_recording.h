@@ -1,6 +1,8 @@
 // Internal interface, open to io/.
 #pragma once
 
+#include <tapegrad/detail/fork_safe_mutex.h>
+
 #include <atomic>
 #include <cstdint>
 #include <map>
@@ -49,6 +51,7 @@ class ProfileRecording {
   /// `call.start` is the clock's reading; `own` is the call without those inside it.
   void add(ProfiledCall call, const ProfiledTotals& own) noexcept;
 
+  /// `reader` should only copy: all recordings share the lock.
   template <class Reader>
   auto read(const Reader& reader) const {
     const std::lock_guard lock(mutex_);
@@ -59,7 +62,7 @@ class ProfileRecording {
   const int64_t max_calls_;
   const int64_t origin_;
   std::atomic<bool> stopped_{false};
-  mutable std::mutex mutex_;
+  static inline constinit ForkSafeMutex mutex_;
   Contents contents_;
 };
 

@@ -5,6 +5,7 @@
 
 #include "tensor/src/loops/simd.h"
 #include "tensor/src/memory/allocator.h"
+#include "tensor/src/threads/once.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "tensor/src/loops/row_kernels.cpp"
@@ -124,12 +125,11 @@ namespace tapegrad::kernels {
 HWY_EXPORT(list_row_kernels);
 
 const RowKernels& row_kernels() {
-  static const RowKernels best = [] {
+  return once([] {
     RowKernels table{};
     TAPEGRAD_DISPATCH(list_row_kernels)(&table);
     return table;
-  }();
-  return best;
+  });
 }
 
 }  // namespace tapegrad::kernels

@@ -3,9 +3,10 @@
 
 // Note [Instruction sets]
 // A kernel file is compiled once for each instruction set through <hwy/foreach_target.h>, and
-// Highway picks one at run time. Include this header first, so that all files agree on the sets,
-// and call kernels through TAPEGRAD_DISPATCH, so that TAPEGRAD_ISA is heeded. Bits may differ
-// between sets, but within one an element's result must not depend on its lane or on a tail.
+// one is picked at run time. Include this header first, so that all files agree on the sets,
+// and call kernels through TAPEGRAD_DISPATCH, which heeds TAPEGRAD_ISA and shares no state with a
+// host program that uses Highway. Bits may differ between sets, but within one an element's result
+// must not depend on its lane or on a tail.
 
 // With the targets below disabled, x86 keeps AVX-512, AVX2, SSE4 and the portable fallback, and Arm
 // keeps NEON. The kernels keep vectors in arrays, so they cannot be compiled for sets whose vectors
@@ -15,15 +16,25 @@
   (HWY_SSSE3 | HWY_AVX3_DL | HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128 | HWY_RVV)
 #endif
 
+#include <cstddef>
+
+#include "tensor/src/threads/once.h"
+
 namespace tapegrad {
 
-bool apply_instruction_set_cap();
+size_t choose_instruction_set() noexcept;
 
-/// Applies `TAPEGRAD_ISA` the first time it is called.
-inline void prepare_dispatch() {
-  [[maybe_unused]] static const bool done = apply_instruction_set_cap();
+/// The position of the set in use in a table made by HWY_EXPORT.
+inline size_t instruction_set() {
+  return once([] { return choose_instruction_set(); });
+}
+
+/// A build for a single set has tables of one entry.
+template <class Kernel, size_t kEntries>
+Kernel chosen_kernel(const Kernel (&table)[kEntries]) {
+  return table[kEntries > 1 ? instruction_set() : 0];
 }
 
 }  // namespace tapegrad
 
-#define TAPEGRAD_DISPATCH(kernel) (::tapegrad::prepare_dispatch(), HWY_DYNAMIC_DISPATCH(kernel))
+#define TAPEGRAD_DISPATCH(kernel) ::tapegrad::chosen_kernel(HWY_DISPATCH_TABLE(kernel))

@@ -1,5 +1,6 @@
 #include "tensor/src/memory/allocator.h"
 
+#include <tapegrad/detail/fork_safe_mutex.h>
 #include <tapegrad/runtime.h>
 
 #include <algorithm>
@@ -12,6 +13,7 @@
 #include "tensor/src/diagnostics/fail.h"
 #include "tensor/src/memory/allocation_meter.h"
 #include "tensor/src/memory/large_blocks.h"
+#include "tensor/src/threads/per_thread.h"
 
 namespace tapegrad {
 namespace {
@@ -55,6 +57,12 @@ struct ThreadCache {
   std::array<void*, class_of(kLargestSmallBlock) + 1> free_lists{};
   ThreadCache* next = nullptr;
 
+  /// These put it on the registry and take it off.
+  ThreadCache();
+  ThreadCache(const ThreadCache&) = delete;
+  ThreadCache& operator=(const ThreadCache&) = delete;
+  ~ThreadCache();
+
   void* pop(size_t index) {
     void* block = free_lists[index];
     if (block == nullptr) return nullptr;
@@ -80,7 +88,7 @@ struct ThreadCache {
 
 /// Every thread's counters. `shared` stands in for threads that have ended.
 struct Registry {
-  std::mutex mutex;
+  detail::ForkSafeMutex mutex;
   ThreadCache* threads = nullptr;
   Counters shared;
   int64_t peak_bytes = 0;
@@ -105,37 +113,31 @@ struct Registry {
 
 constinit Registry registry;
 constinit std::atomic<int64_t> allocations_until_failure{-1};
-constinit thread_local ThreadCache* this_cache = nullptr;
-constinit thread_local bool cache_was_opened = false;
 
-struct CacheOwner {
-  ThreadCache cache;
+ThreadCache* this_cache() { return PerThread<ThreadCache>::get(); }
 
-  CacheOwner() {
-    const std::lock_guard lock(registry.mutex);
-    cache.next = registry.threads;
-    this_cache = registry.threads = &cache;
+ThreadCache::ThreadCache() {
+  const std::lock_guard lock(registry.mutex);
+  next = registry.threads;
+  registry.threads = this;
+}
+
+ThreadCache::~ThreadCache() {
+  release();
+  const std::lock_guard lock(registry.mutex);
+  ThreadCache** link = &registry.threads;
+  while (*link != this) link = &(*link)->next;
+  *link = next;
+  for (Counter Counters::*counter :
+       {&Counters::freed_bytes, &Counters::total_bytes, &Counters::allocations, &Counters::nodes}) {
+    (registry.shared.*counter).add((counters.*counter).get());
   }
-  CacheOwner(const CacheOwner&) = delete;
-  CacheOwner& operator=(const CacheOwner&) = delete;
-  ~CacheOwner() {
-    this_cache = nullptr;
-    cache.release();
-    const std::lock_guard lock(registry.mutex);
-    ThreadCache** link = &registry.threads;
-    while (*link != &cache) link = &(*link)->next;
-    *link = cache.next;
-    for (Counter Counters::*counter : {&Counters::freed_bytes, &Counters::total_bytes,
-                                       &Counters::allocations, &Counters::nodes}) {
-      (registry.shared.*counter).add((cache.counters.*counter).get());
-    }
-  }
-};
+}
 
-/// Applies `update` to this thread's counters, or to the shared ones once its cache is gone.
+/// Applies `update` to this thread's counters, or to the shared ones if it has no cache.
 template <class Update>
 void update_counters(Update update) {
-  if (this_cache != nullptr) return update(this_cache->counters);
+  if (ThreadCache* cache = this_cache()) return update(cache->counters);
   const std::lock_guard lock(registry.mutex);
   update(registry.shared);
 }
@@ -147,23 +149,24 @@ void* try_allocate(size_t bytes) {
 }
 
 /// For when even a message cannot be allocated: copying it allocates nothing.
-const OutOfMemoryError kPreallocatedError(
-    "tapegrad: out of memory; drop some tensors or their tape");
+const OutOfMemoryError& preallocated_error() {
+  return once(
+      [] { return OutOfMemoryError("tapegrad: out of memory; drop some tensors or their tape"); });
+}
+
+[[gnu::constructor(101)]] void preallocate_error() { preallocated_error(); }
 
 [[noreturn]] void fail_out_of_memory(size_t bytes) {
   try {
     fail<OutOfMemoryError>("could not allocate ", bytes, " bytes with ", memory_stats().live_bytes,
                            " in use; use smaller tensors or drop some");
   } catch (const std::bad_alloc&) {
-    throw OutOfMemoryError(kPreallocatedError);
+    throw OutOfMemoryError(preallocated_error());
   }
 }
 
 [[gnu::noinline]] void* allocate_uncached(size_t bytes) {
-  if (!cache_was_opened) {
-    cache_was_opened = true;
-    thread_local CacheOwner owner;
-  }
+  PerThread<ThreadCache>::open();
   const bool injects_failure = allocations_until_failure.load(std::memory_order_relaxed) >= 0 &&
                                allocations_until_failure.fetch_sub(1) == 0;
   void* block = injects_failure ? nullptr : try_allocate(bytes);
@@ -190,7 +193,7 @@ const OutOfMemoryError kPreallocatedError(
 }  // namespace
 
 void* allocate_bytes(size_t bytes) {
-  ThreadCache* cache = this_cache;
+  ThreadCache* cache = this_cache();
   if (bytes <= kLargestSmallBlock && cache != nullptr &&
       allocations_until_failure.load(std::memory_order_relaxed) < 0) {
     if (void* block = cache->pop(class_of(bytes))) {
@@ -202,7 +205,7 @@ void* allocate_bytes(size_t bytes) {
 }
 
 void free_bytes(void* block, size_t bytes) noexcept {
-  ThreadCache* cache = this_cache;
+  ThreadCache* cache = this_cache();
   if (bytes <= kLargestSmallBlock && cache != nullptr && cache->push(block, class_of(bytes))) {
     cache->counters.freed_bytes.add(static_cast<int64_t>(bytes));
   } else {
@@ -219,7 +222,8 @@ int64_t fail_allocation_after(int64_t count) noexcept {
 }
 
 int64_t bytes_allocated_by_thread() noexcept {
-  return this_cache != nullptr ? this_cache->counters.total_bytes.get() : 0;
+  const ThreadCache* cache = this_cache();
+  return cache != nullptr ? cache->counters.total_bytes.get() : 0;
 }
 
 MemoryStats memory_stats() {
@@ -237,7 +241,7 @@ void reset_peak_memory() {
 }
 
 void empty_cache() {
-  if (this_cache != nullptr) this_cache->release();
+  if (ThreadCache* cache = this_cache()) cache->release();
   large_blocks::release_cached();
 }
 

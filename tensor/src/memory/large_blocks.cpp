@@ -1,6 +1,7 @@
 #include "tensor/src/memory/large_blocks.h"
 
 #include <sys/mman.h>
+#include <tapegrad/detail/fork_safe_mutex.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -11,6 +12,7 @@
 #include <new>
 
 #include "tensor/src/memory/allocator.h"
+#include "tensor/src/threads/once.h"
 
 namespace tapegrad::large_blocks {
 namespace {
@@ -144,9 +146,10 @@ class Cache {
 
   /// An eighth of the machine's memory, up to 4 GiB.
   static size_t capacity() {
-    static const size_t bytes = std::min(
-        size_t{4} << 30, static_cast<size_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE)) / 8);
-    return bytes;
+    return once([] {
+      const auto memory = static_cast<size_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
+      return std::min(size_t{4} << 30, memory / 8);
+    });
   }
 
   void unlink(FreeBlock* block) {
@@ -163,7 +166,7 @@ class Cache {
     }
   }
 
-  std::mutex mutex_;
+  detail::ForkSafeMutex mutex_;
   std::array<BlockList<&FreeBlock::by_size>, 64 << kStepBits> by_size_{};
   BlockList<&FreeBlock::by_age> by_age_;
   size_t cached_ = 0;

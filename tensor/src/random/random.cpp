@@ -1,3 +1,4 @@
+#include <tapegrad/detail/fork_safe_mutex.h>
 #include <tapegrad/random.h>
 
 #include <mutex>
@@ -9,12 +10,13 @@
 #include "tensor/src/loops/copy.h"
 #include "tensor/src/loops/function_ref.h"
 #include "tensor/src/random/philox.h"
+#include "tensor/src/threads/once.h"
 
 namespace tapegrad {
 namespace {
 
 // One lock for all generators: it is held for a few instructions a call.
-std::mutex generator_mutex;
+constinit detail::ForkSafeMutex generator_mutex;
 
 /// A result that `draw` writes in the dtype `drawn`.
 Tensor draw_as(const Shape& shape, DType dtype, DType drawn, Generator& generator,
@@ -85,8 +87,7 @@ void Generator::set_state(const GeneratorState& state) {
 }
 
 Generator& default_generator() {
-  static Generator generator;
-  return generator;
+  return once([] { return Generator(); });
 }
 
 void manual_seed(uint64_t seed) { default_generator().manual_seed(seed); }

@@ -28,8 +28,8 @@ int default_thread_count() {
   int count = 0;
   const char* end = text + std::strlen(text);
   if (std::from_chars(text, end, count).ptr == end && count > 0) return count;
-  log_message(LogLevel::Warning,
-              join("TAPEGRAD_NUM_THREADS is '", text, "', not a positive integer; ignoring it"));
+  log_message(LogLevel::Warning, "TAPEGRAD_NUM_THREADS is '", text,
+              "', not a positive integer; ignoring it");
   return hardware_threads();
 }
 
@@ -50,16 +50,17 @@ int get_num_threads() {
 }
 
 int available_threads() {
-  const int wanted = inside_body ? 1 : get_num_threads();
-  return wanted == 1 ? 1 : std::min(wanted, allowed_threads());
+  if (inside_body || thread_count.load(std::memory_order_relaxed) == 1) return 1;
+  const int allowed = allowed_threads();
+  return allowed == 1 ? 1 : std::min(allowed, get_num_threads());
 }
 
 void split_among_threads(int64_t count, double total_nanoseconds, RangeBody body) {
   const int threads = available_threads();
   if (threads == 1) return body(0, count);
-  const double worth = std::min(2 * total_nanoseconds / kSerialNanoseconds,
-                                static_cast<double>(threads * kTasksPerThread));
-  int64_t tasks = std::clamp<int64_t>(static_cast<int64_t>(worth), 1, count);
+  const int64_t most = std::min({count, threads * kTasksPerThread, kMostTasks});
+  auto tasks = static_cast<int64_t>(
+      std::clamp(2 * total_nanoseconds / kSerialNanoseconds, 1.0, static_cast<double>(most)));
   if (tasks > threads) tasks -= tasks % threads;
   const auto start = [&](int64_t task) {
     return task * (count / tasks) + std::min(task, count % tasks);
