@@ -1,5 +1,8 @@
 """Files exchanged with NumPy and with the safetensors package."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import safetensors
@@ -99,6 +102,61 @@ def test_what_has_no_dtype_here_is_a_file_error(tmp_path, array):
     np.save(tmp_path / "odd.npy", array)
     with pytest.raises(tg.FileError, match=r"odd\.npy"):
         tg.load_npy(tmp_path / "odd.npy")
+
+
+def write_npy(path, descr):
+    header = f"{{'descr': {descr}, 'fortran_order': False, 'shape': (2,)}}".encode()
+    data = bytes([0, 1, 2, 0, 0, 3, 0, 0]) * 9
+    path.write_bytes(b"\x93NUMPY\1\0" + len(header).to_bytes(2, "little") + header + data)
+
+
+@pytest.mark.filterwarnings("ignore:Data type alias")
+def test_every_spelling_of_a_dtype_loads_as_in_numpy(tmp_path):
+    path = tmp_path / "x.npy"
+    names = [*np.sctypeDict, *np.typecodes["All"], "f04", "i 2", "u+1", "()d", "1f4", "(1,)>i2"]
+    spellings = [repr(order + name) for name in names for order in ["", *"<>=|"]]
+    loaded = 0
+    for descr in [*spellings, "u'<f4'", "('>i2', ())", "('d', 1)", "('f', (1,))"]:
+        write_npy(path, descr)
+        try:
+            expected = np.load(path)
+        except ValueError:
+            continue
+        if expected.dtype.name in [*DTYPES, *WIDENED]:
+            assert_same({descr: tg.load_npy(path)}, {descr: expected})
+            loaded += 1
+        else:
+            with pytest.raises(tg.FileError):
+                tg.load_npy(path)
+    assert loaded > 150
+
+
+def test_the_rest_of_an_npz_is_read_by_name(tmp_path):
+    path, numbers = tmp_path / "x.npz", np.asfortranarray(sample("float32", (2, 3)))
+    odd = {"text": ["a", "b"], "objects": [{}, None], "records": np.zeros(2, [("a]'", "i4", 3)])}
+    np.savez_compressed(path, numbers=numbers, **odd)
+    with pytest.raises(tg.FileError, match="NpzReader"):
+        tg.load_npz(path)
+    reader = tg.NpzReader(path)
+    assert reader.names() == sorted([*odd, "numbers"])
+    assert [(reader.shape(name), reader.can_read(name)) for name in odd] == [((2,), False)] * 3
+    assert (reader.shape("numbers"), reader.dtype("numbers")) == ((2, 3), tg.float32)
+    assert_array_equal(reader.read("numbers"), numbers)
+
+
+def test_safetensors_is_read_by_name(tmp_path):
+    arrays = samples(["float32", "uint16", "bool"])
+    safetensors.numpy.save_file(arrays, tmp_path / "x", {"a": "b"})
+    reader = tg.SafetensorsReader(tmp_path / "x")
+    assert_same({name: reader.read(name) for name in reversed(reader.names())}, arrays)
+    assert reader.metadata() == {"a": "b"}
+
+
+def test_saving_to_redirected_standard_output(tmp_path):
+    program = "import tapegrad as tg; tg.save_npy('/dev/stdout', [1, 2])"
+    with (tmp_path / "x.npy").open("w+b") as file:
+        subprocess.run([sys.executable, "-c", program], stdout=file, check=True)
+        assert np.load(file).tolist() == [1, 2]
 
 
 def test_paths_need_not_be_utf8(tmp_path):

@@ -194,6 +194,22 @@ TEST(Released, Files) {
   EXPECT_THROW(tg::load_idx(path), tg::FileError);
 }
 
+TEST(Released, Readers) {
+  const TemporaryFolder folder;
+  const tg::TensorMap tensors = {{"x", tg::tensor({1, 2})}};
+  tg::save_npz(folder / "npz", tensors);
+  tg::save_safetensors(folder / "safetensors", tensors, {.metadata = {{"a", "b"}}});
+  const auto check = [](const auto& reader) {
+    EXPECT_EQ(reader.names(), std::vector<std::string>{"x"});
+    EXPECT_TRUE(reader.can_read("x") && reader.shape("x") == tg::Shape{2});
+    EXPECT_EQ(reader.read("x").dtype(), reader.dtype("x"));
+  };
+  check(tg::NpzReader(folder / "npz"));
+  check(tg::SafetensorsReader(folder / "safetensors"));
+  EXPECT_EQ(tg::SafetensorsReader(folder / "safetensors").metadata().at("a"), "b");
+  EXPECT_FALSE(tg::FileError("damaged").code());
+}
+
 TEST(Released, RuntimeAndProfiler) {
   tg::set_num_threads(tg::get_num_threads());
   std::vector<int> seen(4);

@@ -2,6 +2,9 @@
 #include <tapegrad/io.h>
 #include <tapegrad/runtime.h>
 
+#include <system_error>
+#include <thread>
+
 #include "tests/io/bytes.h"
 #include "tests/support/expect.h"
 #include "tests/support/files.h"
@@ -84,7 +87,15 @@ TEST(LoadNpy, MakesEveryBoolZeroOrOne) {
 
 TEST(LoadNpy, TakesTheFirstOfAppendedArrays) {
   EXPECT_TRUE(has_values(loaded(load_npy, three_shorts() + npy("|u1", "()", "a")), {1, -2, 300}));
-  EXPECT_TRUE(refuses(load_npy, three_shorts() + "a", "more data than its header"));
+}
+
+TEST(LoadNpy, IgnoresTrailingBytes) {
+  EXPECT_TRUE(has_values(loaded(load_npy, three_shorts() + "a"), {1, -2, 300}));
+  const std::string archive = zip({{"a.npy", three_shorts() + "tail", 0}});
+  EXPECT_TRUE(has_values(loaded(load_npz, archive).at("a"), {1, -2, 300}));
+  std::string flipped = archive;
+  flipped[flipped.find("\x2c\x01")] ^= 1;
+  EXPECT_TRUE(refuses(load_npz, flipped, "CRC"));
 }
 
 TEST(LoadNpy, RefusesBadHeaders) {
@@ -233,6 +244,79 @@ TEST(LoadIdx, RefusesDamage) {
   EXPECT_TRUE(refuses(load_idx, idx(0x08, {1}, "ab"), "more data than its header"));
   EXPECT_TRUE(refuses(load_idx, idx(0x08, {60000, 28, 28}, "a"), "needs 47040000 bytes"));
   EXPECT_TRUE(refuses(load_idx, gzipped(idx(0x08, {60000, 28, 28}, "a")), "needs 47040000 bytes"));
+}
+
+TEST(LoadIdx, ChecksTheTrailerAtAnySize) {
+  for (const uint32_t size : {1U << 16, (1U << 17) - 8, 1U << 17, 300'000U, 1U << 20}) {
+    const std::string whole = gzipped(idx(0x08, {size}, std::string(size, 'a')));
+    EXPECT_EQ(loaded(load_idx, whole).numel(), size);
+    for (size_t lost = 1; lost <= 12; ++lost) {
+      EXPECT_TRUE(refuses(load_idx, whole.substr(0, whole.size() - lost), "cut off")) << lost;
+    }
+    for (size_t from_end = 1; from_end <= 8; ++from_end) {
+      std::string flipped = whole;
+      flipped[whole.size() - from_end] ^= 1;
+      EXPECT_TRUE(refuses(load_idx, flipped, "checksum")) << from_end;
+    }
+  }
+}
+
+TEST(Readers, ReadWhatAWholeLoadRefuses) {
+  const TemporaryFolder folder;
+  const std::string npz =
+      folder.write("npz", zip({{"words.npy", npy("<U1", "(2, 1)", "a\0\0\0b\0\0\0"s)},
+                               {"notes.txt", "hello"},
+                               {"a.npy", npy("<u2", "(2,)", little<uint16_t>({7, 65535}))}}));
+  const std::string file =
+      folder.write("safetensors", safetensors(R"({"words":)" + entry("F8_E4M3", "[2,1]", "[0,2]") +
+                                                  R"(,"notes.txt":)" + entry("F4", "[2]", "[2,3]") +
+                                                  R"(,"a":)" + entry("U16", "[2]", "[3,7]") + "}",
+                                              "abc" + little<uint16_t>({7, 65535})));
+  EXPECT_TRUE(throws<tg::FileError>([&] { load_npz(npz); }, {"'words.npy'", "NpzReader"}));
+  EXPECT_TRUE(
+      throws<tg::FileError>([&] { load_safetensors(file); }, {"'words'", "SafetensorsReader"}));
+  const auto check = [](const auto& reader) {
+    EXPECT_EQ(reader.names(), (std::vector{"a"s, "notes.txt"s, "words"s}));
+    EXPECT_TRUE(reader.can_read("a"));
+    for (const char* name : {"words", "notes.txt", "b"}) EXPECT_FALSE(reader.can_read(name));
+    EXPECT_EQ(reader.shape("words"), tg::Shape({2, 1}));
+    EXPECT_EQ(reader.dtype("a"), DType::Int32);
+    EXPECT_TRUE(throws<tg::FileError>([&] { reader.dtype("words"); }, {"words", "no dtype"}));
+    EXPECT_TRUE(throws<tg::FileError>([&] { reader.read("words"); }, {"words", "no dtype"}));
+    EXPECT_TRUE(throws<tg::ValueError>([&] { reader.read("b"); }, {"Reader", "'b'", "names()"}));
+    const auto read_often = [&] {
+      for (int i = 0; i < 200; ++i) {
+        EXPECT_TRUE(is_identical(reader.read("a"), tg::tensor({7, 65535}, DType::Int32)));
+      }
+    };
+    const std::jthread other(read_often);
+    read_often();
+  };
+  check(tg::NpzReader(npz));
+  check(tg::SafetensorsReader(file));
+}
+
+TEST(Readers, KeepTheFileThatTheyOpened) {
+  const TemporaryFolder folder;
+  tg::save_safetensors(folder / "x", {{"a", tg::tensor(1)}});
+  const tg::SafetensorsReader reader(folder / "x");
+  tg::save_npz(folder / "x", {{"a", tg::tensor(2)}});
+  EXPECT_TRUE(has_values(reader.read("a"), {1}));
+}
+
+TEST(Load, GivesTheSystemsErrorCode) {
+  const TemporaryFolder folder;
+  const auto code_of = [](const std::string& path) {
+    try {
+      load_npz(path);
+    } catch (const tg::FileError& error) {
+      return error.code();
+    }
+    return std::make_error_code(std::errc::invalid_argument);
+  };
+  EXPECT_EQ(code_of(folder / "x"), std::errc::no_such_file_or_directory);
+  EXPECT_EQ(code_of(folder / ""), std::errc::is_a_directory);
+  EXPECT_FALSE(code_of(folder.write("x", "text")));
 }
 
 TEST(Load, RefusesAFileCutOffAnywhere) {

@@ -1,3 +1,4 @@
+#include <fcntl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
@@ -8,6 +9,7 @@
 #include <csignal>
 #include <filesystem>
 #include <thread>
+#include <tuple>
 
 #include "tests/io/bytes.h"
 #include "tests/support/expect.h"
@@ -142,6 +144,49 @@ TEST_P(Save, WritesThroughALinkAndKeepsPermissions) {
   EXPECT_TRUE(fs::is_symlink(folder / "link"));
   EXPECT_EQ(fs::status(file).permissions(), owner_only);
   EXPECT_TRUE(has_values(load(file), {2}));
+}
+
+TEST_P(Save, WritesIntoAnOpenFile) {
+  save(folder / "expected", tg::tensor(3));
+  const std::string expected = read_file(folder / "expected");
+  const std::string old(1000, 'a');
+  for (const int flags : {O_RDWR, O_RDWR | O_APPEND}) {
+    for (const char* start : {"/dev/fd/", "/proc/self/fd/"}) {
+      const int number = open(folder.write("file", old).c_str(), flags);
+      const std::string path = start + std::to_string(number);
+      fs::create_symlink(path, folder / "link");
+      save(folder / "link", tg::tensor(3));
+      EXPECT_EQ(read_file(path), (flags == O_RDWR ? "" : old) + expected);
+      fs::remove(file);
+      save(path, tg::tensor(3));
+      EXPECT_EQ(read_file(path), (flags == O_RDWR ? "" : old + expected) + expected);
+      close(number);
+      fs::remove(folder / "link");
+      EXPECT_EQ(folder.names(), std::vector{"expected"s});
+    }
+  }
+}
+
+TEST_P(Save, KeepsTheOwnerAndTheModeThroughout) {
+  save(file, tg::tensor(7));
+  if (chown(file.c_str(), 1234, 5678) != 0) GTEST_SKIP() << "needs root";
+  chmod(file.c_str(), 0640);
+  const pid_t child = fork();
+  if (child == 0) {
+    const FileSizeLimit limit;
+    std::signal(SIGXFSZ, [](int) { std::raise(SIGKILL); });
+    save(file, tg::arange(999));
+    _exit(0);
+  }
+  waitpid(child, nullptr, 0);
+  save(file, tg::tensor(8));
+  ASSERT_EQ(folder.names().size(), 2U) << "the file, and the child's temporary";
+  for (const std::string& name : folder.names()) {
+    struct stat status {};
+    stat((folder / name).c_str(), &status);
+    EXPECT_EQ(std::tuple(status.st_uid, status.st_gid, status.st_mode & 07777),
+              std::tuple(1234U, 5678U, 0640U));
+  }
 }
 
 TEST_P(Save, WritesIntoAPipeInsteadOfReplacingIt) {

@@ -7,7 +7,10 @@
 #include <tapegrad/tensor.h>
 
 #include <map>
+#include <memory>
 #include <string>
+#include <utility>
+#include <vector>
 
 namespace tapegrad {
 
@@ -53,6 +56,48 @@ struct SafetensorsFile {
 
 /// Reads the tensors and the metadata of a safetensors file together.
 SafetensorsFile load_safetensors_with_metadata(const Path& path);
+
+namespace detail {
+
+class TensorArchive;
+
+/// Keeps a file open and reads its tensors one at a time. A name that the file lacks is a
+/// ValueError. Copies share the file, and threads may share a reader.
+class TensorReader {
+ public:
+  /// Every name in the file, sorted.
+  std::vector<std::string> names() const;
+  /// Whether the file has this name, with elements of a type that a tensor can hold.
+  bool can_read(const std::string& name) const;
+  Shape shape(const std::string& name) const;
+  /// The dtype that `read` gives.
+  DType dtype(const std::string& name) const;
+  Tensor read(const std::string& name) const;
+
+ protected:
+  explicit TensorReader(std::shared_ptr<TensorArchive> archive) : archive_(std::move(archive)) {}
+
+  const TensorArchive& archive() const;
+
+ private:
+  std::shared_ptr<TensorArchive> archive_;
+};
+
+}  // namespace detail
+
+/// Reads a .npz archive by name.
+class NpzReader : public detail::TensorReader {
+ public:
+  explicit NpzReader(const Path& path);
+};
+
+/// Reads a safetensors file by name.
+class SafetensorsReader : public detail::TensorReader {
+ public:
+  explicit SafetensorsReader(const Path& path);
+
+  Metadata metadata() const;
+};
 
 /// Reads an IDX file, the format of MNIST, gzipped or not.
 Tensor load_idx(const Path& path);

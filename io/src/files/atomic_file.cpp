@@ -1,7 +1,10 @@
 #include "io/src/files/atomic_file.h"
 
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #include <array>
@@ -9,6 +12,7 @@
 #include <cerrno>
 #include <climits>
 #include <cstdio>
+#include <cstdlib>
 
 namespace tapegrad {
 namespace {
@@ -19,13 +23,47 @@ std::string folder_of(const std::string& path) {
   return slash == std::string::npos ? "./" : path.substr(0, slash + 1);
 }
 
-/// Where a chain of symbolic links ends, whether or not a file is there yet.
+/// The links there, to which /dev/fd/N and /dev/stdout lead, stand for open files and not for
+/// names.
+bool is_in_proc(const std::string& path) {
+  struct statfs system {};
+  return statfs(folder_of(path).c_str(), &system) == 0 && system.f_type == PROC_SUPER_MAGIC;
+}
+
+/// Whether `link`, in /proc, stands for a descriptor of ours that appends to `file`, as after `>>`.
+bool is_appending(const std::string& link, const struct stat& file) {
+  const int number = std::atoi(link.c_str() + link.rfind('/') + 1);
+  struct stat own {};
+  return fstat(number, &own) == 0 && own.st_dev == file.st_dev && own.st_ino == file.st_ino &&
+         (fcntl(number, F_GETFL) & O_APPEND) != 0;
+}
+
+/// Gives a file that nobody may open yet the owner and the permissions of the old one. Some file
+/// systems have neither, so a failure here is no reason to lose the save.
+void copy_access(int from, const struct stat& old, int to) {
+  constexpr const char* kAccessList = "system.posix_acl_access";
+  const bool same_owner = fchown(to, old.st_uid, old.st_gid) == 0;
+  const bool same_group = same_owner || fchown(to, -1, old.st_gid) == 0;
+  std::array<char, 4096> list{};
+  const ssize_t length = same_group ? fgetxattr(from, kAccessList, list.data(), list.size()) : 0;
+  if (length > 0) {
+    fsetxattr(to, kAccessList, list.data(), length, 0);
+  } else {
+    fremovexattr(to, kAccessList);  // One that the folder handed down.
+  }
+  mode_t mode = old.st_mode & (same_owner ? 07777 : 0777);
+  // Another group gets no more than everybody had.
+  if (!same_group) mode &= ~S_IRWXG | (mode & S_IRWXO) << 3;
+  fchmod(to, mode);
+}
+
+/// Where a chain of symbolic links ends or enters /proc, whether or not a file is there yet.
 std::string follow_links(std::string path) {
   constexpr int kMostLinks = 40;
   std::array<char, PATH_MAX> target{};
   for (int links = 0; links < kMostLinks; ++links) {
     const ssize_t length = readlink(path.c_str(), target.data(), target.size());
-    if (length <= 0) break;
+    if (length <= 0 || is_in_proc(path)) break;
     path = target[0] == '/' ? "" : folder_of(path);
     path.append(target.data(), length);
   }
@@ -44,20 +82,27 @@ AtomicFile::AtomicFile(const Path& path) : label_(label_of(path)) {
   }
   if (exists && !S_ISREG(status.st_mode)) return;
   destination_ = follow_links(path.string());
-  create_temporary();
-  // Some file systems have no permissions, so a failure here is no reason to lose the save.
-  if (exists) fchmod(descriptor_.get(), status.st_mode & 0777);
+  if (!exists) {
+    create_temporary(0666);
+  } else if (!is_in_proc(destination_)) {
+    const Descriptor old(descriptor_.release());
+    create_temporary(0);
+    copy_access(old.get(), status, descriptor_.get());
+  } else if (is_appending(destination_, status) ? fcntl(descriptor_.get(), F_SETFL, O_APPEND) != 0
+                                                : ftruncate(descriptor_.get(), 0) != 0) {
+    fail_system_call(label_, "cannot write it");
+  }
 }
 
 AtomicFile::~AtomicFile() {
   if (!temporary_.empty()) unlink(temporary_.c_str());
 }
 
-void AtomicFile::create_temporary() {
+void AtomicFile::create_temporary(mode_t mode) {
   static constinit std::atomic<int64_t> serial{0};
   while (true) {
     std::string name = join(folder_of(destination_), ".tapegrad-", getpid(), "-", serial++, ".tmp");
-    const int number = open(name.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    const int number = open(name.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
     if (number >= 0) {
       descriptor_.reset(number);
       temporary_ = std::move(name);

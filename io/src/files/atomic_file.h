@@ -1,5 +1,6 @@
 #pragma once
 
+#include <sys/types.h>
 #include <tapegrad/path.h>
 
 #include <string>
@@ -10,8 +11,8 @@
 namespace tapegrad {
 
 /// Writes a temporary file beside the destination and renames it into place on `commit`, so a
-/// reader, or whoever comes after a crash, finds the old file or the new one. A pipe or a device
-/// cannot be replaced, and is written directly.
+/// reader, or whoever comes after a crash, finds the old file or the new one. A pipe, a device or
+/// an open file such as /dev/stdout cannot be replaced, and is written directly.
 class AtomicFile {
  public:
   explicit AtomicFile(const Path& path);
@@ -25,7 +26,7 @@ class AtomicFile {
   void commit();
 
  private:
-  void create_temporary();
+  void create_temporary(mode_t mode);
 
   std::string label_;
   std::string destination_;

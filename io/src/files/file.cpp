@@ -10,14 +10,24 @@
 #include "io/src/files/text.h"
 
 namespace tapegrad {
+namespace {
+
+template <class... Parts>
+[[noreturn]] void fail_with_code(std::error_code code, const Parts&... parts) {
+  throw FileError(join(current_op(), ": ", parts...), code);
+}
+
+}  // namespace
 
 void fail_system_call(const std::string& label, const char* what_failed) {
-  const int cause = errno;
-  fail_file(label, what_failed, ": ", std::generic_category().message(cause));
+  const std::error_code code(errno, std::generic_category());
+  fail_with_code(code, label, ": ", what_failed, ": ", code.message());
 }
 
 std::string label_of(const Path& path) {
-  if (path.string().empty()) fail<FileError>("the path is empty");
+  if (path.string().empty()) {
+    fail_with_code(std::make_error_code(std::errc::no_such_file_or_directory), "the path is empty");
+  }
   std::string label = escaped(path.string());
   if (path.string().find('\0') != std::string::npos) fail_file(label, "a path cannot hold a NUL");
   return label;
@@ -34,7 +44,10 @@ InputFile::InputFile(const Path& path)
   if (!descriptor.is_open() || fstat(descriptor.get(), &status) != 0) {
     fail_system_call(label, "cannot open it");
   }
-  if (S_ISDIR(status.st_mode)) fail_file(label, "it is a directory, not a file");
+  if (S_ISDIR(status.st_mode)) {
+    fail_with_code(std::make_error_code(std::errc::is_a_directory), label,
+                   ": it is a directory, not a file");
+  }
   if (S_ISREG(status.st_mode)) size = status.st_size;
 }
 

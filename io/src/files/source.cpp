@@ -27,8 +27,6 @@ void Source::fail_format(std::string_view format, std::string_view start) const 
   fail("not ", format, recognise(start));
 }
 
-void Source::fail_surplus() const { fail("damaged: it holds more data than its header describes"); }
-
 void Source::limit_size(uint64_t most, bool proven) noexcept {
   most_ = most;
   proven_ = proven;
@@ -78,17 +76,27 @@ std::string Source::read_up_to(size_t count) {
 }
 
 void Source::expect_end() {
-  if (!read_up_to(1).empty()) fail_surplus();
+  if (!read_up_to(1).empty()) fail("damaged: it holds more data than its header describes");
 }
 
-FileSource::FileSource(const Path& path) : Source(label_of(path)), file_(path) {
-  if (file_.size) limit_size(*file_.size, true);
+void Source::skip_rest() {
+  for (size_t count = 1; !read_up_to(count).empty();) count = 1 << 16;
+}
+
+FileSource::FileSource(const InputFile& file, uint64_t start)
+    : Source(file.label), file_(file), offset_(start) {
+  if (file.size) limit_size(*file.size - std::min(start, *file.size), true);
 }
 
 size_t FileSource::read_some(std::byte* to, size_t count) {
+  const int number = file_.descriptor.get();
   while (true) {
-    const ssize_t got = ::read(file_.descriptor.get(), to, count);
-    if (got >= 0) return got;
+    const ssize_t got = file_.size ? pread(number, to, count, static_cast<off_t>(offset_))
+                                   : ::read(number, to, count);
+    if (got >= 0) {
+      offset_ += got;
+      return got;
+    }
     if (errno != EINTR) fail_system_call(label(), "cannot read it");
   }
 }

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <tapegrad/path.h>
-
 #include <cstddef>
 #include <cstdint>
 #include <string>
@@ -28,7 +26,6 @@ class Source {
   }
   /// Says that the file is not `format`, and what it looks like if `start` gives that away.
   [[noreturn]] void fail_format(std::string_view format, std::string_view start) const;
-  [[noreturn]] void fail_surplus() const;
 
   /// Whether the size is known exactly, so that `check_holds` guarantees the bytes. Otherwise it
   /// has only an upper bound.
@@ -43,11 +40,16 @@ class Source {
   std::string read_up_to(size_t count);
   /// Throws if anything is left. This is also when checksums are compared.
   void expect_end();
+  /// Reads to the end, for the sake of the checksum.
+  void skip_rest();
+
+  const std::string& label() const noexcept { return label_; }
+  /// How many bytes were read.
+  uint64_t position() const noexcept { return position_; }
 
  protected:
   explicit Source(std::string label) : label_(std::move(label)) {}
 
-  const std::string& label() const noexcept { return label_; }
   void limit_size(uint64_t most, bool proven) noexcept;
 
  private:
@@ -61,14 +63,16 @@ class Source {
   bool proven_ = false;
 };
 
+/// A file from `start` on. Several may read one file at once. A pipe just goes on where it is.
 class FileSource final : public Source {
  public:
-  explicit FileSource(const Path& path);
+  explicit FileSource(const InputFile& file, uint64_t start = 0);
 
  private:
   size_t read_some(std::byte* to, size_t count) override;
 
-  InputFile file_;
+  const InputFile& file_;
+  uint64_t offset_;
 };
 
 /// The unsigned integer that up to eight little-endian bytes encode, and the reverse.

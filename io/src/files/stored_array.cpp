@@ -15,21 +15,6 @@ static_assert(std::endian::native == std::endian::little, "elements are saved as
 
 uint64_t bytes_in(const Tensor& x) { return x.numel() * element_size(x.dtype()); }
 
-Shape checked_shape(const Source& source, const std::vector<uint64_t>& sizes) {
-  if (sizes.size() > kMaxRank) source.fail("a shape has more than ", kMaxRank, " axes, the limit");
-  Shape shape;
-  for (const uint64_t size : sizes) {
-    if (size > INT64_MAX) source.fail("damaged: a size of ", std::to_string(size), " is too large");
-    shape.push_back(static_cast<int64_t>(size));
-  }
-  try {
-    shape.numel();
-  } catch (const ShapeError&) {
-    source.fail("damaged: the shape ", shape, " is too large");
-  }
-  return shape;
-}
-
 /// If the source's size is not known, the buffer grows as bytes arrive, so a false header cannot
 /// force a huge allocation.
 Tensor read_raw(Source& source, const Shape& shape, DType dtype, std::string_view part) {
@@ -56,7 +41,7 @@ void swap_byte_order(const Tensor& x) {
   for (std::byte* at = bytes_of(x); at != end; at += width) std::reverse(at, at + width);
 }
 
-/// Reading any other byte as a C++ bool is undefined.
+/// Any other byte is true too, but is no C++ bool.
 void make_zero_or_one(const Tensor& x) {
   auto* const bytes = elements<uint8_t>(x);
   std::transform(bytes, bytes + x.numel(), bytes, [](uint8_t byte) { return byte != 0 ? 1 : 0; });
@@ -83,19 +68,45 @@ Tensor as_signed(const Source& source, const Tensor& x, std::string_view part) {
 
 }  // namespace
 
+Shape loaded_shape(const std::string& label, const StoredArray& array) {
+  if (array.sizes.size() > kMaxRank)
+    fail_file(label, "a shape has more than ", kMaxRank, " axes, the limit");
+  Shape shape;
+  for (const uint64_t size : array.sizes) {
+    if (size > INT64_MAX)
+      fail_file(label, "damaged: a size of ", std::to_string(size), " is too large");
+    shape.push_back(static_cast<int64_t>(size));
+  }
+  try {
+    shape.numel();
+  } catch (const ShapeError&) {
+    fail_file(label, "damaged: the shape ", shape, " is too large");
+  }
+  return shape;
+}
+
+DType loaded_dtype(const std::string& label, const StoredArray& array) {
+  if (!array.refusal.empty()) fail_file(label, array.refusal);
+  if (!array.type.is_unsigned) return array.type.dtype;
+  return array.type.dtype == DType::Int16 ? DType::Int32 : DType::Int64;
+}
+
 uint64_t stored_bytes(const Source& source, const StoredArray& array) {
-  return checked_shape(source, array.sizes).numel() * element_size(array.type.dtype);
+  return loaded_shape(source.label(), array).numel() * element_size(array.type.dtype);
 }
 
 Tensor read_array(Source& source, const StoredArray& array, std::string_view part) {
-  Tensor x = read_raw(source, checked_shape(source, array.sizes), array.type.dtype, part);
+  if (!array.refusal.empty()) source.fail(array.refusal);
+  Tensor x = read_raw(source, loaded_shape(source.label(), array), array.type.dtype, part);
   if (array.big_endian) swap_byte_order(x);
   if (x.dtype() == DType::Bool) make_zero_or_one(x);
   return array.type.is_unsigned ? as_signed(source, x, part) : x;
 }
 
 ContiguousBytes::ContiguousBytes(const Tensor& x)
-    : contiguous_(x.is_contiguous() ? x : kernels::copy_of(x)) {}
+    : contiguous_(x.is_contiguous() && x.dtype() != DType::Bool ? x : kernels::copy_of(x)) {
+  if (x.dtype() == DType::Bool) make_zero_or_one(contiguous_);
+}
 
 std::string_view ContiguousBytes::bytes() const {
   return {reinterpret_cast<const char*>(bytes_of(contiguous_)), bytes_in(contiguous_)};

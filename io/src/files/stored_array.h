@@ -3,6 +3,7 @@
 #include <tapegrad/tensor.h>
 
 #include <cstdint>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -24,7 +25,14 @@ struct StoredArray {
   StoredType type = {"", DType::Bool};
   std::vector<uint64_t> sizes;
   bool big_endian = false;
+  /// Why no tensor can hold the elements, if so. `type` then means nothing.
+  std::string refusal = {};
 };
+
+/// The shape and the dtype that `read_array` gives. They throw FileError if there is none; `label`
+/// names the file.
+Shape loaded_shape(const std::string& label, const StoredArray& array);
+DType loaded_dtype(const std::string& label, const StoredArray& array);
 
 /// The size of the elements in the file. Throws FileError if no tensor can have that shape.
 uint64_t stored_bytes(const Source& source, const StoredArray& array);

@@ -32,10 +32,15 @@ class GzipSource final : public Source {
 
  private:
   size_t read_some(std::byte* to, size_t count) override {
-    const int got = gzread(stream_.get(), to, static_cast<unsigned>(count));
-    if (got > 0) return got;
     int code = Z_OK;
-    gzerror(stream_.get(), &code);
+    // If a large read has used up the file, zlib reports its end without looking for the trailer.
+    // It looks once that end is cleared.
+    for (int attempt = 0; attempt < 2 && code == Z_OK; ++attempt) {
+      if (attempt > 0) gzclearerr(stream_.get());
+      const int got = gzread(stream_.get(), to, static_cast<unsigned>(count));
+      if (got > 0) return got;
+      gzerror(stream_.get(), &code);
+    }
     if (code == Z_OK) return 0;
     if (code == Z_ERRNO) fail_system_call(label(), "cannot read it");
     if (code == Z_MEM_ERROR) fail_out_of_memory();

@@ -2,10 +2,14 @@
 #include <zip.h>
 
 #include <memory>
+#include <mutex>
+#include <vector>
 
 #include "io/src/files/source.h"
+#include "io/src/files/tensor_archive.h"
 #include "io/src/files/text.h"
 #include "io/src/numpy/npy.h"
+#include "io/src/numpy/npy_header.h"
 #include "io/src/numpy/zip_handles.h"
 #include "tensor/src/diagnostics/op_scope.h"
 
@@ -42,7 +46,7 @@ class MemberSource final : public Source {
   uint64_t left_;
 };
 
-ZipArchive open_archive(const Path& path, InputFile& file) {
+ZipArchive open_archive(InputFile& file) {
   if (!file.size) fail_file(file.label, "a zip archive cannot be read from a pipe or a device");
   int code = 0;
   ZipArchive archive(*file.size == 0 ? nullptr : zip_fdopen(file.descriptor.get(), 0, &code));
@@ -50,41 +54,69 @@ ZipArchive open_archive(const Path& path, InputFile& file) {
     file.descriptor.release();
     return archive;
   }
-  FileSource source(path);
+  FileSource source(file);
   const std::string start = source.read_up_to(8);
   if (!start.starts_with("PK")) source.fail_format("a .npz archive", start);
   source.fail("cut off or damaged: ", ZipError(code).text());
 }
 
+class NpzArchive final : public detail::TensorArchive {
+ public:
+  explicit NpzArchive(const Path& path)
+      : TensorArchive(path, "NpzReader"), zip_(open_archive(file)) {
+    uint64_t unclaimed = file.size.value_or(0);
+    for (zip_int64_t index = 0; index < zip_get_num_entries(zip_.get(), 0); ++index) {
+      zip_stat_t member;
+      if (zip_stat_index(zip_.get(), index, 0, &member) != 0 || member.name == nullptr) {
+        fail_file(file.label, "damaged: ", zip_strerror(zip_.get()));
+      }
+      // Members that share their compressed bytes would let a small archive expand without bound.
+      if (member.comp_size > unclaimed) {
+        fail_file(file.label, "damaged: its members claim more than its ", *file.size, " bytes");
+      }
+      unclaimed -= member.comp_size;
+
+      std::string name = member.name;
+      if (name.ends_with('/') && member.size == 0) continue;
+      if (name.ends_with(kMemberSuffix)) name.resize(name.size() - kMemberSuffix.size());
+      add(name);
+      members_.push_back(member);
+    }
+  }
+
+  StoredArray describe(size_t place) const override {
+    const std::lock_guard lock(mutex_);
+    MemberSource source(file.label, zip_.get(), members_[place]);
+    return read_npy_header(source).array;
+  }
+
+  Tensor read(size_t place) const override {
+    const std::lock_guard lock(mutex_);
+    MemberSource source(file.label, zip_.get(), members_[place]);
+    Tensor x = read_npy(source);
+    source.skip_rest();
+    return x;
+  }
+
+ private:
+  ZipArchive zip_;
+  std::vector<zip_stat_t> members_;
+  /// libzip has one place in the file for all members.
+  mutable std::mutex mutex_;
+};
+
+std::shared_ptr<NpzArchive> open_npz(const Path& path) {
+  const OpScope scope("NpzReader");
+  return std::make_shared<NpzArchive>(path);
+}
+
 }  // namespace
+
+NpzReader::NpzReader(const Path& path) : TensorReader(open_npz(path)) {}
 
 TensorMap load_npz(const Path& path) {
   const OpScope scope("load_npz");
-  InputFile file(path);
-  const ZipArchive archive = open_archive(path, file);
-  uint64_t unclaimed = *file.size;
-  TensorMap tensors;
-  for (zip_int64_t index = 0; index < zip_get_num_entries(archive.get(), 0); ++index) {
-    zip_stat_t member;
-    if (zip_stat_index(archive.get(), index, 0, &member) != 0 || member.name == nullptr) {
-      fail_file(file.label, "damaged: ", zip_strerror(archive.get()));
-    }
-    // Members that share their compressed bytes would let a small archive expand without bound.
-    if (member.comp_size > unclaimed) {
-      fail_file(file.label, "damaged: its members claim more than its ", *file.size, " bytes");
-    }
-    unclaimed -= member.comp_size;
-
-    std::string name = member.name;
-    if (name.ends_with('/') && member.size == 0) continue;
-    if (name.ends_with(kMemberSuffix)) name.resize(name.size() - kMemberSuffix.size());
-    MemberSource source(file.label, archive.get(), member);
-    if (!is_utf8(name)) source.fail("damaged: the name is not UTF-8");
-    if (tensors.contains(name)) source.fail("damaged: an earlier member has the same name");
-    tensors[name] = read_npy(source);
-    source.expect_end();
-  }
-  return tensors;
+  return NpzArchive(path).read_all();
 }
 
 }  // namespace tapegrad

@@ -31,12 +31,9 @@ Tensor read_npy(Source& source) {
 
 Tensor load_npy(const Path& path) {
   const OpScope scope("load_npy");
-  FileSource source(path);
-  Tensor x = read_npy(source);
-  // NumPy can append arrays to one file, and then loads the first.
-  const std::string next = source.read_up_to(kNpyMagic.size());
-  if (!next.empty() && next != kNpyMagic) source.fail_surplus();
-  return x;
+  const InputFile file(path);
+  FileSource source(file);
+  return read_npy(source);
 }
 
 void save_npy(const Path& path, const Tensor& x) {

@@ -4,20 +4,14 @@
 #include <charconv>
 
 #include "io/src/files/text.h"
+#include "io/src/numpy/npy_types.h"
 
 namespace tapegrad {
 namespace {
 
+constexpr std::string_view kNpyMagic = "\x93NUMPY";
 constexpr uint64_t kLargestNpyHeader = 1 << 20;
 constexpr size_t kAlignment = 64;
-
-constexpr StoredType kNpyTypes[] = {
-    {"b1", DType::Bool},        {"u1", DType::UInt8},       {"i1", DType::Int8},
-    {"i2", DType::Int16},       {"i4", DType::Int32},       {"i8", DType::Int64},
-    {"f2", DType::Float16},     {"f4", DType::Float32},     {"f8", DType::Float64},
-    {"c8", DType::Complex64},   {"c16", DType::Complex128}, {"u2", DType::Int16, true},
-    {"u4", DType::Int32, true}, {"u8", DType::Int64, true},
-};
 
 /// Reads a Python literal such as `{'descr': '<f4', 'fortran_order': False, 'shape': (2, 3), }`.
 class HeaderParser {
@@ -47,6 +41,7 @@ class HeaderParser {
  private:
   template <class... Parts>
   [[noreturn]] void fail(const Parts&... parts) const {
+    if (!header_.array.refusal.empty()) source_.fail(header_.array.refusal);
     source_.fail("damaged: the header has ", parts...);
   }
 
@@ -80,6 +75,7 @@ class HeaderParser {
   }
 
   std::string_view string() {
+    accept("u");  // Python 2 marked Unicode strings.
     const char quote = accept("'") ? '\'' : (accept("\"") ? '"' : '\0');
     const size_t length = rest_.find(quote);
     if (quote == '\0' || length == std::string_view::npos) fail_needing("a string");
@@ -104,21 +100,35 @@ class HeaderParser {
     return value;
   }
 
+  /// Passes over the rest of a list, whose bracket is open.
+  void skip_list() {
+    for (int depth = 1; depth > 0;) {
+      const size_t next = rest_.find_first_of("[]'\"");
+      if (next == std::string_view::npos) fail_needing("']'");
+      rest_.remove_prefix(next);
+      if (accept("[")) {
+        ++depth;
+      } else if (accept("]")) {
+        --depth;
+      } else {
+        string();
+      }
+    }
+  }
+
   void parse_type() {
-    if (accept("[")) source_.fail("it holds a structured array; save each field as its own array");
-    const std::string_view descr = string();
-    const bool has_order = descr.find_first_of("<>|=") == 0;
-    const std::string_view name = descr.substr(has_order ? 1 : 0);
-    if (name.starts_with('O')) {
-      source_.fail("it holds Python objects as a pickle, which is never loaded because that could ",
-                   "run code; save a numeric array");
+    StoredArray& array = header_.array;
+    if (accept("[")) {
+      array.refusal = "it holds a structured array; save each field as its own array";
+      return skip_list();
     }
-    const auto* type = std::ranges::find(kNpyTypes, name, &StoredType::name);
-    if (type == std::end(kNpyTypes)) {
-      source_.fail("no dtype matches the type ", in_quotes(descr), "; convert it before saving");
-    }
-    header_.array.type = *type;
-    header_.array.big_endian = descr.starts_with('>');
+    // NumPy also takes a type with a shape of its own, if that has one element.
+    const bool has_shape = accept("(");
+    parse_descr(string(), array);
+    if (!has_shape) return;
+    expect(",");
+    if (!accept("1")) sequence("(", ")", [&] { expect("1"); });
+    expect(")");
   }
 
   const Source& source_;
@@ -151,8 +161,8 @@ NpyHeader read_npy_header(Source& source) {
 }
 
 std::string npy_header_for(const Tensor& x, std::string_view what) {
-  const auto* type = std::ranges::find(kNpyTypes, x.dtype(), &StoredType::dtype);
-  if (type == std::end(kNpyTypes)) {
+  const StoredType* type = npy_type(x.dtype());
+  if (type == nullptr) {
     fail<DTypeError>(what, " is ", x.dtype(), ", which NumPy lacks; convert it with ",
                      "to(DType::Float32), or use save_safetensors");
   }

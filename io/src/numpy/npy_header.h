@@ -10,8 +10,6 @@
 
 namespace tapegrad {
 
-inline constexpr std::string_view kNpyMagic = "\x93NUMPY";
-
 struct NpyHeader {
   StoredArray array;
   bool fortran_order = false;

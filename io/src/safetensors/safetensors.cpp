@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <functional>
+#include <memory>
 #include <tuple>
 
 #include "io/src/files/atomic_file.h"
+#include "io/src/files/tensor_archive.h"
 #include "io/src/files/text.h"
 #include "io/src/safetensors/safetensors_header.h"
 #include "tensor/src/diagnostics/op_scope.h"
@@ -40,14 +42,48 @@ void check_ranges(const Source& source, std::vector<SafetensorsEntry>& entries) 
                   std::to_string(entry.begin), ", not at ", std::to_string(position),
                   ": ranges must neither overlap nor leave a gap");
     }
+    position = entry.end;
+    if (!entry.array.refusal.empty()) continue;
     const uint64_t needed = stored_bytes(source, entry.array);
     if (entry.end - entry.begin != needed) {
       source.fail("damaged: the shape and dtype of ", in_quotes(entry.name), " need ", needed,
                   " bytes, but its range has ", std::to_string(entry.end - entry.begin));
     }
-    position = entry.end;
   }
   source.check_holds(position, "the data");
+}
+
+class SafetensorsArchive final : public detail::TensorArchive {
+ public:
+  explicit SafetensorsArchive(const Path& path) : TensorArchive(path, "SafetensorsReader") {
+    FileSource source(file);
+    header = read_header(source);
+    check_ranges(source, header.entries);
+    data_start_ = source.position();
+    const uint64_t data_size = header.entries.empty() ? 0 : header.entries.back().end;
+    if (file.size) FileSource(file, data_start_ + data_size).expect_end();
+    for (const SafetensorsEntry& entry : header.entries) add(entry.name);
+  }
+
+  StoredArray describe(size_t place) const override { return header.entries[place].array; }
+
+  Tensor read(size_t place) const override {
+    const SafetensorsEntry& entry = header.entries[place];
+    FileSource source(file, data_start_ + entry.begin);
+    return read_array(source, entry.array, in_quotes(entry.name));
+  }
+
+  SafetensorsHeader header;
+
+ private:
+  uint64_t data_start_ = 0;
+};
+
+std::shared_ptr<SafetensorsArchive> open_safetensors(const Path& path) {
+  const OpScope scope("SafetensorsReader");
+  auto archive = std::make_shared<SafetensorsArchive>(path);
+  if (archive->file.size) return archive;
+  fail_file(archive->file.label, "a pipe or a device can be read only whole; use load_safetensors");
 }
 
 void check_metadata(const Metadata& metadata) {
@@ -82,16 +118,17 @@ std::vector<SafetensorsEntry> lay_out(const TensorMap& tensors) {
 
 }  // namespace
 
+SafetensorsReader::SafetensorsReader(const Path& path) : TensorReader(open_safetensors(path)) {}
+
+Metadata SafetensorsReader::metadata() const {
+  return static_cast<const SafetensorsArchive&>(archive()).header.metadata;
+}
+
 SafetensorsFile load_safetensors_with_metadata(const Path& path) {
   const OpScope scope("load_safetensors");
-  FileSource source(path);
-  SafetensorsHeader header = read_header(source);
-  check_ranges(source, header.entries);
-  SafetensorsFile file{.metadata = std::move(header.metadata)};
-  for (const SafetensorsEntry& entry : header.entries) {
-    file.tensors[entry.name] = read_array(source, entry.array, in_quotes(entry.name));
-  }
-  source.expect_end();
+  const SafetensorsArchive archive(path);
+  SafetensorsFile file{archive.read_all(), archive.header.metadata};
+  if (!archive.file.size) FileSource(archive.file).expect_end();
   return file;
 }
 

@@ -11,6 +11,9 @@ namespace {
 
 using Json = nlohmann::json;
 
+// NumPy's most axes. A tensor with more than we can hold need not spoil the others.
+constexpr size_t kLongestList = 64;
+
 constexpr StoredType kSafetensorsTypes[] = {
     {"BOOL", DType::Bool},       {"U8", DType::UInt8},        {"I8", DType::Int8},
     {"I16", DType::Int16},       {"I32", DType::Int32},       {"I64", DType::Int64},
@@ -58,7 +61,7 @@ class HeaderReader final : public nlohmann::json_sax<Json> {
 
   bool number_unsigned(uint64_t number) override {
     if (place_ != Place::List || list() == nullptr) return ignore("a number");
-    if (list()->size() == kMaxRank) fail("more than ", kMaxRank, " numbers in ", where());
+    if (list()->size() == kLongestList) fail("more than ", kLongestList, " numbers in ", where());
     list()->push_back(number);
     return true;
   }
@@ -69,10 +72,11 @@ class HeaderReader final : public nlohmann::json_sax<Json> {
     } else if (place_ == Place::Fields && field_ == "dtype") {
       const auto* type = std::ranges::find(kSafetensorsTypes, text, &StoredType::name);
       if (type == std::end(kSafetensorsTypes)) {
-        source_.fail("no dtype matches the type ", in_quotes(text), " of ", in_quotes(name_),
-                     "; convert it before saving");
+        entry_.array.refusal = join("no dtype matches the type ", in_quotes(text), " of ",
+                                    in_quotes(name_), "; convert it before saving");
+      } else {
+        entry_.array.type = *type;
       }
-      entry_.array.type = *type;
     } else {
       ignore("a string");
     }
@@ -133,6 +137,10 @@ class HeaderReader final : public nlohmann::json_sax<Json> {
     }
     if (offsets_.size() != 2 || offsets_[0] > offsets_[1]) {
       fail("'data_offsets' for ", in_quotes(name_), " that are not a start and an end");
+    }
+    if (entry_.array.sizes.size() > kMaxRank) {
+      entry_.array.refusal =
+          join(in_quotes(name_), " has more than ", kMaxRank, " axes, the limit");
     }
     entry_.begin = offsets_[0];
     entry_.end = offsets_[1];

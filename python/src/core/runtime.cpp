@@ -5,17 +5,60 @@
 
 #include <algorithm>
 #include <climits>
+#include <concepts>
+#include <string>
 
 #include "python/src/binding/binder.h"
 
 namespace tapegrad::python {
+
+template <std::derived_from<detail::TensorReader> Reader>
+const Reader& read(Argument argument, As<Reader>) {
+  return nb::cast<const Reader&>(argument.value);
+}
+
 namespace {
+
+nb::object dict_of(const Metadata& metadata) {
+  nb::dict dict;
+  for (const auto& [key, text] : metadata) dict[to_python(key)] = to_python(text);
+  return dict;
+}
 
 nb::object load_with_metadata(const Path& path) {
   const SafetensorsFile file = without_gil([&] { return load_safetensors_with_metadata(path); });
-  nb::dict metadata;
-  for (const auto& [key, text] : file.metadata) metadata[to_python(key)] = to_python(text);
-  return package_attribute("_results", "SafetensorsFile")(to_python(file.tensors), metadata);
+  return package_attribute("_results", "SafetensorsFile")(to_python(file.tensors),
+                                                          dict_of(file.metadata));
+}
+
+template <class Reader>
+Binder bind_reader(const nb::module_& module, const char* type_name, const char* doc) {
+  nb::class_<Reader> type(module, type_name, doc);
+  const auto open = [](Reader* self, nb::handle path) {
+    const nb::bytes encoded(nb::module_::import_("os").attr("fsencode")(path));
+    const std::string name(encoded.c_str(), encoded.size());
+    new (self) Reader(without_gil([&] { return Reader(name); }));
+  };
+  type.def("__init__", open, nb::arg("path"),
+           nb::sig("def __init__(self, path: PathLike) -> None"));
+  using Name = const std::string&;
+  Binder members(module, type);
+  members.method("names(reader) -> list[str]", "Every name in the file, sorted.",
+                 [](const Reader& reader) -> nb::object {
+                   nb::list names;
+                   for (Name name : reader.names()) names.append(to_python(name));
+                   return names;
+                 });
+  members.long_method("can_read(reader, name)",
+                      "Whether the file has this name, of a type that a tensor can hold.",
+                      [](const Reader& reader, Name name) { return reader.can_read(name); });
+  members.long_method("shape(reader, name)", "The shape that read() gives.",
+                      [](const Reader& reader, Name name) { return reader.shape(name); });
+  members.long_method("dtype(reader, name)", "The dtype that read() gives.",
+                      [](const Reader& reader, Name name) { return reader.dtype(name); });
+  members.long_method("read(reader, name)", "Reads one tensor.",
+                      [](const Reader& reader, Name name) { return reader.read(name); });
+  return members;
 }
 
 void bind_files(const Binder& bind) {
@@ -37,6 +80,11 @@ void bind_files(const Binder& bind) {
   bind.function("load_safetensors_with_metadata(path) -> SafetensorsFile",
                 "Reads the tensors and the metadata of a safetensors file.", load_with_metadata);
   bind.long_function("load_idx(path)", "Reads an IDX file, as of MNIST, gzipped or not.", load_idx);
+  bind_reader<NpzReader>(bind.module(), "NpzReader", "Reads a .npz archive by name.");
+  bind_reader<SafetensorsReader>(bind.module(), "SafetensorsReader",
+                                 "Reads a safetensors file by name.")
+      .method("metadata(reader) -> dict[str, str]", "The free text beside the tensors.",
+              [](const SafetensorsReader& reader) { return dict_of(reader.metadata()); });
 }
 
 void bind_dtypes(const Binder& bind) {

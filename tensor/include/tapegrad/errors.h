@@ -1,6 +1,8 @@
 #pragma once
 
 #include <stdexcept>
+#include <string>
+#include <system_error>
 
 namespace tapegrad {
 
@@ -44,6 +46,13 @@ class AutogradError : public Error {
 class FileError : public Error {
  public:
   using Error::Error;
+  FileError(const std::string& message, std::error_code code) : Error(message), code_(code) {}
+
+  /// The `errno` of the system call that failed. False if the fault is in the file's content.
+  std::error_code code() const noexcept { return code_; }
+
+ private:
+  std::error_code code_;
 };
 
 /// An allocation failed, even after the cache was emptied.
