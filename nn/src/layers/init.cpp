@@ -11,6 +11,7 @@
 
 #include "nn/src/checks.h"
 #include "nn/src/layers/default_init.h"
+#include "nn/src/layers/uniform_values.h"
 #include "tensor/src/core/dtypes.h"
 #include "tensor/src/core/layout.h"
 #include "tensor/src/core/raw.h"
@@ -95,9 +96,11 @@ Tensor ones_(const Tensor& x, CallSite site) {
 Tensor uniform_(const Tensor& x, double low, double high, CallSite site) {
   const OpScope scope("uniform_", {x});
   check_fillable(x);
-  const double width = check_not_negative("high - low", high - low);
-  const Scalar start = is_complex(x.dtype()) ? Scalar(std::complex(low, low)) : Scalar(low);
-  return refill(x, rand(x.shape(), compute_dtype(x.dtype())) * width + start, site);
+  if (!std::isfinite(low) || !std::isfinite(high) || low > high) {
+    fail<ValueError>("got low ", low, " and high ", high,
+                     "; both must be finite, and high - low at least 0");
+  }
+  return refill(x, uniform_values(x.shape(), x.dtype(), low, high), site);
 }
 
 Tensor normal_(const Tensor& x, double mean, double stddev, CallSite site) {

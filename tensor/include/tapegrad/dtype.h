@@ -23,12 +23,39 @@ enum class DType : uint8_t {
   Complex128,
 };
 
+namespace detail {
+
+template <class T>
+concept RoundedInFloat = std::is_same_v<T, double> ||(std::is_integral_v<T> && sizeof(T) >= 4);
+
+/// Clears the `count` lowest bits, and sets the next if any of them was set.
+template <class Bits>
+constexpr Bits rounded_to_odd(Bits bits, int count) {
+  const Bits low = (Bits{1} << count) - 1;
+  return (bits | ((bits & low) + low)) & ~low;
+}
+
+/// A float that rounds to 16 bits as `value` itself does. The nearest float need not: it may be a
+/// tie although `value` is none.
+template <RoundedInFloat T>
+constexpr float float_for_half(T value) {
+  if constexpr (std::is_integral_v<T> && sizeof(T) > 4) {
+    if (value / (T{1} << 53) != 0) value = rounded_to_odd(value, 11);
+  }
+  const auto bits = __builtin_bit_cast(uint64_t, static_cast<double>(value));
+  return static_cast<float>(__builtin_bit_cast(double, rounded_to_odd(bits, 40)));
+}
+
+}  // namespace detail
+
 /// An element of a Float16 tensor: IEEE 754 binary16.
 struct Float16 {
   uint16_t bits;
 
   Float16() = default;
   explicit Float16(float value) noexcept;
+  explicit Float16(detail::RoundedInFloat auto value) noexcept
+      : Float16(detail::float_for_half(value)) {}
   operator float() const noexcept;
 };
 
@@ -38,6 +65,8 @@ struct BFloat16 {
 
   BFloat16() = default;
   explicit BFloat16(float value) noexcept;
+  explicit BFloat16(detail::RoundedInFloat auto value) noexcept
+      : BFloat16(detail::float_for_half(value)) {}
   operator float() const noexcept;
 };
 

@@ -72,7 +72,7 @@ void detail::cast_element(const void* from, DType from_dtype, void* to, DType to
     From value{};
     std::memcpy(&value, from, sizeof value);
     if constexpr (std::is_integral_v<From>) {
-      store(static_cast<int64_t>(value));
+      store(static_cast<int64_t>(load_element(&value)));
     } else {
       store(convert<std::complex<double>>(value));
     }

@@ -91,6 +91,16 @@ decltype(auto) visit_element_size(DType dtype, Visit&& visit) {
   }
 }
 
+/// Reads an element. Borrowed memory may store true as any byte but zero, which no C++ bool holds.
+template <class T>
+T load_element(const T* element) {
+  if constexpr (std::is_same_v<T, bool>) {
+    return *reinterpret_cast<const uint8_t*>(element) != 0;
+  } else {
+    return *element;
+  }
+}
+
 /// Converts one element, with a defined result for every value: complex to real drops the
 /// imaginary part, floating to integer truncates and saturates at Int64's range (NaN gives 0),
 /// and integers wrap.
@@ -109,7 +119,7 @@ To convert(From value) {
   } else if constexpr (kIsComplex<To>) {
     return To(static_cast<typename To::value_type>(value));
   } else if constexpr (kIsHalf<To>) {
-    return To(static_cast<float>(value));
+    return To(value);
   } else if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To>) {
     constexpr auto kLimit = static_cast<From>(0x1p63);
     if (value >= -kLimit && value < kLimit) return static_cast<To>(static_cast<int64_t>(value));

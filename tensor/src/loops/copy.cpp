@@ -52,7 +52,8 @@ void copy_tile(const Tile& tile) {
 template <class To, class From>
 void cast_run(std::byte* to, const std::byte* from, int64_t count) {
   for (int64_t i = 0; i < count; ++i) {
-    reinterpret_cast<To*>(to)[i] = convert<To>(reinterpret_cast<const From*>(from)[i]);
+    reinterpret_cast<To*>(to)[i] =
+        convert<To>(load_element(reinterpret_cast<const From*>(from) + i));
   }
 }
 

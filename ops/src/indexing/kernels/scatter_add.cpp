@@ -16,7 +16,7 @@ struct Accumulate {
   template <class T>
   static void apply(T& indexed, const T& dense) {
     if constexpr (std::is_same_v<T, bool>) {
-      indexed = indexed || dense;
+      indexed = load_element(&indexed) || load_element(&dense);
     } else {
       indexed = static_cast<T>(indexed + dense);
     }
