@@ -17,11 +17,12 @@ PRIVATE = re.compile(
     r"^namespace (?:tapegrad::)?detail \{.*?^\}  // namespace|^ (?:private|protected):.*?^\};",
     re.DOTALL | re.MULTILINE,
 )
+ATTRIBUTE = re.compile(r"\[\[.*?\]\]\s*", re.DOTALL)
 NO_DECLARATION = re.compile(r"\s*(template|return|friend|if|for|switch|namespace)\b|\s+using")
 
 
 def names_in(header: Path) -> Iterator[str]:
-    for line in PRIVATE.sub("", header.read_text(encoding="utf-8")).splitlines():
+    for line in ATTRIBUTE.sub("", PRIVATE.sub("", header.read_text(encoding="utf-8"))).splitlines():
         found = DECLARATION.match(line)
         if found and not NO_DECLARATION.match(line) and "operator" not in found[0]:
             yield found[1] or found[2]

@@ -6,6 +6,8 @@ endif()
 
 # Tests are many and short, so compiling them takes longer than running them.
 add_compile_options(-O0)
+# They drop the results of calls that are to throw.
+add_compile_options(-Wno-unused-result)
 
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
 # These loop over the op table's large samples.
@@ -58,6 +60,18 @@ foreach(folder IN LISTS folders)
   include(${folder}/extra.cmake OPTIONAL)
 endforeach()
 add_subdirectory(ops)
+
+find_program(TAPEGRAD_GCC g++)
+find_program(TAPEGRAD_CLANG clang++)
+foreach(compiler GCC CLANG)
+  string(TOLOWER misuse_${compiler} name)
+  if(TAPEGRAD_${compiler})
+    add_test(NAME ${name} COMMAND ${CMAKE_COMMAND} -DCOMPILER=${TAPEGRAD_${compiler}}
+                                  -P ${CMAKE_CURRENT_SOURCE_DIR}/misuse/check.cmake)
+  else()
+    tapegrad_skip_test(${name} "needs that compiler")
+  endif()
+endforeach()
 
 # Open MPI on loopback and shared memory only, as any user, with more ranks than cores.
 set(mpi_on_this_machine OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1

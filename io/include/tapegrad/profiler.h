@@ -1,5 +1,6 @@
 #pragma once
 
+#include <tapegrad/detail/misuse.h>
 #include <tapegrad/path.h>
 
 #include <cstdint>
@@ -33,7 +34,8 @@ struct ProfilerOptions {
 /// Times every op and backward rule on this thread, until `stop()` or the end of the scope.
 class ProfilerGuard {
  public:
-  [[nodiscard]] explicit ProfilerGuard(const ProfilerOptions& options = {});
+  TAPEGRAD_NAMED_GUARD
+  explicit ProfilerGuard(const ProfilerOptions& options = {});
   ProfilerGuard(const ProfilerGuard&) = delete;
   ProfilerGuard& operator=(const ProfilerGuard&) = delete;
   ~ProfilerGuard();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <tapegrad/detail/misuse.h>
 #include <tapegrad/tensor.h>
 
 #include <vector>
@@ -29,27 +30,38 @@ struct PadOptions {
 };
 
 /// `widths` has an entry for each axis from the first, or one entry for all of them.
+TAPEGRAD_NOT_IN_PLACE
 Tensor pad(const Tensor& x, const std::vector<PadWidth>& widths, const PadOptions& options = {});
 
 /// Repeats x whole along each axis. `repeats` and the shape are matched from the last axis.
 Tensor tile(const Tensor& x, const Shape& repeats);
 
 /// Shifts the elements by `shift` in row-major order, wrapping around at the end.
+TAPEGRAD_NOT_IN_PLACE
 Tensor roll(const Tensor& x, int64_t shift);
 
 /// The same along the axes named, by one shift or by a shift for each.
+TAPEGRAD_NOT_IN_PLACE
 Tensor roll(const Tensor& x, int64_t shift, const Axes& axes);
+TAPEGRAD_NOT_IN_PLACE
 Tensor roll(const Tensor& x, const Shape& shifts, const Axes& axes);
 
 /// Zeroes what lies above the diagonal `[i, i + offset]` of the last two axes.
+TAPEGRAD_NOT_IN_PLACE
 Tensor tril(const Tensor& x, int64_t offset = 0);
 
 /// Zeroes what lies below that diagonal.
+TAPEGRAD_NOT_IN_PLACE
 Tensor triu(const Tensor& x, int64_t offset = 0);
 
 /// Running sums along an axis, or of flattened x. Bool and integers give Int64.
 Tensor cumsum(const Tensor& x, int64_t axis);
 Tensor cumsum(const Tensor& x);
+
+TAPEGRAD_MISLEADS("this is the axis: write an integer")
+Tensor cumsum(const Tensor& x, detail::FlagOrFloat auto axis) {
+  return cumsum(x, static_cast<int64_t>(axis));
+}
 
 /// Adds a last axis of `classes` zeros, with a one at each label. Refuses negative labels.
 Tensor one_hot(const Tensor& labels, int64_t classes, DType dtype = DType::Float32);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <tapegrad/detail/misuse.h>
 #include <tapegrad/tensor.h>
 
 #include <optional>
@@ -14,6 +15,8 @@ struct Size2d {
 
   constexpr Size2d(int64_t both) : height(both), width(both) {}
   constexpr Size2d(int64_t rows, int64_t columns) : height(rows), width(columns) {}
+  TAPEGRAD_MISLEADS("this is a number of pixels: write an integer")
+  constexpr Size2d(detail::FlagOrFloat auto both) : Size2d(static_cast<int64_t>(both)) {}
 
   bool operator==(const Size2d&) const = default;
 };

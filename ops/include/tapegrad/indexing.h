@@ -1,5 +1,6 @@
 #pragma once
 
+#include <tapegrad/detail/misuse.h>
 #include <tapegrad/tensor.h>
 
 #include <optional>
@@ -62,12 +63,14 @@ struct ScatterOptions {
 };
 
 /// Replaces the rows of axis 0 that `index` lists with those of `updates`.
+TAPEGRAD_NOT_IN_PLACE
 Tensor scatter(const Tensor& x, const Tensor& index, const Tensor& updates,
                const ScatterOptions& options = {});
 Tensor scatter_(const Tensor& x, const Tensor& index, const Tensor& updates,
                 const ScatterOptions& options = {}, CallSite site = CallSite::here());
 
 /// Adds `updates` to the slices that `gather_nd(x, index)` would read.
+TAPEGRAD_NOT_IN_PLACE
 Tensor scatter_nd_add(const Tensor& x, const Tensor& index, const Tensor& updates);
 Tensor scatter_nd_add_(const Tensor& x, const Tensor& index, const Tensor& updates,
                        CallSite site = CallSite::here());
@@ -76,16 +79,19 @@ Tensor scatter_nd_add_(const Tensor& x, const Tensor& index, const Tensor& updat
 Tensor scatter_nd(const Tensor& index, const Tensor& updates, const Shape& shape);
 
 /// Adds `value` to the slices that `index_select(x, index, axis)` would read.
+TAPEGRAD_NOT_IN_PLACE
 Tensor index_add(const Tensor& x, const Tensor& index, int64_t axis, const Tensor& value);
 Tensor index_add_(const Tensor& x, const Tensor& index, int64_t axis, const Tensor& value,
                   CallSite site = CallSite::here());
 
 /// Overwrites those slices with `value`.
+TAPEGRAD_NOT_IN_PLACE
 Tensor index_copy(const Tensor& x, const Tensor& index, int64_t axis, const Tensor& value);
 Tensor index_copy_(const Tensor& x, const Tensor& index, int64_t axis, const Tensor& value,
                    CallSite site = CallSite::here());
 
 /// Fills those slices with a number or a tensor of one element.
+TAPEGRAD_NOT_IN_PLACE
 Tensor index_fill(const Tensor& x, const Tensor& index, int64_t axis, const Operand& value);
 Tensor index_fill_(const Tensor& x, const Tensor& index, int64_t axis, const Operand& value,
                    CallSite site = CallSite::here());
@@ -97,6 +103,7 @@ struct IndexPutOptions {
 
 /// Writes `value`, which broadcasts, to `x[indices]`: integer or Bool tensors that index the
 /// leading axes.
+TAPEGRAD_NOT_IN_PLACE
 Tensor index_put(const Tensor& x, const std::vector<Tensor>& indices, const Operand& value,
                  const IndexPutOptions& options = {});
 Tensor index_put_(const Tensor& x, const std::vector<Tensor>& indices, const Operand& value,
@@ -104,11 +111,13 @@ Tensor index_put_(const Tensor& x, const std::vector<Tensor>& indices, const Ope
 
 /// Puts `value` where the Bool `mask` is true. The mask and the value broadcast to x's shape. In
 /// the out-of-place op, x may also broadcast to the mask's shape.
+TAPEGRAD_NOT_IN_PLACE
 Tensor masked_fill(const Tensor& x, const Tensor& mask, const Operand& value);
 Tensor masked_fill_(const Tensor& x, const Tensor& mask, const Operand& value,
                     CallSite site = CallSite::here());
 
 /// Puts the elements of `values`, in row-major order, where the Bool `mask` is true.
+TAPEGRAD_NOT_IN_PLACE
 Tensor masked_scatter(const Tensor& x, const Tensor& mask, const Tensor& values);
 Tensor masked_scatter_(const Tensor& x, const Tensor& mask, const Tensor& values,
                        CallSite site = CallSite::here());
@@ -125,9 +134,37 @@ struct PutAlongAxisOptions {
 };
 
 /// For axis 1: combines `values[i][j]` into `x[i][index[i][j]]`.
+TAPEGRAD_NOT_IN_PLACE
 Tensor put_along_axis(const Tensor& x, const Tensor& index, const Operand& values, int64_t axis,
                       const PutAlongAxisOptions& options = {});
 Tensor put_along_axis_(const Tensor& x, const Tensor& index, const Operand& values, int64_t axis,
                        const PutAlongAxisOptions& options = {}, CallSite site = CallSite::here());
+
+// Likely mistakes: the axis and the value swapped.
+
+TAPEGRAD_MISLEADS("the axis comes first: write index_fill(x, index, axis, value)")
+Tensor index_fill(const Tensor& x, const Tensor& index, detail::FlagOrFloat auto axis,
+                  const Operand& value) {
+  return index_fill(x, index, static_cast<int64_t>(axis), value);
+}
+
+TAPEGRAD_MISLEADS("the axis comes first: write index_fill_(x, index, axis, value)")
+Tensor index_fill_(const Tensor& x, const Tensor& index, detail::FlagOrFloat auto axis,
+                   const Operand& value, CallSite site = CallSite::here()) {
+  return index_fill_(x, index, static_cast<int64_t>(axis), value, site);
+}
+
+TAPEGRAD_MISLEADS("the axis comes last: write put_along_axis(x, index, values, axis)")
+Tensor put_along_axis(const Tensor& x, const Tensor& index, const Operand& values,
+                      detail::FlagOrFloat auto axis, const PutAlongAxisOptions& options = {}) {
+  return put_along_axis(x, index, values, static_cast<int64_t>(axis), options);
+}
+
+TAPEGRAD_MISLEADS("the axis comes last: write put_along_axis_(x, index, values, axis)")
+Tensor put_along_axis_(const Tensor& x, const Tensor& index, const Operand& values,
+                       detail::FlagOrFloat auto axis, const PutAlongAxisOptions& options = {},
+                       CallSite site = CallSite::here()) {
+  return put_along_axis_(x, index, values, static_cast<int64_t>(axis), options, site);
+}
 
 }  // namespace tapegrad

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <tapegrad/detail/misuse.h>
 #include <tapegrad/tensor.h>
 
 #include <type_traits>
@@ -10,10 +11,14 @@ namespace tapegrad {
 
 // Arithmetic. Integers wrap on overflow.
 
+TAPEGRAD_NOT_IN_PLACE
 Tensor add(const Operand& a, const Operand& b);
+TAPEGRAD_NOT_IN_PLACE
 Tensor subtract(const Operand& a, const Operand& b);
+TAPEGRAD_NOT_IN_PLACE
 Tensor multiply(const Operand& a, const Operand& b);
 /// True division: integers give Float32.
+TAPEGRAD_NOT_IN_PLACE
 Tensor divide(const Operand& a, const Operand& b);
 /// Rounds the quotient down. An integer divisor of zero is a ValueError.
 Tensor floor_divide(const Operand& a, const Operand& b);
@@ -67,6 +72,7 @@ Tensor log_sigmoid(const Tensor& x);
 /// `log(1 + exp(x))`, without overflow.
 Tensor softplus(const Tensor& x);
 /// x where it is positive or NaN, else 0.
+TAPEGRAD_NOT_IN_PLACE
 Tensor relu(const Tensor& x);
 /// x where it is positive, else `negative_slope * x`.
 Tensor leaky_relu(const Tensor& x, double negative_slope = 0.01);
@@ -125,6 +131,7 @@ Tensor bitwise_not(const Tensor& x);
 Tensor where(const Tensor& condition, const Operand& a, const Operand& b);
 
 /// `minimum(maximum(x, low), high)`, except that x keeps the whole gradient when it equals a bound.
+TAPEGRAD_NOT_IN_PLACE
 Tensor clip(const Tensor& x, const Operand& low, const Operand& high);
 
 struct AllcloseOptions {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <tapegrad/detail/misuse.h>
 #include <tapegrad/tensor.h>
 
 #include <vector>
@@ -8,29 +9,38 @@
 namespace tapegrad {
 
 /// One size may be -1, which is worked out. A view if the strides allow, else a copy.
+TAPEGRAD_NOT_IN_PLACE
 Tensor reshape(const Tensor& x, const Shape& shape);
 
 /// Merges the axes from `first` to `last`, both included. A view if the strides allow.
+TAPEGRAD_NOT_IN_PLACE
 Tensor flatten(const Tensor& x, int64_t first = 0, int64_t last = -1);
 
 /// Drops the axes named, which must have size one; by default every axis of size one.
+TAPEGRAD_NOT_IN_PLACE
 Tensor squeeze(const Tensor& x, const Axes& axes = Axes::all());
 
 /// Inserts axes of size one, at these positions of the result.
+TAPEGRAD_NOT_IN_PLACE
 Tensor unsqueeze(const Tensor& x, const Axes& axes);
 
 /// Reverses the order of the axes.
+TAPEGRAD_NOT_IN_PLACE
 Tensor transpose(const Tensor& x);
 
 /// Axis i of the result is axis `permutation[i]` of x.
+TAPEGRAD_NOT_IN_PLACE
 Tensor transpose(const Tensor& x, const Shape& permutation);
 
+TAPEGRAD_NOT_IN_PLACE
 Tensor swapaxes(const Tensor& x, int64_t a, int64_t b);
 
 /// Repeats without copying, so the result refuses writes if anything was repeated.
+TAPEGRAD_NOT_IN_PLACE
 Tensor broadcast_to(const Tensor& x, const Shape& shape);
 
 /// Reverses the elements along the axes named.
+TAPEGRAD_NOT_IN_PLACE
 Tensor flip(const Tensor& x, const Axes& axes = Axes::all());
 
 /// The elements at `[i, i + offset]` of two axes, as a new last axis.

@@ -90,7 +90,7 @@ void bind_nn_functions(const nb::module_& module) {
   const Binder bind(module, {});
   bind.function("dropout(x, p=0.5, training=True)",
                 "Zeroes each element with probability p, and scales the rest by 1 / (1 - p).",
-                nn::dropout);
+                [](In x, double p, bool training) { return nn::dropout(x, p, training); });
   bind_losses(bind);
   bind_initialisers(bind);
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <tapegrad/detail/misuse.h>
 #include <tapegrad/tensor.h>
 
 #include <cstdint>
@@ -98,5 +99,10 @@ struct MultinomialOptions {
 Tensor multinomial(const Tensor& weights, int64_t count = 1, const MultinomialOptions& options = {},
                    Generator& generator = default_generator());
 Tensor multinomial(const Tensor& weights, int64_t count, Generator& generator);
+
+TAPEGRAD_MISLEADS("this is the count: write multinomial(weights, count, {.replacement = true})")
+Tensor multinomial(const Tensor& weights, detail::Flag auto count) {
+  return multinomial(weights, static_cast<int64_t>(count));
+}
 
 }  // namespace tapegrad

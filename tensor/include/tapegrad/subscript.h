@@ -2,6 +2,7 @@
 
 #include <tapegrad/call_site.h>
 #include <tapegrad/detail/integer.h>
+#include <tapegrad/detail/misuse.h>
 #include <tapegrad/scalar.h>
 #include <tapegrad/tensor.h>
 
@@ -24,6 +25,18 @@ struct Slice {
       : start(first), stop(last), step(stride) {}
 };
 
+namespace detail {
+
+/// `{0, 2}` in a subscript, which reads like a list of positions.
+struct BracedIntegers {
+  template <IntegerType Start, IntegerType Stop, IntegerType Step = int>
+  BracedIntegers(Start start, Stop stop, Step step = 1) : slice(start, stop, step) {}
+
+  Slice slice;
+};
+
+}  // namespace detail
+
 /// Inserts an axis of size one.
 inline constexpr struct NewAxisType {
 } NewAxis;
@@ -41,10 +54,14 @@ class Index {
   Index(T position) : kind_(Kind::Integer), integer_(detail::Integer(position).value) {}
   template <class T, std::enable_if_t<std::is_same_v<T, bool>, int> = 0>
   Index(T flag) : kind_(Kind::Bool), integer_(flag ? 1 : 0) {}
+  // A template, so that bare integers in braces prefer the constructor that warns.
+  template <class = void>
   Index(const Slice& slice) : kind_(Kind::Slice), slice_(slice) {}
   Index(NewAxisType /*tag*/) : kind_(Kind::NewAxis) {}
   Index(EllipsisType /*tag*/) : kind_(Kind::Ellipsis) {}
   Index(Tensor array) : kind_(Kind::Tensor), tensor_(std::move(array)) {}
+  TAPEGRAD_MISLEADS("these braces make a slice: write Slice(a, b), or tensor({a, b}) for a list")
+  Index(const detail::BracedIntegers& braces) : Index(braces.slice) {}
 
   Kind kind() const noexcept { return kind_; }
   /// The value of an Integer, or 0 or 1 for a Bool.

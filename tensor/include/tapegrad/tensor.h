@@ -37,7 +37,7 @@ class Tensor {
     if (header_ != nullptr && header_->refs.drop()) detail::destroy(header_);
   }
 
-  /// Rebinds the handle. `x[i] = v` would rebind a temporary, so it does not compile: use `at`.
+  /// Rebinds the handle.
   Tensor& operator=(const Tensor& other) & noexcept { return *this = Tensor(other); }
   Tensor& operator=(Tensor&& other) & noexcept {
     Tensor taken(std::move(other));
@@ -91,16 +91,16 @@ class Tensor {
   }
 
   /// A converted copy, or this tensor if the dtype is the same.
-  Tensor to(DType dtype) const;
+  [[nodiscard("not in place: write x = x.to(dtype)")]] Tensor to(DType dtype) const;
   /// A contiguous copy. Gradients flow through it.
-  Tensor clone() const;
+  [[nodiscard("not in place: write x = x.clone()")]] Tensor clone() const;
   /// This tensor if it is contiguous, else `clone()`.
-  Tensor contiguous() const;
+  [[nodiscard("not in place: write x = x.contiguous()")]] Tensor contiguous() const;
   /// The same elements and version, without history.
-  Tensor detach() const;
+  [[nodiscard("not in place: write x = x.detach()")]] Tensor detach() const;
 
   /// Whether ops on this tensor are recorded.
-  bool requires_grad() const;
+  [[nodiscard("this only asks: write x.requires_grad_()")]] bool requires_grad() const;
   /// Makes this tensor a leaf that accumulates gradients, or stops that.
   Tensor requires_grad_(bool on = true) const;
   /// Whether no recorded op made this tensor.
@@ -143,11 +143,12 @@ class Tensor {
   const Tensor& operator*=(const InPlaceOperand& value) const&;
   const Tensor& operator/=(const InPlaceOperand& value) const&;
 
-  // `x[i] += v` could change a copy in silence: write `x.at({i}) += v`.
-  void operator+=(const InPlaceOperand& value) const&& = delete;
-  void operator-=(const InPlaceOperand& value) const&& = delete;
-  void operator*=(const InPlaceOperand& value) const&& = delete;
-  void operator/=(const InPlaceOperand& value) const&& = delete;
+  // `x[i]` is a temporary, and may be a copy. The compiler's error quotes the line, advice and all.
+  void operator=(const InPlaceOperand&) const&& = delete;   // Write x.at(i) = v, not x[i] = v.
+  void operator+=(const InPlaceOperand&) const&& = delete;  // Write x.at(i) += v, not x[i] += v.
+  void operator-=(const InPlaceOperand&) const&& = delete;  // Write x.at(i) -= v, not x[i] -= v.
+  void operator*=(const InPlaceOperand&) const&& = delete;  // Write x.at(i) *= v, not x[i] *= v.
+  void operator/=(const InPlaceOperand&) const&& = delete;  // Write x.at(i) /= v, not x[i] /= v.
 
  private:
   friend struct detail::TensorAccess;

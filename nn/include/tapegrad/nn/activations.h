@@ -1,5 +1,6 @@
 #pragma once
 
+#include <tapegrad/detail/misuse.h>
 #include <tapegrad/maths.h>
 #include <tapegrad/nn/module.h>
 
@@ -43,6 +44,8 @@ class GELU : public Layer {
 class ELU : public Layer {
  public:
   explicit ELU(double alpha = 1) : alpha_(alpha) {}
+  TAPEGRAD_MISLEADS("this is alpha, not an in-place flag: write ELU()")
+  explicit ELU(detail::Flag auto alpha) : alpha_(alpha) {}
   Tensor forward(const Tensor& x) override;
 
  private:
@@ -52,6 +55,8 @@ class ELU : public Layer {
 class LeakyReLU : public Layer {
  public:
   explicit LeakyReLU(double negative_slope = 0.01) : negative_slope_(negative_slope) {}
+  TAPEGRAD_MISLEADS("this is the slope, not an in-place flag: write LeakyReLU()")
+  explicit LeakyReLU(detail::Flag auto negative_slope) : negative_slope_(negative_slope) {}
   Tensor forward(const Tensor& x) override;
 
  private:

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <tapegrad/convolution.h>
+#include <tapegrad/detail/misuse.h>
 #include <tapegrad/nn/module.h>
 
 #include <optional>
@@ -98,12 +99,20 @@ class Flatten : public Layer {
 
 /// Zeroes each element with probability `p` and scales the rest by `1 / (1 - p)`, drawing from the
 /// default generator. Returns x itself if `training` is false or `p` is zero.
+TAPEGRAD_NOT_IN_PLACE
 Tensor dropout(const Tensor& x, double p = 0.5, bool training = true);
+
+TAPEGRAD_MISLEADS("this is the probability: write dropout(x, 0.5, training)")
+Tensor dropout(const Tensor& x, detail::Flag auto p, bool training = true) {
+  return dropout(x, static_cast<double>(p), training);
+}
 
 /// `dropout` in training mode.
 class Dropout : public Layer {
  public:
   explicit Dropout(double p = 0.5);
+  TAPEGRAD_MISLEADS("this is the probability: write Dropout(0.5)")
+  explicit Dropout(detail::Flag auto p) : Dropout(static_cast<double>(p)) {}
   Tensor forward(const Tensor& x) override;
 
  private:

@@ -1,10 +1,12 @@
 #pragma once
 
 #include <tapegrad/autograd.h>
+#include <tapegrad/detail/misuse.h>
 #include <tapegrad/io.h>
 #include <tapegrad/tensor.h>
 
 #include <cstdint>
+#include <set>
 #include <vector>
 
 namespace tapegrad {
@@ -36,10 +38,14 @@ class Optimizer {
   int64_t num_groups() const noexcept { return static_cast<int64_t>(rates_.size()); }
 
   /// A group's learning rate, before the factor.
-  double lr(int64_t group = 0) const;
+  [[nodiscard("this only reads: write set_lr(lr)")]] double lr(int64_t group = 0) const;
   /// Sets the learning rate of every group, or of one.
   void set_lr(double lr);
   void set_lr(double lr, int64_t group);
+  TAPEGRAD_MISLEADS("the rate comes first: write set_lr(lr, group)")
+  void set_lr(double lr, detail::FlagOrFloat auto group) {
+    set_lr(lr, static_cast<int64_t>(group));
+  }
 
   /// Multiplies every group's learning rate: this is where a schedule goes. It starts at 1.
   double lr_factor() const noexcept { return lr_factor_; }
@@ -65,6 +71,8 @@ class Optimizer {
 
   const char* name_;
   std::vector<detail::ParameterState> states_;
+  /// The identities of the parameters, so that adding a group costs only that group.
+  std::set<const void*> listed_;
   std::vector<double> rates_;
   double lr_factor_ = 1;
 };
