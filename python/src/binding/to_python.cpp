@@ -18,8 +18,11 @@ nb::object to_python(const std::string& text) {
 }
 
 nb::object to_python(DType dtype) {
-  static const nb::handle members = nb::tuple(package_attribute("_dtypes", "DType")).release();
-  return nb::borrow(PyTuple_GetItem(members.ptr(), static_cast<Py_ssize_t>(dtype)));
+  // Guarded by the GIL alone: Python code may pass it on while a local static's guard is held.
+  static constinit PyObject* members = nullptr;
+  if (members == nullptr)
+    members = nb::tuple(package_attribute("_dtypes", "DType")).release().ptr();
+  return nb::borrow(PyTuple_GetItem(members, static_cast<Py_ssize_t>(dtype)));
 }
 
 nb::object to_python(const Shape& shape) {

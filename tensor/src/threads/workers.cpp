@@ -12,6 +12,7 @@
 #include <atomic>
 #include <cassert>
 #include <chrono>
+#include <climits>
 #include <exception>
 #include <map>
 #include <mutex>
@@ -64,6 +65,23 @@ void start_workers(tbb::task_arena& arena, int threads) {
   });
 }
 
+bool is_known_to_tbb() {
+  return tbb::this_task_arena::current_thread_index() != tbb::task_arena::not_initialized;
+}
+
+/// At exit TBB takes its locks to sign off the thread, unless the thread's value of a pthread key
+/// is null. It does not say which key, so each is tried. For a process with one thread only.
+void hide_from_tbb() {
+#ifdef __linux__
+  for (pthread_key_t key = 0; key < PTHREAD_KEYS_MAX && is_known_to_tbb(); ++key) {
+    void* value = pthread_getspecific(key);
+    if (value == nullptr) continue;
+    pthread_setspecific(key, nullptr);
+    if (is_known_to_tbb()) pthread_setspecific(key, value);
+  }
+#endif
+}
+
 /// All our dealings with TBB's shared state. TBB has locks of its own, which a fork must not find
 /// held, so even a question to it is asked under ours.
 class Scheduler {
@@ -99,8 +117,8 @@ class Scheduler {
 
   /// A child has none of TBB's workers, but TBB would count on them, and on the locks they held.
   void after_fork() {
-    is_lost_ = is_lost_ || arena_ != nullptr ||
-               tbb::this_task_arena::current_thread_index() != tbb::task_arena::not_initialized;
+    is_lost_ = is_lost_ || arena_ != nullptr || is_known_to_tbb();
+    if (arena_ != nullptr) hide_from_tbb();
   }
 
  private:

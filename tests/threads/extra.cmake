@@ -1,0 +1,1 @@
+target_link_libraries(threads_tests PRIVATE hwy::hwy)
