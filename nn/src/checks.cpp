@@ -34,10 +34,11 @@ void check_distinct(const std::vector<Tensor>& parameters) {
   for (const Tensor& parameter : parameters) tensors.push_back(&header_of(parameter));
   std::sort(tensors.begin(), tensors.end(), std::less<>());
   const auto repeat = std::adjacent_find(tensors.begin(), tensors.end());
-  if (repeat != tensors.end()) {
-    fail<ValueError>("a parameter of shape ", (*repeat)->layout.shape,
-                     " is listed twice; list each once");
-  }
+  if (repeat != tensors.end()) fail_listed_twice((*repeat)->layout.shape);
+}
+
+void fail_listed_twice(const Shape& shape) {
+  fail<ValueError>("a parameter of shape ", shape, " is listed twice; list each once");
 }
 
 }  // namespace tapegrad

@@ -18,5 +18,6 @@ int64_t check_size(const char* name, int64_t size, int64_t least = 0);
 
 /// Throws ValueError if a tensor is in the list twice.
 void check_distinct(const std::vector<Tensor>& parameters);
+[[noreturn]] void fail_listed_twice(const Shape& shape);
 
 }  // namespace tapegrad

@@ -1,5 +1,6 @@
 #include <tapegrad/tapegrad.h>
 
+#include <cmath>
 #include <stdexcept>
 
 #include "tests/support/array.h"
@@ -277,6 +278,28 @@ TEST(ModuleTo, GivesAGradientOfTheNewDTypeThroughAnOlderView) {
   (tg::sum(row * 2) + tg::sum(transposed)).backward();
   EXPECT_EQ(layer.weight.grad().dtype(), tg::DType::Float64);
   EXPECT_EQ(layer.weight.grad().to_vector<double>(), (std::vector<double>{1, 1, 1, 3, 3, 3}));
+}
+
+TEST_F(Module, TiedTensorsLoadOnlyValuesThatAgree) {
+  const Tensor table = tg::zeros({2, 2});
+  nn::Module module;
+  module.register_buffer("first", table);
+  module.register_buffer("same", table);
+  module.register_buffer("turned", tg::transpose(table));
+  module.register_buffer("row", table[1]);
+  const Tensor values = tg::tensor({{1.0, 2.0}, {3.0, std::nan("")}});
+  const tg::TensorMap state = {{"first", values},
+                               {"same", values.to(DType::Float64)},
+                               {"turned", tg::transpose(values)},
+                               {"row", values[1]}};
+  for (const std::string name : {"first", "same", "turned", "row"}) {
+    tg::TensorMap other = state;
+    other[name] = other[name] + 1;
+    EXPECT_TRUE(throws<tg::ValueError>([&] { module.load_state_dict(other); }, {name, "tied"}));
+    EXPECT_TRUE(has_values(table, {0, 0, 0, 0}));
+  }
+  module.load_state_dict(state);
+  EXPECT_TRUE(is_identical(table, values));
 }
 
 }  // namespace

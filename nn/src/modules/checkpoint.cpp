@@ -106,6 +106,8 @@ Counters load(const Path& path, Module& model, optim::Optimizer* optimizer, Call
   const SafetensorsFile file = load_safetensors_with_metadata(path);
   try {
     return restore(file, model, optimizer, site);
+  } catch (const TieError&) {
+    throw;
   } catch (const ValueError& error) {
     const std::string_view cause =
         std::string_view(error.what()).substr(join(current_op(), ": ").size());

@@ -3,6 +3,8 @@
 #include <tapegrad/nn/module.h>
 
 #include <algorithm>
+#include <bit>
+#include <set>
 #include <unordered_set>
 
 #include "autograd/src/tape/leaf_edits.h"
@@ -66,19 +68,12 @@ namespace {
 using detail::ModuleAccess;
 using detail::ModuleEntry;
 using detail::TensorSlot;
-using Entries = std::vector<std::unique_ptr<ModuleEntry>>;
 
-void check_name(const Entries& entries, const std::string& name) {
+void check_name(const std::set<std::string>& taken, const std::string& name) {
   if (name.empty() || name.find('.') != std::string::npos) {
     fail<ValueError>("the name is '", name, "'; it needs at least one character and no dot");
   }
-  for (const auto& entry : entries) {
-    if (entry->name == name) fail<ValueError>("the name '", name, "' is taken; choose another");
-  }
-}
-
-ModuleEntry& add_entry(Entries& entries, ModuleEntry entry) {
-  return *entries.emplace_back(std::make_unique<ModuleEntry>(std::move(entry)));
+  if (taken.contains(name)) fail<ValueError>("the name '", name, "' is taken; choose another");
 }
 
 NamedTensors named_tensors(const Module& module, bool parameters) {
@@ -95,35 +90,42 @@ Module::Module() = default;
 Module::Module(Module&& other) noexcept = default;
 Module::~Module() = default;
 
+ModuleEntry& Module::add_entry(ModuleEntry entry) {
+  auto owned = std::make_unique<ModuleEntry>(std::move(entry));
+  entries_.reserve(std::bit_ceil(entries_.size() + 1));
+  names_.insert(owned->name);
+  return *entries_.emplace_back(std::move(owned));
+}
+
 Tensor& Module::register_parameter(const std::string& name, const Tensor& value) {
   const OpScope scope("register_parameter");
-  check_name(entries_, name);
+  check_name(names_, name);
   if (value.defined()) {
     if (!value.is_leaf()) {
       fail<AutogradError>("'", name, "' is the result of a recorded op; pass its detach()");
     }
     value.requires_grad_();
   }
-  return add_entry(entries_, {name, ModuleEntry::Kind::Parameter, value}).tensor;
+  return add_entry({name, ModuleEntry::Kind::Parameter, value}).tensor;
 }
 
 Tensor& Module::register_buffer(const std::string& name, const Tensor& value) {
   const OpScope scope("register_buffer");
-  check_name(entries_, name);
+  check_name(names_, name);
   if (value.defined() && value.requires_grad()) {
     fail<AutogradError>("'", name, "' requires grad; pass its detach(), or make it a parameter");
   }
-  return add_entry(entries_, {name, ModuleEntry::Kind::Buffer, value}).tensor;
+  return add_entry({name, ModuleEntry::Kind::Buffer, value}).tensor;
 }
 
 void Module::add_child(const std::string& name, std::shared_ptr<Module> child) {
   const OpScope scope("register_module");
-  check_name(entries_, name);
+  check_name(names_, name);
   if (!child) fail<ValueError>("'", name, "' is null; pass a module");
   if (ModuleAccess::contains(*child, *this)) {
     fail<ValueError>("'", name, "' is this module or holds it; a module cannot be its own child");
   }
-  add_entry(entries_, {name, ModuleEntry::Kind::Child, Tensor(), std::move(child)});
+  add_entry({name, ModuleEntry::Kind::Child, Tensor(), std::move(child)});
 }
 
 std::vector<Tensor> Module::parameters() const {

@@ -29,6 +29,11 @@ class StateMatch {
   std::string faults_;
 };
 
+/// A state gives tied tensors different values. The model is at fault as much as the state.
+struct TieError : ValueError {
+  using ValueError::ValueError;
+};
+
 /// Checks `state` against the module. Committing the result loads it.
 WriteBatch prepare_load(const nn::Module& module, const TensorMap& state, CallSite site);
 

@@ -1,7 +1,12 @@
 #include <tapegrad/creation.h>
+#include <tapegrad/detail/flat_module.h>
 #include <tapegrad/optim/optimizer.h>
 
+#include <algorithm>
+#include <bit>
 #include <cmath>
+#include <iterator>
+#include <set>
 
 #include "nn/src/checks.h"
 #include "nn/src/modules/state_load.h"
@@ -82,8 +87,8 @@ void Optimizer::add_group(const std::vector<Tensor>& added, double lr,
                           const std::vector<const char*>& moments) {
   check_not_negative("lr", lr);
   if (added.empty()) fail<ValueError>("the list of parameters is empty; pass at least one");
-  std::vector<ParameterState> states = states_;
-  std::vector<Tensor> all = parameters();
+  std::vector<ParameterState> states;
+  std::set<const void*> listed;
   for (size_t i = 0; i < added.size(); ++i) {
     if (!is_differentiable(added[i].dtype())) {
       fail<DTypeError>("parameter ", i, " is ", added[i].dtype(),
@@ -93,12 +98,14 @@ void Optimizer::add_group(const std::vector<Tensor>& added, double lr,
       fail<AutogradError>("parameter ", i, " is the result of a recorded op, so it gathers no ",
                           "gradient; call requires_grad_() last, on a tensor that is not tracked");
     }
+    const void* id = detail::tensor_id(added[i]);
+    if (listed_.contains(id) || !listed.insert(id).second) fail_listed_twice(added[i].shape());
     states.push_back({added[i], rates_.size(), moments});
-    all.push_back(added[i]);
   }
-  check_distinct(all);
+  states_.reserve(std::bit_ceil(states_.size() + states.size()));
   rates_.push_back(lr);
-  states_ = std::move(states);
+  std::move(states.begin(), states.end(), std::back_inserter(states_));
+  listed_.merge(listed);
 }
 
 void Optimizer::zero_grad() const {

@@ -1,5 +1,6 @@
 #include <tapegrad/optim/optimizers.h>
 
+#include <bit>
 #include <cmath>
 #include <limits>
 
@@ -61,7 +62,7 @@ void SGD::add_param_group(const TensorList& parameters, const SGDOptions& option
   }
   std::vector<const char*> moments;
   if (options.momentum != 0) moments.push_back("momentum_buffer");
-  groups_.reserve(groups_.size() + 1);
+  groups_.reserve(std::bit_ceil(groups_.size() + 1));
   add_group(parameters.tensors(), options.lr, moments);
   groups_.push_back(options);
 }
@@ -82,7 +83,7 @@ Adam::Adam(const TensorList& parameters, const AdamOptions& options) : Optimizer
 
 void Adam::add_param_group(const TensorList& parameters, const AdamOptions& options) {
   const OpScope scope("Adam", parameters.tensors());
-  groups_.reserve(groups_.size() + 1);
+  groups_.reserve(std::bit_ceil(groups_.size() + 1));
   add_group(parameters.tensors(), options.lr, checked_adam_moments(options));
   groups_.push_back(options);
 }
@@ -97,7 +98,7 @@ AdamW::AdamW(const TensorList& parameters, const AdamWOptions& options) : Optimi
 
 void AdamW::add_param_group(const TensorList& parameters, const AdamWOptions& options) {
   const OpScope scope("AdamW", parameters.tensors());
-  groups_.reserve(groups_.size() + 1);
+  groups_.reserve(std::bit_ceil(groups_.size() + 1));
   add_group(parameters.tensors(), options.lr, checked_adam_moments(options));
   groups_.push_back(options);
 }
@@ -117,7 +118,7 @@ void Adagrad::add_param_group(const TensorList& parameters, const AdagradOptions
   check_not_negative("weight_decay", options.weight_decay);
   check_not_negative("initial_accumulator_value", options.initial_accumulator_value);
   check_not_negative("eps", options.eps);
-  groups_.reserve(groups_.size() + 1);
+  groups_.reserve(std::bit_ceil(groups_.size() + 1));
   add_group(parameters.tensors(), options.lr, {"sum"});
   groups_.push_back(options);
 }

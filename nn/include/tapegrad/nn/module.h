@@ -3,8 +3,10 @@
 #include <tapegrad/io.h>
 #include <tapegrad/tensor.h>
 
+#include <bit>
 #include <concepts>
 #include <memory>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -83,16 +85,18 @@ class Module {
   /// Every parameter and buffer, detached, under each of its names. The memory is shared.
   TensorMap state_dict() const;
 
-  /// Copies `state` in, converting dtypes. If any entry is missing, extra or misshapen, throws a
-  /// ValueError that names them all, and changes nothing.
+  /// Copies `state` in, converting dtypes. If any entry is missing, extra or misshapen, or tied
+  /// tensors get different values, throws a ValueError that names them, and changes nothing.
   void load_state_dict(const TensorMap& state, CallSite site = CallSite::here());
 
  private:
   friend struct detail::ModuleAccess;
 
   void add_child(const std::string& name, std::shared_ptr<Module> child);
+  detail::ModuleEntry& add_entry(detail::ModuleEntry entry);
 
   std::vector<std::unique_ptr<detail::ModuleEntry>> entries_;
+  std::set<std::string> names_;
   bool training_ = true;
 };
 
@@ -115,7 +119,7 @@ class Sequential : public Layer {
   /// Adds a layer, or a `std::shared_ptr` to one, at the end. Returns a reference to it.
   template <class LayerType>
   auto& append(LayerType layer) {
-    layers_.reserve(layers_.size() + 1);
+    layers_.reserve(std::bit_ceil(layers_.size() + 1));
     auto& added = register_module(std::to_string(layers_.size()), std::move(layer));
     layers_.push_back(&added);
     return added;
