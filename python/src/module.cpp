@@ -13,11 +13,12 @@ void bind_everything(const nb::module_& module) {
   nb::class_<Tensor> tensor(module, "Tensor", nb::is_weak_referenceable(), nb::is_final(),
                             "A strided array that can record the ops on it. Make one with "
                             "tensor(), from_dlpack(), zeros() and the like.");
-  // Makes NumPy leave `array + tensor` to the tensor.
+  // Makes masked arrays and the like leave `array + tensor` to the tensor.
   tensor.attr("__array_priority__") = 1000;
 
   const Binder bind(module, tensor);
   bind_tensor(bind);
+  bind_copying(bind);
   bind_subscripts(bind);
   bind_creation(bind);
   bind_maths(bind);

@@ -11,13 +11,18 @@ from tapegrad._core import *
 from tapegrad._core import __version__ as __version__
 
 # isort: split
+from tapegrad import _copying, _numpy_calls
 from tapegrad import nn as nn
 from tapegrad import optim as optim
 from tapegrad._autograd import *
 from tapegrad._dtypes import DType as DType
+from tapegrad._guards import *
 from tapegrad._profiler import *
 from tapegrad._results import *
 from tapegrad.errors import *
+
+_copying.register_reducers()
+_numpy_calls.add_hooks()
 
 bool = DType.bool
 uint8 = DType.uint8

@@ -1,67 +1,20 @@
-"""Guards, custom ops and gradient checks."""
+"""Custom ops and gradient checks."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import ContextDecorator
 from typing import TYPE_CHECKING, Any
 
 from tapegrad import _core, _training, errors
 from tapegrad._core import Tensor
 
+# Older pickles look for the guards here.
+from tapegrad._guards import *  # noqa: F403
+
 if TYPE_CHECKING:
     from tapegrad._results import GradcheckReport
 
-__all__ = [
-    "CustomContext",
-    "CustomOp",
-    "detect_anomaly",
-    "enable_grad",
-    "gradcheck",
-    "gradgradcheck",
-    "no_grad",
-    "preserve_saved",
-]
-
-_GRAD, _PRESERVE_SAVED, _DETECT_ANOMALY = range(3)
-
-
-class _Guard(ContextDecorator):
-    """Sets one of this thread's modes for a `with` block or a decorated function."""
-
-    _mode: int
-    _on = True
-
-    def __enter__(self) -> None:
-        _core._open_guard(self._mode, self._on)
-
-    def __exit__(self, *exception: object) -> None:
-        _core._close_guard(self._mode)
-
-
-class no_grad(_Guard):
-    """Ops on this thread record nothing, and leaves may be written."""
-
-    _mode = _GRAD
-    _on = False
-
-
-class enable_grad(_Guard):
-    """Turns recording back on, as inside `no_grad`, a hook or a custom op."""
-
-    _mode = _GRAD
-
-
-class preserve_saved(_Guard):
-    """Writes on this thread first copy aside what they replace, so backward can still use it."""
-
-    _mode = _PRESERVE_SAVED
-
-
-class detect_anomaly(_Guard):
-    """The first op on this thread to make a NaN, forward or backward, raises AutogradError."""
-
-    _mode = _DETECT_ANOMALY
+__all__ = ["CustomContext", "CustomOp", "gradcheck", "gradgradcheck"]
 
 
 class CustomContext:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from tapegrad import _training, errors
 
@@ -11,6 +12,28 @@ if TYPE_CHECKING:
     from tapegrad.typing import PathLike
 
 __all__ = ["profiler"]
+
+
+class _Recorded:
+    """What a copy of a profiler holds: the results so far."""
+
+    def __init__(self, native: _training.NativeProfiler | _Recorded) -> None:
+        self._ops, self._table, self._trace = native.ops(), native.table(), native.chrome_trace()
+
+    def stop(self) -> None:
+        pass
+
+    def ops(self) -> list[OpProfile]:
+        return list(self._ops)
+
+    def table(self) -> str:
+        return self._table
+
+    def chrome_trace(self) -> str:
+        return self._trace
+
+    def save_chrome_trace(self, path: PathLike) -> None:
+        Path(path).write_text(self._trace, encoding="utf-8")
 
 
 class profiler:
@@ -22,7 +45,7 @@ class profiler:
 
     def __init__(self, *, max_trace_events: int = 1_000_000) -> None:
         self._max_trace_events = max_trace_events
-        self._native: _training.NativeProfiler | None = None
+        self._native: _training.NativeProfiler | _Recorded | None = None
 
     def __enter__(self) -> profiler:
         self._native = _training.start_profiler(self._max_trace_events)
@@ -30,6 +53,9 @@ class profiler:
 
     def __exit__(self, *exception: object) -> None:
         self._recording().stop()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_native": self._native and _Recorded(self._native)}
 
     def ops(self) -> list[OpProfile]:
         """The totals of each op and direction, the longest time first."""
@@ -47,7 +73,7 @@ class profiler:
         """Writes `chrome_trace()` to a file."""
         self._recording().save_chrome_trace(path)
 
-    def _recording(self) -> _training.NativeProfiler:
+    def _recording(self) -> _training.NativeProfiler | _Recorded:
         if self._native is None:
             raise errors.ValueError("profiler: nothing is recorded; use it in a `with` statement")
         return self._native

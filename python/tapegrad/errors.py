@@ -1,6 +1,8 @@
 """The errors that tapegrad raises. Each is also the built-in exception that Python would raise."""
 
 import builtins
+import functools
+from typing import Any
 
 __all__ = [
     "AutogradError",
@@ -39,8 +41,30 @@ class AutogradError(Error, RuntimeError):
 
 
 class FileError(Error, OSError):
-    """A file is missing, damaged or cannot be written."""
+    """A file is missing, damaged or cannot be written.
+
+    If the system refused, it has an `errno` and is also the built-in for that: FileNotFoundError,
+    PermissionError and so on.
+    """
 
 
 class OutOfMemoryError(Error, MemoryError):
     """An allocation failed, even after the cache was given back."""
+
+
+class _SystemFileError(FileError):
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _file_error, (str(self), self.errno), vars(self)
+
+
+@functools.cache
+def _file_error_class(errno: int) -> type[FileError]:
+    builtin = type(OSError(errno, ""))
+    return type("FileError", (_SystemFileError, builtin), {"__module__": __name__})
+
+
+def _file_error(message: str, errno: int) -> FileError:
+    """For the extension and for pickles. Without `strerror`, the message is shown as it is."""
+    error = _file_error_class(errno)(message)
+    error.errno = errno
+    return error

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
+from tapegrad._call_site import warn
 from tapegrad._core import Tensor
 from tapegrad._training import (
     NativeOptimizer,
@@ -30,15 +31,47 @@ __all__ = [
 ]
 
 
+class _Engine(NativeOptimizer):
+    """Remembers how its groups were added, so that a copy can add them again."""
+
+    def __init__(
+        self, groups: Iterable[Any] = (), state: Mapping[str, Tensor] | None = None
+    ) -> None:
+        super().__init__()
+        self._groups: list[Any] = []
+        for group in groups:
+            self.add(*group)
+        if state is not None:
+            self.load_state_dict(state)
+
+    def add(self, method: str, parameters: Any, options: dict[str, Any]) -> None:
+        if isinstance(parameters, Iterable) and not isinstance(parameters, (Tensor, str)):
+            parameters = list(parameters)
+        getattr(self, method)(parameters, **options)
+        numbers = {name: v.item() if hasattr(v, "item") else v for name, v in options.items()}
+        self._groups.append((method, parameters, numbers))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickles name this class, so it keeps its name and its parameters."""
+        return _Engine, (self._groups, self.state_dict())
+
+
 class Optimizer:
     """What the optimizers share. Parameters come in groups, numbered from 0."""
 
     _add_group: str
 
     def __init__(self, parameters: Tensor | Iterable[Tensor], **options: Any) -> None:
-        self._native = NativeOptimizer()
+        self._native = _Engine()
         self._options = options
         self.add_param_group(parameters)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # A subclass may keep attributes of these names for itself.
+        if name in vars(self).get("_options", ()) and type(self).__module__ == __name__:
+            cure = "call set_lr()" if name == "lr" else "pass it to the constructor"
+            warn(f"{type(self).__name__}: assigning to {name} has no effect on a step; {cure}")
+        super().__setattr__(name, value)
 
     def add_param_group(self, parameters: Tensor | Iterable[Tensor], **options: Any) -> None:
         """Adds a group. The options that it does not name are those of the first."""
@@ -47,7 +80,7 @@ class Optimizer:
         options = self._options | options
         if "betas" in options:
             options["beta1"], options["beta2"] = options.pop("betas")
-        getattr(self._native, self._add_group)(parameters, **options)
+        self._native.add(self._add_group, parameters, options)
 
     def zero_grad(self) -> None:
         """Drops every parameter's gradient."""

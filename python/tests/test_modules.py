@@ -2,8 +2,10 @@
 
 import abc
 import copy
+import gc
 import inspect
 import pickle
+import sys
 
 import numpy as np
 import pytest
@@ -117,9 +119,9 @@ def test_a_layer_keeps_its_own_copy_of_a_list_of_sizes():
     assert [norm([1.0, 3.0]).tolist() for norm in norms] == [[-1, 1], [-1, 1]]
 
 
-def test_a_list_of_floats_is_float32_whatever_the_weights():
+def test_a_list_of_floats_is_float32_beside_narrower_weights():
     layer = nn.Linear(1, 1, bias=False)
-    layer.weight = tg.ones((1, 1), tg.float64)
+    layer.weight = tg.ones((1, 1), tg.float16)
     assert layer([0.1]).item() == float(np.float32(0.1))
     assert layer(np.array([0.1])).item() == 0.1
 
@@ -266,6 +268,7 @@ class SetInBody(nn.LeakyReLU):
     negative_slope = property(lambda self: "mine")
 
 
+@pytest.mark.filterwarnings("ignore:SetAfter")
 @pytest.mark.parametrize("cls", [SetBefore, SetAfter, SetInBody])
 def test_a_subclass_may_use_an_options_name_for_itself(cls):
     for layer in cls(0.5), pickle.loads(pickle.dumps(cls(0.5))):
@@ -329,3 +332,50 @@ def test_a_deep_copy_keeps_ties_and_assigned_options(duplicate):
     [weight] = twin.parameters()
     assert weight is not model[0].weight
     assert twin([1.0]).item() == 9
+
+
+def test_different_values_for_a_tied_tensor_are_refused(tmp_path):
+    untied, tied = (nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2)) for _ in range(2))
+    tied[1].weight = tied[0].weight
+    before = [x.tolist() for x in tied.parameters()]
+    nn.save_checkpoint(tmp_path / "run", untied, tg.optim.SGD(untied.parameters()))
+    with pytest.raises(tg.ValueError, match=r"'0\.weight' and '1\.weight' are tied"):
+        tied.load_state_dict(untied.state_dict())
+    with pytest.raises(tg.ValueError, match="are tied"):
+        nn.load_checkpoint(tmp_path / "run", tied)
+    assert [x.tolist() for x in tied.parameters()] == before
+
+
+@pytest.mark.parametrize(
+    ("make", "add"),
+    [
+        (nn.Module, lambda module, name, x: module.register_parameter(name, x)),
+        (nn.ReLU, lambda module, name, x: module.register_buffer(name, x)),
+        (nn.Module, lambda module, name, x: module.register_module(name, nn.ReLU())),
+        (nn.Sequential, lambda module, name, x: module.append(nn.ReLU())),
+        (
+            lambda: tg.optim.Adam(tg.ones(1)),
+            lambda optimizer, name, x: optimizer.add_param_group(x),
+        ),
+    ],
+)
+def test_adding_one_more_runs_no_more_python_in_a_large_owner(make, add):
+    def events_after(count):
+        owner, events = make(), []
+        for i in range(count):
+            add(owner, f"item{i}", tg.ones(1))
+
+        def trace(frame, event, argument):
+            events.append(event)
+            return trace
+
+        previous = sys.gettrace()
+        gc.collect()
+        sys.settrace(trace)
+        try:
+            add(owner, "last", tg.ones(1))
+        finally:
+            sys.settrace(previous)
+        return len(events)
+
+    assert events_after(10) == events_after(1000)

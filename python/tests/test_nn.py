@@ -50,7 +50,7 @@ def test_tied_weights_are_one_parameter():
     model = nn.Sequential(nn.Embedding(5, 3), nn.Linear(3, 5, bias=False))
     model[1].weight = model[0].weight
     [table] = model.parameters()
-    np.testing.assert_allclose(model([2]), (table[[2]] @ table.T), rtol=1e-6)
+    np.testing.assert_allclose(model([2]).numpy(), (table[[2]] @ table.T).numpy(), rtol=1e-6)
 
 
 def test_mode_and_dtype_reach_every_layer():
@@ -130,4 +130,4 @@ def test_batches_deal_each_position_once_an_epoch():
 def test_an_initialiser_refills_a_parameter():
     weight = nn.Linear(3, 3).weight
     assert nn.init.orthogonal_(weight, gain=2) is weight
-    np.testing.assert_allclose(weight @ weight.T, 4 * np.eye(3), atol=1e-5)
+    np.testing.assert_allclose((weight @ weight.T).numpy(), 4 * np.eye(3), atol=1e-5)

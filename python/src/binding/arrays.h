@@ -18,6 +18,9 @@ Tensor from_dlpack(nb::handle source);
 Tensor copy_of_array(nb::handle data, const std::string& label, std::optional<DType> dtype,
                      std::optional<DType> float_dtype);
 
+/// Tells the consumer of a DLPack capsule that the memory is its own, if the version allows.
+void mark_as_copy(nb::handle capsule);
+
 /// An object that shares x's memory through `__dlpack__` and the buffer protocol.
 nb::object share(const Tensor& x);
 

@@ -12,7 +12,23 @@ namespace {
 
 constexpr size_t kMostParameters = 9;
 
+/// Moves each alias that was given to the place of its parameter, and drops the aliases.
+std::span<nb::handle> without_aliases(const Function& function, std::span<nb::handle> arguments) {
+  const size_t count = arguments.size() - function.aliased.size();
+  for (size_t alias = count; alias < arguments.size(); ++alias) {
+    if (arguments[alias].is_none()) continue;
+    const size_t position = function.aliased[alias - count];
+    if (!arguments[position].is_none() && !arguments[position].is(Py_False)) {
+      throw DTypeError(function.name + ": got both " + function.parameters[position] + " and " +
+                       function.parameters[alias] + ", which are two names of one parameter");
+    }
+    arguments[position] = arguments[alias];
+  }
+  return arguments.first(count);
+}
+
 nb::object call_function(const Function& function, std::span<nb::handle> arguments) {
+  if (!function.aliased.empty()) arguments = without_aliases(function, arguments);
   if (function.is_operator && !is_operand(arguments[1])) return nb::not_implemented();
   if (function.reflected) std::swap(arguments[0], arguments[1]);
   Call call{function, arguments};
@@ -91,7 +107,10 @@ nb::object Binder::define(Place place, const std::string& signature, const char*
   const Signature parsed = Signature::parse(signature, target.takes_, target.gives_);
   Function& function = functions.emplace_back(std::move(traits));
   function.name = parsed.name.substr(parsed.name.starts_with("__") ? 0 : parsed.name[0] == '_');
-  for (const auto& parameter : parsed.parameters) function.parameters.push_back(parameter.name);
+  for (const auto& parameter : parsed.parameters) {
+    function.parameters.push_back(parameter.name);
+    if (parameter.alias_of) function.aliased.push_back(*parameter.alias_of);
+  }
   function.target = target.function_;
   function.invoke = target.invoke_;
   function.in_place |=

@@ -115,6 +115,7 @@ inline Tensor or_undefined(Maybe x) { return x.value_or(Tensor()); }
 
 // One function for each source file, and each for one part of the API.
 void bind_tensor(const Binder& bind);
+void bind_copying(const Binder& bind);
 void bind_subscripts(const Binder& bind);
 void bind_creation(const Binder& bind);
 void bind_maths(const Binder& bind);

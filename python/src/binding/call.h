@@ -31,6 +31,8 @@ struct Function {
   bool reflected = false;
   /// Releases the GIL whatever the arguments.
   bool is_long = false;
+  /// For each alias, which comes after the parameters: the position that it stands for.
+  std::vector<size_t> aliased = {};
 };
 
 /// One call from Python.
@@ -39,6 +41,8 @@ struct Call {
   std::span<const nb::handle> arguments;
   /// The product of the arguments' sizes: a bound on the work, broadcasting included.
   double work = 1;
+  /// Python's floats become Float64, since they will or may be cast to that.
+  bool reads_doubles = false;
 
   bool is_long() const { return function.is_long || work >= kLongWork; }
 };

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <complex>
 #include <cstring>
+#include <span>
+#include <string>
 
 #include "python/src/binding/arrays.h"
 #include "python/src/binding/to_python.h"
@@ -18,6 +20,11 @@ nb::object checked(PyObject* result) {
 
 bool is_list(nb::handle object) {
   return PyList_Check(object.ptr()) || PyTuple_Check(object.ptr());
+}
+
+/// Of a list or a tuple. Valid only while no Python code runs.
+std::span<PyObject*> items_of(nb::handle list) {
+  return {PySequence_Fast_ITEMS(list.ptr()), static_cast<size_t>(Py_SIZE(list.ptr()))};
 }
 
 /// By name, so that NumPy need not be imported.
@@ -39,23 +46,48 @@ bool is_iterable(nb::handle object) {
   return PySequence_Check(object.ptr()) != 0 || PyIter_Check(object.ptr()) != 0;
 }
 
-/// The dtype of the call's first floating or complex tensor, which Python's floats then follow.
-MaybeDType first_inexact_dtype(const Call& call) {
-  for (const nb::handle argument : call.arguments) {
-    const Tensor* x = tensor_in(argument);
-    if (x != nullptr && (is_floating(x->dtype()) || is_complex(x->dtype()))) return x->dtype();
-  }
+MaybeDType inexact_dtype(nb::handle object) {
+  const Tensor* x = tensor_in(object);
+  if (x != nullptr && (is_floating(x->dtype()) || is_complex(x->dtype()))) return x->dtype();
   return std::nullopt;
 }
 
-bool contains_tracked_tensor(nb::handle object, int64_t depth) {
-  if (const Tensor* x = tensor_in(object)) return x->requires_grad();
-  if (!is_list(object)) return false;
-  if (depth > kMaxRank) throw ShapeError("tensor: the lists are nested too deeply for a tensor");
-  for (const nb::handle item : object) {
-    if (contains_tracked_tensor(item, depth + 1)) return true;
+/// Whether this is a tensor or a NumPy array of 64-bit floats.
+bool holds_doubles(nb::handle object) {
+  if (const Tensor* x = tensor_in(object)) {
+    return x->dtype() == DType::Float64 || x->dtype() == DType::Complex128;
   }
-  return false;
+  if (is_list(object) || is_number(object) || PySequence_Check(object.ptr()) == 0) return false;
+  const nb::object code = nb::getattr(nb::getattr(object, "dtype", nb::none()), "char", nb::none());
+  return code.equal(nb::str("d")) || code.equal(nb::str("D"));
+}
+
+/// The dtype of the call's first floating or complex tensor, which Python's floats then follow.
+/// Without one they follow a 64-bit array, so as not to round through Float32.
+MaybeDType first_inexact_dtype(const Call& call) {
+  if (call.reads_doubles) return DType::Float64;
+  for (const nb::handle argument : call.arguments) {
+    if (const MaybeDType dtype = inexact_dtype(argument)) return dtype;
+  }
+  return std::any_of(call.arguments.begin(), call.arguments.end(), holds_doubles)
+             ? MaybeDType(DType::Float64)
+             : std::nullopt;
+}
+
+void gather_leaves(nb::handle object, int64_t depth, std::string& kinds, nb::list& others) {
+  PyObject* value = object.ptr();
+  if (is_list(object) && depth <= kMaxRank) {
+    for (PyObject* item : items_of(object)) gather_leaves(item, depth + 1, kinds, others);
+    return;
+  }
+  char kind = 'f';
+  if (PyLong_Check(value) || PyRange_Check(value)) {
+    kind = PyBool_Check(value) ? 'b' : 'i';
+  } else if (!PyFloat_CheckExact(value)) {
+    if (!is_python_number(object) || is_numpy_scalar(object)) return others.append(object);
+    if (PyComplex_Check(value)) kind = 'c';
+  }
+  if (!kinds.ends_with(kind) && kinds.find(kind) == std::string::npos) kinds += kind;
 }
 
 void count_work(Call& call, int64_t size) {
@@ -90,8 +122,30 @@ void Argument::refuse(const char* needed) const {
 
 const Tensor* tensor_in(nb::handle object) {
   static auto* const type = reinterpret_cast<PyTypeObject*>(nb::type<Tensor>().ptr());
-  const bool is_tensor = PyObject_TypeCheck(object.ptr(), type) && nb::inst_ready(object);
-  return is_tensor ? nb::inst_ptr<Tensor>(object) : nullptr;
+  if (Py_TYPE(object.ptr()) != type) return nullptr;
+  if (!nb::inst_ready(object)) refuse_unconstructed(object);
+  return nb::inst_ptr<Tensor>(object);
+}
+
+bool contains_tracked_tensor(nb::handle object, int64_t depth) {
+  if (const Tensor* x = tensor_in(object)) return x->requires_grad();
+  if (!is_list(object)) return false;
+  if (depth > kMaxRank) throw ShapeError("tensor: the lists are nested too deeply for a tensor");
+  return std::ranges::any_of(items_of(object), [&](PyObject* item) {
+    return !PyFloat_CheckExact(item) && contains_tracked_tensor(item, depth + 1);
+  });
+}
+
+nb::object leaves_of(nb::handle data) {
+  std::string kinds;
+  nb::list others;
+  gather_leaves(data, 0, kinds, others);
+  return nb::make_tuple(to_python(kinds), others);
+}
+
+void refuse_unconstructed(nb::handle object) {
+  throw DTypeError(std::string(Py_TYPE(object.ptr())->tp_name) +
+                   ": this one was made by __new__ alone and holds nothing; construct it first");
 }
 
 bool is_operand(nb::handle object) {
@@ -120,6 +174,15 @@ uint64_t read(Argument argument, As<uint64_t>) {
 }
 
 double read(Argument argument, As<double>) {
+  const Tensor* x = tensor_in(argument.value);
+  if (x != nullptr && x->numel() == 1 && is_floating(x->dtype())) {
+    const auto number = x->item<double>();
+    if (is_recorded(*x)) {
+      warn_in_python(argument.label() + " is read as a plain number, so the tracked tensor gets " +
+                     "no gradient from it; write the formula with tensor ops, or pass its item()");
+    }
+    return number;
+  }
   const double value = PyFloat_AsDouble(argument.value.ptr());
   if (PyErr_Occurred() == nullptr) return value;
   PyErr_Clear();
@@ -213,7 +276,7 @@ Size2d read(Argument argument, As<Size2d>) {
 
 Tensor read_array(Argument argument, MaybeDType dtype) {
   if (argument.value.is_none()) argument.refuse("a tensor, an array, a list or a number");
-  if (contains_tracked_tensor(argument.value, 0)) {
+  if (contains_tracked_tensor(argument.value)) {
     throw AutogradError(argument.label() + " is a list with a tracked tensor, whose gradient " +
                         "would be lost; join the items with stack()");
   }
@@ -244,7 +307,9 @@ Tensors read(Argument argument, As<Tensors>) {
   const double work = argument.call.work;
   Tensors tensors;
   double total = 1;
-  for (const nb::handle item : read_items(argument, "a list of tensors")) {
+  const nb::tuple items = read_items(argument, "a list of tensors");
+  for (const nb::handle item : items) argument.call.reads_doubles |= holds_doubles(item);
+  for (const nb::handle item : items) {
     tensors.push_back(read(argument.item(item), As<Tensor>()));
     total += static_cast<double>(tensors.back().numel());
   }
@@ -271,6 +336,11 @@ TensorMap read(Argument argument, As<TensorMap>) {
   return tensors;
 }
 
+StateDict read(Argument argument, As<StateDict>) {
+  argument.call.reads_doubles = true;
+  return {read(argument, As<TensorMap>())};
+}
+
 Metadata read(Argument argument, As<Metadata>) {
   Metadata texts;
   for (const nb::handle entry : read_entries(argument)) {
@@ -283,9 +353,7 @@ Metadata read(Argument argument, As<Metadata>) {
 
 Generator& read(Argument argument, As<Generator>) {
   if (argument.value.is_none()) return default_generator();
-  Generator* generator = nullptr;
-  if (!nb::try_cast(argument.value, generator)) argument.refuse("a Generator");
-  return *generator;
+  return read_instance<Generator>(argument, "a Generator");
 }
 
 }  // namespace tapegrad::python

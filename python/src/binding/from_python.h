@@ -26,11 +26,34 @@ inline constexpr const char* kTakes = "object";
 /// The tensor inside a Python object, or null if that is no Tensor.
 const Tensor* tensor_in(nb::handle object);
 
+/// Whether x's gradient would be lost if its values were taken out now.
+inline bool is_recorded(const Tensor& x) { return is_grad_enabled() && x.requires_grad(); }
+
+/// Whether this is a tracked tensor, or a nested list with one in it.
+bool contains_tracked_tensor(nb::handle object, int64_t depth = 0);
+
+/// What a nested list holds: NumPy's letters for the kinds of Python's numbers, and all else.
+nb::object leaves_of(nb::handle data);
+
+/// Throws DTypeError for an object of a bound class whose constructor has not run.
+[[noreturn]] void refuse_unconstructed(nb::handle object);
+
+/// The C++ object inside an argument of a bound class.
+template <class T>
+T& read_instance(Argument argument, const char* needed) {
+  if (!nb::isinstance<T>(argument.value)) argument.refuse(needed);
+  if (!nb::inst_ready(argument.value)) refuse_unconstructed(argument.value);
+  return *nb::inst_ptr<T>(argument.value);
+}
+
 /// Whether an operator should take this as its other operand.
 bool is_operand(nb::handle object);
 
 /// A parameter that needs the caller's own tensor, where a converted copy would be useless.
 struct OwnTensor : Tensor {};
+
+/// A state to load, in which Python's floats keep all their digits.
+struct StateDict : TensorMap {};
 
 /// Holds what an Operand refers to.
 struct OperandValue {
@@ -67,6 +90,7 @@ OperandValue read(Argument argument, As<Operand>);
 Tensors read(Argument argument, As<Tensors>);
 TensorList read(Argument argument, As<TensorList>);
 TensorMap read(Argument argument, As<TensorMap>);
+StateDict read(Argument argument, As<StateDict>);
 Metadata read(Argument argument, As<Metadata>);
 Generator& read(Argument argument, As<Generator>);
 
@@ -109,6 +133,7 @@ template <> inline constexpr const char* kTakes<Operand> = "TensorLike";
 template <> inline constexpr const char* kTakes<Tensors> = "Iterable[TensorLike]";
 template <> inline constexpr const char* kTakes<TensorList> = "Tensor | Iterable[Tensor]";
 template <> inline constexpr const char* kTakes<TensorMap> = "Mapping[str, TensorLike]";
+template <> inline constexpr const char* kTakes<StateDict> = kTakes<TensorMap>;
 template <> inline constexpr const char* kTakes<Metadata> = "Mapping[str, str]";
 template <> inline constexpr const char* kTakes<Generator> = "Generator | None";
 template <class T> inline constexpr const char* kTakes<std::optional<T>> = kTakes<T>;

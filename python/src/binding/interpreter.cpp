@@ -29,15 +29,22 @@ References& references() {
 std::atomic<bool> any_queued = false;
 thread_local int open_scopes = 0;
 
+/// What these objects release in turn waits for the next round, so a chain of any length is freed
+/// without recursion.
 void release_queued() noexcept {
-  std::vector<PyObject*> objects;
-  {
-    const std::lock_guard lock(references().mutex);
-    objects.swap(references().queued);
-    any_queued = false;
-  }
+  thread_local bool is_releasing = false;
+  if (std::exchange(is_releasing, true)) return;
   const nb::error_scope keep_pending_error;
-  for (PyObject* object : objects) Py_DECREF(object);
+  while (any_queued) {
+    std::vector<PyObject*> objects;
+    {
+      const std::lock_guard lock(references().mutex);
+      objects.swap(references().queued);
+      any_queued = false;
+    }
+    for (PyObject* object : objects) Py_DECREF(object);
+  }
+  is_releasing = false;
 }
 
 void release(PyObject** slot) noexcept {
@@ -47,13 +54,10 @@ void release(PyObject** slot) noexcept {
   PyObject* const object = *slot;
   delete slot;
   if (object == nullptr) return;
-  if (safe_now) {
-    lock.unlock();
-    Py_DECREF(object);
-  } else {
-    references().queued.push_back(object);
-    any_queued = true;
-  }
+  references().queued.push_back(object);
+  any_queued = true;
+  lock.unlock();
+  if (safe_now) release_queued();
 }
 
 void resume(PyThreadState* thread) noexcept {
@@ -136,6 +140,7 @@ void drop_callbacks() {
     const std::lock_guard lock(references().mutex);
     for (PyObject** slot : std::exchange(references().callbacks, {})) {
       references().queued.push_back(std::exchange(*slot, nullptr));
+      any_queued = true;
     }
   }
   release_queued();
@@ -163,6 +168,11 @@ void translate_errors() {
       std::rethrow_exception(thrown);
     } catch (const Error& error) {
       const nb::object text = decoded(error.what());
+      const auto* file_error = dynamic_cast<const FileError*>(&error);
+      if (file_error != nullptr && file_error->code()) {
+        const nb::object made = errors.attr("_file_error")(text, file_error->code().value());
+        return PyErr_SetObject(made.type().ptr(), made.ptr());
+      }
       PyErr_SetObject(nb::getattr(errors, error_name(error), PyExc_RuntimeError).ptr(), text.ptr());
     }
   });

@@ -1,6 +1,7 @@
 #include "python/src/binding/signature.h"
 
 #include <stdexcept>
+#include <utility>
 
 namespace tapegrad::python {
 namespace {
@@ -20,6 +21,17 @@ std::string_view take_until(std::string_view& text, char separator) {
   const std::string_view head = text.substr(0, end);
   text.remove_prefix(end < text.size() ? end + 1 : end);
   return head;
+}
+
+void add_aliases(std::vector<Signature::Parameter>& parameters) {
+  for (size_t position = 0; position < parameters.size(); ++position) {
+    const Signature::Parameter parameter = parameters[position];
+    if (parameter.name == "axes" && parameter.default_value == "None") {
+      parameters.push_back({"axis", parameter.type, "None", position});
+    } else if (parameter.name == "keepdim") {
+      parameters.push_back({"keepdims", "bool | None", "None", position});
+    }
+  }
 }
 
 }  // namespace
@@ -43,14 +55,17 @@ Signature Signature::parse(std::string_view text, const char* const* takes, cons
       parameter.type += " | None";
     }
   }
+  add_aliases(signature.parameters);
   return signature;
 }
 
 std::string Signature::text(bool as_method, bool in_place) const {
   std::string text = "def " + name + "(";
+  bool in_aliases = false;
   for (const Parameter& parameter : parameters) {
     const bool first = &parameter == parameters.data();
     if (!first) text += ", ";
+    if (parameter.alias_of && !std::exchange(in_aliases, true)) text += "*, ";
     if (first && as_method) {
       text += "self";
     } else {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstddef>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -13,6 +15,8 @@ struct Signature {
     std::string type;
     /// The default as a Python expression, or empty.
     std::string default_value;
+    /// For an alias, the position of the parameter that it stands for.
+    std::optional<size_t> alias_of = std::nullopt;
   };
 
   std::string name;
@@ -20,6 +24,7 @@ struct Signature {
   std::string result;
 
   /// Reads "name(a, b: T = 1) -> R". Annotations left out are those of `takes` and `gives`.
+  /// An optional `axes` or `keepdim` gets NumPy's name for it as an alias.
   static Signature parse(std::string_view text, const char* const* takes, const char* gives);
 
   /// "def name(…) -> R", fully annotated.

@@ -1,7 +1,10 @@
 // New tensors, random ones included.
 
 #include <tapegrad/creation.h>
+#include <tapegrad/modes.h>
 #include <tapegrad/random.h>
+
+#include <optional>
 
 #include "python/src/binding/arrays.h"
 #include "python/src/binding/binder.h"
@@ -20,7 +23,18 @@ Tensor drawn(const Shape& shape, MaybeDType dtype, Generator& generator, bool re
 }
 
 Tensor new_tensor(Argument data, MaybeDType dtype, bool requires_grad) {
-  return copy_of_array(data.value, data.label(), dtype, std::nullopt).requires_grad_(requires_grad);
+  const bool loses_gradient = is_grad_enabled() && contains_tracked_tensor(data.value);
+  // Else NumPy's reading of each item would warn as well.
+  std::optional<NoGradGuard> no_grad;
+  if (loses_gradient) no_grad.emplace();
+  const Tensor copy = copy_of_array(data.value, data.label(), dtype, std::nullopt);
+  no_grad.reset();
+  if (loses_gradient && (is_floating(copy.dtype()) || is_complex(copy.dtype()))) {
+    warn_in_python(
+        "tensor: the copy has no history, so the tracked tensors in it get no gradient; use "
+        "stack() or clone() to keep it, or pass their detach()");
+  }
+  return copy.requires_grad_(requires_grad);
 }
 
 void bind_makers(const Binder& bind) {
@@ -28,6 +42,7 @@ void bind_makers(const Binder& bind) {
                 "A copy of an array, a nested list or a number. An array keeps its dtype; Python's "
                 "numbers give bool, int64, float32 or complex64.",
                 new_tensor);
+  bind.function("_leaves_of(data) -> tuple[str, list[Any]]", "", leaves_of);
   bind.function("from_dlpack(source)",
                 "Shares the memory of an array that has __dlpack__. For a Tensor it is detach().",
                 from_dlpack);
@@ -79,6 +94,9 @@ void bind_generator(const Binder& bind) {
                    generator.set_state({read(state.item(seed), As<uint64_t>()),
                                         read(state.item(offset), As<uint64_t>())});
                  });
+  members.method("__reduce__(generator) -> tuple[Any, ...]", "", [](nb::handle self) -> nb::object {
+    return package_attribute("_copying", "reduce_generator")(self);
+  });
   bind.function("default_generator() -> Generator", "The generator of calls that are given none.",
                 [] { return nb::cast(&default_generator(), nb::rv_policy::reference); });
   bind.function("manual_seed(seed)", "Seeds the default generator.", manual_seed);

@@ -7,7 +7,7 @@
 namespace tapegrad::python {
 
 ProfilerGuard& read(Argument argument, As<ProfilerGuard>) {
-  return nb::cast<ProfilerGuard&>(argument.value);
+  return read_instance<ProfilerGuard>(argument, "a profiler");
 }
 
 namespace {

@@ -18,6 +18,13 @@ nb::object item(Self x) {
   return nb::steal(PyComplex_FromDoubles(value.real(), value.imag()));
 }
 
+/// For `float(x)`, and for `math.sin(x)`, which asks in the same way.
+nb::object as_number(Self x, PyTypeObject& type) {
+  nb::object number = nb::handle(&type)(item(x));
+  if (is_recorded(x)) package_attribute("_call_site", "warn_of_implicit_number")();
+  return number;
+}
+
 nb::object to_numpy(const Tensor& x) {
   if (x.dtype() == DType::BFloat16) {
     throw DTypeError("numpy: NumPy has no BFloat16; convert with to(tapegrad.float32)");
@@ -30,15 +37,29 @@ nb::object values_of(const Tensor& x) {
   return to_numpy(x.dtype() == DType::BFloat16 ? x.detach().to(DType::Float32) : x);
 }
 
-nb::object to_dlpack(const Tensor& x, nb::handle stream, nb::handle max_version, nb::handle device,
+nb::object as_array(Self x, nb::handle dtype, nb::handle copy) {
+  const bool must_share = copy.is(nb::bool_(false));
+  nb::object array = nb::module_::import_("numpy").attr("array")(
+      must_share ? to_numpy(x) : values_of(x), dtype, nb::arg("copy") = copy);
+  if (is_recorded(x)) {
+    warn_in_python(
+        "a tracked tensor became a NumPy array, so no gradient flows through what NumPy computes "
+        "from it; use tapegrad's ops, or pass its detach() or numpy()");
+  }
+  return array;
+}
+
+nb::object to_dlpack(Self x, nb::handle stream, nb::handle max_version, nb::handle device,
                      std::optional<bool> copy) {
-  const Tensor source = copy.value_or(false) ? x.detach().clone() : x;
+  const Tensor source = copy.value_or(false) ? x.detach().clone() : Tensor(x);
   if (source.is_read_only() && (max_version.is_none() || max_version[0] < nb::int_(1))) {
     throw nb::buffer_error("__dlpack__: only DLPack 1.0 and later can mark a tensor read-only");
   }
-  return share(source).attr("__dlpack__")(nb::arg("stream") = stream,
-                                          nb::arg("max_version") = max_version,
-                                          nb::arg("dl_device") = device);
+  nb::object capsule = share(source).attr("__dlpack__")(nb::arg("stream") = stream,
+                                                        nb::arg("max_version") = max_version,
+                                                        nb::arg("dl_device") = device);
+  if (copy.value_or(false)) mark_as_copy(capsule);
+  return capsule;
 }
 
 int64_t length(Self x) {
@@ -110,31 +131,20 @@ void bind_protocols(const Binder& bind) {
     throw ShapeError("bool: only a tensor of one element is true or false; use any() or all()");
   });
   bind.method("__int__(x) -> int", "", [](Self x) -> nb::object { return nb::int_(item(x)); });
-  bind.method("__float__(x) -> float", "",
-              [](Self x) -> nb::object { return nb::float_(item(x)); });
-  bind.method("__complex__(x) -> complex", "",
-              [](Self x) -> nb::object { return nb::handle(&PyComplex_Type)(item(x)); });
+  bind.method("__float__(x) -> float", "", [](Self x) { return as_number(x, PyFloat_Type); });
+  bind.method("__complex__(x) -> complex", "", [](Self x) { return as_number(x, PyComplex_Type); });
   bind.method("__index__(x)", "", [](Self x) {
     if (is_integer(x.dtype()) && x.ndim() == 0) return x.item<int64_t>();
     throw DTypeError("index: only a 0-d integer tensor can stand for an integer");
   });
   bind.method("__array__(x, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]", "",
-              [](Self x, nb::handle dtype, nb::handle copy) -> nb::object {
-                const bool must_share = copy.is(nb::bool_(false));
-                return nb::module_::import_("numpy").attr("array")(
-                    must_share ? to_numpy(x) : values_of(x), dtype, nb::arg("copy") = copy);
-              });
+              as_array);
   bind.method(
       "__dlpack__(x, stream=None, max_version: tuple[int, int] = None, "
       "dl_device: tuple[int, int] = None, copy=None) -> Any",
       "Shares the memory with another array library.", to_dlpack);
   bind.method("__dlpack_device__(x) -> tuple[int, int]", "", [](Self /*x*/) {
     return Shape{1, 0};
-  });
-  bind.method("__reduce__(x) -> tuple[Any, ...]", "", [](Self x) -> nb::object {
-    return nb::make_tuple(
-        package_attribute("_arrays", "unpickle"),
-        nb::make_tuple(values_of(x), to_python(x.dtype()).attr("name"), x.requires_grad()));
   });
 }
 

@@ -24,8 +24,8 @@ nb::object to_python(const InitialTensors& tensors) {
   return dictionary;
 }
 
-/// The `x` of a layer's `forward(x)`. It is read by itself, so a list of floats is Float32 whatever
-/// the dtype of the weights.
+/// The `x` of a layer's `forward(x)`. It is read by itself, so a list of floats is Float32 unless
+/// the weights are Float64.
 struct LayerInput : Tensor {};
 
 template <>
@@ -35,6 +35,8 @@ LayerInput read(Argument argument, As<LayerInput>) {
   if (const Tensor* x = tensor_in(argument.value)) return {*x};
   const Function forward = {.name = "forward", .parameters = {"x"}};
   Call call{forward, {&argument.value, 1}};
+  const Tensor* weight = tensor_in(argument.call.arguments[1]);
+  call.reads_doubles = weight != nullptr && weight->dtype() == DType::Float64;
   return {read(Argument{call, 0, argument.value}, As<Tensor>())};
 }
 

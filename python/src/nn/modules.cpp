@@ -29,7 +29,7 @@ void bind_modules(const nb::module_& module) {
   bind.long_function("to(module, dtype)", "",
                      [](FlatModule& self, DType dtype) { self.to(dtype); });
   bind.long_function("load_state_dict(module, state)", "",
-                     [](FlatModule& self, const TensorMap& state, CallSite site) {
+                     [](FlatModule& self, const StateDict& state, CallSite site) {
                        self.load_state_dict(state, site);
                      });
   bind.function(

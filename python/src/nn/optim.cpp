@@ -31,11 +31,21 @@ template <>
 inline constexpr const char* kTakes<NativeOptimizer> = "NativeOptimizer";
 
 NativeOptimizer& read(Argument argument, As<NativeOptimizer>) {
-  return nb::cast<NativeOptimizer&>(argument.value);
+  return read_instance<NativeOptimizer>(argument, "an optimizer");
 }
 
-nn::Batches& read(Argument argument, As<nn::Batches>) {
-  return nb::cast<nn::Batches&>(argument.value);
+/// Remembers its arguments, which are all that a copy needs.
+struct NativeBatches : nn::Batches {
+  NativeBatches(int64_t items, int64_t size, const nn::BatchesOptions& given)
+      : Batches(items, size, given), count(items), batch_size(size), options(given) {}
+
+  int64_t count;
+  int64_t batch_size;
+  nn::BatchesOptions options;
+};
+
+NativeBatches& read(Argument argument, As<NativeBatches>) {
+  return read_instance<NativeBatches>(argument, "Batches");
 }
 
 namespace {
@@ -88,7 +98,7 @@ void bind_optimizer(const nb::module_& module) {
               [](NativeOptimizer& self) { return self.get().state_dict(); });
   bind.long_method(
       "load_state_dict(optimizer, state)", "",
-      [](NativeOptimizer& self, const TensorMap& state) { self.get().load_state_dict(state); });
+      [](NativeOptimizer& self, const StateDict& state) { self.get().load_state_dict(state); });
 }
 
 void bind_helpers(const Binder& bind) {
@@ -113,27 +123,33 @@ void bind_helpers(const Binder& bind) {
 }
 
 void bind_batches(const nb::module_& module) {
-  nb::class_<nn::Batches> type(module, "Batches",
-                               "Deals the positions [0, count) out in batches, epoch after epoch.");
+  nb::class_<NativeBatches> type(
+      module, "Batches", "Deals the positions [0, count) out in batches, epoch after epoch.");
   type.def(
       "__init__",
-      [](nn::Batches* self, int64_t count, int64_t batch_size, bool shuffle, uint64_t seed,
+      [](NativeBatches* self, int64_t count, int64_t batch_size, bool shuffle, uint64_t seed,
          bool drop_last, int64_t rank, int64_t world_size) {
-        new (self) nn::Batches(count, batch_size, {shuffle, seed, drop_last, rank, world_size});
+        new (self) NativeBatches(count, batch_size, {shuffle, seed, drop_last, rank, world_size});
       },
       nb::arg("count"), nb::arg("batch_size"), nb::arg("shuffle") = true, nb::arg("seed") = 0,
       nb::arg("drop_last") = false, nb::arg("rank") = 0, nb::arg("world_size") = 1);
   const Binder bind(module, type);
   bind.method("size(batches)", "The number of batches in an epoch.",
-              [](nn::Batches& self) { return self.size(); });
+              [](NativeBatches& self) { return self.size(); });
   // These two keep the GIL, which guards the cached order of the epoch.
   bind.method("at(batches, step) -> Tensor",
               "The int64 positions of a batch. Steps count on through the epochs.",
-              [](nn::Batches& self, int64_t step) { return to_python(self.at(step)); });
+              [](NativeBatches& self, int64_t step) { return to_python(self.at(step)); });
   bind.method("epoch(batches, number) -> list[Tensor]", "All batches of one epoch.",
-              [](nn::Batches& self, int64_t number) { return to_python(self.epoch(number)); });
+              [](NativeBatches& self, int64_t number) { return to_python(self.epoch(number)); });
   bind.method("weight(batches, step)", "The factor of this rank's mean loss.",
-              [](nn::Batches& self, int64_t step) { return self.weight(step); });
+              [](NativeBatches& self, int64_t step) { return self.weight(step); });
+  bind.method("__reduce__(batches) -> tuple[Any, ...]", "", [](Argument self) -> nb::object {
+    const NativeBatches& batches = read(self, As<NativeBatches>());
+    const auto& [shuffle, seed, drop_last, rank, world_size] = batches.options;
+    return package_attribute("_copying", "reduce_batches")(
+        self.value, batches.count, batches.batch_size, shuffle, seed, drop_last, rank, world_size);
+  });
 }
 
 void save(const Path& path, FlatModule& model, NativeOptimizer& optimizer, Argument counters) {

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from tapegrad import errors
+from tapegrad._call_site import warn
 from tapegrad._core import Tensor
 from tapegrad.nn import _old_pickles
 from tapegrad.nn._module import Module, set_role
@@ -39,7 +40,13 @@ class Layer(Module):
             )
         if name in self._option_names and _is_in_constructor(self):
             [option] = get_options(self, name)
-            _hide_unless_same(self, name, option, value)
+            if name not in self._hidden_options and not _is_same(option, value):
+                warn(
+                    f"{type(self).__name__}: the constructor sets {name} after super().__init__, "
+                    f"but the built-in forward keeps {option!r}; pass the value to "
+                    "super().__init__, or give an attribute of your own another name"
+                )
+                _hide(self, name, option)
         super().__setattr__(name, value)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -77,7 +84,8 @@ def set_options(layer: Layer, **options: Any) -> list[Any]:
     options = {name: _snapshot(value) for name, value in options.items()}
     for name, option in options.items():
         if name in vars(layer) and name not in layer._option_names:
-            _hide_unless_same(layer, name, option, vars(layer)[name])
+            if not _is_same(option, vars(layer)[name]):
+                _hide(layer, name, option)
         elif hasattr(type(layer), name) or name in layer._hidden_options:
             _hide(layer, name, option)
         else:
@@ -103,10 +111,9 @@ def _hide(layer: Layer, name: str, option: Any) -> None:
     vars(layer)["_hidden_options"] = {**layer._hidden_options, name: option}
 
 
-def _hide_unless_same(layer: Layer, name: str, option: Any, value: Any) -> None:
+def _is_same(option: Any, value: Any) -> bool:
     # By repr, since == on an array or a tensor gives no bool.
-    if type(value) is not type(option) or repr(value) != repr(option):
-        _hide(layer, name, option)
+    return type(value) is type(option) and repr(value) == repr(option)
 
 
 def _is_in_constructor(layer: Layer) -> bool:

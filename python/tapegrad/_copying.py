@@ -1,0 +1,164 @@
+"""How the extension's objects are copied and pickled.
+
+Pickles name what is here, so it keeps its names and its parameters.
+"""
+
+from __future__ import annotations
+
+import copyreg
+import weakref
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
+
+from tapegrad import _core, _results, _training
+from tapegrad._core import Generator, HookHandle, Tensor
+from tapegrad._guards import enable_grad
+
+# Note [Copies that share]
+# pickle and deepcopy keep apart what is not one Python object, but a tensor has many handles, and
+# its storage and its base have none. So each is given a stand-in for as long as a copy is being
+# made. Every tensor stores only its own values, so that one row does not bring its table along. It
+# becomes a view again only if the tensor that it was a view of turns up in the same copy.
+
+_stand_ins: weakref.WeakValueDictionary[Hashable, _StandIn] = weakref.WeakValueDictionary()
+
+
+class _StandIn:
+    """Is copied as what `reduce` returns. It lives in the memo of the copy."""
+
+    def __init__(self, reduce: Callable[[], tuple[Any, ...]]) -> None:
+        self._reduce = reduce
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._reduce()
+
+
+def _stand_in(kind: str, address: int, x: Tensor, reduce: Callable[[], Any]) -> _StandIn:
+    """The version keeps a Pickler that is used again from joining new values to old."""
+    return _stand_ins.setdefault((kind, address, x.version, x.dtype), _StandIn(reduce))
+
+
+class Memory:
+    """The elements of a base or of a storage, and the views that arrived before their host."""
+
+    def __init__(self) -> None:
+        self.host: Tensor | None = None
+        self.start = 0
+        self.waiting: list[tuple[Tensor, Place]] = []
+
+    def offer(self, host: Tensor, start: int) -> None:
+        if self.host is None:
+            self.host, self.start = host, start
+            while self.waiting:
+                self.join(*self.waiting.pop())
+
+    def join(self, x: Tensor, place: Place) -> None:
+        if self.host is None:
+            if place.follows_base:
+                self.waiting.append((x, place))
+            return
+        with enable_grad():
+            view = _core._strided_view(self.host, x.shape, place.strides, place.offset - self.start)
+        if view is not None:
+            leaf = None if place.follows_base else view.detach().requires_grad_(x.requires_grad)
+            _core._rebind(x, view if leaf is None else leaf)
+
+
+class Place(NamedTuple):
+    """Where a tensor lay: in its base if it follows one, else in its storage."""
+
+    memory: Any
+    follows_base: bool
+    strides: tuple[int, ...]
+    offset: int
+    is_whole: bool
+    memory_for_views: Any
+
+
+class Restored:
+    """Holds a copy while its gradient, which may refer back to it, is restored."""
+
+    def __init__(self, values: Any, dtype: str, requires_grad: bool, place: Place | None) -> None:
+        self.tensor = x = _core.tensor(values, dtype, requires_grad)
+        if place is not None:
+            place.memory.join(x, place)
+            if place.is_whole and not place.follows_base:
+                place.memory.offer(x, 0)
+            if place.memory_for_views is not None:
+                place.memory_for_views.offer(x, place.offset)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if not self.tensor.is_leaf:
+            self.tensor.retain_grad()
+        if "rows" in state:
+            _core.set_row_grad(self.tensor, *state["rows"])
+        else:
+            self.tensor.grad = state["grad"]
+
+
+def tensor_of(restored: Restored) -> Tensor:
+    return restored.tensor
+
+
+def reduce_tensor(x: Tensor) -> tuple[Any, ...]:
+    return tensor_of, (_stand_in("tensor", _training.tensor_id(x), x, lambda: _describe(x)),)
+
+
+def _describe(x: Tensor) -> tuple[Any, ...]:
+    state: dict[str, Any] | None = None
+    if (rows := _core.row_grad(x)) is not None:
+        state = {"rows": tuple(rows)}
+    elif (grad := x.grad) is not None:
+        state = {"grad": grad if grad.is_leaf else grad.detach()}
+    return Restored, (x.detach().__array__(), x.dtype.name, x.requires_grad, _place(x)), state
+
+
+def _place(x: Tensor) -> Place | None:
+    def memory(kind: str, address: int) -> _StandIn:
+        return _stand_in(kind, address, x, lambda: (Memory, ()))
+
+    if (found := _core._place_in_storage(x)) is None:
+        return None
+    storage, base, offset, is_whole = found
+    if base is not None:
+        return Place(
+            memory("base", _training.tensor_id(base)), True, x.strides, offset, False, None
+        )
+    for_views = memory("base", _training.tensor_id(x)) if x.is_contiguous() else None
+    return Place(memory("storage", storage), False, x.strides, offset, is_whole, for_views)
+
+
+def new_generator(cls: type[Generator], seed: int, offset: int) -> Generator:
+    generator = cls.__new__(cls)
+    Generator.__init__(generator)
+    Generator.set_state(generator, _results.GeneratorState(seed, offset))
+    return generator
+
+
+def reduce_generator(generator: Generator) -> tuple[Any, ...]:
+    arguments = type(generator), *Generator.state(generator)
+    return new_generator, arguments, getattr(generator, "__dict__", None)
+
+
+def new_batches(cls: type[_training.Batches], *arguments: Any) -> _training.Batches:
+    batches = cls.__new__(cls)
+    _training.Batches.__init__(batches, *arguments)
+    return batches
+
+
+def reduce_batches(batches: _training.Batches, *arguments: Any) -> tuple[Any, ...]:
+    return new_batches, (type(batches), *arguments), getattr(batches, "__dict__", None)
+
+
+def new_hook_handle() -> HookHandle:
+    """Hooks are not copied, so a copied handle has none to remove."""
+    return _core.zeros((), requires_grad=True).register_hook(lambda gradient: None)
+
+
+def register_reducers() -> None:
+    """Functions and methods go by name, as Python's own do."""
+    for function in _core.exp, Tensor.exp:
+        copyreg.pickle(type(function), lambda function: str(function.__qualname__))
+    bound: Any = type(_core.default_generator().state)
+    copyreg.pickle(bound, lambda method: (getattr, (method.__self__, method.__name__)))
+    copyreg.pickle(HookHandle, lambda handle: (new_hook_handle, ()))
