@@ -1,4 +1,5 @@
 #include <tapegrad/arrays.h>
+#include <tapegrad/creation.h>
 #include <tapegrad/linalg.h>
 
 #include <complex>
@@ -12,7 +13,9 @@ namespace {
 
 /// The gradient of `a`, given that of the logarithm of each determinant.
 Tensor log_det_grad(const Tensor& a, const Tensor& grad) {
-  return unsqueeze(grad, {-2, -1}) * inv(adjoint(to_compute_dtype(a, a.dtype())));
+  // The inverse alone may be out of range.
+  const Tensor wide = to_compute_dtype(a, a.dtype());
+  return solve(adjoint(wide), unsqueeze(grad, {-2, -1}) * eye(a.size(-1), wide.dtype()));
 }
 
 }  // namespace
@@ -24,11 +27,14 @@ void SolveNode::backward(BackwardStep& step) {
 }
 
 void CholeskyNode::backward(BackwardStep& step) {
-  const Tensor upper = adjoint(unpack(saved.result));
-  const Tensor product = matmul(upper, step.grad());
-  const Tensor middle = 0.5 * (tril(product) + tril(product, -1));
+  // The solves work in this dtype anyway, and in it the product cannot overflow a narrower one.
+  const DType wide = promote_types(dtype(), DType::Float64);
+  const Tensor upper = adjoint(unpack(saved.result).to(wide));
+  const Tensor product = matmul(upper, step.grad().to(wide));
+  const Tensor middle = 0.25 * (tril(product) + tril(product, -1));
   // Only the Hermitian part counts, so the result's adjoint serves as well as the result.
-  step.send(0, solve(upper, adjoint(solve(upper, middle))));
+  const Tensor half = solve(upper, adjoint(solve(upper, middle)));
+  step.send(0, half + adjoint(half));
 }
 
 void LogAbsDetNode::backward(BackwardStep& step) {

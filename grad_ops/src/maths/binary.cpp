@@ -1,6 +1,7 @@
 #include <tapegrad/maths.h>
 
 #include "grad_ops/src/maths/elementwise.h"
+#include "grad_ops/src/maths/slopes.h"
 #include "ops/src/maths/function_table.h"
 #include "ops/src/maths/nodes.h"
 #include "tensor/src/loops/copy.h"
@@ -16,7 +17,10 @@ Tensor scaled(Tensor g, const Operand& other, bool divides = false) {
     return divides ? g / other : g * other;
   }
   const Tensor taken = std::move(g);
-  return compute_reusing_grad(taken, divides ? maths().divide : maths().multiply, {taken, other});
+  const ElementKernel& kernel = divides ? maths().divide : maths().multiply;
+  Tensor out = reuse_or_allocate(taken);
+  kernels::map(kernel[dtype_that_holds(other, out.dtype())], out, {taken, other});
+  return out;
 }
 
 /// Sends the gradient to an input unchanged, without making its pieces dense.
@@ -37,49 +41,36 @@ int input_to_send_last(BackwardStep& step) {
   return step.input_shape(0) == step.gradient().shape() ? 0 : 1;
 }
 
-Tensor pow_base_formula(In g, In a, In b) {
-  // x^0 has a zero gradient even at zero, where the general formula is 0 * inf.
-  return g * (b * pow(where((a == 0) & (b == 0), 1, a), b - 1));
-}
-
-Tensor pow_exponent_formula(In g, In a, In b) {
-  return g * (pow(a, b) * log(where((a == 0) & (real(b) >= 0), 1, a)));
-}
-
 /// The gradient of an operand of `maximum` or `minimum`. Tied operands get half each.
 Tensor min_max_operand_grad(In g, In not_chosen, In tied) {
   return where(not_chosen, 0, where(tied, 0.5 * g, g));
 }
 
-/// `g * top / (a^2 + b^2)`, and zero at the origin.
-Tensor over_squared_radius(In g, In top, In a, In b) {
-  const Tensor squared = square(a) + square(b);
-  return g * (top / where(squared == 0, 1, squared));
-}
-
 }  // namespace
 
-const BinaryRule kDivideRule{
-    {[](In g, In, In b) { return g / b; }, [](In g, In a, In b) { return -(g * (a / b / b)); }}};
+const BinaryRule kDivideRule{{[](In g, In, In b) { return g / b; }, divisor_slope}};
 const BinaryRule kRemainderRule{
     {[](In g, In, In) { return g; }, [](In g, In a, In b) { return -(g * floor_divide(a, b)); }}};
-const BinaryRule kPowRule{{pow_base_formula, pow_exponent_formula}};
+const BinaryRule kPowRule{{base_slope, exponent_slope}};
 const BinaryRule kMaximumRule{
     {[](In g, In a, In b) { return min_max_operand_grad(g, a < b, a == b); },
      [](In g, In a, In b) { return min_max_operand_grad(g, b < a, a == b); }}};
 const BinaryRule kMinimumRule{
     {[](In g, In a, In b) { return min_max_operand_grad(g, a > b, a == b); },
      [](In g, In a, In b) { return min_max_operand_grad(g, b > a, a == b); }}};
-const BinaryRule kAtan2Rule{{[](In g, In y, In x) { return over_squared_radius(g, x, y, x); },
-                             [](In g, In y, In x) { return over_squared_radius(g, -y, y, x); }}};
+const BinaryRule kAtan2Rule{{[](In g, In y, In x) { return angle_slope(g, x, y); },
+                             [](In g, In y, In x) { return angle_slope(g, -y, x); }}};
 
 void BinaryNode::backward(BackwardStep& step) {
-  const DType wide = compute_dtype(dtype());
-  const auto operand = [&](const SavedTensor& x) {
-    return conj(x.was_saved() ? unpack(x).to(wide) : kernels::filled({}, number, wide));
-  };
-  const Tensor a = operand(saved.a);
-  const Tensor b = operand(saved.b);
+  Tensor a = unpack_if_saved(saved.a);
+  Tensor b = unpack_if_saved(saved.b);
+  DType wide = compute_dtype(dtype());
+  for (const Tensor* x : {&a, &b}) {
+    wide = x->defined() ? dtype_that_holds(*x, wide) : dtype_that_holds_number(number, wide);
+  }
+  for (Tensor* x : {&a, &b}) {
+    *x = conj(x->defined() ? x->to(wide) : kernels::filled({}, number, wide));
+  }
   const Tensor g = step.grad().to(wide);
   for (const int input : {0, 1}) {
     if (step.needs(input)) step.send(input, rule->formulas[input](g, a, b));
@@ -100,11 +91,16 @@ void SubtractNode::backward(BackwardStep& step) {
 void MultiplyNode::backward(BackwardStep& step) {
   const int last = input_to_send_last(step);
   const int first = 1 - last;
-  const auto factor = [&](int input) {
-    return conj(unpack(input == 0 ? saved.first : saved.second));
+  const auto send = [&](int input, Tensor g) {
+    // 16-bit products that are summed, or go to a wider input, must not be rounded first.
+    if (is_half(g.dtype()) &&
+        (step.input_shape(input) != g.shape() || edges()[input]->dtype() != g.dtype())) {
+      g = g.to(DType::Float32);
+    }
+    step.send(input, scaled(std::move(g), conj(unpack(input == 0 ? saved.second : saved.first))));
   };
-  if (step.needs(first)) step.send(first, scaled(step.grad(), factor(last)));
-  if (step.needs(last)) step.send(last, scaled(step.gradient().take(), factor(first)));
+  if (step.needs(first)) send(first, step.grad());
+  if (step.needs(last)) send(last, step.gradient().take());
 }
 
 void ScaleNode::backward(BackwardStep& step) {

@@ -4,8 +4,10 @@
 
 #include "grad_ops/src/maths/elementwise.h"
 #include "grad_ops/src/maths/kernels/maths_grad_kernels.h"
+#include "grad_ops/src/maths/slopes.h"
 #include "ops/src/maths/function_table.h"
 #include "ops/src/maths/nodes.h"
+#include "tensor/src/loops/copy.h"
 
 namespace tapegrad {
 namespace {
@@ -22,7 +24,21 @@ Tensor clamped(In x) { return clip(x, -kernels::kGateSaturation, kernels::kGateS
 Tensor gated_slope(In gate, In rate) { return gate * (1 - gate) * rate + gate; }
 
 /// `1 / sqrt(1 - x^2)`, accurate near both ends.
-Tensor arcsine_slope(In x) { return rsqrt((1 - x) * (1 + x)); }
+Tensor arcsine_slope(In x) {
+  // A complex x may be too large to square.
+  return is_complex(x.dtype()) ? rsqrt(1 - x) * rsqrt(1 + x) : rsqrt((1 - x) * (1 + x));
+}
+
+Tensor atan_formula(In g, In x, double /*parameter*/) {
+  return angle_slope(g, kernels::filled({}, 1, x.dtype()), x);
+}
+
+Tensor power_formula(In g, In x, double p) {
+  if (p == 3) return 3 * (g * x * x);
+  // Then x^(p - 1) is in range whenever x^p is, and often has a quick kernel.
+  if (p >= 0.5) return (p * g) * pow(x, p - 1);
+  return base_slope(g, x, kernels::filled({}, p, x.dtype()));
+}
 
 Tensor erf_formula(In g, In x, double /*parameter*/) {
   return g * (2 * std::numbers::inv_sqrtpi * exp(-square(x)));
@@ -31,18 +47,14 @@ Tensor erf_formula(In g, In x, double /*parameter*/) {
 Tensor complex_sign_formula(In g, In conjugate, double /*parameter*/) {
   const Tensor at_origin = conjugate == 0;
   const Tensor x = where(at_origin, 1, conj(conjugate));
-  return where(at_origin, 0, (g - conj(g) * square(sign(x))) / (2 * abs(x)));
+  const Tensor unit = sign(x);
+  // unit / x is 1 / abs(x), without a modulus that may not fit.
+  return where(at_origin, 0, 0.5 * (g - conj(g) * square(unit)) * unit / x);
 }
 
 Tensor elu_formula(In g, In x, double alpha) {
   const Tensor positive = x > 0;
   return where(positive, g, g * alpha * exp(where(positive, 0, x)));
-}
-
-Tensor gelu_formula(In g, In saved, double /*parameter*/) {
-  const Tensor x = clamped(saved);
-  const Tensor gate = 0.5 + 0.5 * erf(x / std::numbers::sqrt2);
-  return g * (gate + kernels::kNormalPeak * x * exp(-0.5 * square(x)));
 }
 
 Tensor gelu_tanh_formula(In g, In saved, double /*parameter*/) {
@@ -54,20 +66,21 @@ Tensor gelu_tanh_formula(In g, In saved, double /*parameter*/) {
 
 }  // namespace
 
-// x stands for a saved input, and y for a saved result.
+// x stands for a saved input, and y for a saved result. A slope may be out of range when the
+// gradient is not, so g is multiplied by one factor at a time.
 const UnaryRule kAbsRule{kInput, [](In g, In x, double) { return g * sign(conj(x)); }, &Fused::abs};
-const UnaryRule kSquareRule{kInput, [](In g, In x, double) { return g * (2 * x); }, &Fused::square};
-const UnaryRule kPowerRule{kInput, [](In g, In x, double p) { return g * (p * pow(x, p - 1)); }};
-const UnaryRule kReciprocalRule{kResult, [](In g, In y, double) { return -g * square(y); }};
+const UnaryRule kSquareRule{kInput, [](In g, In x, double) { return 2 * (g * x); }, &Fused::square};
+const UnaryRule kPowerRule{kInput, power_formula};
+const UnaryRule kReciprocalRule{kResult, [](In g, In y, double) { return -g * y * y; }};
 const UnaryRule kSqrtRule{kResult, [](In g, In y, double) { return g / (2 * y); }, &Fused::sqrt};
-const UnaryRule kRsqrtRule{kResult, [](In g, In y, double) { return -0.5 * g * pow(y, 3); },
+const UnaryRule kRsqrtRule{kResult, [](In g, In y, double) { return g * (-0.5 * y) * y * y; },
                            &Fused::rsqrt};
 const UnaryRule kExpRule{kResult, [](In g, In y, double) { return g * y; }, &Fused::exp};
 const UnaryRule kExpm1Rule{kInput, [](In g, In x, double) { return g * exp(x); }};
 const UnaryRule kLogRule{kInput, [](In g, In x, double) { return g / x; }, &Fused::log};
 const UnaryRule kLog1pRule{kInput, [](In g, In x, double) { return g / (1 + x); }};
-const UnaryRule kLog2Rule{kInput, [](In g, In x, double) { return g / (x * std::numbers::ln2); }};
-const UnaryRule kLog10Rule{kInput, [](In g, In x, double) { return g / (x * std::numbers::ln10); }};
+const UnaryRule kLog2Rule{kInput, [](In g, In x, double) { return g / x * std::numbers::log2e; }};
+const UnaryRule kLog10Rule{kInput, [](In g, In x, double) { return g * std::numbers::log10e / x; }};
 const UnaryRule kSinRule{kInput, [](In g, In x, double) { return g * cos(x); }};
 const UnaryRule kCosRule{kInput, [](In g, In x, double) { return -g * sin(x); }};
 const UnaryRule kTanRule{kResult, [](In g, In y, double) { return g * (1 + square(y)); }};
@@ -77,7 +90,7 @@ const UnaryRule kTanhRule{kResult, [](In g, In y, double) { return g * (1 - squa
                           &Fused::tanh};
 const UnaryRule kAsinRule{kInput, [](In g, In x, double) { return g * arcsine_slope(x); }};
 const UnaryRule kAcosRule{kInput, [](In g, In x, double) { return -g * arcsine_slope(x); }};
-const UnaryRule kAtanRule{kInput, [](In g, In x, double) { return g / (1 + square(x)); }};
+const UnaryRule kAtanRule{kInput, atan_formula};
 const UnaryRule kErfRule{kInput, erf_formula};
 const UnaryRule kComplexSignRule{kInput, complex_sign_formula};
 const UnaryRule kSigmoidRule{kResult, [](In g, In y, double) { return g * (y * (1 - y)); },
@@ -95,7 +108,8 @@ const UnaryRule kSiluRule{
     kInput, [](In g, In x, double) { return g * gated_slope(sigmoid(x), clamped(x)); },
     &Fused::silu};
 const UnaryRule kEluRule{kInput, elu_formula, &Fused::elu, true};
-const UnaryRule kGeluRule{kInput, gelu_formula, &Fused::gelu};
+const UnaryRule kGeluRule{kInput, [](In g, In x, double) { return gelu_slope(g, x); },
+                          &Fused::gelu};
 const UnaryRule kGeluTanhRule{kInput, gelu_tanh_formula, &Fused::gelu_tanh};
 
 void UnaryNode::backward(BackwardStep& step) {

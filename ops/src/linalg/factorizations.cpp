@@ -74,15 +74,13 @@ Tensor cholesky(const Tensor& a) {
   const OpScope scope("cholesky", {a});
   check_square(a);
   const DType dtype = float_if_integral(a.dtype());
-  const Tensor half = to_compute_dtype(a, dtype) * 0.5;
-  const Tensor hermitian = half + adjoint(half);
-  Tensor out = kernels::copy_of(hermitian, factoring_dtype(dtype));
+  Tensor out = kernels::copy_of(a, factoring_dtype(dtype));
   if (const auto failure = out.numel() > 0 ? kernels::cholesky_in_place(out) : std::nullopt) {
     fail<ValueError>(name_of_matrix(a, *failure),
                      " is not positive definite; add a small multiple of eye(n) if it should be");
   }
-  out = kernels::as_contiguous(out, hermitian.dtype());
-  if (auto* node = record<CholeskyNode>(out, {hermitian})) node->saved.result.save_result(out);
+  out = kernels::as_contiguous(out, compute_dtype(dtype));
+  if (auto* node = record<CholeskyNode>(out, {a})) node->saved.result.save_result(out);
   return out.to(dtype);
 }
 

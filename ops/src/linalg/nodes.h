@@ -19,7 +19,6 @@ struct SolveNode final : NodeOf<2, SolveSaved> {
   void backward(BackwardStep& step) override;
 };
 
-/// For an operand that was made Hermitian by recorded ops.
 struct CholeskyNode final : NodeOf<1, SavedResult> {
   void backward(BackwardStep& step) override;
 };

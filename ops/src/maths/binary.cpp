@@ -8,15 +8,28 @@
 namespace tapegrad {
 namespace {
 
-/// An op whose gradients use both operands.
-Tensor apply(const ElementKernel& kernel, const BinaryRule& rule, DType dtype, const Operand& a,
-             const Operand& b) {
-  Tensor out = compute(kernel, dtype, {a, b});
+Tensor arithmetic(const ElementKernel& kernel, DType dtype, const Operand& a, const Operand& b) {
+  return compute(kernel[dtype_that_holds(a, dtype_that_holds(b, dtype))], dtype, {a, b});
+}
+
+/// Records `out` as an op whose gradients use both operands, and returns it.
+Tensor record_binary(Tensor out, const BinaryRule& rule, const Operand& a, const Operand& b) {
   if (auto* node = record<BinaryNode>(out, {a, b}, rule)) {
     node->save_operand(node->saved.a, a);
     node->save_operand(node->saved.b, b);
   }
   return out;
+}
+
+Tensor apply(const ElementKernel& kernel, const BinaryRule& rule, DType dtype, const Operand& a,
+             const Operand& b) {
+  return record_binary(arithmetic(kernel, dtype, a, b), rule, a, b);
+}
+
+Tensor choose(const ElementKernel& kernel, const BinaryRule& rule, const Operand& a,
+              const Operand& b) {
+  const DType dtype = fitting_dtype({a, b});
+  return record_binary(compute(kernel, dtype, {Passed(a, dtype), Passed(b, dtype)}), rule, a, b);
 }
 
 /// The dtype of `floor_divide` and `remainder`, once the divisor is known to be usable.
@@ -59,7 +72,7 @@ Tensor subtract(const Operand& a, const Operand& b) {
 
 Tensor multiply(const Operand& a, const Operand& b) {
   const OpScope scope("multiply", {a, b});
-  Tensor out = compute(maths().multiply, result_dtype(a, b), {a, b});
+  Tensor out = arithmetic(maths().multiply, result_dtype(a, b), a, b);
   if (!b.is_tensor()) {
     record<ScaleNode>(out, {a}, b.number());
   } else if (!a.is_tensor()) {
@@ -72,7 +85,7 @@ Tensor multiply(const Operand& a, const Operand& b) {
 
 Tensor divide(const Operand& a, const Operand& b) {
   const OpScope scope("divide", {a, b});
-  Tensor out = compute(maths().divide, float_if_integral(result_dtype(a, b)), {a, b});
+  Tensor out = arithmetic(maths().divide, float_if_integral(result_dtype(a, b)), a, b);
   if (!b.is_tensor()) {
     record<ScaleNode>(out, {a}, b.number(), /*dividing=*/true);
   } else if (auto* node = record<BinaryNode>(out, {a, b}, kDivideRule)) {
@@ -84,7 +97,7 @@ Tensor divide(const Operand& a, const Operand& b) {
 
 Tensor floor_divide(const Operand& a, const Operand& b) {
   const OpScope scope("floor_divide", {a, b});
-  Tensor out = compute(maths().floor_divide, floor_division_dtype(a, b), {a, b});
+  Tensor out = arithmetic(maths().floor_divide, floor_division_dtype(a, b), a, b);
   record<ZeroGradientNode>(out, {a, b});
   return out;
 }
@@ -93,7 +106,7 @@ Tensor remainder(const Operand& a, const Operand& b) {
   const OpScope scope("remainder", {a, b});
   const DType dtype = floor_division_dtype(a, b);
   if (is_recorded({b})) return apply(maths().remainder, kRemainderRule, dtype, a, b);
-  Tensor out = compute(maths().remainder, dtype, {a, b});
+  Tensor out = arithmetic(maths().remainder, dtype, a, b);
   record<AddNode>(out, {a});
   return out;
 }
@@ -122,12 +135,12 @@ Tensor pow(const Operand& base, const Operand& exponent) {
 
 Tensor maximum(const Operand& a, const Operand& b) {
   const OpScope scope("maximum", {a, b});
-  return apply(maths().maximum, kMaximumRule, fitting_dtype({a, b}), a, b);
+  return choose(maths().maximum, kMaximumRule, a, b);
 }
 
 Tensor minimum(const Operand& a, const Operand& b) {
   const OpScope scope("minimum", {a, b});
-  return apply(maths().minimum, kMinimumRule, fitting_dtype({a, b}), a, b);
+  return choose(maths().minimum, kMinimumRule, a, b);
 }
 
 Tensor atan2(const Operand& y, const Operand& x) {
@@ -141,7 +154,8 @@ Tensor where(const Tensor& condition, const Operand& a, const Operand& b) {
     fail<DTypeError>("the condition is ", condition.dtype(),
                      "; it needs Bool, such as the result of a comparison");
   }
-  Tensor out = compute(maths().where, fitting_dtype({a, b}), {condition, a, b});
+  const DType dtype = fitting_dtype({a, b});
+  Tensor out = compute(maths().where, dtype, {condition, Passed(a, dtype), Passed(b, dtype)});
   if (auto* node = record<WhereNode>(out, {a, b})) node->saved.condition.save(condition);
   return out;
 }
@@ -149,7 +163,8 @@ Tensor where(const Tensor& condition, const Operand& a, const Operand& b) {
 Tensor clip(const Tensor& x, const Operand& low, const Operand& high) {
   const OpScope scope("clip", {x, low, high});
   const DType dtype = fitting_dtype({x, low, high});
-  Tensor out = compute(maths().clip, dtype, {x, low, high});
+  Tensor out =
+      compute(maths().clip, dtype, {Passed(x, dtype), Passed(low, dtype), Passed(high, dtype)});
   if (auto* node = record<ClipNode>(out, {x, low, high})) {
     node->saved.from_x.save(compute(maths().is_unclipped[dtype], DType::Bool, {x, low, high}));
     if (node->tracks(ClipNode::kLow) || node->tracks(ClipNode::kHigh)) {

@@ -164,7 +164,12 @@ bool allclose(const Operand& a, const Operand& b, const AllcloseOptions& options
   const DType dtype = promote_types(result_dtype(a, b), DType::Float64);
   const Tensor actual = widened(a, dtype);
   const Tensor wanted = widened(b, dtype);
-  const Tensor distance = abs(actual - wanted);
+  Tensor distance = abs(actual - wanted);
+  if (is_integer(result_dtype(a, b))) {
+    // A double rounds long integers, and their own difference wraps only if it is huge.
+    const Tensor exact = abs(widened(a, DType::Int64) - widened(b, DType::Int64));
+    distance = where(distance < 0x1p62, exact, distance);
+  }
   Tensor close =
       (a == b) | (isfinite(distance) & (distance <= options.atol + options.rtol * abs(wanted)));
   if (options.equal_nan) close = close | (isnan(actual) & isnan(wanted));

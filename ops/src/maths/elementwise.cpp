@@ -1,8 +1,11 @@
 #include "ops/src/maths/elementwise.h"
 
+#include <cmath>
 #include <cstring>
 
+#include "ops/src/common/long_double.h"
 #include "tensor/src/core/raw.h"
+#include "tensor/src/loops/copy.h"
 
 namespace tapegrad {
 namespace {
@@ -61,6 +64,24 @@ DType fitting_dtype(Inputs inputs) {
     }
   }
   return dtype;
+}
+
+DType dtype_that_holds_number(const Scalar& number, DType dtype) {
+  if (!is_differentiable(number.dtype())) return dtype;
+  const double size = kernels::size_of(number.to<std::complex<double>>());
+  const bool fits = (size >= 0x1p-126 && size < 0x1p127) || size == 0 || !std::isfinite(size);
+  return fits ? dtype : promote_types(dtype, DType::Float64);
+}
+
+void Passed::round_to(DType dtype) {
+  if (input_.tensor == nullptr) {
+    const Scalar& exact = *input_.number;
+    number_ = dtype == DType::Float16 ? Scalar(exact.to<Float16>()) : Scalar(exact.to<BFloat16>());
+    input_ = number_;
+  } else if (element_size(input_.tensor->dtype()) > element_size(dtype)) {
+    copy_ = kernels::copy_of(*input_.tensor, dtype);
+    input_ = copy_;
+  }
 }
 
 Tensor compute(const kernels::ElementLoop& loop, DType result, Inputs inputs) {

@@ -1,6 +1,8 @@
 // Internal interface, open to grad_ops/src/maths/.
 #pragma once
 
+#include <complex>
+
 #include "ops/src/maths/function_table.h"
 #include "tensor/src/core/dtypes.h"
 
@@ -34,6 +36,37 @@ constexpr DType float_if_integral(DType dtype) {
 /// `result_dtype` for ops in which a wrapped-around operand would give nonsense. Throws DTypeError
 /// if a number or 0-d tensor does not fit it.
 DType fitting_dtype(Inputs inputs);
+
+DType dtype_that_holds_number(const Scalar& number, DType dtype);
+
+/// The dtype to compute in, for a result of `dtype`. It is wider if the operand is a number or a
+/// 0-d tensor that Float32 would round to infinity or rob of digits, as in `x * 1e40`.
+inline DType dtype_that_holds(const Operand& operand, DType dtype) {
+  if (!operand.is_tensor()) return dtype_that_holds_number(operand.number(), dtype);
+  const Tensor& x = operand.tensor();
+  if (x.dtype() == dtype || x.ndim() > 0) return dtype;
+  return dtype_that_holds_number(x.item<std::complex<double>>(), dtype);
+}
+
+/// An operand that an op passes through to a result of `dtype`. A 16-bit one is converted here,
+/// since by way of the loop's Float32 it would be rounded twice.
+class Passed {
+ public:
+  Passed(const Input& input, DType dtype) : input_(input) {
+    if (is_half(dtype)) round_to(dtype);
+  }
+  Passed(const Passed&) = delete;
+  Passed& operator=(const Passed&) = delete;
+
+  operator Input() const { return input_; }
+
+ private:
+  void round_to(DType dtype);
+
+  Input input_;
+  Scalar number_;
+  Tensor copy_;
+};
 
 /// A new tensor of dtype `result`, with the shape that the inputs broadcast to. Records nothing.
 Tensor compute(const kernels::ElementLoop& loop, DType result, Inputs inputs);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ops/src/maths/kernels/element_loop.h"
+#include "tensor/src/threads/once.h"
 
 // Every element-wise function's forward kernel, and its derivative rule.
 namespace tapegrad::kernels {
@@ -41,8 +42,7 @@ inline MathsKernels::MathsKernels() {
 }
 
 inline const MathsKernels& maths() {
-  static const MathsKernels kernels;
-  return kernels;
+  return once([] { return MathsKernels(); });
 }
 
 /// The tanh form of gelu is `x * sigmoid(x * (kGeluLinear + kGeluCubic * x * x))`.

@@ -100,13 +100,13 @@ Tensor subtract_(const Tensor& x, const Operand& value, CallSite site) {
 
 Tensor multiply_(const Tensor& x, const Operand& value, CallSite site) {
   const OpScope scope("multiply_", {x, value});
-  const DType dtype = result_dtype(x, value);
+  const DType dtype = dtype_that_holds(value, result_dtype(x, value));
   return scale(x, value, loop_for(x, maths().multiply, dtype, {value}), multiply, site);
 }
 
 Tensor divide_(const Tensor& x, const Operand& value, CallSite site) {
   const OpScope scope("divide_", {x, value});
-  const DType dtype = float_if_integral(result_dtype(x, value));
+  const DType dtype = dtype_that_holds(value, float_if_integral(result_dtype(x, value)));
   return scale(x, value, loop_for(x, maths().divide, dtype, {value}), divide, site);
 }
 
@@ -119,9 +119,9 @@ Tensor clip_(const Tensor& x, const Operand& low, const Operand& high, CallSite 
   }
   const Unaliased lower(low, x);
   const Unaliased upper(high, x);
-  write_in_place(x, nullptr, nullptr, {}, site, [&] {
-    kernels::map(loop, x, {x, lower.input(), upper.input()});
-  });
+  const Passed least(lower.input(), x.dtype());
+  const Passed most(upper.input(), x.dtype());
+  write_in_place(x, nullptr, nullptr, {}, site, [&] { kernels::map(loop, x, {x, least, most}); });
   return x;
 }
 

@@ -114,7 +114,9 @@ Tensor relu(const Tensor& x) {
 }
 
 Tensor leaky_relu(const Tensor& x, double negative_slope) {
-  return function_of("leaky_relu", x, negative_slope, maths().leaky_relu, kLeakyReluRule);
+  // Minus infinity times a zero slope would be NaN.
+  const ElementKernel& kernel = negative_slope == 0 ? maths().relu : maths().leaky_relu;
+  return function_of("leaky_relu", x, negative_slope, kernel, kLeakyReluRule);
 }
 
 Tensor elu(const Tensor& x, double alpha) {

@@ -1,3 +1,4 @@
+// Internal interface, open to ops/, grad_ops/.
 #pragma once
 
 #include <tapegrad/detail/fork_safe_mutex.h>

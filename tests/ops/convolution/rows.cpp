@@ -57,7 +57,7 @@ Array plain_conv2d(const Arrays& in, const tg::Conv2dOptions& options) {
       const Value* taps = &weight.values[(at[-3] * depth + c) * kernel.height * kernel.width];
       for_each_tap(x, first + c, at, kernel, options,
                    [&](int64_t i, int64_t j, const Value* pixel) {
-                     if (pixel != nullptr) sum += *pixel * taps[i * kernel.width + j];
+                     sum += (pixel != nullptr ? *pixel : 0) * taps[i * kernel.width + j];
                    });
     }
     out.at(at) = sum;
@@ -92,6 +92,7 @@ Row& conv2d_row(const tg::Conv2dOptions& options) {
                    OPTION(dilation, options.dilation) + OPTION(groups, options.groups);
   return op(OP(conv2d, in[0], in[1], if_given(in, 2), how),
             [=](const Arrays& in) { return plain_conv2d(in, options); })
+      .excused(kPartialSums)
       .dtypes(kFloats | kComplex);
 }
 

@@ -172,6 +172,7 @@ Sample pair(const Shape& a, const Shape& b) {
 
 void add_product_rows() {
   op(OP(matmul, in[0], in[1]), [](const Arrays& in) { return plain_matmul(in[0], in[1]); })
+      .excused(kPartialSums)
       .sample(pair({2, 3}, {3, 4}))
       .sample(pair({3}, {3}))
       .sample(pair({3}, {2, 3, 2}))
@@ -194,6 +195,7 @@ void add_product_rows() {
       .refuses<tg::ShapeError>(pair({}, {3}), "[]")
       .refuses<tg::ShapeError>(pair({2, 2, 2}, {3, 2, 2}), "broadcast");
   op(OP(linear, in[0], in[1], if_given(in, 2)), plain_linear)
+      .excused(kPartialSums)
       .sample(pair({2, 3}, {4, 3}))
       .sample({numbers({2, 2, 3}), numbers({19, 3}), numbers({19})})
       .sample({numbers({3}), numbers({2, 3}), numbers({2})})
@@ -208,6 +210,7 @@ void add_product_rows() {
        in[1].shape = {1, in[1].numel()};
        return plain_matmul(in[0], in[1]);
      })
+      .excused(kPartialSums)
       .sample(pair({3}, {2, 2}))
       .sample(pair({0}, {}))
       .large(pair({263}, {301}));
@@ -216,6 +219,7 @@ void add_product_rows() {
 void add_factorization_rows() {
   const Input singular = numbers_of({2, 2, 2}, {1, 0, 0, 1, 1, 2, 2, 4});
   op(OP(solve, in[0], in[1]), [](const Arrays& in) { return plain_solve(in[0], in[1]); })
+      .excused(kPartialSums)
       .sample({dominant({3, 3}, 1), numbers({3, 2})})
       .sample({dominant({2, 3, 3}, 2), numbers({3})})
       .sample({dominant({2, 1, 2, 2}, 1), numbers({3, 2, 1})})
@@ -229,6 +233,8 @@ void add_factorization_rows() {
       .refuses<tg::ValueError>({singular}, "singular");
   with_square_samples(
       op(OP(cholesky, in[0]), [](const Arrays& in) { return plain_cholesky(in[0]); }), 0)
+      .excused({"partial products", kHuge | kTiny, Excuse::Covers::Gradients,
+                only(DType::Float64) | only(DType::Complex128)})
       .refuses<tg::ValueError>({numbers_of({2, 2}, {1, 2, 2, 1})}, "a is not positive definite")
       .refuses<tg::ValueError>({numbers_of({2, 2}, {1, NAN, 0, 1})}, "not positive definite");
   with_square_samples(op(OP(slogdet, in[0]), [](const Arrays& in) { return plain_slogdet(in[0]); }),

@@ -20,6 +20,12 @@ namespace {
 
 constexpr double kInfinity = HUGE_VAL;
 
+constexpr Excuse kExtremeSlope{"slope out of range", kHuge | kTiny | kMixed | kTails,
+                               Excuse::Covers::ExtremeSlopes};
+constexpr Excuse kSaturation{"saturation", kHuge | kTails | kOffset, Excuse::Covers::FlatSlopes};
+constexpr Excuse kComplexProduct{kPartialSums.reason, kHuge, Excuse::Covers::Overflow,
+                                 only(DType::Complex128)};
+
 /// The dtype that a tensor and an integer literal give.
 DType as_counted(DType dtype) { return dtype == DType::Bool ? DType::Int64 : dtype; }
 
@@ -28,6 +34,19 @@ int64_t bits(double x) { return static_cast<int64_t>(x); }
 double tanh_gelu(double x) {
   // (1 + tanh(u)) / 2 would lose the lower tail.
   return x / (1 + std::exp(-2 * std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
+}
+
+template <class T>
+T plain_sigmoid(T x) {
+  return std::real(x) < -700 ? std::exp(x) : 1.0 / (1.0 + std::exp(-x));
+}
+
+/// C's pow gives minus infinity fractional powers, unlike any other negative number.
+double plain_pow(double a, double b) { return a < 0 && b != std::trunc(b) ? NAN : std::pow(a, b); }
+
+Value plain_pow(Value a, Value b) {
+  using Long = std::complex<long double>;
+  return b == 0.0 ? 1 : static_cast<Value>(std::pow(Long(a), Long(b)));
 }
 
 double plain_softplus(double x) { return x > 700 ? x : std::log1p(std::exp(x)); }
@@ -58,7 +77,7 @@ void add_arithmetic_rows() {
   unary(OF_ONE(negative), ANY(-x)).dtypes(kNumbers);
   unary(OF_ONE(abs), ANY(std::abs(x)), as_real);
   unary(OF_ONE(sign), ANY(x == 0.0 ? x : x / std::abs(x)));
-  unary(OF_ONE(square), ANY(x * x));
+  unary(OF_ONE(square), ANY(x * x)).excused(kComplexProduct);
   unary(OF_ONE(reciprocal), ANY(1.0 / x), as_floating, 0.5);
   unary(OP_AS(multiply, CALL(in[0] * 3), in[0], 3), ANY(x * 3.0), as_counted)
       .in_place(OP(multiply_, in[0], 3));
@@ -69,11 +88,15 @@ void add_arithmetic_rows() {
   binary(OF_TWO(floor_divide), REAL_PAIR(plain_floor_divide(a, b)), as_same, 0.6)
       .dtypes(kIntegers | kFloats);
   binary(OF_TWO(remainder), REAL_PAIR(plain_remainder(a, b)), as_same, 0.6)
+      .excused(kExtremeSlope)
       .dtypes(kIntegers | kFloats);
-  binary(OF_TWO(pow), ANY_PAIR(std::pow(a, b)), as_same, 0, 2, 0.5).dtypes(kNumbers);
+  binary(OF_TWO(pow), ANY_PAIR(plain_pow(a, b)), as_same, 0, 2, 0.5)
+      .excused(kExtremeSlope)
+      .dtypes(kNumbers);
   for (const double power : {0.0, 1.0, 2.0, 3.0, -1.0, 0.5, -0.5, 1.75}) {
-    const auto raise = [=](auto x) { return std::pow(x, power); };
-    unary(OP(pow, in[0], power), raise, as_floating, 0.5).large_samples.clear();
+    const auto raise = [=](auto x) { return plain_pow(x, power); };
+    Row& row = unary(OP(pow, in[0], power), raise, as_floating, 0.5);
+    row.excused(kComplexProduct).large_samples.clear();
   }
   unary(OP(pow, 1.5, in[0]), ANY(std::pow(1.5, x)), as_floating);
   binary(OF_TWO(maximum), plain_max);
@@ -84,17 +107,18 @@ void add_arithmetic_rows() {
 void add_function_rows() {
   unary(OF_ONE(sqrt), ANY(std::sqrt(x)), as_floating, 0.2);
   unary(OF_ONE(rsqrt), ANY(1.0 / std::sqrt(x)), as_floating, 0.2);
-  unary(OF_ONE(exp), ANY(std::exp(x)), as_floating);
+  unary(OF_ONE(exp), ANY(std::exp(x)), as_floating).excused(kExtremeSlope);
   unary(OF_ONE(log), ANY(std::log(x)), as_floating, 0.2);
   unary(OF_ONE(sin), ANY(std::sin(x)), as_floating);
   unary(OF_ONE(cos), ANY(std::cos(x)), as_floating);
-  unary(OF_ONE(tanh), ANY(std::tanh(x)), as_floating, -1.2, 1.2);
+  unary(OF_ONE(tanh), ANY(std::tanh(x)), as_floating, -1.2, 1.2).excused(kSaturation);
   unary(OF_ONE(erf), REAL(std::erf(x)), as_floating);
-  unary(OF_ONE(expm1), ANY(near_zero_or(x, 0.5, 1.0 / 6, std::exp(x) - 1.0)), as_floating);
+  unary(OF_ONE(expm1), ANY(near_zero_or(x, 0.5, 1.0 / 6, std::exp(x) - 1.0)), as_floating)
+      .excused(kExtremeSlope);
   unary(OF_ONE(log1p), ANY(near_zero_or(x, -0.5, 1.0 / 3, std::log(1.0 + x))), as_floating, -0.5);
   unary(OF_ONE(log2), ANY(std::log(x) / std::log(2.0)), as_floating, 0.2);
   unary(OF_ONE(log10), ANY(std::log(x) / std::log(10.0)), as_floating, 0.2);
-  unary(OF_ONE(tan), ANY(std::tan(x)), as_floating, -1.2, 1.2);
+  unary(OF_ONE(tan), ANY(std::tan(x)), as_floating, -1.2, 1.2).excused(kSaturation);
   unary(OF_ONE(sinh), ANY(std::sinh(x)), as_floating);
   unary(OF_ONE(cosh), ANY(std::cosh(x)), as_floating);
   unary(OF_ONE(asin), ANY(std::asin(x)), as_floating, -0.9, 0.9);
@@ -110,13 +134,14 @@ void add_function_rows() {
 }
 
 void add_activation_rows() {
-  unary(OF_ONE(sigmoid), ANY(1.0 / (1.0 + std::exp(-x))), as_floating, -2, 2);
+  unary(OF_ONE(sigmoid), ANY(plain_sigmoid(x)), as_floating, -2, 2).excused(kSaturation);
   unary(OF_ONE(log_sigmoid), REAL(-plain_softplus(-x)), as_floating);
   unary(OF_ONE(softplus), plain_softplus, as_floating);
   unary(OF_ONE(relu), REAL(std::max(x, 0.0))).in_place(OP(relu_, in[0]));
   unary(OP(leaky_relu, in[0], 0.25), REAL(x > 0 ? x : x / 4), as_floating);
   unary(OP(elu, in[0], 1.5), REAL(x > 0 ? x : 1.5 * std::expm1(x)), as_floating);
-  unary(OF_ONE(silu), REAL(x / (1 + std::exp(-x))), as_floating);
+  unary(OF_ONE(silu), REAL(x > -700 ? x * plain_sigmoid(x) : x * std::exp(x / 2) * std::exp(x / 2)),
+        as_floating);
   unary(OF_ONE(gelu), REAL(x * std::erfc(-x / std::sqrt(2.0)) / 2), as_floating);
   unary(OP(gelu, in[0], OPTION(approximate, true)), REAL(tanh_gelu(x)), as_floating);
 }

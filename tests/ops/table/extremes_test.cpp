@@ -35,8 +35,41 @@ bool is_near_truth(Value found, Truth& truth, size_t output, size_t element, DTy
          is_within(roundings * (spacing + truth.uncertainty(output, element)));
 }
 
-/// The row's samples that are small and not empty. An element-wise row gets a longer one instead,
-/// in which the scales meet in every pairing.
+/// An element that is not near the truth.
+struct Miss {
+  const ExtremeDraw& drawn;
+  DType dtype;
+  size_t output;
+  size_t element;
+  Value found;
+};
+
+bool covers(const Excuse& excuse, const Miss& miss, Truth& truth) {
+  if ((excuse.operands & miss.drawn.kind) == 0 || (excuse.dtypes & only(miss.dtype)) == 0) {
+    return false;
+  }
+  const Arrays& weights = miss.drawn.arguments.weights;
+  const bool is_gradient = miss.output >= weights.size();
+  const Value expected = truth.outputs()[miss.output].values[miss.element];
+  const auto per_weight = [&](Value x) { return std::abs(x / weights[0].values.at(miss.element)); };
+  const Format format(miss.dtype);
+  switch (excuse.covers) {
+    using enum Excuse::Covers;
+    case Gradients: return is_gradient;
+    case Overflow:
+      return !is_finite(miss.found) && truth.uncertainty(miss.output, miss.element) >
+                                           std::ldexp(1.0, format.highest - format.digits - 4);
+    case ExtremeSlopes:
+      return is_gradient && (std::logb(per_weight(expected)) < format.lowest ||
+                             std::logb(per_weight(expected)) >= format.highest);
+    case FlatSlopes:
+      return is_gradient && per_weight(miss.found - expected) < std::ldexp(1.0, 3 - format.digits);
+    default: return true;
+  }
+}
+
+/// The row's samples that are small and not empty. An element-wise row gets longer ones instead,
+/// in which the scales and signs meet in every pairing.
 std::vector<Sample> extreme_samples(const Row& row) {
   std::vector<Sample> samples;
   for (const Sample& sample : row.samples) {
@@ -47,6 +80,7 @@ std::vector<Sample> extreme_samples(const Row& row) {
   if (row.is_element_wise) {
     samples.resize(1);
     for (Input& input : samples[0]) input.shape = {67};
+    if (samples[0].back().low >= 0) samples.emplace_back(samples[0].size(), numbers({67}));
   }
   return samples;
 }
@@ -87,10 +121,7 @@ class ExtremeOperands : public testing::TestWithParam<std::string> {
       for (size_t i = 0; is_fractional(found[k].dtype) && i < found[k].values.size(); ++i) {
         const Value value = found[k].values[i];
         if (is_near_truth(value, truth, k, i, found[k].dtype)) continue;
-        const Format format(dtype);
-        const double top_spacing = std::ldexp(1.0, format.highest - format.digits);
-        const bool is_overflow = !is_finite(value) && truth.uncertainty(k, i) > top_spacing / 16;
-        if (is_excused(row, drawn.kind, dtype, k >= results, is_overflow)) continue;
+        if (is_excused(row, {drawn, dtype, k, i, value}, truth)) continue;
         std::ostringstream what;
         what << dtype << (create_graph ? " recorded" : "")
              << (k < results ? " result " : " gradient ") << (k < results ? k : k - results);
@@ -103,15 +134,11 @@ class ExtremeOperands : public testing::TestWithParam<std::string> {
     }
   }
 
-  bool is_excused(const Row& row, Extremes kind, DType dtype, bool is_gradient, bool is_overflow) {
-    using enum Excuse::Covers;
-    return std::ranges::any_of(row.excuses, [&](const Excuse& excuse) {
-      const bool applies = (excuse.operands & kind) != 0 && (excuse.dtypes & only(dtype)) != 0 &&
-                           (excuse.covers != Gradients || is_gradient) &&
-                           (excuse.covers != Overflow || is_overflow);
-      if (applies) used_excuses.insert(excuse.reason);
-      return applies;
-    });
+  bool is_excused(const Row& row, const Miss& miss, Truth& truth) {
+    const auto excuse = std::ranges::find_if(
+        row.excuses, [&](const Excuse& each) { return covers(each, miss, truth); });
+    if (excuse != row.excuses.end()) used_excuses.insert(excuse->reason);
+    return excuse != row.excuses.end();
   }
 
   static std::string describe(const Row& row, const Arguments& arguments, size_t element) {
@@ -148,8 +175,7 @@ TEST_P(ExtremeOperands, GiveFiniteAndCloseResultsAndGradients) {
 }
 
 std::set<std::string> floating_ops() {
-  const std::set<std::string> not_yet{"reductions", "normalization", "softmax",     "attention",
-                                      "maths",      "linalg",        "convolution", "indexing"};
+  const std::set<std::string> not_yet{"reductions", "normalization", "softmax", "attention"};
   std::set<std::string> labels;
   for (const Row& row : op_table().rows) {
     if (not_yet.contains(row.family) && std::getenv("ALL_EXTREMES") == nullptr) continue;

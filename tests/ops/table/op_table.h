@@ -111,7 +111,11 @@ struct Excuse {
     Anything,
     Gradients,
     /// An infinity or NaN, where the terms of a sum are themselves near the largest number.
-    Overflow
+    Overflow,
+    /// An element-wise gradient whose slope alone is not a normal number.
+    ExtremeSlopes,
+    /// An element-wise gradient whose slope is off by a few roundings of 1 at most.
+    FlatSlopes
   };
 
   /// The first cell of a row of docs/numerics.md that names the op.
@@ -121,7 +125,7 @@ struct Excuse {
   DTypes dtypes = kAllDTypes;
 };
 
-inline constexpr Excuse kPartialSums{"partial sums", kHuge | kMixed | kEqual,
+inline constexpr Excuse kPartialSums{"partial sums", kHuge | kTiny | kMixed | kEqual,
                                      Excuse::Covers::Overflow};
 
 /// A call that must throw.

@@ -144,7 +144,8 @@ Arrays Truth::true_outputs(const Arguments& arguments) const {
     for (size_t i = 0; i < outputs[k].values.size(); ++i) {
       Value& value = outputs[k].values[i];
       value = eighth_term(value, second[k].values[i]);
-      if (k < direct.size() && std::isnan(value.real())) value = direct[k].values[i];
+      if (k < direct.size() && (std::isnan(value.real()) || value == 0.0))
+        value = direct[k].values[i];
     }
   }
   return outputs;

@@ -1,5 +1,8 @@
 #include "grad_ops/src/maths/kernels/maths_grad_kernels.h"
 
+#include <limits>
+
+#include "grad_ops/src/maths/kernels/careful_slopes.h"
 #include "tensor/src/loops/simd.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -25,17 +28,67 @@ HWY_INLINE hn::Vec<D> gated_slope(D d, hn::Vec<D> gate, hn::Vec<D> rate) {
   return hn::MulAdd(hn::Mul(gate, hn::Sub(hn::Set(d, 1), gate)), rate, gate);
 }
 
+template <class D>
+HWY_INLINE hn::Mask<D> is_normal(D d, hn::Vec<D> x) {
+  using Limits = std::numeric_limits<hn::TFromD<D>>;
+  return hn::And(hn::Ge(hn::Abs(x), hn::Set(d, Limits::min())),
+                 hn::Le(hn::Abs(x), hn::Set(d, Limits::max())));
+}
+
+/// Has `careful` compute the lanes that are not `good`.
+template <class D, class T = hn::TFromD<D>>
+HWY_NOINLINE hn::Vec<D> with_careful_lanes(D d, hn::Mask<D> good, hn::Vec<D> quick, hn::Vec<D> g,
+                                           hn::Vec<D> a, hn::Vec<D> b, T (*careful)(T, T, T)) {
+  T lanes[5][hn::MaxLanes(d)];
+  hn::StoreU(quick, d, lanes[0]);
+  hn::StoreU(g, d, lanes[1]);
+  hn::StoreU(a, d, lanes[2]);
+  hn::StoreU(b, d, lanes[3]);
+  hn::StoreU(hn::IfThenElseZero(good, hn::Set(d, 1)), d, lanes[4]);
+  for (size_t i = 0; i < hn::Lanes(d); ++i) {
+    if (lanes[4][i] == 0) lanes[0][i] = careful(lanes[1][i], lanes[2][i], lanes[3][i]);
+  }
+  return hn::LoadU(d, lanes[0]);
+}
+
+/// `g * slope`, where the slope is a multiple of `a` that was computed by way of `step`.
+template <class D, class T = hn::TFromD<D>>
+HWY_INLINE hn::Vec<D> checked_product(D d, hn::Vec<D> g, hn::Vec<D> a, hn::Vec<D> b,
+                                      hn::Vec<D> step, hn::Vec<D> slope, T (*careful)(T, T, T)) {
+  // Zeros are common, and exact.
+  const auto is_zero = hn::And(hn::Eq(a, hn::Zero(d)), hn::Eq(slope, hn::Zero(d)));
+  const auto good = hn::Or(hn::And(is_normal(d, step), is_normal(d, slope)), is_zero);
+  const auto quick = hn::Mul(g, slope);
+  return HWY_LIKELY(hn::AllTrue(d, good)) ? quick
+                                          : with_careful_lanes(d, good, quick, g, a, b, careful);
+}
+
+void add_binary_slopes(kernels::MathsGradKernels& k) {
+  define<3>(k.divisor, kPolynomial, []<class D>(D d, auto g, auto a, auto b) HWY_ATTR {
+    const auto quotient = hn::Div(a, b);
+    return checked_product(d, g, a, b, quotient, hn::Neg(hn::Div(quotient, b)),
+                           kernels::careful_divisor_slope<hn::TFromD<D>>);
+  });
+  define<3>(k.angle, kPolynomial, []<class D>(D d, auto g, auto a, auto b) HWY_ATTR {
+    const auto squares = hn::Add(hn::Mul(a, a), hn::Mul(b, b));
+    return checked_product(d, g, a, b, squares, hn::Div(a, squares),
+                           kernels::careful_angle_slope<hn::TFromD<D>>);
+  });
+}
+
 void add_function_slopes(kernels::MathsGradKernels& k) {
   define<2>(k.abs, kStreaming, [](auto d, auto g, auto x) HWY_ATTR {
     const auto unit = hn::CopySignToAbs(hn::Set(d, 1), x);
     return hn::Mul(g, hn::IfThenElse(hn::Gt(hn::Abs(x), hn::Zero(d)), unit, hn::Abs(x)));
   });
-  define<2>(k.square, kStreaming,
-            [](auto, auto g, auto x) HWY_ATTR { return hn::Mul(g, hn::Add(x, x)); });
+  define<2>(k.square, kStreaming, [](auto, auto g, auto x) HWY_ATTR {
+    const auto half = hn::Mul(g, x);
+    return hn::Add(half, half);
+  });
   define<2>(k.sqrt, kStreaming,
             [](auto, auto g, auto y) HWY_ATTR { return hn::Div(g, hn::Add(y, y)); });
   define<2>(k.rsqrt, kStreaming, [](auto d, auto g, auto y) HWY_ATTR {
-    return hn::Mul(hn::Mul(g, hn::Set(d, -0.5)), hn::Mul(hn::Mul(y, y), y));
+    return hn::Mul(hn::Mul(hn::Mul(g, hn::Mul(y, hn::Set(d, -0.5))), y), y);
   });
   define<2>(k.tanh, kStreaming, [](auto d, auto g, auto y) HWY_ATTR {
     return hn::Mul(g, hn::NegMulAdd(y, y, hn::Set(d, 1)));
@@ -79,6 +132,7 @@ void add_activation_slopes(kernels::MathsGradKernels& k) {
 }
 
 void add_maths_grad_loops(kernels::MathsGradKernels& k) {
+  add_binary_slopes(k);
   add_function_slopes(k);
   add_activation_slopes(k);
 }
@@ -94,6 +148,7 @@ HWY_EXPORT(add_maths_grad_loops);
 
 kernels::MathsGradKernels::MathsGradKernels() : exp(maths().multiply), log(maths().divide) {
   TAPEGRAD_DISPATCH(add_maths_grad_loops)(*this);
+  add_scalar_slopes(*this);
 }
 
 }  // namespace tapegrad

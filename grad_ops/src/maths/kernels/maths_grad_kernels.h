@@ -1,6 +1,7 @@
 #pragma once
 
 #include "ops/src/maths/kernels/element_loop.h"
+#include "tensor/src/threads/once.h"
 
 namespace tapegrad::kernels {
 
@@ -11,11 +12,15 @@ struct MathsGradKernels {
 
   ElementKernel abs, square, sqrt, rsqrt, exp, log, tanh;
   ElementKernel sigmoid, log_sigmoid, softplus, relu, leaky_relu, elu, silu, gelu, gelu_tanh;
+  /// Those of slopes.h, which take two operands and may be complex.
+  ElementKernel divisor, angle, base;
 };
 
+/// The loops that are not written for an instruction set.
+void add_scalar_slopes(MathsGradKernels& kernels);
+
 inline const MathsGradKernels& maths_grad() {
-  static const MathsGradKernels kernels;
-  return kernels;
+  return once([] { return MathsGradKernels(); });
 }
 
 /// The standard normal density at zero.

@@ -2,8 +2,11 @@
 
 #include <algorithm>
 #include <cassert>
+#include <cmath>
 
+#include "ops/src/common/long_double.h"
 #include "tensor/src/core/dtypes.h"
+#include "tensor/src/loops/copy.h"
 #include "tensor/src/memory/allocator.h"
 #include "tensor/src/threads/parallel.h"
 
@@ -17,16 +20,16 @@ template <class T>
 using WideSum = std::conditional_t<std::is_integral_v<T>, Int128,
                                    std::conditional_t<kIsComplex<T>, std::complex<double>, double>>;
 
-template <class T>
+template <class T, class Sum = WideSum<T>>
 struct Tally {
-  WideSum<T> sum;
+  Sum sum;
   int64_t count;
 
   T mean() const {
     if constexpr (std::is_integral_v<T>) {
       return static_cast<T>(sum / count - (sum % count < 0 ? 1 : 0));
     } else {
-      return static_cast<T>(sum / static_cast<double>(count));
+      return static_cast<T>(sum / static_cast<decltype(size_of(sum))>(count));
     }
   }
 };
@@ -47,17 +50,27 @@ void scatter_products(bool include_self, T* row, const Position* positions, cons
   for (int64_t j = 0; j < count; ++j) row[positions[j]] = product(row[positions[j]], values[j]);
 }
 
-template <class T, class Position>
-void scatter_means(bool include_self, T* row, const Position* positions, const T* values,
-                   int64_t count, Tally<T>* tallies) {
+/// `row` starts as a copy of `x`.
+template <class T, class Position, class Sum>
+void scatter_means(bool include_self, const T* x, T* row, const Position* positions,
+                   const T* values, int64_t count, Tally<T, Sum>* tallies) {
   for (int64_t j = 0; j < count; ++j) {
-    tallies[positions[j]] = include_self ? Tally<T>{row[positions[j]], 1} : Tally<T>{};
+    tallies[positions[j]] = include_self ? Tally<T, Sum>{x[positions[j]], 1} : Tally<T, Sum>{};
   }
   for (int64_t j = 0; j < count; ++j) {
-    tallies[positions[j]].sum += static_cast<WideSum<T>>(values[j]);
+    tallies[positions[j]].sum += static_cast<Sum>(values[j]);
     ++tallies[positions[j]].count;
   }
-  for (int64_t j = 0; j < count; ++j) row[positions[j]] = tallies[positions[j]].mean();
+  bool overflowed = false;
+  for (int64_t j = 0; j < count; ++j) {
+    const T mean = row[positions[j]] = tallies[positions[j]].mean();
+    if constexpr (std::is_same_v<Sum, T>) overflowed |= !std::isfinite(size_of(mean));
+  }
+  if constexpr (std::is_same_v<Sum, T>) {
+    if (!overflowed) return;
+    const Scratch<Tally<T, Extended<T>>> wider(*std::max_element(positions, positions + count) + 1);
+    scatter_means(include_self, x, row, positions, values, count, wider.data());
+  }
 }
 
 template <class T, class Position>
@@ -72,11 +85,13 @@ void reduce_typed(const RowReduction& reduction, const Position* all_positions, 
       T* row = elements<T>(out) + r * width;
       const Position* positions = all_positions + r * count;
       const T* values = elements<T>(all_values) + r * count;
-      std::copy_n(elements<T>(x) + r * width, width, row);
+      const T* original = elements<T>(x) + r * width;
+      std::copy_n(original, width, row);
       if (reduction.reduce == Reduce::Mul) {
         scatter_products(reduction.include_self, row, positions, values, count);
       } else if (reduction.reduce == Reduce::Mean) {
-        scatter_means(reduction.include_self, row, positions, values, count, tallies.data());
+        scatter_means(reduction.include_self, original, row, positions, values, count,
+                      tallies.data());
       } else if constexpr (!kIsComplex<T>) {
         scatter_extremes(reduction, row, positions, values, count);
       }
@@ -88,6 +103,13 @@ void reduce_typed(const RowReduction& reduction, const Position* all_positions, 
 
 Tensor reduce_rows(const RowReduction& reduction, const Tensor& x, const Tensor& values) {
   assert(x.is_contiguous() && values.is_contiguous() && values.dtype() == x.dtype());
+  // True may be any byte but zero, and 16 * 16 would wrap to false.
+  if (x.dtype() == DType::Bool &&
+      (reduction.reduce == Reduce::Mul || reduction.reduce == Reduce::Mean)) {
+    const Tensor bytes =
+        reduce_rows(reduction, copy_of(x, DType::UInt8), copy_of(values, DType::UInt8));
+    return copy_of(bytes, DType::Bool);
+  }
   Tensor out = allocate(x.shape(), x.dtype());
   if (out.numel() == 0) return out;
   visit_dtype(x.dtype(), [&]<class T>() {

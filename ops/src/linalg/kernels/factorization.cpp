@@ -1,4 +1,4 @@
-// Eigen is slow to compile, so it sees only two element types and one kind of matrix.
+// Eigen is slow to compile, so it sees few element types and one kind of matrix.
 #include "ops/src/linalg/kernels/factorization.h"
 
 #include <Eigen/Cholesky>
@@ -7,8 +7,11 @@
 #include <cmath>
 #include <complex>
 #include <mutex>
+#include <numeric>
 
+#include "ops/src/common/long_double.h"
 #include "ops/src/linalg/kernels/matmul.h"
+#include "tensor/src/core/dtypes.h"
 #include "tensor/src/memory/allocator.h"
 #include "tensor/src/threads/parallel.h"
 
@@ -28,16 +31,18 @@ class Workspace {
   Eigen::Ref<Dense<T>>& matrix() { return matrix_; }
 
   /// Row i of `from` goes to row `permutation[i]`, or to row i.
-  void load(const T* from, const int* permutation = nullptr) {
+  template <class Stored>
+  void load(const Stored* from, const int* permutation = nullptr) {
     for (int64_t i = 0; i < matrix_.rows(); ++i) {
       for (int64_t j = 0; j < matrix_.cols(); ++j)
         matrix_(permutation ? permutation[i] : i, j) = *from++;
     }
   }
 
-  void store(T* to) const {
+  template <class Stored>
+  void store(Stored* to) const {
     for (int64_t i = 0; i < matrix_.rows(); ++i) {
-      for (int64_t j = 0; j < matrix_.cols(); ++j) *to++ = matrix_(i, j);
+      for (int64_t j = 0; j < matrix_.cols(); ++j) *to++ = static_cast<Stored>(matrix_(i, j));
     }
   }
 
@@ -73,19 +78,20 @@ std::optional<int64_t> first_failure(int64_t count, int64_t n, int64_t columns, 
   return failure;
 }
 
-template <class T>
+/// T is a's element type, and Work what it is factored in.
+template <class T, class Work>
 std::optional<int64_t> solve_each(const Tensor& a, const Tensor& b) {
   const int64_t n = a.size(-1);
   const int64_t columns = b.size(-1);
   const Shape batch = subshape(b.shape(), 0, b.ndim() - 2);
   const auto failure = first_failure(batch.numel(), n, columns, [&](int64_t at, int64_t last) {
-    Workspace<T> factors(n, n);
-    Workspace<T> solution(n, columns);
+    Workspace<Work> factors(n, n);
+    Workspace<Work> solution(n, columns);
     while (at < last) {
       const T* matrix = matrix_at<T>(a, batch, at).data;
       factors.load(matrix);
-      const Lu<T> lu(factors.matrix());
-      if (has_zero_pivot<T>(factors.matrix())) break;
+      const Lu<Work> lu(factors.matrix());
+      if (has_zero_pivot<Work>(factors.matrix())) break;
       for (; at < last && matrix_at<T>(a, batch, at).data == matrix; ++at) {
         T* values = elements<T>(b) + at * n * columns;
         solution.load(values, lu.permutationP().indices().data());
@@ -101,15 +107,34 @@ std::optional<int64_t> solve_each(const Tensor& a, const Tensor& b) {
   return (matrix_at<T>(a, batch, *failure).data - elements<T>(a)) / (n * n);
 }
 
+/// Sets the lower triangle to that of `(a + a^H) / 2`, which neither overflows nor loses a
+/// subnormal.
 template <class T>
+void make_hermitian(T* a, int64_t n) {
+  for (int64_t i = 0; i < n; ++i) {
+    for (int64_t j = 0; j <= i; ++j) {
+      T& lower = a[i * n + j];
+      const T upper = a[j * n + i];
+      if constexpr (kIsComplex<T>) {
+        lower = {std::midpoint(lower.real(), upper.real()),
+                 std::midpoint(lower.imag(), -upper.imag())};
+      } else {
+        lower = std::midpoint(lower, upper);
+      }
+    }
+  }
+}
+
+template <class T, class Work>
 std::optional<int64_t> cholesky_each(const Tensor& a) {
   const int64_t n = a.size(-1);
   return first_failure(a.numel() / (n * n), n, 0, [&](int64_t at, int64_t last) {
-    Workspace<T> factor(n, n);
+    Workspace<Work> factor(n, n);
     for (; at < last; ++at) {
       T* values = elements<T>(a) + at * n * n;
+      make_hermitian(values, n);
       factor.load(values);
-      const Eigen::LLT<Eigen::Ref<Dense<T>>> llt(factor.matrix());
+      const Eigen::LLT<Eigen::Ref<Dense<Work>>> llt(factor.matrix());
       // A NaN passes Eigen's test, and spreads to the last pivot.
       if (llt.info() != Eigen::Success || std::isnan(std::real(factor.matrix()(n - 1, n - 1))))
         break;
@@ -120,44 +145,66 @@ std::optional<int64_t> cholesky_each(const Tensor& a) {
   });
 }
 
-template <class T>
+template <class T, class Work>
 void slogdet_each(T* signs, double* logs, const Tensor& a) {
   const int64_t n = a.size(-1);
   first_failure(a.numel() / (n * n), n, 0, [&](int64_t at, int64_t last) {
-    Workspace<T> factors(n, n);
+    Workspace<Work> factors(n, n);
     for (; at < last; ++at) {
       factors.load(elements<T>(a) + at * n * n);
-      const Lu<T> lu(factors.matrix());
-      T sign = static_cast<double>(lu.permutationP().determinant());
+      const Lu<Work> lu(factors.matrix());
+      Work sign = static_cast<double>(lu.permutationP().determinant());
       logs[at] = 0;
       for (int64_t i = 0; i < n; ++i) {
-        const T pivot = factors.matrix()(i, i);
-        const double size = std::abs(pivot);
-        sign *= std::isinf(size) ? T{std::copysign(1.0, std::real(pivot))} : pivot / size;
-        logs[at] += std::log(size);
+        const Work pivot = factors.matrix()(i, i);
+        const auto size = std::abs(pivot);
+        sign *= std::isinf(size) ? Work(std::signbit(std::real(pivot)) ? -1 : 1) : pivot / size;
+        logs[at] += static_cast<double>(std::log(size));
       }
-      signs[at] = has_zero_pivot<T>(factors.matrix()) ? T{0} : sign;
+      signs[at] = has_zero_pivot<Work>(factors.matrix()) ? T{0} : static_cast<T>(sign);
     }
     return at;
   });
 }
 
-using Complex = std::complex<double>;
+/// Eigen squares complex pivots and takes reciprocals of real ones, which fails far from 1.
+template <class T>
+bool has_extreme_row(const Tensor& a) {
+  const int64_t n = a.size(-1);
+  const T* const end = elements<T>(a) + a.numel();
+  for (const T* row = elements<T>(a); row != end; row += n) {
+    double largest = 0;
+    for (int64_t j = 0; j < n; ++j) largest = std::max(largest, size_of(row[j]));
+    if (largest > 0x1p400 || (largest < 0x1p-400 && largest > 0)) return true;
+  }
+  return false;
+}
+
+/// Calls `visit.template operator()<T, Work>()`.
+template <class Visit>
+auto visit_factoring(const Tensor& a, const Visit& visit) {
+  const auto choose = [&]<class T>() {
+    return has_extreme_row<T>(a) ? visit.template operator()<T, Extended<T>>()
+                                 : visit.template operator()<T, T>();
+  };
+  return is_complex(a.dtype()) ? choose.template operator()<std::complex<double>>()
+                               : choose.template operator()<double>();
+}
 
 }  // namespace
 
 std::optional<int64_t> solve_in_place(const Tensor& a, const Tensor& b) {
-  return is_complex(a.dtype()) ? solve_each<Complex>(a, b) : solve_each<double>(a, b);
+  return visit_factoring(a, [&]<class T, class Work>() { return solve_each<T, Work>(a, b); });
 }
 
 std::optional<int64_t> cholesky_in_place(const Tensor& a) {
-  return is_complex(a.dtype()) ? cholesky_each<Complex>(a) : cholesky_each<double>(a);
+  return visit_factoring(a, [&]<class T, class Work>() { return cholesky_each<T, Work>(a); });
 }
 
 void slogdet(const Tensor& sign, const Tensor& logabsdet, const Tensor& a) {
-  auto* logs = elements<double>(logabsdet);
-  if (is_complex(a.dtype())) return slogdet_each(elements<Complex>(sign), logs, a);
-  slogdet_each(elements<double>(sign), logs, a);
+  visit_factoring(a, [&]<class T, class Work>() {
+    slogdet_each<T, Work>(elements<T>(sign), elements<double>(logabsdet), a);
+  });
 }
 
 }  // namespace tapegrad::kernels

@@ -12,7 +12,7 @@ namespace tapegrad::kernels {
 /// Turns each matrix of b into the solution. The batch axes of `a` broadcast to b's.
 std::optional<int64_t> solve_in_place(const Tensor& a, const Tensor& b);
 
-/// Turns each Hermitian matrix into its lower triangular factor.
+/// Turns each matrix into the lower triangular factor of its Hermitian part.
 std::optional<int64_t> cholesky_in_place(const Tensor& a);
 
 /// `sign` has a's dtype, and `logabsdet` is Float64.

@@ -7,6 +7,9 @@
 namespace tapegrad::kernels {
 namespace {
 
+/// Eigen keeps the cache sizes in a local static, which a fork must not find half made.
+[[gnu::constructor]] void read_cache_sizes() { Eigen::initParallel(); }
+
 // Eigen's bits depend on the shape it is given, so the rows are cut into bands of a fixed size.
 constexpr int64_t kBandRows = 64;
 

@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "ops/src/common/long_double.h"
 #include "ops/src/maths/function_table.h"
 #include "ops/src/maths/kernels/scalar_loop.h"
 
@@ -83,6 +84,17 @@ uint64_t integer_power(int64_t base, int64_t exponent) {
   return power;
 }
 
+Complex complex_quotient(Complex a, Complex b) {
+  const Complex quick = a / b;
+  return std::isfinite(size_of(quick)) ? quick : static_cast<Complex>(extended(a) / extended(b));
+}
+
+Complex complex_sign(Complex z) {
+  const double modulus = std::abs(z);
+  if (std::isnormal(modulus)) return z / modulus;
+  return z == 0.0 ? 0 : static_cast<Complex>(extended(z) / std::abs(extended(z)));
+}
+
 void add_operators(MathsKernels& k) {
   constexpr Types<bool, int32_t, int64_t, Complex> kUnvectorised;
   define(k.add, kUnvectorised, kCheap, [](auto a, auto b) { return wrapping(a) + wrapping(b); });
@@ -92,7 +104,7 @@ void add_operators(MathsKernels& k) {
          [](auto a, auto b) { return wrapping(a) - wrapping(b); });
   define(k.negative, Types<int32_t, int64_t, float, double, Complex>(), kCheap,
          [](auto x) { return -wrapping(x); });
-  define(k.divide, kComplex, kDividing, [](auto a, auto b) { return a / b; });
+  define(k.divide, kComplex, kDividing, [](auto a, auto b) { return complex_quotient(a, b); });
 
   constexpr Types<int64_t, float, double> kDivisible;
   define(k.floor_divide, kDivisible, kDividing,
@@ -117,7 +129,7 @@ void add_parts(MathsKernels& k) {
     const auto sign = static_cast<T>(int{x > T{}} - int{x < T{}});
     return is_nan(x) ? x : sign;
   });
-  define(k.sign, kComplex, kDividing, [](Complex z) { return z == 0.0 ? 0 : z / std::abs(z); });
+  define(k.sign, kComplex, kDividing, [](Complex z) { return complex_sign(z); });
   define(k.conj, kComplex, kCheap, [](Complex z) { return std::conj(z); });
   define(k.imag, kComplex, kCheap, [](Complex z) { return z.imag(); });
 

@@ -2,6 +2,7 @@
 #include <numbers>
 
 #include "ops/src/maths/function_table.h"
+#include "ops/src/maths/kernels/complex_power.h"
 #include "ops/src/maths/kernels/scalar_loop.h"
 
 namespace tapegrad::kernels {
@@ -13,6 +14,8 @@ constexpr Types<float, double, Complex> kFloatingOrComplex;
 
 Complex complex_expm1(Complex z) {
   if (z.imag() == 0) return {std::expm1(z.real()), z.imag()};
+  // No digits are lost here, and a part may fit although exp(z.real()) does not.
+  if (z.real() > 700) return std::exp(z);
   const double half_sine = std::sin(z.imag() / 2);
   return {std::expm1(z.real()) * std::cos(z.imag()) - 2 * half_sine * half_sine,
           std::exp(z.real()) * std::sin(z.imag())};
@@ -22,11 +25,6 @@ Complex complex_log1p(Complex z) {
   if (std::abs(z) >= 0.5) return std::log(1.0 + z);
   const double norm_less_one = z.real() * (2 + z.real()) + z.imag() * z.imag();
   return {std::log1p(norm_less_one) / 2, std::atan2(z.imag(), 1 + z.real())};
-}
-
-Complex complex_power(Complex base, Complex exponent) {
-  if (exponent == 0.0) return 1;
-  return base == 0.0 && exponent.real() > 0 ? 0 : std::pow(base, exponent);
 }
 
 Complex complex_sigmoid(Complex z) {
