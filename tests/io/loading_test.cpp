@@ -159,6 +159,19 @@ TEST(LoadNpz, RefusesBombsAndDamage) {
   for (const auto& [bytes, cause] : cases) EXPECT_TRUE(refuses(load_npz, bytes, cause)) << cause;
 }
 
+TEST(LoadNpz, NoFlippedBitChangesTheResult) {
+  const std::string whole = zip({{"a.npy", three_shorts(), 0}, {"b.npy", three_shorts()}});
+  for (size_t place = 0; place < whole.size(); ++place) {
+    std::string flipped = whole;
+    flipped[place] ^= 4;
+    if (refuses(load_npz, flipped, "")) continue;
+    const tg::TensorMap tensors = loaded(load_npz, flipped);
+    for (const char* name : {"a", "b"}) {
+      EXPECT_TRUE(tensors.contains(name) && has_values(tensors.at(name), {1, -2, 300})) << place;
+    }
+  }
+}
+
 TEST(LoadSafetensors, ReadsEntriesInAnyOrder) {
   const std::string json = R"({"b":)" + entry("BF16", "[1,1]", "[4,6]") + R"(,"none":)" +
                            entry("F64", "[0,2]", "[4,4]") + R"(,"\u00e9":)" +

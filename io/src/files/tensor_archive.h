@@ -24,7 +24,7 @@ class TensorArchive {
   /// Reads in the file's order, as a pipe requires.
   TensorMap read_all() const;
 
-  InputFile file;
+  const InputFile file;
   /// The name of this format's public reader.
   const char* const reader;
   std::map<std::string, size_t> places;

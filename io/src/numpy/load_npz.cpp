@@ -1,6 +1,8 @@
+#include <fcntl.h>
 #include <tapegrad/io.h>
 #include <zip.h>
 
+#include <algorithm>
 #include <memory>
 #include <mutex>
 #include <vector>
@@ -46,18 +48,45 @@ class MemberSource final : public Source {
   uint64_t left_;
 };
 
-ZipArchive open_archive(InputFile& file) {
+ZipArchive open_archive(const InputFile& file) {
   if (!file.size) fail_file(file.label, "a zip archive cannot be read from a pipe or a device");
   int code = 0;
-  ZipArchive archive(*file.size == 0 ? nullptr : zip_fdopen(file.descriptor.get(), 0, &code));
+  Descriptor copy(fcntl(file.descriptor.get(), F_DUPFD_CLOEXEC, 0));
+  if (!copy.is_open()) fail_system_call(file.label, "cannot open it");
+  ZipArchive archive(*file.size == 0 ? nullptr : zip_fdopen(copy.get(), 0, &code));
   if (archive) {
-    file.descriptor.release();
+    copy.release();
     return archive;
   }
   FileSource source(file);
   const std::string start = source.read_up_to(8);
   if (!start.starts_with("PK")) source.fail_format("a .npz archive", start);
   source.fail("cut off or damaged: ", ZipError(code).text());
+}
+
+/// No checksum covers a name, but each is stored twice. libzip compares the two only in a strict
+/// mode that refuses sound archives too, so this follows the members while they lie in order.
+void check_names(const InputFile& file, zip_t* archive, const std::vector<zip_stat_t>& members) {
+  constexpr size_t kFixedBytes = 30;
+  uint64_t offset = 0;
+  for (const zip_stat_t& member : members) {
+    FileSource source(file, offset);
+    const std::string header = source.read_up_to(kFixedBytes);
+    if (header.size() < kFixedBytes || !header.starts_with("PK\x03\x04")) return;
+    const auto field = [&](size_t at, size_t bytes) {
+      return from_little_endian(header.substr(at, bytes));
+    };
+    if (field(14, 4) != member.crc) return;
+    const std::string name = source.read_up_to(field(26, 2));
+    const char* listed = zip_get_name(archive, member.index, ZIP_FL_ENC_RAW);
+    // Only ASCII reads the same in every encoding.
+    const bool is_ascii = std::ranges::all_of(name, [](unsigned char byte) { return byte < 0x80; });
+    if (is_ascii && listed != nullptr && name != listed &&
+        zip_name_locate(archive, name.c_str(), 0) < 0) {
+      source.fail("damaged: the member ", in_quotes(name), " is listed as ", in_quotes(listed));
+    }
+    offset += source.position() + field(28, 2) + member.comp_size;
+  }
 }
 
 class NpzArchive final : public detail::TensorArchive {
@@ -82,6 +111,7 @@ class NpzArchive final : public detail::TensorArchive {
       add(name);
       members_.push_back(member);
     }
+    check_names(file, zip_.get(), members_);
   }
 
   StoredArray describe(size_t place) const override {

@@ -4,6 +4,7 @@
 #include <cassert>
 #include <cmath>
 #include <cstring>
+#include <type_traits>
 
 #include "tensor/src/core/dtypes.h"
 #include "tensor/src/loops/copy_loops.h"
@@ -49,8 +50,24 @@ void copy_tile(const Tile& tile) {
   }
 }
 
+/// Casts through a float. False if that may have rounded an integer twice.
+template <class Half, class Integer>
+bool cast_small_integers(Half* to, const Integer* from, int64_t count) {
+  using Bits = std::make_unsigned_t<Integer>;
+  Bits seen = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    seen |= static_cast<Bits>(from[i]) + (Bits{1} << 24);
+    to[i] = Half(static_cast<float>(static_cast<int32_t>(from[i])));
+  }
+  return seen >> 25 == 0;
+}
+
 template <class To, class From>
 void cast_run(std::byte* to, const std::byte* from, int64_t count) {
+  if constexpr (kIsHalf<To> && std::is_integral_v<From> && sizeof(From) >= 4) {
+    if (cast_small_integers(reinterpret_cast<To*>(to), reinterpret_cast<const From*>(from), count))
+      return;
+  }
   for (int64_t i = 0; i < count; ++i) {
     reinterpret_cast<To*>(to)[i] =
         convert<To>(load_element(reinterpret_cast<const From*>(from) + i));
