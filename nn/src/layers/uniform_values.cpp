@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <complex>
 #include <cstdint>
 #include <type_traits>
 
@@ -29,8 +28,9 @@ double first_from(double bound, bool inclusive) {
   return std::bit_cast<T>(static_cast<Bits>(value == 0 ? 1 : (value > 0 ? bits + 1 : bits - 1)));
 }
 
-/// `Stored` is the type of the elements, or of their parts, and `Drawn` that of the arithmetic.
-template <class Stored, class Drawn>
+/// `Stored` is the type of the elements, or of their parts. Each step is computed in `Wide` and
+/// rounded to `Drawn`, as the element-wise ops would.
+template <class Stored, class Drawn, class Wide = Drawn>
 Tensor draw_uniform_as(const Shape& shape, DType dtype, double low, double high) {
   const double largest = -first_from<Stored>(-HUGE_VAL, false);
   double lowest = first_from<Stored>(low, true);
@@ -47,10 +47,9 @@ Tensor draw_uniform_as(const Shape& shape, DType dtype, double low, double high)
   high = std::clamp(high, -largest, largest);
   // A width that would overflow is computed at half scale.
   const Drawn scale = std::isinf(static_cast<Drawn>(high - low)) ? 2 : 1;
-  const double start = low / scale;
+  const auto start = static_cast<Wide>(low / scale);
+  const auto width = static_cast<Wide>(high / scale - low / scale);
   Tensor values = rand(shape, compute_dtype(dtype));
-  values *= high / scale - start;
-  values += is_complex(dtype) ? Scalar(std::complex(start, start)) : Scalar(start);
 
   // Rounding can reach the upper bound, or pass the lower.
   Drawn* const parts = elements<Drawn>(values);
@@ -58,7 +57,7 @@ Tensor draw_uniform_as(const Shape& shape, DType dtype, double low, double high)
   const auto most = static_cast<Drawn>(highest);
   split_work(values.numel() * (is_complex(dtype) ? 2 : 1), 0.2, [=](int64_t begin, int64_t end) {
     std::transform(parts + begin, parts + end, parts + begin, [=](Drawn part) {
-      const Drawn scaled = part * scale;
+      const Drawn scaled = static_cast<Drawn>(static_cast<Drawn>(part * width) + start) * scale;
       const Drawn raised = scaled > least ? scaled : least;
       return raised < most ? raised : most;
     });
@@ -69,10 +68,11 @@ Tensor draw_uniform_as(const Shape& shape, DType dtype, double low, double high)
 }  // namespace
 
 Tensor uniform_values(const Shape& shape, DType dtype, double low, double high) {
-  switch (real_dtype(dtype)) {
+  switch (dtype) {
     case DType::Float16: return draw_uniform_as<Float16, float>(shape, dtype, low, high);
     case DType::BFloat16: return draw_uniform_as<BFloat16, float>(shape, dtype, low, high);
     case DType::Float32: return draw_uniform_as<float, float>(shape, dtype, low, high);
+    case DType::Complex64: return draw_uniform_as<float, float, double>(shape, dtype, low, high);
     default: return draw_uniform_as<double, double>(shape, dtype, low, high);
   }
 }

@@ -68,9 +68,12 @@ void cast_run(std::byte* to, const std::byte* from, int64_t count) {
     if (cast_small_integers(reinterpret_cast<To*>(to), reinterpret_cast<const From*>(from), count))
       return;
   }
+  using Read = std::conditional_t<std::is_same_v<From, bool>, uint8_t, From>;
   for (int64_t i = 0; i < count; ++i) {
-    reinterpret_cast<To*>(to)[i] =
-        convert<To>(load_element(reinterpret_cast<const From*>(from) + i));
+    Read value = reinterpret_cast<const Read*>(from)[i];
+    // Borrowed memory may store true as any byte but zero.
+    if constexpr (std::is_same_v<From, bool>) value = std::min<uint8_t>(value, 1);
+    reinterpret_cast<To*>(to)[i] = convert<To>(value);
   }
 }
 
