@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "tensor/src/core/tensor_impl.h"
 #include "tensor/src/loops/copy.h"
@@ -29,49 +30,92 @@ uint32_t UndoLog::Page::first_after(int64_t element, int64_t version) const {
   return at;
 }
 
+bool UndoLog::Page::has_entry_between(int64_t after, int64_t until) const {
+  const auto first = std::partition_point(
+      entries.begin(), entries.end(), [&](const Entry& entry) { return entry.version <= after; });
+  return first != entries.end() && first->version <= until;
+}
+
+UndoLog::Snapshot UndoLog::snapshot_of(const std::byte* data, size_t bytes, int64_t version) {
+  Ref<Storage> values = Storage::allocate(bytes);
+  std::memcpy(values->data, data, bytes);
+  return {version, std::move(values)};
+}
+
+const UndoLog::Snapshot* UndoLog::first_after(const PoolVector<Snapshot>& snapshots,
+                                              int64_t version) {
+  const auto first = std::partition_point(snapshots.begin(), snapshots.end(),
+                                          [&](const Snapshot& s) { return s.version <= version; });
+  return first != snapshots.end() ? &*first : nullptr;
+}
+
 void UndoLog::save_old_values(const Storage& storage, DType dtype, const Offsets* offsets,
                               int64_t version) {
-  if (offsets == nullptr) {
-    Ref<Storage> values = Storage::allocate(storage.bytes);
-    std::memcpy(values->data, storage.data, storage.bytes);
-    snapshots_.push_back({version, std::move(values)});
+  const auto bytes = static_cast<size_t>(element_size(dtype));
+  const auto written = offsets != nullptr ? static_cast<size_t>(offsets->layout.shape.numel()) : 0;
+  if (offsets == nullptr || 2 * written * bytes >= storage.bytes) {
+    snapshots_.push_back(snapshot_of(storage.data, storage.bytes, version));
     return;
   }
-  const int64_t bytes = element_size(dtype);
+  // Pages that are visited again count again, which errs on the side of single elements.
+  size_t pages = 0;
+  int64_t last_page = -1;
+  PageTable<Page>::for_each_span(*offsets, [&](const auto& span) {
+    if (std::exchange(last_page, span.page) != span.page) ++pages;
+  });
+  const size_t page_bytes = Page::kElements * bytes;
+  const bool by_pages = pages * page_bytes <= written * (sizeof(Entry) + bytes);
+
   PageTable<Page>::for_each_span(*offsets, [&](const auto& span) {
     Page& page = pages_.find_or_create(span.page);
-    const std::byte* page_start = storage.data + span.page * Page::kElements * bytes;
-    for (int64_t i = 0; i < span.count; ++i) {
-      const int64_t element = span.first + i * span.step;
-      page.push(element, version, page_start + element * bytes, static_cast<size_t>(bytes));
+    const size_t start = static_cast<size_t>(span.page) * page_bytes;
+    if (!by_pages) {
+      for (int64_t i = 0; i < span.count; ++i) {
+        const int64_t element = span.first + i * span.step;
+        page.push(element, version, storage.data + start + element * bytes, bytes);
+      }
+    } else if (page.snapshots.empty() || page.snapshots.back().version != version) {
+      const size_t length = std::min(page_bytes, storage.bytes - start);
+      page.snapshots.push_back(snapshot_of(storage.data + start, length, version));
     }
   });
 }
 
 Tensor UndoLog::rebuild(const Tensor& x, int64_t version) const {
-  if (pages_.empty() && snapshots_.empty()) return {};
   // The first later snapshot holds every element that no write before it changed.
-  const auto snapshot =
-      std::partition_point(snapshots_.begin(), snapshots_.end(),
-                           [&](const Snapshot& s) { return s.version <= version; });
-  const bool has_snapshot = snapshot != snapshots_.end();
-  const Tensor later = has_snapshot ? wrap_storage(snapshot->values, layout_of(x), x.dtype()) : x;
+  const Snapshot* whole = first_after(snapshots_, version);
+  const Tensor later =
+      whole != nullptr ? wrap_storage(whole->values, layout_of(x), x.dtype()) : Tensor();
+  if (pages_.empty()) return later;
 
   Tensor rebuilt;
   const auto bytes = static_cast<size_t>(element_size(x.dtype()));
-  size_t done = 0;
+  const auto restore = [&](int64_t position, const std::byte* values, int64_t count) {
+    if (!rebuilt.defined()) rebuilt = kernels::copy_of(whole != nullptr ? later : x);
+    std::memcpy(bytes_of(rebuilt) + position * bytes, values, count * bytes);
+  };
+  int64_t done = 0;
   PageTable<Page>::for_each_span(Offsets(layout_of(x)), [&](const auto& span) {
+    const int64_t position = std::exchange(done, done + span.count);
     const Page* page = pages_.find(span.page);
-    for (int64_t i = 0; page != nullptr && i < span.count; ++i) {
-      const uint32_t at = page->first_after(span.first + i * span.step, version);
-      if (at == 0 || (has_snapshot && page->entries[at].version > snapshot->version)) continue;
-      if (!rebuilt.defined()) rebuilt = kernels::copy_of(later);
-      std::memcpy(bytes_of(rebuilt) + (done + static_cast<size_t>(i)) * bytes,
-                  &page->values[(at - 1) * bytes], bytes);
+    if (page == nullptr) return;
+    int64_t until = whole != nullptr ? whole->version : INT64_MAX;
+    const Snapshot* part = first_after(page->snapshots, version);
+    if (part != nullptr && part->version < until) {
+      until = part->version;
+      const int64_t run = span.step == 1 ? span.count : 1;
+      for (int64_t i = 0; i < span.count; i += run) {
+        restore(position + i, part->values->data + (span.first + i * span.step) * bytes, run);
+      }
     }
-    done += static_cast<size_t>(span.count);
+    if (!page->has_entry_between(version, until)) return;
+    for (int64_t i = 0; i < span.count; ++i) {
+      const uint32_t at = page->first_after(span.first + i * span.step, version);
+      if (at == 0 || page->entries[at].version > until) continue;
+      restore(position + i, &page->values[(at - 1) * bytes], 1);
+    }
   });
-  return rebuilt.defined() || !has_snapshot ? rebuilt : later;
+  return rebuilt.defined() ? rebuilt : later;
 }
 
 }  // namespace tapegrad

@@ -10,7 +10,8 @@
 
 namespace tapegrad {
 
-/// The values that writes under PreserveSavedGuard replaced in one storage.
+/// The values that writes under PreserveSavedGuard replaced in one storage. A write keeps whichever
+/// is cheapest: a snapshot of the storage, snapshots of the pages it touches, or single elements.
 class UndoLog {
  public:
   /// Copies the values that the write which produces `version` will overwrite. Null `offsets` means
@@ -33,22 +34,29 @@ class UndoLog {
     uint32_t depth = 0;
   };
 
+  /// The storage, or one page of it, before the write that produced `version`.
+  struct Snapshot {
+    int64_t version;
+    Ref<Storage> values;
+  };
+
   struct Page {
     static constexpr int64_t kElements = 512;
     std::array<uint32_t, kElements> newest{};
     PoolVector<Entry> entries{1};
     /// The value of each entry after the first.
     PoolVector<std::byte> values;
+    PoolVector<Snapshot> snapshots;
 
     void push(int64_t element, int64_t version, const std::byte* value, size_t bytes);
     /// The entry of the first write after `version`, or 0.
     uint32_t first_after(int64_t element, int64_t version) const;
+    bool has_entry_between(int64_t after, int64_t until) const;
   };
 
-  struct Snapshot {
-    int64_t version;
-    Ref<Storage> values;
-  };
+  static Snapshot snapshot_of(const std::byte* data, size_t bytes, int64_t version);
+  /// Null if there is none.
+  static const Snapshot* first_after(const PoolVector<Snapshot>& snapshots, int64_t version);
 
   PageTable<Page> pages_;
   PoolVector<Snapshot> snapshots_;
