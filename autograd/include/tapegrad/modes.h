@@ -1,5 +1,7 @@
 #pragma once
 
+#include <tapegrad/detail/misuse.h>
+
 namespace tapegrad {
 namespace detail {
 
@@ -24,22 +26,26 @@ class ModeGuard {
 
 /// Ops on this thread record nothing, and leaves may be written.
 struct NoGradGuard : detail::ModeGuard {
-  [[nodiscard]] NoGradGuard() noexcept : ModeGuard(detail::Mode::Grad, false) {}
+  TAPEGRAD_NAMED_GUARD
+  NoGradGuard() noexcept : ModeGuard(detail::Mode::Grad, false) {}
 };
 
 /// Turns recording back on, as inside a NoGradGuard, a hook or a custom op.
 struct EnableGradGuard : detail::ModeGuard {
-  [[nodiscard]] EnableGradGuard() noexcept : ModeGuard(detail::Mode::Grad, true) {}
+  TAPEGRAD_NAMED_GUARD
+  EnableGradGuard() noexcept : ModeGuard(detail::Mode::Grad, true) {}
 };
 
 /// Writes on this thread first copy the values that they overwrite, so backward can still use them.
 struct PreserveSavedGuard : detail::ModeGuard {
-  [[nodiscard]] PreserveSavedGuard() noexcept : ModeGuard(detail::Mode::PreserveSaved, true) {}
+  TAPEGRAD_NAMED_GUARD
+  PreserveSavedGuard() noexcept : ModeGuard(detail::Mode::PreserveSaved, true) {}
 };
 
 /// The first op on this thread to make a NaN, forward or backward, throws AutogradError.
 struct DetectAnomalyGuard : detail::ModeGuard {
-  [[nodiscard]] DetectAnomalyGuard() noexcept : ModeGuard(detail::Mode::DetectAnomaly, true) {}
+  TAPEGRAD_NAMED_GUARD
+  DetectAnomalyGuard() noexcept : ModeGuard(detail::Mode::DetectAnomaly, true) {}
 };
 
 /// Whether ops on this thread are recorded.
