@@ -24,6 +24,10 @@ Tensor sum_to(const Tensor& x, const Shape& shape);
 /// Adds `values` to the selected elements of x, or to all of them, as a recorded write.
 void add_recorded(const Tensor& x, const Ref<Selection>& selection, const Tensor& values);
 
+/// The elements at `offsets` in x's storage, and the reverse.
+Tensor read_raw(const Tensor& x, const Offsets& offsets);
+void assign_raw(const Tensor& x, const Offsets& offsets, const Tensor& values);
+
 /// Adds `values` at `offsets` in x's storage. Allocates nothing if the offsets are distinct.
 void add_raw(const Tensor& x, const Offsets& offsets, const Tensor& values);
 

@@ -42,6 +42,12 @@ class CustomContext {
   std::any state_;
 };
 
+struct CustomOpOptions {
+  /// The backward is not written with tapegrad's ops. It runs unrecorded, and a second derivative
+  /// through it is an AutogradError.
+  bool once_differentiable = false;
+};
+
 /// An op with its own backward, and any number of inputs and outputs.
 class CustomOp {
  public:
@@ -49,7 +55,8 @@ class CustomOp {
 
   /// `forward` maps inputs to outputs, unrecorded, and must not write to an input. `backward` maps
   /// the outputs' gradients to the inputs', where an undefined tensor means zeros.
-  CustomOp(const std::string& name, Function forward, Function backward);
+  CustomOp(const std::string& name, Function forward, Function backward,
+           const CustomOpOptions& options = {});
 
   std::vector<Tensor> operator()(const std::vector<Tensor>& inputs) const;
 

@@ -2,6 +2,7 @@
 
 #include "autograd/src/backward/engine.h"
 #include "autograd/src/tape/record.h"
+#include "autograd/src/views/view_node.h"
 #include "tensor/src/loops/copy.h"
 
 namespace tapegrad {
@@ -64,7 +65,7 @@ std::vector<Tensor> grad(const TensorList& outputs, const TensorList& inputs,
   for (const Tensor& output : outputs.tensors()) roots.push_back(root_of(output));
   PoolVector<Edge> targets;
   for (const Tensor& input : inputs.tensors()) {
-    targets.push_back(edge_of(input));
+    targets.push_back(edge_to_observe(input));
     if (!targets.back()) {
       fail<AutogradError>("input ", targets.size() - 1,
                           " is not tracked; call requires_grad_() on it before using it");
@@ -73,11 +74,13 @@ std::vector<Tensor> grad(const TensorList& outputs, const TensorList& inputs,
 
   BackwardPass pass;
   pass.restrict_to(roots, targets);
+  const auto refuse_unused = [&](size_t input) {
+    if (options.allow_unused) return;
+    fail<AutogradError>("the outputs do not depend on input ", input,
+                        "; pass {.allow_unused = true} to get an undefined tensor for it");
+  };
   for (size_t i = 0; i < targets.size(); ++i) {
-    if (!options.allow_unused && !pass.is_needed(*targets[i])) {
-      fail<AutogradError>("the outputs do not depend on input ", i,
-                          "; pass {.allow_unused = true} to get an undefined tensor for it");
-    }
+    if (!pass.is_needed(*targets[i])) refuse_unused(i);
   }
   for (size_t i = 0; i < roots.size(); ++i) {
     pass.seed(*roots[i], seed_for(outputs.tensors()[i], seeds.empty() ? Tensor() : seeds[i]));
@@ -87,7 +90,8 @@ std::vector<Tensor> grad(const TensorList& outputs, const TensorList& inputs,
   std::vector<Tensor> gradients;
   gradients.reserve(targets.size());
   for (const Edge& target : targets) {
-    gradients.push_back(pass.is_needed(*target) ? pass.gradient_of(*target) : Tensor());
+    gradients.push_back(pass.gradient_of(*target));
+    if (!gradients.back().defined()) refuse_unused(gradients.size() - 1);
   }
   pass.finish(options.retain_graph.value_or(options.create_graph));
   return gradients;

@@ -8,12 +8,18 @@
 
 namespace tapegrad {
 
+Gradient InputBuffer::observed() const {
+  Gradient sum = gradient;
+  if (shown) sum.add(*shown);
+  return sum;
+}
+
 void BackwardStep::send(int64_t input, Tensor gradient) {
   if (!needs(input)) return;
   Gradient& sum = buffer_of(input)->gradient;
   assert(broadcasts_to(sum.shape(), gradient.shape()));
   if (gradient.shape() != sum.shape()) gradient = upcalls::sum_to(gradient, sum.shape());
-  if (gradient.dtype() != sum.dtype()) gradient = gradient.to(sum.dtype());
+  if (!sum.takes(gradient.dtype())) gradient = gradient.to(sum.dtype());
   check_for_nan(input, gradient);
   sum.add(std::move(gradient));
 }
@@ -28,7 +34,16 @@ void BackwardStep::send(int64_t input, Region region, Tensor values) {
 }
 
 void BackwardStep::send(int64_t input, Gradient gradient) {
-  if (needs(input)) buffer_of(input)->gradient.add(std::move(gradient));
+  if (!needs(input)) return;
+  Gradient& sum = buffer_of(input)->gradient;
+  gradient.dtype() == sum.dtype() ? sum.add(std::move(gradient)) : send(input, gradient.take());
+}
+
+void BackwardStep::show(int64_t input, Region region, Tensor values) {
+  InputBuffer& buffer = *buffer_of(input);
+  const DType dtype = buffer.gradient.dtype();
+  if (!buffer.shown) buffer.shown = std::make_unique<Gradient>(input_shape(input), dtype);
+  buffer.shown->add(std::move(region), std::move(values));
 }
 
 void BackwardStep::send_part(size_t part, Tensor gradient) {
@@ -38,7 +53,9 @@ void BackwardStep::send_part(size_t part, Tensor gradient) {
 }
 
 void BackwardStep::check_for_nan(int64_t input, const Tensor& gradient) const {
-  if (!thread_state.detect_anomaly || !kernels::has_nan(gradient)) return;
+  // A write only moves values, and passes on its whole base's gradient at each step of a loop.
+  if (!thread_state.detect_anomaly || own_.node->kind == Node::Kind::Write) return;
+  if (!kernels::has_nan(gradient)) return;
   throw AutogradError(join(own_.node->name(), ": its backward made a NaN in the gradient of input ",
                            input, ", of shape ", input_shape(input),
                            " (found by DetectAnomalyGuard); check that the op has a finite slope "

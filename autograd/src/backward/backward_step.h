@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cassert>
+#include <memory>
 #include <span>
 
 #include "autograd/src/gradients/gradient.h"
@@ -17,6 +18,11 @@ struct InputBuffer {
   Gradient gradient;
   /// For a custom op with several outputs, the gradient of each.
   PoolVector<Tensor> parts;
+  /// For a view, more gradient that only its observers see: see Note [Observed views].
+  std::unique_ptr<Gradient> shown;
+
+  /// `gradient` plus `shown`.
+  Gradient observed() const;
 };
 
 /// What a backward rule sees: the gradient of its result, and a way to send on those of its
@@ -24,8 +30,7 @@ struct InputBuffer {
 /// zeros.
 class BackwardStep {
  public:
-  BackwardStep(InputBuffer& own, std::span<InputBuffer*> inputs, bool asks_for_views)
-      : own_(own), inputs_(inputs), asks_for_views_(asks_for_views) {}
+  BackwardStep(InputBuffer& own, std::span<InputBuffer*> inputs) : own_(own), inputs_(inputs) {}
 
   /// The gradient of the result, with its shape and dtype but any strides. Do not write to it.
   const Tensor& grad() { return own_.gradient.dense(); }
@@ -49,8 +54,9 @@ class BackwardStep {
   void send_part(size_t part, Tensor gradient);
   const PoolVector<Tensor>& parts() const { return own_.parts; }
 
-  /// Whether grad() was asked for the gradient of a view: see Note [Regions].
-  bool asks_for_views() const { return asks_for_views_; }
+  /// For views: sends a gradient to the input's observers alone. `shown` is null if none was.
+  void show(int64_t input, Region region, Tensor values);
+  Gradient* shown() const { return own_.shown.get(); }
 
  private:
   InputBuffer* buffer_of(int64_t input) const {
@@ -61,7 +67,6 @@ class BackwardStep {
 
   InputBuffer& own_;
   std::span<InputBuffer*> inputs_;
-  bool asks_for_views_;
 };
 
 }  // namespace tapegrad

@@ -1,9 +1,13 @@
 #include "autograd/src/backward/engine.h"
 
+#include <tapegrad/detail/interrupts.h>
+
 #include <algorithm>
+#include <atomic>
 
 #include "autograd/src/tape/observers.h"
 #include "autograd/src/tape/tape_walk.h"
+#include "autograd/src/views/view_node.h"
 #include "tensor/src/diagnostics/fail.h"
 #include "tensor/src/diagnostics/log.h"
 #include "tensor/src/diagnostics/profile_span.h"
@@ -11,11 +15,17 @@
 namespace tapegrad {
 namespace {
 
-void run_hooks(const Node& node, const HookList& hooks, Gradient& gradient) {
+constinit std::atomic<detail::InterruptCheck> interrupt_check{nullptr};
+
+/// Returns whether a hook may have changed the gradient.
+bool run_hooks(const Node& node, const HookList& hooks, Gradient& gradient) {
+  bool changed = false;
   // A copy, since a hook may remove itself.
-  for (const auto& hook : HookList(hooks)) {
+  for (const auto& [number, hook] : HookList(hooks)) {
     Tensor value = gradient.take_owned();
+    const int64_t version = value.version();
     Tensor replacement = (*hook)(value);
+    changed = changed || replacement.defined() || value.version() != version;
     if (!replacement.defined()) replacement = std::move(value);
     if (replacement.shape() != gradient.shape() || replacement.dtype() != gradient.dtype()) {
       throw AutogradError(join("backward: a hook on the result of ", node.name(), " returned ",
@@ -24,16 +34,33 @@ void run_hooks(const Node& node, const HookList& hooks, Gradient& gradient) {
     }
     gradient.add(std::move(replacement));
   }
+  return changed;
+}
+
+void run_hooks(const HookList& hooks, InputBuffer& buffer) {
+  if (!buffer.shown) {
+    run_hooks(*buffer.node, hooks, buffer.gradient);
+    return;
+  }
+  Gradient whole = buffer.observed();
+  if (!run_hooks(*buffer.node, hooks, whole)) return;
+  // What was only shown here has already gone to the base, so the rest goes now.
+  Tensor rest = whole.take_owned();
+  rest -= buffer.shown->dense();
+  buffer.gradient = Gradient(rest.shape(), rest.dtype());
+  buffer.gradient.add(std::move(rest));
 }
 
 void fail_if_nan_arrived(const InputBuffer& buffer) {
-  if (!buffer.gradient.has_nan()) return;
+  if (buffer.node->kind == Node::Kind::Write || !buffer.gradient.has_nan()) return;
   throw AutogradError(join("backward: the gradient of the result of ", buffer.node->name(),
                            " has a NaN that no op made (found by DetectAnomalyGuard); it came from "
                            "the seed, a hook, or a sum of opposite infinities"));
 }
 
 }  // namespace
+
+void detail::set_interrupt_check(InterruptCheck check) noexcept { interrupt_check = check; }
 
 void BackwardPass::restrict_to(std::span<const Edge> roots, std::span<const Edge> targets) {
   restricted_ = true;
@@ -42,7 +69,7 @@ void BackwardPass::restrict_to(std::span<const Edge> roots, std::span<const Edge
     if (!target) continue;
     targets_.try_emplace(target->number());
     lowest = std::min(lowest, target->number());
-    asks_for_views_ = asks_for_views_ || target->is_view;
+    asks_for_views_ = asks_for_views_ || target->kind == Node::Kind::View;
   }
   const auto leads_to_target = [&](const Edge& edge) { return edge && is_needed(*edge); };
   for (Node* node : reachable_nodes(roots, lowest)) {
@@ -59,20 +86,50 @@ bool BackwardPass::is_needed(const Node& node) const {
          std::binary_search(needed_nodes_.begin(), needed_nodes_.end(), node.number());
 }
 
+bool BackwardPass::is_in_observed_view(Node& view) {
+  if (!asks_for_views_ && !Node::any_view_has_observers()) return false;
+  bool observed = false;
+  PoolVector<bool*> answers;
+  for (Node* at = &view; at != nullptr && !observed; at = at->edges()[ViewNode::kParent].get()) {
+    const auto [known, is_new] = in_observed_view_.try_emplace(at->number());
+    if (!is_new) {
+      observed = known->second;
+      break;
+    }
+    answers.push_back(&known->second);
+    const Observers* observers = at->observers();
+    observed =
+        targets_.contains(at->number()) ||
+        (observers != nullptr && (observers->has_hooks() || observers->stores_gradient_of(*at)));
+  }
+  for (bool* answer : answers) *answer = observed;
+  return observed;
+}
+
 InputBuffer& BackwardPass::buffer_for(Node& node) {
   return waiting_.try_emplace(node.number(), node).first->second;
 }
 
 void BackwardPass::seed(Node& root, Tensor gradient) {
-  if (is_needed(root)) buffer_for(root).gradient.add(std::move(gradient));
+  if (!is_needed(root)) return;
+  if (gradient.dtype() != root.dtype()) gradient = gradient.to(root.dtype());
+  buffer_for(root).gradient.add(std::move(gradient));
 }
 
 void BackwardPass::run() {
   const CallbackScope ops_keep_their_names;
+  const detail::InterruptCheck check_for_interrupt = interrupt_check;
   while (!waiting_.empty()) {
     const auto latest = waiting_.begin();
     visit(latest->second);
     waiting_.erase(latest);
+    if (check_for_interrupt != nullptr) check_for_interrupt();
+  }
+  if (barrier_ != nullptr && !restricted_ && pending_grads_.empty()) {
+    throw AutogradError(join("backward: the output reaches no leaf but through the backward of ",
+                             barrier_->name(),
+                             ", which was not recorded; write that with "
+                             "tapegrad's ops"));
   }
 }
 
@@ -82,13 +139,21 @@ void BackwardPass::visit(InputBuffer& buffer) {
   if (thread_state.detect_anomaly) fail_if_nan_arrived(buffer);
   if (restricted_) {
     const auto target = targets_.find(node.number());
-    if (target != targets_.end()) target->second = buffer.gradient.dense();
+    if (target != targets_.end()) {
+      target->second = buffer.shown ? buffer.observed().take() : buffer.gradient.dense();
+    }
+  }
+  if (node.kind == Node::Kind::Barrier) {
+    barrier_ = &node;
+    BackwardStep step(buffer, {});
+    return node.backward(step);
   }
 
   bool any_needed = false;
   inputs_.clear();
   for (const Edge& edge : node.edges()) {
-    const bool needed = edge && is_needed(*edge);
+    const bool is_parent = node.kind == Node::Kind::View && inputs_.size() == ViewNode::kParent;
+    const bool needed = edge && is_needed(*edge) && (!is_parent || is_in_observed_view(*edge));
     inputs_.push_back(needed ? &buffer_for(*edge) : nullptr);
     any_needed = any_needed || needed;
   }
@@ -99,7 +164,7 @@ void BackwardPass::visit(InputBuffer& buffer) {
   }
   const BackwardSpan span(node.name());
   const ScopedValue in_rule(thread_state.in_backward_rule, true);
-  BackwardStep step(buffer, inputs_, asks_for_views_);
+  BackwardStep step(buffer, inputs_);
   node.backward(step);
   if (node.may_save) ran_with_saves_.push_back(&node);
 }
@@ -107,14 +172,14 @@ void BackwardPass::visit(InputBuffer& buffer) {
 void BackwardPass::notify_observers(InputBuffer& buffer) {
   Node& node = *buffer.node;
   const Observers& observers = *node.observers();
-  if (observers.hooks) run_hooks(node, *observers.hooks, buffer.gradient);
-  if (restricted_ || !observers.slot || observers.slot->source() != &node) return;
-  pending_grads_.push_back({observers.slot, buffer.gradient});
+  if (observers.has_hooks()) run_hooks(*observers.hooks, buffer);
+  if (restricted_ || !observers.stores_gradient_of(node)) return;
+  pending_grads_.push_back({observers.slot, buffer.observed()});
 }
 
 Tensor BackwardPass::gradient_of(const Node& target) {
   const Tensor& gradient = targets_.at(target.number());
-  return try_take_ownership(gradient) ? gradient : gradient.clone();
+  return !gradient.defined() || try_take_ownership(gradient) ? gradient : gradient.clone();
 }
 
 void BackwardPass::finish(bool retain_graph) {

@@ -25,7 +25,7 @@ class BackwardPass {
   /// Whether the pass visits this node. Always true without `restrict_to`.
   bool is_needed(const Node& node) const;
 
-  /// After `run`: a needed target's gradient, sharing memory with nothing else.
+  /// After `run`: a target's gradient, sharing memory with nothing else. Undefined if none came.
   Tensor gradient_of(const Node& target);
 
   /// Accumulates the leaves' gradients, then frees the saved tensors unless `retain_graph`.
@@ -37,6 +37,8 @@ class BackwardPass {
   using ByNumber =
       std::map<uint64_t, Value, std::greater<>, PoolAllocator<std::pair<const uint64_t, Value>>>;
 
+  /// Whether this view is observed, or nested in one that is: see Note [Observed views].
+  bool is_in_observed_view(Node& view);
   InputBuffer& buffer_for(Node& node);
   void visit(InputBuffer& buffer);
   void notify_observers(InputBuffer& buffer);
@@ -45,6 +47,9 @@ class BackwardPass {
   PoolVector<InputBuffer*> inputs_;
   PoolVector<PendingGrad> pending_grads_;
   PoolVector<Node*> ran_with_saves_;
+  ByNumber<bool> in_observed_view_;
+  /// The last one that the pass met, if any.
+  const Node* barrier_ = nullptr;
 
   bool restricted_ = false;
   bool asks_for_views_ = false;

@@ -1,5 +1,7 @@
 #include "autograd/src/gradients/grad_slot.h"
 
+#include <tapegrad/detail/fork_safe_mutex.h>
+
 #include <array>
 #include <bit>
 #include <mutex>
@@ -16,18 +18,20 @@ namespace {
 /// that can run users' code.
 class SlotLock {
  public:
-  explicit SlotLock(const GradSlot* slot) : held_(bit_of(slot)) { for_each(&std::mutex::lock); }
+  explicit SlotLock(const GradSlot* slot) : held_(bit_of(slot)) {
+    for_each(&detail::ForkSafeMutex::lock);
+  }
   explicit SlotLock(std::span<PendingGrad> pending_grads) {
     for (const PendingGrad& pending : pending_grads) held_ |= bit_of(pending.slot.get());
-    for_each(&std::mutex::lock);
+    for_each(&detail::ForkSafeMutex::lock);
   }
   SlotLock(const SlotLock&) = delete;
   SlotLock& operator=(const SlotLock&) = delete;
-  ~SlotLock() { for_each(&std::mutex::unlock); }
+  ~SlotLock() { for_each(&detail::ForkSafeMutex::unlock); }
 
  private:
   struct alignas(kCacheLine) Stripe {
-    std::mutex mutex;
+    detail::ForkSafeMutex mutex;
   };
 
   static uint32_t bit_of(const GradSlot* slot) {
@@ -35,7 +39,7 @@ class SlotLock {
     return uint32_t{1} << (reinterpret_cast<uintptr_t>(slot) * kGoldenRatio >> 59);
   }
 
-  void for_each(void (std::mutex::*action)()) const {
+  void for_each(void (detail::ForkSafeMutex::*action)()) const {
     static constinit std::array<Stripe, 32> stripes;
     for (uint32_t rest = held_; rest != 0; rest &= rest - 1) {
       (stripes[static_cast<size_t>(std::countr_zero(rest))].mutex.*action)();
@@ -60,10 +64,10 @@ class Accumulation {
   explicit Accumulation(PendingGrad& pending)
       : stored_(pending.slot->stored_), incoming_(pending.gradient) {
     if (!stored_) return;
-    if (stored_->try_reserve_to_append(incoming_)) {
-      appends_ = true;
-    } else if (can_add_in_place(stored_->dense_term())) {
+    if (can_add_in_place(stored_->dense_term())) {
       prepare_in_place(stored_->dense_term());
+    } else if (stored_->try_reserve_to_append(incoming_)) {
+      appends_ = true;
     } else {
       Gradient sum = *stored_;
       sum.add(std::move(incoming_));
@@ -94,17 +98,13 @@ class Accumulation {
 
   /// The user may hold the stored tensor, so it is updated in place.
   void prepare_in_place(const Tensor& stored) {
-    const std::optional<RowGrad> rows = incoming_.as_rows();
-    Ref<Selection> selection;
-    if (rows) {
-      selection = Selection::of_slices(stored.shape(), 0, 1, rows->rows);
-      selection->distinct = true;
-    }
+    const std::optional<Piece> piece = incoming_.as_one_piece();
+    const Selection* selection = piece ? piece->region.selection.get() : nullptr;
     const ScopedValue op(thread_state.op, "backward");
     in_place_.reset(new InPlace{{},
-                                PendingWrite(stored, selection.get(), {}),
-                                offsets_in(layout_of(stored), selection.get()),
-                                rows ? rows->values : incoming_.dense()});
+                                PendingWrite(stored, selection, {}),
+                                offsets_in(layout_of(stored), selection),
+                                piece ? piece->values : incoming_.dense()});
   }
 
   std::optional<Gradient>& stored_;
@@ -132,17 +132,15 @@ bool GradSlot::is_filled() const {
 Tensor GradSlot::dense() {
   const SlotLock lock(this);
   if (!stored_) return {};
-  if (!stored_->dense_term().defined()) {
-    Gradient flushed = *stored_;
-    flushed.dense();
-    std::swap(*stored_, flushed);
-  }
-  return stored_->dense_term();
+  // Pieces from a pass with create_graph stay on the tape, whatever this thread's modes are now.
+  const ScopedValue recording(thread_state.grad_enabled, stored_->is_tracked());
+  const ScopedValue unwatched(thread_state.detect_anomaly, false);
+  return stored_->dense();
 }
 
 std::optional<RowGrad> GradSlot::rows() const {
   const SlotLock lock(this);
-  return stored_ ? stored_->as_rows() : std::nullopt;
+  return stored_ && !stored_->is_tracked() ? stored_->as_rows() : std::nullopt;
 }
 
 void GradSlot::replace(std::optional<Gradient> gradient) noexcept {

@@ -15,6 +15,7 @@ namespace {
 constexpr int64_t kPieceOverhead = 16;
 
 void add_into(const Tensor& owned, const Region& region, const Tensor& values) {
+  if (values.dtype() != owned.dtype()) return add_into(owned, region, values.to(owned.dtype()));
   if (is_recorded({owned, values})) {
     upcalls::add_recorded(view_region(owned, region.layout), region.selection, values);
   } else {
@@ -57,11 +58,24 @@ bool Gradient::has_nan() const {
                      [](const Piece& piece) { return kernels::has_nan(piece.values); });
 }
 
+bool Gradient::is_tracked() const {
+  return (dense_.defined() && dense_.requires_grad()) ||
+         std::any_of(pieces_.begin(), pieces_.end(),
+                     [](const Piece& piece) { return piece.values.requires_grad(); });
+}
+
 void Gradient::add(Tensor values) {
-  assert(values.shape() == shape_ && values.dtype() == dtype_);
+  assert(values.shape() == shape_ && takes(values.dtype()));
   if (!dense_.defined()) {
     dense_ = std::move(values);
     return;
+  }
+  if (is_half(dtype_)) {
+    if (would_round() && values.dtype() == dtype_) {
+      return add_piece({contiguous_layout(shape_), nullptr}, std::move(values));
+    }
+    dense_ = dense_.to(DType::Float32);
+    values = values.to(DType::Float32);
   }
   if (!is_recorded({dense_, values})) {
     if (!try_take_ownership(dense_)) std::swap(dense_, values);
@@ -94,12 +108,17 @@ void Gradient::add(Region region, Tensor values) {
     sum_broadcast_axes(region.layout, values);
     if (try_add_as_dense(region.layout, values)) return;
   }
-  if (dense_.defined() && pieces_.empty() && try_take_ownership(dense_)) {
+  if (dense_.defined() && pieces_.empty() && !would_round() && try_take_ownership(dense_)) {
     return add_into(dense_, region, values);
   }
+  add_piece(std::move(region), std::move(values));
+}
+
+void Gradient::add_piece(Region region, Tensor values) {
   pending_weight_ += values.numel() + kPieceOverhead;
   pieces_.push_back({std::move(region), std::move(values)});
-  if (is_worth_flushing(pending_weight_)) flush();
+  if (would_round() && pieces_.size() == 1) return;
+  if (is_worth_flushing(pending_weight_)) flush(compute_dtype(dtype_));
 }
 
 void Gradient::add(Gradient other) {
@@ -116,14 +135,29 @@ bool Gradient::is_worth_flushing(int64_t pending_weight) const {
   return pending_weight >= shape_.numel() / 4;
 }
 
-void Gradient::flush() {
+void Gradient::flush(DType dtype) {
   if (!dense_.defined()) {
-    dense_ = kernels::filled(shape_, 0, dtype_);
-  } else if (!try_take_ownership(dense_)) {
-    dense_ = dense_.clone();
+    dense_ = kernels::filled(shape_, 0, dtype);
+  } else {
+    if (dense_.dtype() != dtype) dense_ = dense_.to(dtype);
+    if (!try_take_ownership(dense_)) dense_ = dense_.clone();
   }
   if (pieces_.empty()) return;
-  for (const Piece& piece : take_pieces()) add_into(dense_, piece.region, piece.values);
+  auto next = pieces_.begin();
+  try {
+    for (; next != pieces_.end(); ++next) add_into(dense_, next->region, next->values);
+  } catch (...) {
+    pieces_.erase(pieces_.begin(), next);
+    throw;
+  }
+  take_pieces();
+}
+
+void Gradient::round_sum() {
+  if (!dense_.defined() || !pieces_.empty()) {
+    flush(pieces_.size() > 1 || is_wide() ? compute_dtype(dtype_) : dtype_);
+  }
+  if (is_wide()) dense_ = dense_.to(dtype_);
 }
 
 PoolVector<Piece> Gradient::take_pieces() {
@@ -132,17 +166,21 @@ PoolVector<Piece> Gradient::take_pieces() {
 }
 
 void Gradient::make_independent() {
-  if (dense_.defined() || thread_state.grad_enabled) return flush();
+  if (dense_.defined() || is_worth_flushing(pending_weight_)) {
+    dense_ = take_owned();
+    return;
+  }
   for (Piece& piece : pieces_) {
-    if (!try_take_ownership(piece.values)) piece.values = kernels::copy_of(piece.values);
+    if (!try_take_ownership(piece.values)) piece.values = piece.values.clone();
   }
 }
 
 bool Gradient::try_reserve_to_append(const Gradient& other) {
-  if (dense_.defined() || other.dense_.defined() ||
-      is_worth_flushing(pending_weight_ + other.pending_weight_)) {
+  if (other.dense_.defined() || is_worth_flushing(pending_weight_ + other.pending_weight_)) {
     return false;
   }
+  // A user who holds the dense term could change it before the pieces are added.
+  if (dense_.defined() && !try_take_ownership(dense_)) return false;
   const size_t needed = pieces_.size() + other.pieces_.size();
   if (needed > pieces_.capacity()) pieces_.reserve(2 * needed);
   return true;

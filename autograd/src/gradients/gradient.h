@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "autograd/src/views/region.h"
+#include "tensor/src/core/dtypes.h"
 #include "tensor/src/memory/allocator.h"
 
 namespace tapegrad {
@@ -22,6 +23,9 @@ struct Piece {
 // tensor is *owned* (nothing else holds it or its storage), or once they reach about a quarter of
 // its size. A write's rule takes the owned tensor, edits its region and passes it on. While ops are
 // being recorded these edits are recorded writes, so higher derivatives cost what was touched too.
+//
+// 16-bit terms are summed in Float32 and rounded once, when a rule asks for the sum. A second term
+// waits as a piece, since one addition needs no wider type.
 class Gradient {
  public:
   Gradient(Shape shape, DType dtype) : shape_(std::move(shape)), dtype_(dtype) {}
@@ -30,15 +34,18 @@ class Gradient {
   DType dtype() const { return dtype_; }
   bool is_zero() const { return !dense_.defined() && pieces_.empty(); }
   bool has_nan() const;
+  bool is_tracked() const;
 
+  /// Whether a dense term may have this dtype.
+  bool takes(DType dtype) const { return dtype == dtype_ || dtype == compute_dtype(dtype_); }
   void add(Tensor values);
-  /// `values` has the region's shape.
+  /// `values` has the region's shape and this gradient's dtype.
   void add(Region region, Tensor values);
   void add(Gradient other);
 
   /// The whole sum. It may be shared and have any strides, so do not write to it.
   const Tensor& dense() {
-    if (!dense_.defined() || !pieces_.empty()) flush();
+    if (!dense_.defined() || !pieces_.empty() || is_wide()) round_sum();
     return dense_;
   }
   /// `dense()`, leaving this gradient zero.
@@ -48,7 +55,18 @@ class Gradient {
   }
   /// The whole sum as an owned, contiguous tensor that is no view, leaving this gradient zero.
   Tensor take_owned() {
-    flush();
+    dense();
+    flush(dtype_);
+    return std::move(dense_);
+  }
+
+  /// `dense()` and `take_owned()` for a rule that passes the sum on: it may still be in Float32.
+  const Tensor& unrounded() {
+    if (!dense_.defined() || !pieces_.empty()) flush(compute_dtype(dtype_));
+    return dense_;
+  }
+  Tensor take_owned_unrounded() {
+    flush(unrounded().dtype());
     return std::move(dense_);
   }
 
@@ -60,15 +78,25 @@ class Gradient {
   /// Copies whatever it shares with anything else, so that it can be stored.
   void make_independent();
 
-  /// If both hold only pieces, and few enough, makes room so that `append` cannot fail.
+  /// If `other` has only pieces, few enough to wait here, makes room so that `append` cannot fail.
   bool try_reserve_to_append(const Gradient& other);
   void append(Gradient& other) noexcept;
 
   /// The sum as distinct rows of axis 0, if it has only pieces and each is made of whole rows.
-  std::optional<RowGrad> as_rows() const;
+  std::optional<RowGrad> as_rows() const { return as_slices(1); }
+  /// The same, or else as distinct elements if they are few. Null if it is best made dense.
+  std::optional<Piece> as_one_piece() const;
 
  private:
-  void flush();
+  bool is_wide() const { return dense_.defined() && dense_.dtype() != dtype_; }
+  /// Whether adding to the dense term now would round to 16 bits.
+  bool would_round() const { return is_half(dtype_) && !is_wide(); }
+  void add_piece(Region region, Tensor values);
+  /// Makes the dense term owned, of `dtype`, and the whole sum. If it throws the sum is the same.
+  void flush(DType dtype);
+  void round_sum();
+  /// As distinct positions among the first `axes` axes.
+  std::optional<RowGrad> as_slices(int64_t axes) const;
   bool is_worth_flushing(int64_t pending_weight) const;
   bool try_add_as_dense(const Layout& layout, const Tensor& values);
 

@@ -21,9 +21,24 @@ bool try_list_rows(const Region& region, int64_t row_length, int64_t*& rows) {
 
 }  // namespace
 
-std::optional<RowGrad> Gradient::as_rows() const {
+std::optional<Piece> Gradient::as_one_piece() const {
+  // Merging single elements costs about this many times what adding a dense one does.
+  constexpr int64_t kMergeCost = 32;
+  int64_t axes = 1;
+  std::optional<RowGrad> slices = as_slices(axes);
+  if (!slices && pending_weight_ < shape_.numel() / kMergeCost) {
+    axes = shape_.ndim();
+    slices = as_slices(axes);
+  }
+  if (!slices) return std::nullopt;
+  Ref<Selection> selection = Selection::of_slices(shape_, 0, axes, slices->rows);
+  selection->distinct = true;
+  return Piece{{contiguous_layout(shape_), std::move(selection)}, slices->values};
+}
+
+std::optional<RowGrad> Gradient::as_slices(int64_t axes) const {
   if (dense_.defined() || shape_.empty() || shape_.numel() == 0) return std::nullopt;
-  const Shape row_shape = subshape(shape_, 1, shape_.ndim());
+  const Shape row_shape = subshape(shape_, axes, shape_.ndim());
   const int64_t row_length = row_shape.numel();
   int64_t count = 0;
   for (const Piece& piece : pieces_) count += piece.values.numel() / row_length;
@@ -35,20 +50,22 @@ std::optional<RowGrad> Gradient::as_rows() const {
   }
 
   const Distinct rows = find_distinct(listed);
-  const Tensor sums = kernels::filled(rows.values.shape() + row_shape, 0, dtype_);
+  const DType sum_dtype = rows.values.numel() == count ? dtype_ : compute_dtype(dtype_);
+  const Tensor sums = kernels::filled(rows.values.shape() + row_shape, 0, sum_dtype);
   int64_t first = 0;
   for (const Piece& piece : pieces_) {
     const int64_t length = piece.values.numel() / row_length;
     const Ref<Selection> slots = Selection::of_slices(
         sums.shape(), 0, 1, alias(rows.slots, narrowed(layout_of(rows.slots), 0, first, length)));
     slots->distinct = slots->distinct || rows.values.numel() == count;
-    const Tensor values =
-        piece.values.is_contiguous() ? piece.values : kernels::copy_of(piece.values);
+    const Tensor values = piece.values.is_contiguous() && sum_dtype == dtype_
+                              ? piece.values
+                              : kernels::copy_of(piece.values, sum_dtype);
     upcalls::add_raw(sums, slots->offsets_in(layout_of(sums)),
                      alias(values, reshaped(layout_of(values), slots->shape).value()));
     first += length;
   }
-  return RowGrad{rows.values, sums};
+  return RowGrad{rows.values, sum_dtype == dtype_ ? sums : kernels::copy_of(sums, dtype_)};
 }
 
 }  // namespace tapegrad

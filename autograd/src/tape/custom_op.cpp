@@ -1,9 +1,13 @@
 #include <tapegrad/custom_op.h>
 
 #include <algorithm>
+#include <map>
+#include <unordered_map>
 
 #include "autograd/src/backward/backward_step.h"
+#include "autograd/src/tape/barrier.h"
 #include "autograd/src/tape/record.h"
+#include "tensor/src/core/raw_access.h"
 #include "tensor/src/loops/copy.h"
 
 namespace tapegrad {
@@ -12,6 +16,7 @@ struct detail::CustomDefinition {
   const char* name;
   CustomOp::Function forward;
   CustomOp::Function backward;
+  CustomOpOptions options;
 };
 
 struct detail::CustomContextAccess {
@@ -40,10 +45,7 @@ class CustomOpNode final : public ListNode {
     may_save = !saved_.empty();
     connect(inputs);
     for (const Tensor& output : outputs) outputs_.push_back({output.shape(), output.dtype()});
-    const auto& tensors = context.saved_tensors();
-    for (size_t slot = 0; slot < tensors.size(); ++slot) {
-      output_indices_.push_back(save_and_find_output(saved_[slot], tensors[slot], inputs, outputs));
-    }
+    save_all(context.saved_tensors(), inputs, outputs);
     const bool single = outputs.size() == 1;
     set_metadata(definition_->name, single ? outputs[0].shape() : Shape(), outputs[0].dtype());
   }
@@ -69,7 +71,7 @@ class CustomOpNode final : public ListNode {
     for (int64_t input = 0; input < inputs; ++input) {
       detail::CustomContextAccess::needs_grad(context).push_back(step.needs(input));
     }
-    std::vector<Tensor> gradients = definition_->backward(context, output_gradients(step));
+    std::vector<Tensor> gradients = call_backward(context, output_gradients(step));
     if (gradients.size() != edges().size()) {
       throw AutogradError(join(name(), ": its backward returned ", gradients.size(),
                                " gradients for ", inputs, " inputs; return one for each, ",
@@ -87,32 +89,56 @@ class CustomOpNode final : public ListNode {
   }
 
  private:
-  static constexpr int64_t kNotAnOutput = -1;
+  // What a saved tensor is, if it is not the output of that number.
+  static constexpr int64_t kInput = -1;
+  static constexpr int64_t kOther = -2;
 
   struct Output {
     Shape shape;
     DType dtype;
   };
 
-  /// Saves x, and returns which output it is.
-  static int64_t save_and_find_output(SavedTensor& slot, const Tensor& x,
-                                      const std::vector<Tensor>& inputs,
-                                      const std::vector<Tensor>& outputs) {
-    if (!x.defined()) return kNotAnOutput;
-    const auto is_x = [&](const Tensor& other) { return is_same_tensor(x, other); };
-    const bool is_input = std::any_of(inputs.begin(), inputs.end(), is_x);
-    slot.save(x, is_input ? edge_of(x) : nullptr);
-    const auto output = std::find_if(outputs.begin(), outputs.end(), is_x);
-    return is_input || output == outputs.end() ? kNotAnOutput : output - outputs.begin();
+  void save_all(const std::vector<Tensor>& tensors, const std::vector<Tensor>& inputs,
+                const std::vector<Tensor>& outputs) {
+    if (tensors.empty()) return;
+    std::unordered_map<const void*, int64_t> roles;
+    for (const Tensor& input : inputs) roles.emplace(&header_of(input), kInput);
+    for (size_t i = 0; i < outputs.size(); ++i) roles.emplace(&header_of(outputs[i]), i);
+    roles_.assign(tensors.size(), kOther);
+    for (size_t slot = 0; slot < tensors.size(); ++slot) {
+      const Tensor& x = tensors[slot];
+      if (!x.defined()) continue;
+      const int64_t role = roles_[slot] = roles.emplace(&header_of(x), kOther).first->second;
+      saved_[slot].save(x, role == kInput ? edge_of(x) : nullptr);
+      saved_an_intermediate_ |= role == kOther && is_differentiable(x.dtype());
+    }
+  }
+
+  /// Under create_graph, puts each result that may lack some of its history behind a barrier.
+  std::vector<Tensor> call_backward(CustomContext& context, const std::vector<Tensor>& incoming) {
+    if (!thread_state.grad_enabled) return definition_->backward(context, incoming);
+    PoolVector<Edge> sources(edges().begin(), edges().end());
+    for (const Tensor& gradient : incoming) sources.push_back(edge_of(gradient));
+    const bool once = definition_->options.once_differentiable;
+    const Edge barrier = make_barrier(name(), once, std::move(sources));
+
+    const uint64_t raw_accesses = raw_access_count;
+    const ScopedValue recording(thread_state.grad_enabled, !once);
+    std::vector<Tensor> gradients = definition_->backward(context, incoming);
+    const bool doubts_all = once || saved_an_intermediate_ || raw_access_count != raw_accesses;
+    for (Tensor& gradient : gradients) {
+      if (!gradient.defined() || !is_differentiable(gradient.dtype())) continue;
+      if (doubts_all || !is_tracked(gradient)) gradient = behind_barrier(gradient, barrier);
+    }
+    return gradients;
   }
 
   std::vector<Tensor> unpack_all() {
     std::vector<Tensor> tensors(saved_.size());
     for (size_t slot = 0; slot < saved_.size(); ++slot) {
       if (!saved_[slot].was_saved()) continue;
-      const Edge edge = output_indices_[slot] == kNotAnOutput
-                            ? Edge::share(saved_[slot].edge())
-                            : edge_of_output(static_cast<size_t>(output_indices_[slot]));
+      const Edge edge = roles_[slot] < 0 ? Edge::share(saved_[slot].edge())
+                                         : edge_of_output(static_cast<size_t>(roles_[slot]));
       tensors[slot] = saved_[slot].unpack(name(), edge.get());
     }
     return tensors;
@@ -134,8 +160,31 @@ class CustomOpNode final : public ListNode {
   Definition definition_;
   std::any state_;
   PoolVector<SavedTensor> saved_;
-  PoolVector<int64_t> output_indices_;
+  PoolVector<int64_t> roles_;
   PoolVector<Output> outputs_;
+  bool saved_an_intermediate_ = false;
+};
+
+/// The addresses of some tensors' storages, as disjoint ranges.
+class UsedMemory {
+ public:
+  /// Adds x's storage, and returns whether any of it was there already.
+  bool add(const Tensor& x) {
+    const Storage& storage = *impl(x).storage;
+    auto begin = reinterpret_cast<uintptr_t>(storage.data);
+    uintptr_t end = begin + std::max<size_t>(storage.bytes, 1);
+    const size_t count = begins_by_end_.size();
+    auto next = begins_by_end_.upper_bound(begin);
+    for (; next != begins_by_end_.end() && next->second < end; next = begins_by_end_.erase(next)) {
+      begin = std::min(begin, next->second);
+      end = std::max(end, next->first);
+    }
+    begins_by_end_.emplace(end, begin);
+    return begins_by_end_.size() <= count;
+  }
+
+ private:
+  std::map<uintptr_t, uintptr_t> begins_by_end_;
 };
 
 std::vector<Tensor> run_forward(const detail::CustomDefinition& definition, CustomContext& context,
@@ -150,8 +199,6 @@ std::vector<Tensor> run_forward(const detail::CustomDefinition& definition, Cust
     const CallbackScope callback;
     const ScopedValue unrecorded(thread_state.grad_enabled, false);
     const ScopedValue no_inner_anomaly_checks(thread_state.detect_anomaly, false);
-    const ScopedValue restores_nan_flag(thread_state.op_was_given_nan,
-                                        thread_state.op_was_given_nan);
     outputs = definition.forward(context, inputs);
   }
   for (size_t i = 0; i < inputs.size(); ++i) {
@@ -164,12 +211,13 @@ std::vector<Tensor> run_forward(const detail::CustomDefinition& definition, Cust
 
 }  // namespace
 
-CustomOp::CustomOp(const std::string& name, Function forward, Function backward) {
+CustomOp::CustomOp(const std::string& name, Function forward, Function backward,
+                   const CustomOpOptions& options) {
   if (!forward || !backward) {
     throw ValueError(join("CustomOp: ", name, " has an empty forward or backward; pass both"));
   }
   definition_ = std::make_shared<detail::CustomDefinition>(
-      detail::CustomDefinition{intern(name), std::move(forward), std::move(backward)});
+      detail::CustomDefinition{intern(name), std::move(forward), std::move(backward), options});
 }
 
 std::vector<Tensor> CustomOp::operator()(const std::vector<Tensor>& inputs) const {
@@ -179,14 +227,10 @@ std::vector<Tensor> CustomOp::operator()(const std::vector<Tensor>& inputs) cons
   const std::vector<Tensor> outputs = run_forward(*definition_, context, inputs);
 
   std::vector<Tensor> results;
+  UsedMemory used;
+  for (const Tensor& input : inputs) used.add(input);
   for (const Tensor& output : outputs) {
-    const auto overlaps = [&](const Tensor& other) {
-      return impl(other).storage.get() == impl(output).storage.get() ||
-             may_share_memory(output, other);
-    };
-    const bool shared = std::any_of(inputs.begin(), inputs.end(), overlaps) ||
-                        std::any_of(results.begin(), results.end(), overlaps);
-    results.push_back(shared ? kernels::copy_of(output) : output.detach());
+    results.push_back(used.add(output) ? kernels::copy_of(output) : output.detach());
     check_for_anomaly(results.back());
   }
   if (outputs.empty() || !is_recorded(inputs)) return results;

@@ -5,6 +5,7 @@
 
 #include "autograd/src/tape/record.h"
 #include "autograd/src/tape/tape_walk.h"
+#include "autograd/src/views/view_node.h"
 
 namespace tapegrad {
 namespace {
@@ -43,7 +44,9 @@ std::string to_graphviz(const TensorList& outputs) {
     dot += join("  ", id_of(node), " [label=\"", escaped(node->name()), "\\n", node->dtype(),
                 node->shape(), edges.empty() ? "\", style=filled];\n" : "\"];\n");
     // A view of a view is drawn from its parent, not from the base as well.
-    if (node->is_view && edges[1]) edges = edges.last(1);
+    if (node->kind == Node::Kind::View) {
+      edges = static_cast<ViewNode*>(node)->has_parent() ? edges.last(1) : edges.first(1);
+    }
     for (const Edge& edge : edges) {
       if (edge) dot += join("  ", id_of(edge.get()), " -> ", id_of(node), ";\n");
     }

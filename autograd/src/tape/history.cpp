@@ -3,7 +3,8 @@
 #include <cassert>
 
 #include "autograd/src/tape/observers.h"
-#include "autograd/src/views/view.h"
+#include "autograd/src/views/recorded_writes.h"
+#include "autograd/src/views/view_node.h"
 #include "tensor/src/core/dtypes.h"
 #include "tensor/src/diagnostics/fail.h"
 #include "tensor/src/write_tracking/write_log.h"
@@ -11,10 +12,17 @@
 namespace tapegrad {
 
 void release(History& history) noexcept {
+  delete std::exchange(history.writes, nullptr);
   const auto slot = Ref<GradSlot>::adopt(std::exchange(history.slot, nullptr));
   // The tape may keep the slot alive, and a gradient made with create_graph keeps the tape alive.
   if (slot) slot->close();
   const Edge node = Edge::adopt(std::exchange(history.node, nullptr));
+}
+
+void check_shares_storage(const Tensor& x) {
+  if (impl(x).storage.get() == impl(base_of(x)).storage.get()) return;
+  fail<AutogradError>("this ", x.dtype(), " view was taken before Module::to converted its base, ",
+                      "so a tracked write to one does not reach the other; take the view again");
 }
 
 Edge edge_of(const Tensor& x) {

@@ -20,6 +20,9 @@ inline bool is_stale(const Tensor& base) {
          self.history.valid_for != self.storage->version;
 }
 
+/// Throws AutogradError for a view that `Module::to` has left behind on its base's old elements.
+void check_shares_storage(const Tensor& x);
+
 /// Where x's gradient goes now, or null. Throws AutogradError if x's base is stale.
 Edge edge_of(const Tensor& x);
 

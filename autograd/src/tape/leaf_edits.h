@@ -13,6 +13,10 @@ namespace tapegrad {
 /// They have the same shape and strides, since a view finds its Region by its base's layout.
 void swap_contents(const Tensor& a, const Tensor& b) noexcept;
 
+/// `swap_contents`, but a leaf keeps its node, so that ops recorded earlier still reach it. Its
+/// hooks and gradient, which are of the old dtype, go.
+void convert_in_place(const Tensor& x, const Tensor& converted) noexcept;
+
 /// Replaces the stored gradient that x has.
 void replace_grad(const Tensor& x, Gradient gradient) noexcept;
 

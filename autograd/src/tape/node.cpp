@@ -10,6 +10,11 @@
 #include "tensor/src/write_tracking/write_log.h"
 
 namespace tapegrad {
+namespace {
+
+constinit std::atomic<int64_t> views_with_observers{0};
+
+}  // namespace
 
 void SavedTensor::save(const Tensor& x) { save(x, edge_of(x)); }
 
@@ -59,6 +64,7 @@ Tensor SavedTensor::unpack(const char* saved_by, Node* edge) const {
 }
 
 Node::~Node() {
+  if (observers_ != nullptr && kind == Kind::View) --views_with_observers;
   delete observers_;
   count_nodes(-1);
 }
@@ -73,9 +79,15 @@ void Node::set_metadata(const char* op, const Shape& shape, DType dtype) {
 }
 
 Observers& Node::ensure_observers() {
-  if (observers_ == nullptr) observers_ = new Observers;
-  if (is_view) edges()[0]->has_observed_view = true;
+  if (observers_ == nullptr) {
+    observers_ = new Observers;
+    if (kind == Kind::View) ++views_with_observers;
+  }
   return *observers_;
+}
+
+bool Node::any_view_has_observers() {
+  return views_with_observers.load(std::memory_order_relaxed) != 0;
 }
 
 void destroy(Node* node) noexcept {

@@ -68,6 +68,9 @@ using SavedVisitor = FunctionRef<void(SavedTensor&)>;
 // in `saved`, and the rules in grad_ops/ unpack it.
 class Node : public Pooled {
  public:
+  /// The nodes that the engine must tell from an ordinary op's.
+  enum class Kind : uint8_t { Op, View, Write, Barrier };
+
   Node() { count_nodes(1); }
   Node(const Node&) = delete;
   Node& operator=(const Node&) = delete;
@@ -87,6 +90,8 @@ class Node : public Pooled {
   uint64_t number() const { return number_; }
   Shape shape() const { return result_.shape(); }
   DType dtype() const { return result_.dtype(); }
+  /// For a leaf that is converted in place. Gradients that are sent to it are cast.
+  void set_dtype(DType dtype) { result_.set_dtype(dtype); }
 
   /// Whether the input gets a gradient. Save only what those gradients use.
   bool tracks(int64_t input) {
@@ -104,12 +109,12 @@ class Node : public Pooled {
   /// Null unless this node's gradient has a hook, or is to be stored.
   const Observers* observers() const { return observers_; }
   Observers& ensure_observers();
+  /// False if no view's node, on any thread, has observers.
+  static bool any_view_has_observers();
 
   detail::RefCount refs;
   bool may_save = false;
-  bool is_view = false;
-  /// A view of this node's result has observers: see Note [Regions].
-  bool has_observed_view = false;
+  Kind kind = Kind::Op;
 
  private:
   friend void destroy(Node* node) noexcept;

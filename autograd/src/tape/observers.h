@@ -1,22 +1,27 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
-#include <vector>
 
 #include "autograd/src/gradients/grad_slot.h"
 
 namespace tapegrad {
 
 using Hook = std::function<Tensor(const Tensor&)>;
-using HookList = std::vector<std::shared_ptr<Hook>>;
+/// By a number that rises with each hook added, which is the order in which they run.
+using HookList = std::map<uint64_t, std::shared_ptr<Hook>>;
 
 /// What receives a node's gradient besides its backward rule: hooks, and a slot to store it in.
 struct Observers : Pooled {
   /// Shared so that a HookHandle can outlive the node.
   std::shared_ptr<HookList> hooks;
+  uint64_t hooks_added = 0;
   /// Gets the gradient as long as this node is the slot's source.
   Ref<GradSlot> slot;
+
+  bool has_hooks() const { return hooks && !hooks->empty(); }
+  bool stores_gradient_of(const Node& node) const { return slot && slot->source() == &node; }
 };
 
 }  // namespace tapegrad

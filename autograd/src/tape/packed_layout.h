@@ -33,6 +33,7 @@ class PackedLayout {
   }
 
   DType dtype() const { return dtype_; }
+  void set_dtype(DType dtype) { dtype_ = dtype; }
   Shape shape() const {
     return rank_ == kSpilled ? spilled_->shape : Shape(sizes_, sizes_ + rank_);
   }

@@ -22,12 +22,11 @@ void connect(Node& node, Arguments inputs, const Tensor& result) {
 }
 
 void fail_if_made_nan(const Tensor& result) {
-  if (thread_state.in_backward_rule || thread_state.op_was_given_nan) return;
-  if (kernels::has_nan(result)) {
-    fail<AutogradError>("made a NaN in a result of shape ", result.shape(),
-                        " from inputs without one (found by DetectAnomalyGuard); check that they "
-                        "are finite and within the op's domain");
-  }
+  if (thread_state.in_backward_rule || !kernels::has_nan(result) || OpScope::was_given_nan())
+    return;
+  fail<AutogradError>("made a NaN in a result of shape ", result.shape(),
+                      " from inputs without one (found by DetectAnomalyGuard); check that they "
+                      "are finite and within the op's domain");
 }
 
 }  // namespace tapegrad

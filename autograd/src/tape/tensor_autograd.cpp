@@ -2,10 +2,10 @@
 
 #include <tapegrad/autograd.h>
 
-#include <algorithm>
-
 #include "autograd/src/tape/observers.h"
 #include "autograd/src/tape/record.h"
+#include "autograd/src/views/view_node.h"
+#include "tensor/src/core/raw_access.h"
 #include "tensor/src/loops/copy.h"
 
 namespace tapegrad {
@@ -40,7 +40,7 @@ void make_leaf(const Tensor& x) {
 }
 
 Edge tracked_edge(const Tensor& x) {
-  Edge edge = edge_of(x);
+  Edge edge = edge_to_observe(x);
   if (!edge) fail<AutogradError>("the tensor is not tracked; call requires_grad_() first");
   return edge;
 }
@@ -57,7 +57,10 @@ void check_gradient(const Tensor& x, const Tensor& values, const Shape& shape) {
 
 }  // namespace
 
-Tensor Tensor::detach() const { return alias(*this, layout_of(*this)); }
+Tensor Tensor::detach() const {
+  note_unrecorded_read(*this);
+  return alias(*this, layout_of(*this));
+}
 
 bool Tensor::requires_grad() const { return is_tracked(*this); }
 
@@ -115,13 +118,14 @@ void Tensor::retain_grad() const {
 HookHandle Tensor::add_hook(std::function<Tensor(const Tensor&)> hook) const {
   const OpScope scope("register_hook", {*this});
   if (!hook) fail<ValueError>("the hook is empty; pass a callable");
-  std::shared_ptr<HookList>& hooks = tracked_edge(*this)->ensure_observers().hooks;
-  if (!hooks) hooks = std::make_shared<HookList>();
-  auto added = std::make_shared<Hook>(std::move(hook));
-  HookHandle handle([list = std::weak_ptr(hooks), entry = std::weak_ptr(added)] {
-    if (const auto alive = list.lock()) std::erase(*alive, entry.lock());
+  Observers& observers = tracked_edge(*this)->ensure_observers();
+  if (!observers.hooks) observers.hooks = std::make_shared<HookList>();
+  const uint64_t number = observers.hooks_added++;
+  HookHandle handle([list = std::weak_ptr(observers.hooks), number] {
+    // The hook is destroyed after it has left the list, since that can run users' code.
+    if (const auto alive = list.lock()) alive->extract(number);
   });
-  hooks->push_back(std::move(added));
+  observers.hooks->emplace(number, std::make_shared<Hook>(std::move(hook)));
   return handle;
 }
 

@@ -9,8 +9,7 @@ namespace tapegrad {
 // Note [Regions]
 // A base's gradient is contiguous whatever the base's strides, and a Region names part of it. A
 // view sends its gradient straight to its base as a Region, however deeply it is nested, so the
-// cost is proportional to the view's size. Only when a view in between has a hook, retains its
-// gradient or is an input of grad() does the gradient go from parent to parent.
+// cost is proportional to the view's size. Note [Observed views] has the exception.
 //
 // For a contiguous base, a view's Region is its layout. For any other, the view keeps a *route*:
 // the same transforms applied to a contiguous layout. A reshape may be a view of the real strides

@@ -24,7 +24,4 @@ Tensor view_region(const Tensor& gradient, const Layout& layout);
 /// A view with this shape if the strides allow one, else a copy.
 Tensor reshape_or_copy(const Tensor& x, const Shape& shape);
 
-/// Gives a tracked view a new node if its base's history has been rewritten.
-void refresh_view(const Tensor& view);
-
 }  // namespace tapegrad

@@ -4,19 +4,27 @@
 
 #include <cassert>
 
+#include "autograd/src/upcalls.h"
 #include "tensor/src/loops/copy.h"
 #include "tensor/src/write_tracking/write_log.h"
 
 namespace tapegrad {
 namespace {
 
-void run_and_undo_if_nan(const Tensor& x, FunctionRef<void()> kernel) {
-  const Tensor before = kernels::copy_of(x);
+/// Looks only at the elements that are written.
+void run_and_undo_if_nan(const Tensor& x, const Selection* selection, FunctionRef<void()> kernel) {
+  const Offsets offsets = offsets_in(layout_of(x), selection);
+  const Tensor before = upcalls::read_raw(x, offsets);
   kernel();
   try {
-    fail_if_made_nan(x);
+    const Tensor after = upcalls::read_raw(x, offsets);
+    if (!kernels::has_nan(after)) return;
+    // x is one of the op's arguments, which are judged as they were.
+    upcalls::assign_raw(x, offsets, before);
+    fail_if_made_nan(after);
+    upcalls::assign_raw(x, offsets, after);
   } catch (...) {
-    kernels::copy(x, before);
+    upcalls::assign_raw(x, offsets, before);
     throw;
   }
 }
@@ -31,6 +39,7 @@ bool check_write(const Tensor& x, Arguments sources) {
     fail<AutogradError>("the destination is ", &base == &x ? "" : "a view of ",
                         "a leaf that requires grad; write under NoGradGuard, or to a clone()");
   }
+  check_shares_storage(x);
   if (impl(x).history.is_no_grad_view()) {
     fail<AutogradError>(
         "the destination is a view made under NoGradGuard, and this write is tracked; take the "
@@ -55,7 +64,7 @@ void write_in_place(const Tensor& x, const Ref<Selection>& selection, Ref<WriteN
   }
   PendingWrite write(x, selection.get(), site);
   if (thread_state.detect_anomaly && !thread_state.in_backward_rule) {
-    run_and_undo_if_nan(x, kernel);
+    run_and_undo_if_nan(x, selection.get(), kernel);
   } else {
     kernel();
   }

@@ -13,6 +13,8 @@ struct WriteNode : NodeOf<2> {
   static constexpr int kBefore = 0;
   static constexpr int kValues = 1;
 
+  WriteNode() { kind = Kind::Write; }
+
   /// What was written.
   Region region;
 };

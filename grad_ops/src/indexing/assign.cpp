@@ -44,7 +44,7 @@ void AssignNode::backward(BackwardStep& step) {
   if (!region.selection && is_whole(region.layout, gradient.shape())) {
     return step.send(kValues, gradient.take());
   }
-  Tensor buffer = gradient.take_owned();
+  Tensor buffer = gradient.take_owned_unrounded();
   if (step.needs(kValues)) {
     step.send(kValues, split_off_overwritten(buffer, region));
   } else {
@@ -59,8 +59,10 @@ void AddToNode::backward(BackwardStep& step) {
     const bool whole = is_whole(region.layout, gradient.shape());
     // A region needs a contiguous gradient. Keeping that copy saves the rules of earlier writes
     // from copying again.
-    if (!whole && !gradient.dense().is_contiguous()) gradient.add(gradient.take_owned());
-    const Tensor written = view_region(gradient.dense(), region.layout);
+    if (!whole && !gradient.unrounded().is_contiguous()) {
+      gradient.add(gradient.take_owned_unrounded());
+    }
+    const Tensor written = view_region(gradient.unrounded(), region.layout);
     step.send(kValues, whole && !region.selection ? written : read(written, region.selection));
   }
   step.send(kBefore, std::move(gradient));

@@ -47,6 +47,14 @@ void upcalls::add_recorded(const Tensor& x, const Ref<Selection>& selection, con
   add_to(x, selection, values, {});
 }
 
+Tensor upcalls::read_raw(const Tensor& x, const Offsets& offsets) {
+  return kernels::gather(x, offsets);
+}
+
+void upcalls::assign_raw(const Tensor& x, const Offsets& offsets, const Tensor& values) {
+  kernels::scatter(x, offsets, values);
+}
+
 void upcalls::add_raw(const Tensor& x, const Offsets& offsets, const Tensor& values) {
   kernels::scatter_add(x, offsets, values);
 }

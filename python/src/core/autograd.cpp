@@ -2,10 +2,13 @@
 
 #include <tapegrad/autograd.h>
 #include <tapegrad/custom_op.h>
+#include <tapegrad/detail/interrupts.h>
 #include <tapegrad/gradcheck.h>
 
+#include <algorithm>
 #include <any>
 #include <array>
+#include <chrono>
 #include <memory>
 
 #include "python/src/binding/binder.h"
@@ -13,6 +16,19 @@
 
 namespace tapegrad::python {
 namespace {
+
+/// Runs Python's signal handlers, so that Ctrl-C stops a pass. Taking the GIL may mean waiting for
+/// another thread, so it is done only as often as keeps that to a small share of the time.
+void raise_pending_signals() {
+  using Clock = std::chrono::steady_clock;
+  thread_local Clock::time_point next_check;
+  const Clock::time_point start = Clock::now();
+  if (start < next_check) return;
+  with_gil([] { return PyErr_CheckSignals() == 0 ? true : throw nb::python_error(); });
+  const Clock::time_point end = Clock::now();
+  next_check = end + std::clamp<Clock::duration>(50 * (end - start), std::chrono::microseconds(100),
+                                                 std::chrono::milliseconds(250));
+}
 
 nb::object register_hook(Self x, Argument hook) {
   if (PyCallable_Check(hook.value.ptr()) == 0) hook.refuse("a callable");
@@ -29,7 +45,8 @@ nb::list needs_of(const CustomContext& context, size_t inputs) {
 
 /// The Python side is in _autograd.py. `forward(needs, inputs)` gives the outputs, the tensors to
 /// save and a callable `backward(needs, saved, gradients)`, which the node keeps.
-Tensors call_custom_op(const std::string& name, nb::handle forward, const TensorList& inputs) {
+Tensors call_custom_op(const std::string& name, nb::handle forward, const TensorList& inputs,
+                       bool once_differentiable) {
   const size_t count = inputs.tensors().size();
   const auto run_forward = [forward, count](CustomContext& context, const Tensors& given) {
     const nb::object results = forward(needs_of(context, count), to_python(given));
@@ -45,7 +62,8 @@ Tensors call_custom_op(const std::string& name, nb::handle forward, const Tensor
                               "a custom op's backward");
     });
   };
-  return CustomOp(name, run_forward, run_backward)(inputs.tensors());
+  return CustomOp(name, run_forward, run_backward,
+                  {.once_differentiable = once_differentiable})(inputs.tensors());
 }
 
 /// Each mode has a stack of its own, so that generators may leave guards in any order.
@@ -143,7 +161,8 @@ void bind_autograd_functions(const Binder& bind) {
                 [] { return is_grad_enabled(); });
   bind.function("_open_guard(mode, on)", "", open_guard);
   bind.function("_close_guard(mode)", "", close_guard);
-  bind.function("_call_custom_op(name, forward, inputs)", "", call_custom_op);
+  bind.function("_call_custom_op(name, forward, inputs, once_differentiable=False)", "",
+                call_custom_op);
   bind.function("_gradcheck(function, inputs, eps, atol, rtol, fast, seed) -> GradcheckReport", "",
                 check<gradcheck>);
   bind.function("_gradgradcheck(function, inputs, eps, atol, rtol, fast, seed) -> GradcheckReport",
@@ -153,6 +172,7 @@ void bind_autograd_functions(const Binder& bind) {
 }  // namespace
 
 void bind_autograd(const Binder& bind) {
+  detail::set_interrupt_check(raise_pending_signals);
   bind_autograd_members(bind);
   bind_autograd_functions(bind);
 }

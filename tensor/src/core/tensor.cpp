@@ -1,8 +1,10 @@
 #include <tapegrad/tensor.h>
 
 #include <cstdint>
+#include <utility>
 
 #include "tensor/src/core/dtypes.h"
+#include "tensor/src/core/raw_access.h"
 #include "tensor/src/core/tensor_impl.h"
 #include "tensor/src/diagnostics/fail.h"
 #include "tensor/src/diagnostics/op_scope.h"
@@ -24,12 +26,29 @@ AddressRange addresses_of(const Tensor& x) {
   return {address(offsets.lowest), address(offsets.highest + 1)};
 }
 
+void free_tensor(TensorImpl* tensor) noexcept {
+  if (tensor->history.node != nullptr || tensor->history.slot != nullptr) release(tensor->history);
+  delete tensor;
+}
+
 }  // namespace
 
 void detail::destroy(TensorHeader* header) noexcept {
   auto* tensor = static_cast<TensorImpl*>(header);
-  if (tensor->history.node != nullptr || tensor->history.slot != nullptr) release(tensor->history);
-  delete tensor;
+  const bool borrows = tensor->storage && tensor->storage->external != nullptr;
+  if (tensor->history.slot == nullptr && !borrows) return free_tensor(tensor);
+
+  // A stored gradient or a buffer's owner may hold another such tensor, and so on without end.
+  // Those released meanwhile are queued, linked through their `data`.
+  static constinit thread_local TensorImpl* waiting = nullptr;
+  static constinit thread_local bool destroying = false;
+  tensor->data = reinterpret_cast<std::byte*>(std::exchange(waiting, tensor));
+  if (destroying) return;
+  destroying = true;
+  while (waiting != nullptr) {
+    free_tensor(std::exchange(waiting, reinterpret_cast<TensorImpl*>(waiting->data)));
+  }
+  destroying = false;
 }
 
 void detail::fail_undefined() {
@@ -98,6 +117,7 @@ bool Tensor::is_read_only() const { return impl(*this).storage->read_only(); }
 int64_t Tensor::version() const { return impl(*this).storage->version; }
 
 void Tensor::read_item(void* value, DType as) const {
+  note_unrecorded_read(*this);
   const OpScope scope("item", {*this});
   if (numel() != 1) {
     fail<ShapeError>("needs one element, got shape ", shape(), "; reduce it, or use to_vector");
@@ -106,6 +126,7 @@ void Tensor::read_item(void* value, DType as) const {
 }
 
 size_t Tensor::readable_count() const {
+  note_unrecorded_read(*this);
   const OpScope scope("to_vector", {*this});
   return static_cast<size_t>(numel());
 }
@@ -119,6 +140,7 @@ void Tensor::read_all(void* values, DType as) const {
 
 void Tensor::check_not_read_only() const {
   if (is_read_only()) throw ValueError("data: the tensor is read-only; use data<const T>()");
+  if (thread_state.op == nullptr) ++raw_access_count;
 }
 
 void Tensor::fail_element_type(DType asked) const {

@@ -14,6 +14,7 @@ namespace tapegrad {
 
 class Node;
 class GradSlot;
+class RecordedWrites;
 
 /// A tensor's autograd metadata. This layer only carries it.
 struct History {
@@ -43,6 +44,8 @@ struct History {
   Node* node = nullptr;
   /// Owned. Holds `grad()`; null until there is a use for it.
   GradSlot* slot = nullptr;
+  /// Owned. Null until someone asks which of this base's views a write has reached.
+  RecordedWrites* writes = nullptr;
   /// Tells whether `node` is current. For a base, the storage version that `node` produced; for a
   /// view, one more than the number of the base's node when `node` was made.
   int64_t valid_for = 0;
@@ -54,7 +57,7 @@ struct History {
   }
 };
 
-/// Upcall, defined in autograd/: frees `node` and `slot`.
+/// Upcall, defined in autograd/: frees what `history` owns.
 void release(History& history) noexcept;
 
 struct TensorImpl : detail::TensorHeader, Pooled {

@@ -1,21 +1,24 @@
 #include "tensor/src/diagnostics/op_scope.h"
 
+#include <algorithm>
+#include <memory>
+
 #include "tensor/src/diagnostics/fail.h"
 #include "tensor/src/diagnostics/log.h"
 #include "tensor/src/diagnostics/profile_span.h"
 #include "tensor/src/loops/copy.h"
 #include "tensor/src/memory/allocator.h"
+#include "tensor/src/threads/once.h"
 
 namespace tapegrad {
 namespace {
 
 bool tracing() {
-  static const bool on = [] {
+  return once([] {
     const bool enabled = log_enabled(LogLevel::Trace);
     if (!enabled) op_tracer_count.fetch_sub(1);
     return enabled;
-  }();
-  return on;
+  });
 }
 
 void trace(const char* name, std::span<const Argument> arguments) {
@@ -33,7 +36,7 @@ void trace(const char* name, std::span<const Argument> arguments) {
 OpScope::OpScope(const char* name, const std::vector<Tensor>& arguments) {
   if (thread_state.op == nullptr) {
     const PoolVector<Argument> list(arguments.begin(), arguments.end());
-    profiled_ = enter_slow_path(name, list);
+    watch_ = enter_slow_path(name, list);
     thread_state.op = name;
     outermost_ = true;
     return;
@@ -43,19 +46,44 @@ OpScope::OpScope(const char* name, const std::vector<Tensor>& arguments) {
   }
 }
 
-bool OpScope::enter_slow_path(const char* name, std::span<const Argument> arguments) {
+struct OpScope::Watch : Pooled {
+  static inline constinit thread_local Watch* innermost = nullptr;
+
+  /// An op runs inside another when a custom op calls it.
+  Watch* outer = nullptr;
+  bool profiled = false;
+  /// Searched only if the result has a NaN, since an op may touch one row of a large argument.
+  PoolVector<Tensor> arguments;
+};
+
+OpScope::Watch* OpScope::enter_slow_path(const char* name, std::span<const Argument> arguments) {
   const ScopedValue op(thread_state.op, name);
-  bool given_nan = false;
   for (const Argument argument : arguments) {
-    if (argument.tensor == nullptr) continue;
-    if (!argument.tensor->defined()) detail::fail_undefined();
-    given_nan = given_nan || (thread_state.detect_anomaly && kernels::has_nan(*argument.tensor));
+    if (argument.tensor != nullptr && !argument.tensor->defined()) detail::fail_undefined();
   }
-  thread_state.op_was_given_nan = given_nan;
   if (tracing()) trace(name, arguments);
-  return begin_span(name, false);
+  if (!thread_state.detect_anomaly && op_tracer_count.load(std::memory_order_relaxed) == 0) {
+    return nullptr;
+  }
+  auto watch = std::make_unique<Watch>();
+  for (const Argument argument : arguments) {
+    if (argument.tensor == nullptr || !thread_state.detect_anomaly) continue;
+    watch->arguments.push_back(*argument.tensor);
+  }
+  watch->profiled = begin_span(name, false);
+  watch->outer = std::exchange(Watch::innermost, watch.get());
+  return watch.release();
 }
 
-void OpScope::end_profiled() noexcept { end_span(); }
+void OpScope::leave_slow_path(Watch* watch) noexcept {
+  if (watch->profiled) end_span();
+  Watch::innermost = watch->outer;
+  delete watch;
+}
+
+bool OpScope::was_given_nan() {
+  return Watch::innermost != nullptr &&
+         std::ranges::any_of(Watch::innermost->arguments, kernels::has_nan);
+}
 
 }  // namespace tapegrad

@@ -44,7 +44,7 @@ class OpScope {
       needs_slow_path =
           needs_slow_path || (argument.tensor != nullptr && !argument.tensor->defined());
     }
-    if (needs_slow_path) profiled_ = enter_slow_path(name, {arguments.begin(), arguments.size()});
+    if (needs_slow_path) watch_ = enter_slow_path(name, {arguments.begin(), arguments.size()});
     thread_state.op = name;
     outermost_ = true;
   }
@@ -53,16 +53,21 @@ class OpScope {
   OpScope& operator=(const OpScope&) = delete;
   ~OpScope() {
     if (outermost_) thread_state.op = nullptr;
-    if (profiled_) end_profiled();
+    if (watch_ != nullptr) leave_slow_path(watch_);
   }
 
+  /// Under anomaly detection: whether an argument of the running op has a NaN.
+  static bool was_given_nan();
+
  private:
-  /// Returns whether the profiler has started timing the op.
-  static bool enter_slow_path(const char* name, std::span<const Argument> arguments);
-  static void end_profiled() noexcept;
+  struct Watch;
+
+  /// Null if neither the profiler nor anomaly detection is on.
+  static Watch* enter_slow_path(const char* name, std::span<const Argument> arguments);
+  static void leave_slow_path(Watch* watch) noexcept;
 
   bool outermost_ = false;
-  bool profiled_ = false;
+  Watch* watch_ = nullptr;
 };
 
 /// Wraps a call to users' code, such as a hook, so that the ops it calls use their own names.

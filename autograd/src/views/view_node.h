@@ -1,0 +1,56 @@
+#pragma once
+
+#include <memory>
+
+#include "autograd/src/gradients/gradient.h"
+#include "autograd/src/tape/node.h"
+#include "autograd/src/views/region.h"
+
+namespace tapegrad {
+
+// Note [Observed views]
+// A view is *observed* if it has a hook, retains its gradient or is an input of grad(). The views
+// nested in it then send their gradients from parent to parent, rather than straight to the base.
+//
+// Any recorded write gives a base a new node, and its views new ones when they are next used. If
+// the write missed a view, all its nodes stand for the same values: each links to the one before,
+// and observers go on the oldest. A later node sends its gradient to its own base, as it must for
+// that base's observers, and *shows* it to the earlier node, whose observers see the whole sum.
+//
+// While no view has observers, links are made without asking what was written. That is safe, since
+// observers are only ever put on a node whose elements have not been written since.
+class ViewNode final : public NodeOf<2> {
+ public:
+  static constexpr int kBase = 0;
+  /// The node of the view that this one was taken from, or else an earlier node of this view.
+  static constexpr int kParent = 1;
+
+  explicit ViewNode(const Tensor& view);
+
+  void set_parent(Edge parent, Layout layout);
+  bool has_parent() const { return in_parent_ != nullptr; }
+  const Region& in_base() const { return in_base_; }
+
+  void backward(BackwardStep& step) override;
+
+ private:
+  struct PooledLayout : Layout, Pooled {};
+
+  void send_to_parent(BackwardStep& step);
+  bool can_forward_pieces(const PoolVector<Piece>& pieces) const;
+
+  Region in_base_;
+  std::unique_ptr<PooledLayout> in_parent_;
+};
+
+/// Gives a new, tracked view of `parent` its first node. `layout` is its place in a contiguous
+/// parent, and is needed only if the parent is itself a view.
+void record_view(const Tensor& view, const Tensor& parent, FunctionRef<Layout()> layout);
+
+/// Gives a tracked view a new node if its base's history has been rewritten.
+void refresh_view(const Tensor& view);
+
+/// The node that sees the whole gradient of x's present values, or null if x is not tracked.
+Edge edge_to_observe(const Tensor& x);
+
+}  // namespace tapegrad

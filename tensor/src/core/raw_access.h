@@ -1,0 +1,20 @@
+// Internal interface, open to autograd/.
+#pragma once
+
+#include <tapegrad/tensor.h>
+
+#include <cstdint>
+
+#include "tensor/src/threads/thread_state.h"
+
+namespace tapegrad {
+
+/// How often users' code on this thread has gone around the tape, by taking a pointer to write
+/// through or a tracked tensor's plain values. It tells whether a custom backward was all recorded.
+inline constinit thread_local uint64_t raw_access_count = 0;
+
+inline void note_unrecorded_read(const Tensor& x) {
+  if (thread_state.op == nullptr && x.defined() && x.requires_grad()) ++raw_access_count;
+}
+
+}  // namespace tapegrad
