@@ -44,48 +44,64 @@ class Memory:
     def __init__(self) -> None:
         self.host: Tensor | None = None
         self.start = 0
-        self.waiting: list[tuple[Tensor, Place]] = []
+        # The memo of the copy keeps these alive.
+        self.waiting: weakref.WeakSet[Restored] = weakref.WeakSet()
 
     def offer(self, host: Tensor, start: int) -> None:
         if self.host is None:
             self.host, self.start = host, start
-            while self.waiting:
-                self.join(*self.waiting.pop())
+            for restored in list(self.waiting):
+                restored.join_host()
 
-    def join(self, x: Tensor, place: Place) -> None:
+    def view(self, shape: tuple[int, ...], place: Place) -> Tensor | None:
         if self.host is None:
-            if place.follows_base:
-                self.waiting.append((x, place))
-            return
+            return None
         with enable_grad():
-            view = _core._strided_view(self.host, x.shape, place.strides, place.offset - self.start)
-        if view is not None:
-            leaf = None if place.follows_base else view.detach().requires_grad_(x.requires_grad)
-            _core._rebind(x, view if leaf is None else leaf)
+            return _core._strided_view(self.host, shape, place.strides, place.offset - self.start)
 
 
 class Place(NamedTuple):
-    """Where a tensor lay: in its base if it follows one, else in its storage."""
+    """Where a tensor lay. `storage` and `base` are copied as Memory; a base names its own."""
 
-    memory: Any
-    follows_base: bool
+    storage: Any
+    base: Any
+    is_view: bool
     strides: tuple[int, ...]
     offset: int
     is_whole: bool
-    memory_for_views: Any
 
 
 class Restored:
-    """Holds a copy while its gradient, which may refer back to it, is restored."""
+    """Holds a copy while its gradient is restored, and while it waits for a host."""
 
     def __init__(self, values: Any, dtype: str, requires_grad: bool, place: Place | None) -> None:
         self.tensor = x = _core.tensor(values, dtype, requires_grad)
-        if place is not None:
-            place.memory.join(x, place)
-            if place.is_whole and not place.follows_base:
-                place.memory.offer(x, 0)
-            if place.memory_for_views is not None:
-                place.memory_for_views.offer(x, place.offset)
+        if place is None:
+            return
+        self.place = place
+        self.join_host()
+        if place.is_view:
+            # Only a view can wait: by the time that a host comes, others may hold a base.
+            for memory in place.base, place.storage:
+                if place.base.host is None and memory.host is None:
+                    memory.waiting.add(self)
+            return
+        if place.base is not None:
+            place.base.offer(x, place.offset)
+        if place.is_whole:
+            place.storage.offer(x, 0)
+
+    def join_host(self) -> None:
+        x, place = self.tensor, self.place
+        view = place.base.view(x.shape, place) if place.is_view else None
+        if view is None and not (place.is_view and x.requires_grad):
+            view = place.storage.view(x.shape, place)
+            view = None if view is None else view.detach().requires_grad_(x.requires_grad)
+        if view is not None:
+            grad = x.grad
+            _core._rebind(x, view)
+            if grad is not None:
+                self.__setstate__({"grad": grad})
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if not self.tensor.is_leaf:
@@ -120,12 +136,17 @@ def _place(x: Tensor) -> Place | None:
     if (found := _core._place_in_storage(x)) is None:
         return None
     storage, base, offset, is_whole = found
-    if base is not None:
-        return Place(
-            memory("base", _training.tensor_id(base)), True, x.strides, offset, False, None
-        )
-    for_views = memory("base", _training.tensor_id(x)) if x.is_contiguous() else None
-    return Place(memory("storage", storage), False, x.strides, offset, is_whole, for_views)
+    root = x if base is None else base
+    in_base = memory("base", _training.tensor_id(root))
+    can_join = base is not None or x.is_contiguous()
+    return Place(
+        memory("storage", storage),
+        in_base if can_join else None,
+        base is not None,
+        x.strides,
+        offset,
+        is_whole,
+    )
 
 
 def new_generator(cls: type[Generator], seed: int, offset: int) -> Generator:

@@ -61,6 +61,20 @@ def test_pythons_floats_keep_their_digits_beside_doubles():
     assert optimizer.lr() == 0.1
 
 
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: tg.nn.GRU(2, 2),
+        lambda: tg.nn.LSTM(2, 2),
+        lambda: tg.nn.BatchNorm(1),
+        lambda: tg.nn.MultiheadAttention(2, 1),
+    ],
+)
+def test_a_layer_of_doubles_reads_a_list_as_doubles(make):
+    layer, x = make().to(tg.float64), [[[0.1, 0.7]], [[0.3, 0.2]]]
+    assert layer(x)[0].tolist() == layer(np.array(x))[0].tolist()
+
+
 class Foreign:
     """A DLPack producer that is no NumPy array."""
 

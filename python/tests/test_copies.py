@@ -62,6 +62,25 @@ def test_views_follow_the_copy_of_their_base(duplicate, order, tracked):
     assert base.grad.tolist() == [[0, 0, 0], [1, 0, 1]]
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_view_of_a_detached_weight_follows_the_weight(duplicate, order):
+    weight = tg.zeros((1, 2), requires_grad=True)
+    twin, turned = duplicate([weight, weight.detach().T][::order])[::order]
+    twin.detach().fill_(3)
+    assert (turned.tolist(), turned.requires_grad) == ([[3], [3]], False)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_view_keeps_the_gradient_that_it_retained(duplicate, order):
+    x = tg.ones(2, requires_grad=True)
+    first = x[0]
+    first.retain_grad()
+    (first * 3).backward()
+    x, first = duplicate([x, first][::order])[::order]
+    first.backward()
+    assert (x.grad.tolist(), first.grad.item()) == ([4, 0], 4)
+
+
 def test_a_view_by_itself_takes_only_its_own_elements():
     table = tg.zeros((1000, 100), requires_grad=True)
     assert len(pickle.dumps(table[3])) < 2000

@@ -6,6 +6,8 @@
 #include <tapegrad/nn/layers.h>
 #include <tapegrad/normalization.h>
 
+#include <optional>
+
 #include "python/src/binding/binder.h"
 
 namespace tapegrad::python {
@@ -24,6 +26,27 @@ nb::object to_python(const InitialTensors& tensors) {
   return dictionary;
 }
 
+namespace {
+
+/// The weights come singly, or as the items of a list or a dictionary.
+bool has_double_weights(const Call& call) {
+  const auto is_double = [](nb::handle object) {
+    const Tensor* x = tensor_in(object);
+    return x != nullptr && x->dtype() == DType::Float64;
+  };
+  for (const nb::handle argument : call.arguments) {
+    if (is_double(argument)) return true;
+    const bool is_dict = PyDict_Check(argument.ptr());
+    if (!is_dict && !PyList_Check(argument.ptr()) && !PyTuple_Check(argument.ptr())) continue;
+    for (const nb::handle item : is_dict ? argument.attr("values")() : nb::borrow(argument)) {
+      if (is_double(item)) return true;
+    }
+  }
+  return false;
+}
+
+}  // namespace
+
 /// The `x` of a layer's `forward(x)`. It is read by itself, so a list of floats is Float32 unless
 /// the weights are Float64.
 struct LayerInput : Tensor {};
@@ -35,9 +58,21 @@ LayerInput read(Argument argument, As<LayerInput>) {
   if (const Tensor* x = tensor_in(argument.value)) return {*x};
   const Function forward = {.name = "forward", .parameters = {"x"}};
   Call call{forward, {&argument.value, 1}};
-  const Tensor* weight = tensor_in(argument.call.arguments[1]);
-  call.reads_doubles = weight != nullptr && weight->dtype() == DType::Float64;
+  call.reads_doubles = has_double_weights(argument.call);
   return {read(Argument{call, 0, argument.value}, As<Tensor>())};
+}
+
+/// One of several inputs of a layer, whose floats follow the others' or Float64 weights.
+struct LayerOperand : Tensor {};
+
+template <>
+inline constexpr const char* kTakes<LayerOperand> = "TensorLike";
+
+LayerOperand read(Argument argument, As<LayerOperand>) {
+  if (tensor_in(argument.value) == nullptr) {
+    argument.call.reads_doubles = has_double_weights(argument.call);
+  }
+  return {read(argument, As<Tensor>())};
 }
 
 /// A list of a layer's tensors, in which None becomes an undefined one.
@@ -55,6 +90,9 @@ LayerTensors read(Argument argument, As<LayerTensors>) {
 }
 
 namespace {
+
+using Sequence = const LayerOperand&;
+using InitialState = const std::optional<LayerOperand>&;
 
 InitialTensors tensors_of(const nn::Module& layer) {
   InitialTensors tensors = {layer.named_parameters()};
@@ -144,9 +182,9 @@ Tensor run_batch_norm(const LayerInput& x, const LayerTensors& tensors, bool tra
 }
 
 /// `tensors` are the weight and the bias of the input projection, then any of the output's.
-Tensor run_attention(In query, In key, In value, Maybe attn_mask, Maybe key_padding_mask,
-                     const LayerTensors& tensors, int64_t num_heads, bool batch_first,
-                     bool is_causal) {
+Tensor run_attention(Sequence query, Sequence key, Sequence value, Maybe attn_mask,
+                     Maybe key_padding_mask, const LayerTensors& tensors, int64_t num_heads,
+                     bool batch_first, bool is_causal) {
   const auto out_proj = [&](const Tensor& x) {
     return tensors.size() > 2 ? linear(x, tensors.at(2), tensors.at(3)) : x;
   };
@@ -155,18 +193,19 @@ Tensor run_attention(In query, In key, In value, Maybe attn_mask, Maybe key_padd
       tensors.at(1), out_proj, num_heads, {.batch_first = batch_first, .is_causal = is_causal});
 }
 
-Tensors run_gru(In x, Maybe h_0, const TensorMap& weights, bool training, int64_t num_layers,
-                bool batch_first, double dropout, bool bidirectional) {
+Tensors run_gru(Sequence x, InitialState h_0, const TensorMap& weights, bool training,
+                int64_t num_layers, bool batch_first, double dropout, bool bidirectional) {
   const nn::GRUResult result =
-      detail::gru_forward(x, or_undefined(h_0), weights,
+      detail::gru_forward(x, h_0.value_or(LayerOperand()), weights,
                           {num_layers, true, batch_first, dropout, bidirectional}, training);
   return {result.output, result.h_n};
 }
 
-Tensors run_lstm(In x, Maybe h_0, Maybe c_0, const TensorMap& weights, bool training,
-                 int64_t num_layers, bool batch_first, double dropout, bool bidirectional) {
+Tensors run_lstm(Sequence x, InitialState h_0, InitialState c_0, const TensorMap& weights,
+                 bool training, int64_t num_layers, bool batch_first, double dropout,
+                 bool bidirectional) {
   const nn::LSTMResult result =
-      detail::lstm_forward(x, or_undefined(h_0), or_undefined(c_0), weights,
+      detail::lstm_forward(x, h_0.value_or(LayerOperand()), c_0.value_or(LayerOperand()), weights,
                            {num_layers, true, batch_first, dropout, bidirectional}, training);
   return {result.output, result.h_n, result.c_n};
 }
