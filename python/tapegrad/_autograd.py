@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from tapegrad import _core, _training, errors
+from tapegrad import _call_site, _core, _training, errors
 from tapegrad._core import Tensor
 
 # Older pickles look for the guards here.
@@ -48,10 +48,19 @@ class CustomOp:
 
     `forward(context, *inputs, **options)` runs unrecorded and returns a tensor or a tuple of them.
     `backward(context, *gradients)` returns a gradient for each input, where None means zeros.
+    With `once_differentiable` it runs unrecorded, and a second derivative raises AutogradError.
     """
 
+    # Older pickles lack it.
+    _once_differentiable = False
+
     def __init__(
-        self, name: str, forward: Callable[..., Any], backward: Callable[..., Any]
+        self,
+        name: str,
+        forward: Callable[..., Any],
+        backward: Callable[..., Any],
+        *,
+        once_differentiable: bool = False,
     ) -> None:
         if not (callable(forward) and callable(backward)):
             raise errors.DTypeError(
@@ -60,9 +69,16 @@ class CustomOp:
         self._name = name
         self._forward = forward
         self._backward = backward
+        self._once_differentiable = once_differentiable
 
     def __call__(self, *inputs: Tensor, **options: Any) -> Any:
         """Runs the op. Keywords go to `forward` as they are, and get no gradient."""
+        for keyword, value in options.items():
+            if isinstance(value, Tensor) and value.requires_grad and _core.is_grad_enabled():
+                _call_site.warn(
+                    f"{self._name}: the keyword {keyword} is a tracked tensor, and gets no "
+                    "gradient; pass it by position, or pass its detach()"
+                )
         gives_one = False
 
         def forward(needs: list[bool], given: list[Tensor]) -> tuple[Any, Any, Any]:
@@ -73,7 +89,7 @@ class CustomOp:
             saved, context._saved = context._saved, ()
             return outputs, saved, _with_attributes(self._backward, vars(context))
 
-        outputs = _core._call_custom_op(self._name, forward, inputs)
+        outputs = _core._call_custom_op(self._name, forward, inputs, self._once_differentiable)
         return outputs[0] if gives_one else tuple(outputs)
 
 

@@ -117,9 +117,9 @@ void bind_autograd_members(const Binder& bind) {
 
   const nb::class_<HookHandle> handle(bind.module(), "HookHandle",
                                       "Takes a hook off again. Dropping it leaves the hook on.");
-  Binder(bind.module(), handle)
-      .method("remove(handle)", "Takes the hook off.",
-              [](nb::handle self) { nb::cast<HookHandle&>(self).remove(); });
+  Binder(bind.module(), handle).method("remove(handle)", "Takes the hook off.", [](Argument self) {
+    read_instance<HookHandle>(self, "a HookHandle").remove();
+  });
   bind.method("register_hook(x, hook: Callable[[Tensor], Tensor | None]) -> HookHandle",
               "Calls hook(gradient) in each backward pass. A tensor that it returns replaces the "
               "gradient.",
@@ -161,8 +161,7 @@ void bind_autograd_functions(const Binder& bind) {
                 [] { return is_grad_enabled(); });
   bind.function("_open_guard(mode, on)", "", open_guard);
   bind.function("_close_guard(mode)", "", close_guard);
-  bind.function("_call_custom_op(name, forward, inputs, once_differentiable=False)", "",
-                call_custom_op);
+  bind.function("_call_custom_op(name, forward, inputs, once_differentiable)", "", call_custom_op);
   bind.function("_gradcheck(function, inputs, eps, atol, rtol, fast, seed) -> GradcheckReport", "",
                 check<gradcheck>);
   bind.function("_gradgradcheck(function, inputs, eps, atol, rtol, fast, seed) -> GradcheckReport",
