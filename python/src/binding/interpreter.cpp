@@ -1,5 +1,6 @@
 #include "python/src/binding/interpreter.h"
 
+#include <tapegrad/detail/fork_safe_mutex.h>
 #include <tapegrad/errors.h>
 #include <unistd.h>
 
@@ -15,14 +16,16 @@ namespace tapegrad::python {
 namespace {
 
 struct References {
-  std::mutex mutex;
   std::vector<PyObject*> queued;
   std::set<PyObject**> callbacks;
 };
 
-/// Never destroyed, since tensors may outlive static objects.
+constinit detail::ForkSafeMutex references_mutex;
+
+/// Needs the mutex. Never destroyed, since tensors may outlive static objects.
 References& references() {
-  static auto* const instance = new References;
+  static constinit References* instance = nullptr;
+  if (instance == nullptr) instance = new References;
   return *instance;
 }
 
@@ -38,7 +41,7 @@ void release_queued() noexcept {
   while (any_queued) {
     std::vector<PyObject*> objects;
     {
-      const std::lock_guard lock(references().mutex);
+      const std::lock_guard lock(references_mutex);
       objects.swap(references().queued);
       any_queued = false;
     }
@@ -49,7 +52,7 @@ void release_queued() noexcept {
 
 void release(PyObject** slot) noexcept {
   const bool safe_now = open_scopes == 0 && nb::is_alive() && PyGILState_Check() != 0;
-  std::unique_lock lock(references().mutex);
+  std::unique_lock lock(references_mutex);
   references().callbacks.erase(slot);
   PyObject* const object = *slot;
   delete slot;
@@ -123,7 +126,7 @@ Kept Kept::owner(nb::handle object) { return Kept(object); }
 
 Kept Kept::callback(nb::handle object) {
   Kept kept(object);
-  const std::lock_guard lock(references().mutex);
+  const std::lock_guard lock(references_mutex);
   references().callbacks.insert(kept.object_.get());
   return kept;
 }
@@ -137,7 +140,7 @@ nb::object Kept::get() const {
 
 void drop_callbacks() {
   {
-    const std::lock_guard lock(references().mutex);
+    const std::lock_guard lock(references_mutex);
     for (PyObject** slot : std::exchange(references().callbacks, {})) {
       references().queued.push_back(std::exchange(*slot, nullptr));
       any_queued = true;
