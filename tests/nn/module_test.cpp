@@ -280,6 +280,24 @@ TEST(ModuleTo, GivesAGradientOfTheNewDTypeThroughAnOlderView) {
   EXPECT_EQ(layer.weight.grad().to_vector<double>(), (std::vector<double>{1, 1, 1, 3, 3, 3}));
 }
 
+TEST_F(Module, ALossRecordedBeforeToGivesAGradientOfTheNewDtype) {
+  nn::Module module;
+  const Tensor w = module.register_parameter("w", tg::tensor({1, 2}, DType::Float32));
+  const Tensor loss = tg::sum(w * w);
+  module.to(DType::Float64);
+  loss.backward();
+  EXPECT_TRUE(is_identical(w.grad(), tg::tensor({2, 4}, DType::Float64)));
+}
+
+TEST_F(Module, ATrackedWriteThroughAViewOlderThanToIsRefused) {
+  nn::Module module;
+  const Tensor buffer = module.register_buffer("buffer", tg::zeros({2, 2}));
+  const Tensor row = buffer[0], values = tg::ones({2}).requires_grad_();
+  module.to(DType::Float64);
+  EXPECT_TRUE(throws<tg::AutogradError>([&] { tg::copy_(row, values); }));
+  EXPECT_FALSE(buffer.requires_grad());
+}
+
 TEST_F(Module, TiedTensorsLoadOnlyValuesThatAgree) {
   const Tensor table = tg::zeros({2, 2});
   nn::Module module;

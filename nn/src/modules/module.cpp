@@ -181,7 +181,7 @@ void Module::to(DType dtype) {
     const bool trained = slot.is_parameter && x.requires_grad();
     swaps.emplace_back(x, cast_with_layout(x, x, wanted).requires_grad_(trained));
   }
-  for (const auto& [original, copy] : swaps) swap_contents(original, copy);
+  for (const auto& [original, copy] : swaps) convert_in_place(original, copy);
 }
 
 TensorMap Module::state_dict() const {
