@@ -116,6 +116,48 @@ def test_exit_while_a_daemon_thread_computes(run_python):
     assert done.stdout == "True\n"
 
 
+@pytest.mark.parametrize("threads", [1, 2])
+def test_children_forked_beside_a_busy_thread_compute(run_python, threads):
+    done = run_python(f"""
+        import multiprocessing
+        import os
+        import signal
+        import threading
+        import numpy as np
+        import tapegrad as tg
+
+        def compute():
+            borrowed = tg.from_dlpack(np.ones(50_000, "float32"))
+            (shared * borrowed + tg.rand(50_000)).sum().backward()
+            return shared.grad.min().item() == shared.grad.max().item()
+
+        def keep_busy():
+            while not stop.is_set():
+                compute()
+
+        def child():
+            signal.alarm(20)
+            os._exit(0 if compute() else 1)
+
+        tg.set_num_threads({threads})
+        shared = tg.ones(50_000, requires_grad=True)
+        shared.register_hook(lambda gradient: gradient * 2)
+        stop = threading.Event()
+        busy = threading.Thread(target=keep_busy)
+        busy.start()
+        for _ in range(100):
+            process = multiprocessing.get_context("fork").Process(target=child)
+            process.start()
+            process.join()
+            if process.exitcode != 0:
+                break
+        stop.set()
+        busy.join()
+        print(process.exitcode)
+    """)
+    assert done.stdout == "0\n"
+
+
 def test_a_forked_child_computes_after_its_parent_used_threads(run_python):
     done = run_python("""
         import os
