@@ -150,16 +150,17 @@ TEST_P(Save, WritesIntoAnOpenFile) {
   save(folder / "expected", tg::tensor(3));
   const std::string expected = read_file(folder / "expected");
   const std::string old(1000, 'a');
+  const std::string once = old + expected;
   for (const int flags : {O_RDWR, O_RDWR | O_APPEND}) {
     for (const char* start : {"/dev/fd/", "/proc/self/fd/"}) {
       const int number = open(folder.write("file", old).c_str(), flags);
       const std::string path = start + std::to_string(number);
       fs::create_symlink(path, folder / "link");
       save(folder / "link", tg::tensor(3));
-      EXPECT_EQ(read_file(path), (flags == O_RDWR ? "" : old) + expected);
+      EXPECT_EQ(read_file(path), flags == O_RDWR ? expected : once);
       fs::remove(file);
       save(path, tg::tensor(3));
-      EXPECT_EQ(read_file(path), (flags == O_RDWR ? "" : old + expected) + expected);
+      EXPECT_EQ(read_file(path), flags == O_RDWR ? expected : once + expected);
       close(number);
       fs::remove(folder / "link");
       EXPECT_EQ(folder.names(), std::vector{"expected"s});

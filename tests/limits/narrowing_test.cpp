@@ -64,7 +64,9 @@ TEST(Narrowing, EveryPathTo16BitsRoundsOnce) {
   for (const Tensor& x :
        {half(number), assigned, tg::tensor({number}, DType::Float16), tg::fill_(half(0), number),
         tg::copy_(half(0), wide), tg::masked_fill(half(0), yes, number),
-        tg::index_fill(half(0), tg::tensor({0}), 0, number),
+        tg::where(yes, number, half(0)), tg::where(yes, wide, half(0)),
+        tg::maximum(half(0), number), tg::minimum(wide, half(2)), tg::clip(half(0), number, 2),
+        tg::clip_(half(2), 0, number), tg::index_fill(half(0), tg::tensor({0}), 0, number),
         tg::pad(half(0), {{1, 0}}, {.value = number})[0],
         tg::linspace(number, 2, 2, DType::Float16)[0], tg::arange(number, 2, DType::Float16)}) {
     EXPECT_TRUE(has_values(x, {nearest})) << path;
@@ -88,6 +90,12 @@ TEST(Narrowing, IntegerRangesAreExact) {
   EXPECT_EQ(spaced(s, 0, 1), Integers{s});
   EXPECT_EQ(tg::arange(s, s + 4, 2.0, DType::Int64).to_vector<int64_t>(), (Integers{s, s + 2}));
   EXPECT_EQ(tg::arange(s, s + 4, 0.5, DType::Float64).numel(), 8);
+}
+
+TEST(Narrowing, AllcloseTellsLargeIntegersApart) {
+  const Tensor x = tg::tensor({int64_t{1} << 60});
+  EXPECT_FALSE(tg::allclose(x, x + 1, {.rtol = 0, .atol = 0}));
+  EXPECT_TRUE(tg::allclose(x, x + 1, {.rtol = 0, .atol = 1}));
 }
 
 TEST(Narrowing, UniformStaysInsideItsBounds) {
@@ -144,6 +152,8 @@ TEST(Narrowing, AnyByteButZeroIsTrue) {
       [&](In m) { return x * m + tg::where(m, x, 1) + tg::masked_fill(x, m, 0); },
       [&](In m) { return x[m]; },
       [&](In m) { return tg::put_along_axis(m, index, m, 1, {tg::Reduce::Add}); },
+      [&](In m) { return tg::put_along_axis(m, index, m, 1, {tg::Reduce::Mul}); },
+      [&](In m) { return tg::put_along_axis(m, index, m, 1, {tg::Reduce::Mean}); },
       [&](In m) {
         tg::save_npy(folder / "x", m);
         return tg::tensor(std::hash<std::string>()(read_file(folder / "x")) % 1'000'000);

@@ -118,8 +118,6 @@ To convert(From value) {
     return convert<To>(value.real());
   } else if constexpr (kIsComplex<To>) {
     return To(static_cast<typename To::value_type>(value));
-  } else if constexpr (kIsHalf<To>) {
-    return To(value);
   } else if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To>) {
     constexpr auto kLimit = static_cast<From>(0x1p63);
     if (value >= -kLimit && value < kLimit) return static_cast<To>(static_cast<int64_t>(value));
