@@ -194,6 +194,14 @@ TEST(Released, Files) {
   EXPECT_THROW(tg::load_idx(path), tg::FileError);
 }
 
+TEST(Released, OnceDifferentiable) {
+  const auto same = [](tg::CustomContext&, const Tensors& in) { return in; };
+  const tg::CustomOp op("same", same, same, tg::CustomOpOptions{.once_differentiable = true});
+  const Tensor x = tg::tensor(1.5).requires_grad_();
+  const Tensor slope = tg::grad(op({x}), x, {.create_graph = true})[0];
+  EXPECT_THROW(slope.backward(), tg::AutogradError);
+}
+
 TEST(Released, Readers) {
   const TemporaryFolder folder;
   const tg::TensorMap tensors = {{"x", tg::tensor({1, 2})}};

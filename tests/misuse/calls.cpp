@@ -12,7 +12,7 @@ using tg::Slice;
 using tg::Tensor;
 
 #ifdef WITH_MISTAKES
-void wrong_arguments(Tensor x, const Tensor& index, tg::optim::SGD& sgd, bool flag, float share) {
+void wrong_arguments(Tensor x, tg::optim::SGD& sgd, bool flag, float share) {
   x = nn::dropout(x, true);                      // warning: dropout(x, 0.5, training)
   x = nn::dropout(x, flag, share);               // warning: dropout(x, 0.5, training)
   x = nn::Dropout(true)(x);                      // warning: Dropout(0.5)
@@ -25,10 +25,6 @@ void wrong_arguments(Tensor x, const Tensor& index, tg::optim::SGD& sgd, bool fl
   x = tg::topk(x, 3, false).values;              // warning: topk(x, k, -1, {.largest = false})
   x = tg::cumsum(x, true);                       // warning: this is the axis
   x = tg::multinomial(x, true);                  // warning: {.replacement = true}
-  x = tg::index_fill(x, index, 0.5, 1);          // warning: index_fill(x, index, axis, value)
-  tg::index_fill_(x, index, true, 0);            // warning: index_fill_(x, index, axis, value)
-  x = tg::put_along_axis(x, index, 1, 0.5);      // warning: put_along_axis(x, index, values, axis)
-  tg::put_along_axis_(x, index, 1, share);       // warning: put_along_axis_(x, index, values, axis)
   x = tg::conv2d(x, x, {}, {.padding = true});   // warning: number of pixels
   x = tg::max_pool2d(x, share);                  // warning: number of pixels
   sgd.set_lr(0, 0.05);                           // warning: set_lr(lr, group)

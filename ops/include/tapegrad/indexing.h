@@ -140,31 +140,4 @@ Tensor put_along_axis(const Tensor& x, const Tensor& index, const Operand& value
 Tensor put_along_axis_(const Tensor& x, const Tensor& index, const Operand& values, int64_t axis,
                        const PutAlongAxisOptions& options = {}, CallSite site = CallSite::here());
 
-// Likely mistakes: the axis and the value swapped.
-
-TAPEGRAD_MISLEADS("the axis comes first: write index_fill(x, index, axis, value)")
-Tensor index_fill(const Tensor& x, const Tensor& index, detail::FlagOrFloat auto axis,
-                  const Operand& value) {
-  return index_fill(x, index, static_cast<int64_t>(axis), value);
-}
-
-TAPEGRAD_MISLEADS("the axis comes first: write index_fill_(x, index, axis, value)")
-Tensor index_fill_(const Tensor& x, const Tensor& index, detail::FlagOrFloat auto axis,
-                   const Operand& value, CallSite site = CallSite::here()) {
-  return index_fill_(x, index, static_cast<int64_t>(axis), value, site);
-}
-
-TAPEGRAD_MISLEADS("the axis comes last: write put_along_axis(x, index, values, axis)")
-Tensor put_along_axis(const Tensor& x, const Tensor& index, const Operand& values,
-                      detail::FlagOrFloat auto axis, const PutAlongAxisOptions& options = {}) {
-  return put_along_axis(x, index, values, static_cast<int64_t>(axis), options);
-}
-
-TAPEGRAD_MISLEADS("the axis comes last: write put_along_axis_(x, index, values, axis)")
-Tensor put_along_axis_(const Tensor& x, const Tensor& index, const Operand& values,
-                       detail::FlagOrFloat auto axis, const PutAlongAxisOptions& options = {},
-                       CallSite site = CallSite::here()) {
-  return put_along_axis_(x, index, values, static_cast<int64_t>(axis), options, site);
-}
-
 }  // namespace tapegrad

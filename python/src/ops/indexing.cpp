@@ -81,13 +81,8 @@ void bind_writes(const Binder& bind) {
           index_copy);
   bind.op("index_copy_(x, index, axis, value)", "index_copy, in place.", index_copy_);
   bind.op("index_fill(x, index, axis, value)", "Fills the slices that index_select reads.",
-          [](In x, In index, int64_t axis, const Operand& value) {
-            return index_fill(x, index, axis, value);
-          });
-  bind.op("index_fill_(x, index, axis, value)", "index_fill, in place.",
-          [](In x, In index, int64_t axis, const Operand& value, CallSite site) {
-            return index_fill_(x, index, axis, value, site);
-          });
+          index_fill);
+  bind.op("index_fill_(x, index, axis, value)", "index_fill, in place.", index_fill_);
   bind.op("index_put(x, indices, value, accumulate=False)",
           "Writes value where integer or bool tensors for the leading axes point.",
           [](In x, const Tensors& indices, const Operand& value, bool accumulate) {
