@@ -50,8 +50,10 @@ class Fork : public testing::TestWithParam<int> {
 TEST_P(Fork, ChildrenComputeBesideBusyThreads) {
   const ThreadCount count(GetParam());
   const tg::Tensor shared = tg::ones({100'000}).requires_grad_();
-  const auto busy = keep_doing([&] { EXPECT_TRUE(computes(shared)); });
-  const auto also_busy = keep_doing([] { tg::rand({2000}); });
+  const auto busy = keep_doing([&] {
+    EXPECT_TRUE(computes(shared));
+    for (int draw = 0; draw < 200; ++draw) tg::rand({1200});
+  });
   for (int child = 0; child < 300; ++child) {
     ASSERT_EQ(status_of_child([&] { return computes(shared) && is_uniform(shared.grad()); }), 0);
   }
