@@ -161,14 +161,15 @@ def reduce_generator(generator: Generator) -> tuple[Any, ...]:
     return new_generator, arguments, getattr(generator, "__dict__", None)
 
 
-def new_batches(cls: type[_training.Batches], *arguments: Any) -> _training.Batches:
-    batches = cls.__new__(cls)
-    _training.Batches.__init__(batches, *arguments)
-    return batches
+def construct(cls: Any, base: Any, *arguments: Any) -> Any:
+    """Runs the extension's constructor, since that of a subclass may take other arguments."""
+    made = cls.__new__(cls)
+    base.__init__(made, *arguments)
+    return made
 
 
-def reduce_batches(batches: _training.Batches, *arguments: Any) -> tuple[Any, ...]:
-    return new_batches, (type(batches), *arguments), getattr(batches, "__dict__", None)
+def reduce_to_arguments(value: object, base: type, *arguments: Any) -> tuple[Any, ...]:
+    return construct, (type(value), base, *arguments), getattr(value, "__dict__", None)
 
 
 def new_hook_handle() -> HookHandle:

@@ -147,6 +147,17 @@ def test_generators_and_batches(duplicate):
     assert (twin.name, twin.at(5).tolist()) == ("mine", Dealer("").at(5).tolist())
 
 
+@pytest.mark.parametrize(
+    ("save", "cls"), [(tg.save_npz, tg.NpzReader), (tg.save_safetensors, tg.SafetensorsReader)]
+)
+def test_a_reader_opens_its_file_again(duplicate, save, cls, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    save("file", {"a": [1, 2]})
+    reader = cls("file")
+    monkeypatch.chdir("..")
+    assert duplicate(reader).read("a").tolist() == [1, 2]
+
+
 def test_functions_go_by_name(duplicate):
     for each in tg.exp, tg.Tensor.exp, nn.mse_loss, nn.init.zeros_, optim.cosine_schedule, tg.int8:
         assert duplicate(each) is each

@@ -1,5 +1,3 @@
-import cmath
-import math
 import warnings
 
 import numpy as np
@@ -25,12 +23,6 @@ def test_a_warning_can_be_made_an_error(no_leaks):
         tg.gather(tg.ones((2, 2), requires_grad=True), [[0], [1]], 1)
 
 
-def assigned_to_an_array(x):
-    array = np.zeros(2)
-    array[0] = x[0]
-    return array
-
-
 LOSES_THE_GRADIENT = [
     (lambda x: tg.leaky_relu([-2.0], x[0]), "leaky_relu: negative_slope"),
     (lambda x: tg.elu([-2.0], x[:1]), "elu: alpha"),
@@ -40,9 +32,6 @@ LOSES_THE_GRADIENT = [
     (lambda x: tg.tensor([x[0], x[1]]), "stack"),
     (lambda x: tg.tensor([[1.0, x[1]]], requires_grad=True), "stack"),
     (lambda x: tg.tensor(x), "clone"),
-    (lambda x: math.sin(x[0]), "item"),
-    (lambda x: cmath.exp(x[0]), "item"),
-    (assigned_to_an_array, "item"),
     (np.sin, "detach"),
     (np.asarray, "detach"),
     (np.mean, "detach"),
@@ -73,10 +62,7 @@ def test_asking_for_the_values_is_silent():
     assert x.item() == x.tolist() == x.numpy() == np.from_dlpack(x) == 0.5
     assert float(x) == 0.5
     assert complex(x) == 0.5
-    assert list(map(float, [x])) == [0.5]
     assert f"{x:.1f}" == "0.5"
-    assert "%.1f" % x == "0.5"  # noqa: UP031
-    assert not math.isnan(x)
 
 
 @pytest.mark.filterwarnings("error")

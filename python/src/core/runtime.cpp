@@ -5,16 +5,25 @@
 
 #include <algorithm>
 #include <climits>
-#include <concepts>
+#include <filesystem>
 #include <string>
 
 #include "python/src/binding/binder.h"
 
 namespace tapegrad::python {
 
-template <std::derived_from<detail::TensorReader> Reader>
-const Reader& read(Argument argument, As<Reader>) {
-  return nb::cast<const Reader&>(argument.value);
+/// Remembers its file, which a copy opens again.
+template <class Reader>
+struct ReaderWithPath : Reader {
+  explicit ReaderWithPath(const Path& given)
+      : Reader(given), path(std::filesystem::absolute(given.string()).string()) {}
+
+  std::string path;
+};
+
+template <class Reader>
+const ReaderWithPath<Reader>& read(Argument argument, As<ReaderWithPath<Reader>>) {
+  return read_instance<ReaderWithPath<Reader>>(argument, "a reader");
 }
 
 namespace {
@@ -31,8 +40,9 @@ nb::object load_with_metadata(const Path& path) {
                                                           dict_of(file.metadata));
 }
 
-template <class Reader>
+template <class Format>
 Binder bind_reader(const nb::module_& module, const char* type_name, const char* doc) {
+  using Reader = ReaderWithPath<Format>;
   nb::class_<Reader> type(module, type_name, doc);
   const auto open = [](Reader* self, nb::handle path) {
     const nb::bytes encoded(nb::module_::import_("os").attr("fsencode")(path));
@@ -58,6 +68,11 @@ Binder bind_reader(const nb::module_& module, const char* type_name, const char*
                       [](const Reader& reader, Name name) { return reader.dtype(name); });
   members.long_method("read(reader, name)", "Reads one tensor.",
                       [](const Reader& reader, Name name) { return reader.read(name); });
+  members.method("__reduce__(reader) -> tuple[Any, ...]", "", [](Argument self) -> nb::object {
+    const std::string& path = read(self, As<Reader>()).path;
+    return package_attribute("_copying", "reduce_to_arguments")(
+        self.value, nb::type<Reader>(), nb::bytes(path.data(), path.size()));
+  });
   return members;
 }
 
@@ -84,7 +99,9 @@ void bind_files(const Binder& bind) {
   bind_reader<SafetensorsReader>(bind.module(), "SafetensorsReader",
                                  "Reads a safetensors file by name.")
       .method("metadata(reader) -> dict[str, str]", "The free text beside the tensors.",
-              [](const SafetensorsReader& reader) { return dict_of(reader.metadata()); });
+              [](const ReaderWithPath<SafetensorsReader>& reader) {
+                return dict_of(reader.metadata());
+              });
 }
 
 void bind_dtypes(const Binder& bind) {

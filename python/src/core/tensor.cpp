@@ -18,13 +18,6 @@ nb::object item(Self x) {
   return nb::steal(PyComplex_FromDoubles(value.real(), value.imag()));
 }
 
-/// For `float(x)`, and for `math.sin(x)`, which asks in the same way.
-nb::object as_number(Self x, PyTypeObject& type) {
-  nb::object number = nb::handle(&type)(item(x));
-  if (is_recorded(x)) package_attribute("_call_site", "warn_of_implicit_number")();
-  return number;
-}
-
 nb::object to_numpy(const Tensor& x) {
   if (x.dtype() == DType::BFloat16) {
     throw DTypeError("numpy: NumPy has no BFloat16; convert with to(tapegrad.float32)");
@@ -131,8 +124,10 @@ void bind_protocols(const Binder& bind) {
     throw ShapeError("bool: only a tensor of one element is true or false; use any() or all()");
   });
   bind.method("__int__(x) -> int", "", [](Self x) -> nb::object { return nb::int_(item(x)); });
-  bind.method("__float__(x) -> float", "", [](Self x) { return as_number(x, PyFloat_Type); });
-  bind.method("__complex__(x) -> complex", "", [](Self x) { return as_number(x, PyComplex_Type); });
+  bind.method("__float__(x) -> float", "",
+              [](Self x) -> nb::object { return nb::float_(item(x)); });
+  bind.method("__complex__(x) -> complex", "",
+              [](Self x) -> nb::object { return nb::handle(&PyComplex_Type)(item(x)); });
   bind.method("__index__(x)", "", [](Self x) {
     if (is_integer(x.dtype()) && x.ndim() == 0) return x.item<int64_t>();
     throw DTypeError("index: only a 0-d integer tensor can stand for an integer");

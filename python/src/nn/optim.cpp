@@ -147,8 +147,9 @@ void bind_batches(const nb::module_& module) {
   bind.method("__reduce__(batches) -> tuple[Any, ...]", "", [](Argument self) -> nb::object {
     const NativeBatches& batches = read(self, As<NativeBatches>());
     const auto& [shuffle, seed, drop_last, rank, world_size] = batches.options;
-    return package_attribute("_copying", "reduce_batches")(
-        self.value, batches.count, batches.batch_size, shuffle, seed, drop_last, rank, world_size);
+    return package_attribute("_copying", "reduce_to_arguments")(
+        self.value, nb::type<NativeBatches>(), batches.count, batches.batch_size, shuffle, seed,
+        drop_last, rank, world_size);
   });
 }
 
