@@ -87,23 +87,35 @@ class CustomOp:
             outputs = self._forward(context, *given, **options)
             gives_one = isinstance(outputs, Tensor)
             saved, context._saved = context._saved, ()
-            return outputs, saved, _with_attributes(self._backward, vars(context))
+            return outputs, saved, self._backward_with(vars(context), given)
 
         outputs = _core._call_custom_op(self._name, forward, inputs, self._once_differentiable)
         return outputs[0] if gives_one else tuple(outputs)
 
+    def _backward_with(
+        self, attributes: dict[str, Any], inputs: list[Tensor]
+    ) -> Callable[..., Any]:
+        """What the tape keeps. Each pass gets a context of its own, so that none holds a tensor."""
+        unrecorded = [key for key, value in attributes.items() if _is_computed(value, inputs)]
 
-def _with_attributes(
-    backward: Callable[..., Any], attributes: dict[str, Any]
-) -> Callable[..., Any]:
-    """What the tape keeps. Each pass gets a context of its own, so that none holds a tensor."""
+        def run(needs: list[bool], saved: list[Tensor], gradients: list[Tensor]) -> Any:
+            if unrecorded and _core.is_grad_enabled():
+                _call_site.warn(
+                    f"{self._name}: context.{unrecorded[0]} was not recorded, so a higher "
+                    "derivative takes it for a constant. Compute it in backward from the saved "
+                    "inputs and outputs, or mark the op once_differentiable"
+                )
+            context = CustomContext(needs, saved)
+            context.__dict__ = attributes | vars(context)
+            return self._backward(context, *gradients)
 
-    def run(needs: list[bool], saved: list[Tensor], gradients: list[Tensor]) -> Any:
-        context = CustomContext(needs, saved)
-        context.__dict__ = attributes | vars(context)
-        return backward(context, *gradients)
+        return run
 
-    return run
+
+def _is_computed(value: Any, inputs: list[Tensor]) -> bool:
+    """Whether this is a floating tensor or array other than an input."""
+    is_floating = any(kind in str(getattr(value, "dtype", "")) for kind in ("float", "complex"))
+    return is_floating and not any(value is x for x in inputs)
 
 
 def gradcheck(

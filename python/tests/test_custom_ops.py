@@ -28,10 +28,8 @@ def x():
 
 @pytest.mark.parametrize("backward", [in_numpy, partly_in_numpy])
 def test_a_second_derivative_through_numpy_warns_or_is_refused(x, backward):
-    first = slope(tg.CustomOp("cube", cube_forward, backward)(x) * x, x)
-    assert first.item() == 32
     with pytest.warns(UserWarning, match="cube: its backward was not all recorded") as raised:
-        slope(first, x)
+        assert slope(tg.CustomOp("cube", cube_forward, backward)(x) * x, x).item() == 32
     assert raised[0].filename == __file__
 
     first = slope(tg.CustomOp("cube", cube_forward, backward, once_differentiable=True)(x) * x, x)
@@ -50,3 +48,14 @@ def test_a_recorded_backward_is_silent(x):
 def test_a_tracked_keyword_warns(x):
     with pytest.warns(UserWarning, match="cube: the keyword scale"):
         tg.CustomOp("cube", cube_forward, in_numpy)(x, scale=x)
+
+
+@pytest.mark.parametrize("convert", [lambda x: x, tg.Tensor.numpy])
+def test_a_slope_kept_on_the_context_warns(x, convert):
+    def forward(context, x):
+        context.slope = convert(3 * x * x)
+        return x * x * x
+
+    y = tg.CustomOp("cube", forward, lambda context, g: g * context.slope)(x)
+    with pytest.warns(UserWarning, match=r"cube: context\.slope"):
+        slope(y * y, x)

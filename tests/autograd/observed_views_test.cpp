@@ -1,3 +1,4 @@
+#include <cmath>
 #include <random>
 
 #include "tests/autograd/common.h"
@@ -46,19 +47,30 @@ TEST_F(ObservedView, SumsItsUsesOnBothSidesOfTheWriteAndSoDoesItsBase) {
   EXPECT_TRUE(has_values(v.grad(), {5, 15}));
 }
 
-TEST_F(ObservedView, HasItsHookCalledOnceWithTheWholeSum) {
+TEST_F(ObservedView, HasItsHookRunOnBothSidesOfTheWriteWheneverItWasAdded) {
+  for (const bool added_first : {false, true}) {
+    const auto [w, h, v] = Rows();
+    const auto clip = [](const Tensor& g) { return tg::clip(g, 0, 4); };
+    if (added_first) v.register_hook(clip);
+    const Tensor y = tg::sum(v * doubles({1, 1e30}));
+    h.at(2) = w;
+    if (!added_first) v.register_hook(clip);
+    v.retain_grad();
+    h.retain_grad();
+    (y + tg::sum(v * doubles({INFINITY, 2}))).backward();
+    EXPECT_TRUE(has_values(h.grad()[0], {4, 2}));
+    EXPECT_TRUE(has_values(v.grad(), {5, 6}));
+    EXPECT_TRUE(has_values(w.grad(), {5, 6}));
+  }
+}
+
+TEST_F(ObservedView, HasItsHookCalledOnceIfItIsUsedOnOneSide) {
   const auto [w, h, v] = Rows();
-  Tensors seen;
-  v.register_hook([&](const Tensor& g) {
-    seen.push_back(g);
-    return tg::clip(g, 0, 4);
-  });
-  const Tensor y = tg::sum(v * 2);
+  int calls = 0;
+  v.register_hook([&](const Tensor&) { ++calls; });
   h.at(2) = w;
-  (y + tg::sum(v * doubles({1, 3}))).backward();
-  ASSERT_EQ(seen.size(), 1);
-  EXPECT_TRUE(has_values(seen[0], {3, 5}));
-  EXPECT_TRUE(has_values(w.grad(), {3, 4}));
+  tg::sum(v).backward();
+  EXPECT_EQ(calls, 1);
 }
 
 TEST_F(ObservedView, StandsForItsNewValuesAfterAWriteThatHitsIt) {

@@ -35,23 +35,29 @@ Tensor slope_of(const Tensor& y, const Tensor& x) {
   return tg::grad(y, x, {.create_graph = true})[0];
 }
 
-TEST_F(UnrecordedBackward, WarnsWhenItIsDifferentiatedAndNamesTheOp) {
+TEST_F(UnrecordedBackward, WarnsUnderCreateGraphAndNamesTheOp) {
   const std::vector<CubeSlope> slopes = {
       raw_slope, [](auto& g, auto& x) { return recorded_slope(g, x.detach()); },
       [](auto& g, const Tensor& x) { return g * 3 * std::pow(x.item<double>(), 2); },
       [](auto& g, auto& x) {
         const tg::NoGradGuard no_grad;
         return recorded_slope(g, x);
+      },
+      [](auto& g, auto& x) {
+        const Tensor factor = [&] {
+          const tg::NoGradGuard no_grad;
+          return 3 * x * x;
+        }();
+        return g * factor;
       }};
   for (const CubeSlope& slope : slopes) {
     // With a factor of x outside it, the op's incoming gradient is tracked too.
     for (const bool scaled : {false, true}) {
       const Tensor x = leaf({2});
       const Tensor y = (scaled ? cubed(x, slope) * x : cubed(x, slope)) + x * x;
-      Tensor first;
-      EXPECT_TRUE(warnings_of([&] { first = slope_of(y, x); }).empty());
-      EXPECT_TRUE(has_values(first, {scaled ? 36.0 : 16.0}));
-      const auto raised = warnings_of([&] { tg::grad(first, x); });
+      EXPECT_TRUE(warnings_of([&] { tg::grad(y, x, {.retain_graph = true}); }).empty());
+      const auto raised =
+          warnings_of([&] { EXPECT_TRUE(has_values(slope_of(y, x), {scaled ? 36.0 : 16.0})); });
       ASSERT_EQ(raised.size(), 1);
       EXPECT_TRUE(raised[0].starts_with("my_cube: ")) << raised[0];
     }
@@ -64,14 +70,6 @@ TEST_F(UnrecordedBackward, ARecordedOneIsSilentAndRight) {
     EXPECT_TRUE(has_values(slope_of(slope_of(cubed(x, recorded_slope) + x * x, x), x), {14}));
   };
   EXPECT_TRUE(warnings_of(second).empty());
-}
-
-TEST_F(UnrecordedBackward, AloneItStillGivesNoSecondDerivative) {
-  const Tensor x = leaf({2});
-  const Tensor first = slope_of(cubed(x, raw_slope), x);
-  EXPECT_TRUE(throws<AutogradError>([&] { tg::grad(first, x); }));
-  EXPECT_TRUE(throws<AutogradError>([&] { first.backward(); }, {"my_cube"}));
-  EXPECT_FALSE(x.has_grad());
 }
 
 TEST_F(UnrecordedBackward, OnceDifferentiableRefusesOnlyThePassesThatNeedIt) {

@@ -148,6 +148,18 @@ TEST_F(Instructions, ACustomOpIsLinearInItsInputsAndOutputs) {
   EXPECT_TRUE(grows_linearly(call, 200));
 }
 
+TEST_F(Instructions, ALargeViewDoesNotPayForAnotherThatRetainsItsGradient) {
+  const auto recurrence = [](int64_t steps) {
+    const Tensor h = tg::ones({steps + 1, 64}).requires_grad_() * 1;
+    const Tensor first = h[0], columns = tg::transpose(h);
+    for (int64_t t = 0; t < steps; ++t) {
+      first.retain_grad();
+      h.at(t + 1) = columns[{Slice(), t}] * first;
+    }
+  };
+  EXPECT_TRUE(grows_linearly(recurrence, 200));
+}
+
 TEST_F(Instructions, AskingForEachStateOfARecurrenceIsLinear) {
   const auto recurrence = [](int64_t steps) {
     const Tensor h = tg::ones({4, steps + 1}).requires_grad_() * 1;

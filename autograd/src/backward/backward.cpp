@@ -65,22 +65,20 @@ std::vector<Tensor> grad(const TensorList& outputs, const TensorList& inputs,
   for (const Tensor& output : outputs.tensors()) roots.push_back(root_of(output));
   PoolVector<Edge> targets;
   for (const Tensor& input : inputs.tensors()) {
-    targets.push_back(edge_to_observe(input));
-    if (!targets.back()) {
-      fail<AutogradError>("input ", targets.size() - 1,
+    if (!is_tracked(input)) {
+      fail<AutogradError>("input ", targets.size(),
                           " is not tracked; call requires_grad_() on it before using it");
     }
+    targets.push_back(Edge::share(nodes_of_values(input).back()));
   }
 
   BackwardPass pass;
   pass.restrict_to(roots, targets);
-  const auto refuse_unused = [&](size_t input) {
-    if (options.allow_unused) return;
-    fail<AutogradError>("the outputs do not depend on input ", input,
-                        "; pass {.allow_unused = true} to get an undefined tensor for it");
-  };
   for (size_t i = 0; i < targets.size(); ++i) {
-    if (!pass.is_needed(*targets[i])) refuse_unused(i);
+    if (!options.allow_unused && !pass.is_needed(*targets[i])) {
+      fail<AutogradError>("the outputs do not depend on input ", i,
+                          "; pass {.allow_unused = true} to get an undefined tensor for it");
+    }
   }
   for (size_t i = 0; i < roots.size(); ++i) {
     pass.seed(*roots[i], seed_for(outputs.tensors()[i], seeds.empty() ? Tensor() : seeds[i]));
@@ -91,7 +89,6 @@ std::vector<Tensor> grad(const TensorList& outputs, const TensorList& inputs,
   gradients.reserve(targets.size());
   for (const Edge& target : targets) {
     gradients.push_back(pass.gradient_of(*target));
-    if (!gradients.back().defined()) refuse_unused(gradients.size() - 1);
   }
   pass.finish(options.retain_graph.value_or(options.create_graph));
   return gradients;

@@ -17,15 +17,11 @@ namespace {
 
 constinit std::atomic<detail::InterruptCheck> interrupt_check{nullptr};
 
-/// Returns whether a hook may have changed the gradient.
-bool run_hooks(const Node& node, const HookList& hooks, Gradient& gradient) {
-  bool changed = false;
+void run_hooks(const Node& node, const HookList& hooks, Gradient& gradient) {
   // A copy, since a hook may remove itself.
   for (const auto& [number, hook] : HookList(hooks)) {
     Tensor value = gradient.take_owned();
-    const int64_t version = value.version();
     Tensor replacement = (*hook)(value);
-    changed = changed || replacement.defined() || value.version() != version;
     if (!replacement.defined()) replacement = std::move(value);
     if (replacement.shape() != gradient.shape() || replacement.dtype() != gradient.dtype()) {
       throw AutogradError(join("backward: a hook on the result of ", node.name(), " returned ",
@@ -34,25 +30,10 @@ bool run_hooks(const Node& node, const HookList& hooks, Gradient& gradient) {
     }
     gradient.add(std::move(replacement));
   }
-  return changed;
-}
-
-void run_hooks(const HookList& hooks, InputBuffer& buffer) {
-  if (!buffer.shown) {
-    run_hooks(*buffer.node, hooks, buffer.gradient);
-    return;
-  }
-  Gradient whole = buffer.observed();
-  if (!run_hooks(*buffer.node, hooks, whole)) return;
-  // What was only shown here has already gone to the base, so the rest goes now.
-  Tensor rest = whole.take_owned();
-  rest -= buffer.shown->dense();
-  buffer.gradient = Gradient(rest.shape(), rest.dtype());
-  buffer.gradient.add(std::move(rest));
 }
 
 void fail_if_nan_arrived(const InputBuffer& buffer) {
-  if (buffer.node->kind == Node::Kind::Write || !buffer.gradient.has_nan()) return;
+  if (!buffer.gradient.has_nan()) return;
   throw AutogradError(join("backward: the gradient of the result of ", buffer.node->name(),
                            " has a NaN that no op made (found by DetectAnomalyGuard); it came from "
                            "the seed, a hook, or a sum of opposite infinities"));
@@ -113,7 +94,9 @@ InputBuffer& BackwardPass::buffer_for(Node& node) {
 void BackwardPass::seed(Node& root, Tensor gradient) {
   if (!is_needed(root)) return;
   if (gradient.dtype() != root.dtype()) gradient = gradient.to(root.dtype());
-  buffer_for(root).gradient.add(std::move(gradient));
+  InputBuffer& buffer = buffer_for(root);
+  buffer.gradient.add(std::move(gradient));
+  if (thread_state.detect_anomaly) fail_if_nan_arrived(buffer);
 }
 
 void BackwardPass::run() {
@@ -125,28 +108,19 @@ void BackwardPass::run() {
     waiting_.erase(latest);
     if (check_for_interrupt != nullptr) check_for_interrupt();
   }
-  if (barrier_ != nullptr && !restricted_ && pending_grads_.empty()) {
-    throw AutogradError(join("backward: the output reaches no leaf but through the backward of ",
-                             barrier_->name(),
-                             ", which was not recorded; write that with "
-                             "tapegrad's ops"));
-  }
 }
 
 void BackwardPass::visit(InputBuffer& buffer) {
   Node& node = *buffer.node;
   if (node.observers() != nullptr) notify_observers(buffer);
-  if (thread_state.detect_anomaly) fail_if_nan_arrived(buffer);
+  // A loop of writes hands one large gradient on from step to step.
+  const bool may_have_changed = node.kind != Node::Kind::Write || node.observers() != nullptr;
+  if (thread_state.detect_anomaly && may_have_changed) fail_if_nan_arrived(buffer);
   if (restricted_) {
     const auto target = targets_.find(node.number());
     if (target != targets_.end()) {
       target->second = buffer.shown ? buffer.observed().take() : buffer.gradient.dense();
     }
-  }
-  if (node.kind == Node::Kind::Barrier) {
-    barrier_ = &node;
-    BackwardStep step(buffer, {});
-    return node.backward(step);
   }
 
   bool any_needed = false;
@@ -172,7 +146,8 @@ void BackwardPass::visit(InputBuffer& buffer) {
 void BackwardPass::notify_observers(InputBuffer& buffer) {
   Node& node = *buffer.node;
   const Observers& observers = *node.observers();
-  if (observers.has_hooks()) run_hooks(*observers.hooks, buffer);
+  const bool is_only_shown = buffer.shown && buffer.gradient.is_zero();
+  if (observers.has_hooks() && !is_only_shown) run_hooks(node, *observers.hooks, buffer.gradient);
   if (restricted_ || !observers.stores_gradient_of(node)) return;
   pending_grads_.push_back({observers.slot, buffer.observed()});
 }

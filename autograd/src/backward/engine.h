@@ -48,8 +48,6 @@ class BackwardPass {
   PoolVector<PendingGrad> pending_grads_;
   PoolVector<Node*> ran_with_saves_;
   ByNumber<bool> in_observed_view_;
-  /// The last one that the pass met, if any.
-  const Node* barrier_ = nullptr;
 
   bool restricted_ = false;
   bool asks_for_views_ = false;

@@ -5,9 +5,9 @@
 #include <unordered_map>
 
 #include "autograd/src/backward/backward_step.h"
-#include "autograd/src/tape/barrier.h"
 #include "autograd/src/tape/record.h"
 #include "tensor/src/core/raw_access.h"
+#include "tensor/src/diagnostics/warn.h"
 #include "tensor/src/loops/copy.h"
 
 namespace tapegrad {
@@ -35,6 +35,26 @@ struct CustomOutputNode final : NodeOf<1> {
   size_t index;
 };
 
+Edge output_node(Node& op, size_t output, const Shape& shape, DType dtype) {
+  auto node = make_ref<CustomOutputNode>(output);
+  node->edges()[0] = Edge::share(&op);
+  node->set_metadata(op.name(), shape, dtype);
+  return node;
+}
+
+/// Stands for a once_differentiable backward. It has edges to all that its results depend on, so a
+/// pass runs it just when it would need their derivative.
+struct UnrecordedBackwardNode final : Node {
+  std::span<Edge> edges() override { return inputs; }
+  void backward(BackwardStep& /*step*/) override {
+    throw AutogradError(join(name(), ": it is once_differentiable, and this pass needs its second ",
+                             "derivative; write its backward with tapegrad's ops and drop the ",
+                             "mark, or detach() the gradient"));
+  }
+
+  PoolVector<Edge> inputs;
+};
+
 class CustomOpNode final : public ListNode {
  public:
   CustomOpNode(Definition definition, CustomContext& context, const std::vector<Tensor>& inputs,
@@ -57,10 +77,7 @@ class CustomOpNode final : public ListNode {
   Edge edge_of_output(size_t output) {
     if (!is_differentiable(outputs_[output].dtype)) return nullptr;
     if (outputs_.size() == 1) return Edge::share(this);
-    auto node = make_ref<CustomOutputNode>(output);
-    node->edges()[0] = Edge::share(this);
-    node->set_metadata(name(), outputs_[output].shape, outputs_[output].dtype);
-    return node;
+    return output_node(*this, output, outputs_[output].shape, outputs_[output].dtype);
   }
 
   void backward(BackwardStep& step) override {
@@ -71,7 +88,7 @@ class CustomOpNode final : public ListNode {
     for (int64_t input = 0; input < inputs; ++input) {
       detail::CustomContextAccess::needs_grad(context).push_back(step.needs(input));
     }
-    std::vector<Tensor> gradients = call_backward(context, output_gradients(step));
+    std::vector<Tensor> gradients = call_backward(context, step);
     if (gradients.size() != edges().size()) {
       throw AutogradError(join(name(), ": its backward returned ", gradients.size(),
                                " gradients for ", inputs, " inputs; return one for each, ",
@@ -114,21 +131,41 @@ class CustomOpNode final : public ListNode {
     }
   }
 
-  /// Under create_graph, puts each result that may lack some of its history behind a barrier.
-  std::vector<Tensor> call_backward(CustomContext& context, const std::vector<Tensor>& incoming) {
+  std::vector<Tensor> call_backward(CustomContext& context, BackwardStep& step) {
+    const std::vector<Tensor> incoming = output_gradients(step);
     if (!thread_state.grad_enabled) return definition_->backward(context, incoming);
-    PoolVector<Edge> sources(edges().begin(), edges().end());
-    for (const Tensor& gradient : incoming) sources.push_back(edge_of(gradient));
-    const bool once = definition_->options.once_differentiable;
-    const Edge barrier = make_barrier(name(), once, std::move(sources));
+    if (definition_->options.once_differentiable) return call_unrecorded(context, incoming);
 
     const uint64_t raw_accesses = raw_access_count;
-    const ScopedValue recording(thread_state.grad_enabled, !once);
     std::vector<Tensor> gradients = definition_->backward(context, incoming);
-    const bool doubts_all = once || saved_an_intermediate_ || raw_access_count != raw_accesses;
-    for (Tensor& gradient : gradients) {
+    bool lacks_history = saved_an_intermediate_ || raw_access_count != raw_accesses;
+    for (size_t input = 0; input < gradients.size(); ++input) {
+      const Tensor& gradient = gradients[input];
+      lacks_history |= context.needs_grad(input) && gradient.defined() && !is_tracked(gradient);
+    }
+    if (lacks_history) {
+      const ScopedValue op(thread_state.op, name());
+      warn(
+          "its backward was not all recorded, so a higher derivative takes that part for a "
+          "constant, which is right only if the op is linear there. Write the backward with "
+          "tapegrad's ops on the saved inputs and outputs, or mark the op once_differentiable");
+    }
+    return gradients;
+  }
+
+  std::vector<Tensor> call_unrecorded(CustomContext& context, const std::vector<Tensor>& incoming) {
+    const auto unrecorded = make_ref<UnrecordedBackwardNode>();
+    unrecorded->inputs.assign(edges().begin(), edges().end());
+    for (const Tensor& gradient : incoming) unrecorded->inputs.push_back(edge_of(gradient));
+    unrecorded->set_metadata(name(), Shape(), dtype());
+
+    const ScopedValue recording(thread_state.grad_enabled, false);
+    std::vector<Tensor> gradients = definition_->backward(context, incoming);
+    for (size_t input = 0; input < gradients.size(); ++input) {
+      Tensor& gradient = gradients[input];
       if (!gradient.defined() || !is_differentiable(gradient.dtype())) continue;
-      if (doubts_all || !is_tracked(gradient)) gradient = behind_barrier(gradient, barrier);
+      gradient = gradient.detach();
+      set_history(gradient, output_node(*unrecorded, input, gradient.shape(), gradient.dtype()));
     }
     return gradients;
   }

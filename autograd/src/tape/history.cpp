@@ -40,18 +40,18 @@ Edge edge_of(const Tensor& x) {
   return Edge::share(impl(x).history.node);
 }
 
+bool retains_grad(const Tensor& x) {
+  const GradSlot* slot = impl(x).history.slot;
+  return slot != nullptr && slot->source() != nullptr;
+}
+
 void carry_retain_grad(const Tensor& x, Node& node) {
-  GradSlot* slot = impl(x).history.slot;
-  if (slot != nullptr && slot->source() != nullptr) {
-    node.ensure_observers().slot = Ref<GradSlot>::share(slot);
-  }
+  if (retains_grad(x)) node.ensure_observers().slot = Ref<GradSlot>::share(impl(x).history.slot);
 }
 
 Edge exchange_node(const Tensor& x, Edge node) noexcept {
   History& history = impl(x).history;
-  if (history.slot != nullptr && history.slot->source() != nullptr) {
-    history.slot->set_source(node.get());
-  }
+  if (retains_grad(x)) history.slot->set_source(node.get());
   return Edge::adopt(std::exchange(history.node, node.release()));
 }
 

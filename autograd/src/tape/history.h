@@ -26,6 +26,9 @@ void check_shares_storage(const Tensor& x);
 /// Where x's gradient goes now, or null. Throws AutogradError if x's base is stale.
 Edge edge_of(const Tensor& x);
 
+/// Whether backward stores x's gradient.
+bool retains_grad(const Tensor& x);
+
 /// Makes `retain_grad()` on x apply to `node` too. It may throw, so call it before `set_history`.
 void carry_retain_grad(const Tensor& x, Node& node);
 

@@ -1,5 +1,6 @@
 #include <tapegrad/modes.h>
 
+#include "tensor/src/core/raw_access.h"
 #include "tensor/src/threads/thread_state.h"
 
 namespace tapegrad {
@@ -16,7 +17,9 @@ bool& flag_of(detail::Mode mode) {
 }  // namespace
 
 detail::ModeGuard::ModeGuard(Mode mode, bool on) noexcept
-    : mode_(mode), previous_(std::exchange(flag_of(mode), on)) {}
+    : mode_(mode), previous_(std::exchange(flag_of(mode), on)) {
+  if (mode == Mode::Grad && previous_ && !on && thread_state.op == nullptr) ++raw_access_count;
+}
 
 detail::ModeGuard::~ModeGuard() { flag_of(mode_) = previous_; }
 

@@ -69,7 +69,7 @@ using SavedVisitor = FunctionRef<void(SavedTensor&)>;
 class Node : public Pooled {
  public:
   /// The nodes that the engine must tell from an ordinary op's.
-  enum class Kind : uint8_t { Op, View, Write, Barrier };
+  enum class Kind : uint8_t { Op, View, Write };
 
   Node() { count_nodes(1); }
   Node(const Node&) = delete;

@@ -14,9 +14,8 @@ using HookList = std::map<uint64_t, std::shared_ptr<Hook>>;
 
 /// What receives a node's gradient besides its backward rule: hooks, and a slot to store it in.
 struct Observers : Pooled {
-  /// Shared so that a HookHandle can outlive the node.
+  /// Shared with the other nodes of a view, and so that a HookHandle can outlive the node.
   std::shared_ptr<HookList> hooks;
-  uint64_t hooks_added = 0;
   /// Gets the gradient as long as this node is the slot's source.
   Ref<GradSlot> slot;
 

@@ -2,6 +2,8 @@
 
 #include <tapegrad/autograd.h>
 
+#include <atomic>
+
 #include "autograd/src/tape/observers.h"
 #include "autograd/src/tape/record.h"
 #include "autograd/src/views/view_node.h"
@@ -40,9 +42,17 @@ void make_leaf(const Tensor& x) {
 }
 
 Edge tracked_edge(const Tensor& x) {
-  Edge edge = edge_to_observe(x);
+  Edge edge = edge_of(x);
   if (!edge) fail<AutogradError>("the tensor is not tracked; call requires_grad_() first");
   return edge;
+}
+
+std::shared_ptr<HookList> ensure_hooks(const Tensor& x) {
+  const Edge edge = tracked_edge(x);
+  if (edge->observers() != nullptr && edge->observers()->hooks) return edge->observers()->hooks;
+  auto hooks = std::make_shared<HookList>();
+  for (Node* node : nodes_of_values(x)) node->ensure_observers().hooks = hooks;
+  return hooks;
 }
 
 void check_gradient(const Tensor& x, const Tensor& values, const Shape& shape) {
@@ -112,20 +122,21 @@ void Tensor::zero_grad() const {
 
 void Tensor::retain_grad() const {
   const OpScope scope("retain_grad", {*this});
-  store_gradient_of(*tracked_edge(*this), *this);
+  tracked_edge(*this);
+  if (!retains_grad(*this)) store_gradient_of(*nodes_of_values(*this).back(), *this);
 }
 
 HookHandle Tensor::add_hook(std::function<Tensor(const Tensor&)> hook) const {
   const OpScope scope("register_hook", {*this});
   if (!hook) fail<ValueError>("the hook is empty; pass a callable");
-  Observers& observers = tracked_edge(*this)->ensure_observers();
-  if (!observers.hooks) observers.hooks = std::make_shared<HookList>();
-  const uint64_t number = observers.hooks_added++;
-  HookHandle handle([list = std::weak_ptr(observers.hooks), number] {
+  static constinit std::atomic<uint64_t> hooks_added{0};
+  const std::shared_ptr<HookList> hooks = ensure_hooks(*this);
+  const uint64_t number = hooks_added++;
+  HookHandle handle([list = std::weak_ptr(hooks), number] {
     // The hook is destroyed after it has left the list, since that can run users' code.
     if (const auto alive = list.lock()) alive->extract(number);
   });
-  observers.hooks->emplace(number, std::make_shared<Hook>(std::move(hook)));
+  hooks->emplace(number, std::make_shared<Hook>(std::move(hook)));
   return handle;
 }
 

@@ -26,7 +26,10 @@ void RecordedWrites::catch_up(Node& now) {
 
 bool RecordedWrites::has_changed(const Region& region, const Node& earlier, Node& now) {
   catch_up(now);
-  const Offsets offsets = offsets_in(region.layout, region.selection.get());
+  // In the order of memory, so that pages that nothing has written are passed over whole.
+  const Offsets offsets = region.selection
+                              ? region.selection->offsets_in(region.layout)
+                              : Offsets(permuted(region.layout, axes_by_stride(region.layout)));
   return stamps_.write_after(static_cast<int64_t>(earlier.number()), offsets).has_value();
 }
 

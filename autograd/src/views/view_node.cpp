@@ -7,6 +7,7 @@
 #include <mutex>
 
 #include "autograd/src/backward/backward_step.h"
+#include "autograd/src/tape/observers.h"
 #include "autograd/src/tape/record.h"
 #include "autograd/src/views/recorded_writes.h"
 
@@ -28,6 +29,11 @@ void mark_up_to_date(const Tensor& view) {
   cached_base_node(view).store(current_base_node(view), std::memory_order_release);
 }
 
+bool may_be_observed(const Tensor& view, const ViewNode& node) {
+  return retains_grad(view) || node.observers() != nullptr ||
+         (node.is_nested() && Node::any_view_has_observers());
+}
+
 /// Whether the view still has the values that one of its nodes stands for. Needs the mutex.
 bool has_values_of(const Tensor& view, Node& node) {
   History& base = impl(base_of(view)).history;
@@ -47,6 +53,12 @@ ViewNode::ViewNode(const Tensor& view) : in_base_(region_in_base(view, nullptr))
 void ViewNode::set_parent(Edge parent, Layout layout) {
   in_parent_.reset(new PooledLayout{std::move(layout), {}});
   edges()[kParent] = std::move(parent);
+  is_nested_ = true;
+}
+
+void ViewNode::link_to(ViewNode* earlier) noexcept {
+  edges()[kParent] = Edge::adopt(earlier);
+  is_nested_ = earlier->is_nested_;
 }
 
 void ViewNode::backward(BackwardStep& step) {
@@ -97,12 +109,14 @@ void refresh_view(const Tensor& view) {
   Edge previous;
   const std::lock_guard lock(view_history_mutex);
   if (cached_base_node(view).load(std::memory_order_relaxed) == wanted) return;
-  Node*& cached = impl(view).history.node;
+  auto* cached = static_cast<ViewNode*>(impl(view).history.node);
   auto node = make_ref<ViewNode>(view);
   node->set_metadata(cached != nullptr ? cached->name() : "view", view.shape(), view.dtype());
-  if (cached != nullptr && (!Node::any_view_has_observers() || has_values_of(view, *cached))) {
-    node->edges()[ViewNode::kParent] = Edge::adopt(cached);
-    cached = node.release();
+  if (cached != nullptr && (!may_be_observed(view, *cached) || has_values_of(view, *cached))) {
+    const Observers* observers = cached->observers();
+    if (observers != nullptr && observers->hooks) node->ensure_observers().hooks = observers->hooks;
+    node->link_to(cached);
+    impl(view).history.node = node.release();
   } else {
     carry_retain_grad(view, *node);
     previous = exchange_node(view, std::move(node));
@@ -110,16 +124,16 @@ void refresh_view(const Tensor& view) {
   mark_up_to_date(view);
 }
 
-Edge edge_to_observe(const Tensor& x) {
-  Edge edge = edge_of(x);
-  if (!edge || !impl(x).base.defined()) return edge;
+PoolVector<Node*> nodes_of_values(const Tensor& x) {
+  PoolVector<Node*> nodes = {edge_of(x).get()};
+  if (!impl(x).base.defined()) return nodes;
   const std::lock_guard lock(view_history_mutex);
-  while (!static_cast<ViewNode&>(*edge).has_parent()) {
-    const Edge& earlier = edge->edges()[ViewNode::kParent];
-    if (!earlier || !has_values_of(x, *earlier)) break;
-    edge = earlier;
+  while (!static_cast<ViewNode*>(nodes.back())->has_parent()) {
+    Node* earlier = nodes.back()->edges()[ViewNode::kParent].get();
+    if (earlier == nullptr || !has_values_of(x, *earlier)) break;
+    nodes.push_back(earlier);
   }
-  return edge;
+  return nodes;
 }
 
 }  // namespace tapegrad

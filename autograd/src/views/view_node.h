@@ -13,12 +13,12 @@ namespace tapegrad {
 // nested in it then send their gradients from parent to parent, rather than straight to the base.
 //
 // Any recorded write gives a base a new node, and its views new ones when they are next used. If
-// the write missed a view, all its nodes stand for the same values: each links to the one before,
-// and observers go on the oldest. A later node sends its gradient to its own base, as it must for
-// that base's observers, and *shows* it to the earlier node, whose observers see the whole sum.
+// the write missed a view, all its nodes stand for the same values, and each links to the one
+// before. Each runs the hooks on its own gradient and sends that to its own base. It also *shows*
+// it to the earlier node, so the oldest has the whole sum for `retain_grad` and grad().
 //
-// While no view has observers, links are made without asking what was written. That is safe, since
-// observers are only ever put on a node whose elements have not been written since.
+// Unless something may be observing the view, a link is made without asking what was written. That
+// is safe, since observers are only ever put on nodes whose elements have not been written since.
 class ViewNode final : public NodeOf<2> {
  public:
   static constexpr int kBase = 0;
@@ -29,6 +29,10 @@ class ViewNode final : public NodeOf<2> {
 
   void set_parent(Edge parent, Layout layout);
   bool has_parent() const { return in_parent_ != nullptr; }
+  /// Takes over the reference to `earlier`.
+  void link_to(ViewNode* earlier) noexcept;
+  /// Whether it has a parent, or links to a node that has.
+  bool is_nested() const { return is_nested_; }
   const Region& in_base() const { return in_base_; }
 
   void backward(BackwardStep& step) override;
@@ -41,6 +45,7 @@ class ViewNode final : public NodeOf<2> {
 
   Region in_base_;
   std::unique_ptr<PooledLayout> in_parent_;
+  bool is_nested_ = false;
 };
 
 /// Gives a new, tracked view of `parent` its first node. `layout` is its place in a contiguous
@@ -50,7 +55,7 @@ void record_view(const Tensor& view, const Tensor& parent, FunctionRef<Layout()>
 /// Gives a tracked view a new node if its base's history has been rewritten.
 void refresh_view(const Tensor& view);
 
-/// The node that sees the whole gradient of x's present values, or null if x is not tracked.
-Edge edge_to_observe(const Tensor& x);
+/// The nodes that stand for the tracked x's present values, from the newest to the oldest.
+PoolVector<Node*> nodes_of_values(const Tensor& x);
 
 }  // namespace tapegrad

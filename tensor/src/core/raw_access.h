@@ -9,8 +9,8 @@
 
 namespace tapegrad {
 
-/// How often users' code on this thread has gone around the tape, by taking a pointer to write
-/// through or a tracked tensor's plain values. It tells whether a custom backward was all recorded.
+/// How often users' code on this thread has gone around the tape, with a NoGradGuard, a pointer
+/// to write through or a tracked tensor's plain values. It shows if a custom backward was recorded.
 inline constinit thread_local uint64_t raw_access_count = 0;
 
 inline void note_unrecorded_read(const Tensor& x) {

@@ -12,8 +12,6 @@ struct ThreadState {
   bool grad_enabled = true;
   bool preserve_saved = false;
   bool detect_anomaly = false;
-  /// Under anomaly detection: the running op was given a NaN, so one in its result is not reported.
-  bool op_was_given_nan = false;
   /// A backward rule is running; the ops it calls are counted as part of it.
   bool in_backward_rule = false;
 };

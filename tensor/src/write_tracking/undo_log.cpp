@@ -8,6 +8,17 @@
 #include "tensor/src/loops/copy.h"
 
 namespace tapegrad {
+namespace {
+
+/// Of entries or snapshots in order of version. Null if there is none.
+template <class Item>
+const Item* first_later(const PoolVector<Item>& items, int64_t version) {
+  const auto first = std::partition_point(
+      items.begin(), items.end(), [&](const Item& item) { return item.version <= version; });
+  return first != items.end() ? &*first : nullptr;
+}
+
+}  // namespace
 
 void UndoLog::Page::push(int64_t element, int64_t version, const std::byte* value, size_t bytes) {
   const uint32_t older = newest[element];
@@ -30,31 +41,14 @@ uint32_t UndoLog::Page::first_after(int64_t element, int64_t version) const {
   return at;
 }
 
-bool UndoLog::Page::has_entry_between(int64_t after, int64_t until) const {
-  const auto first = std::partition_point(
-      entries.begin(), entries.end(), [&](const Entry& entry) { return entry.version <= after; });
-  return first != entries.end() && first->version <= until;
-}
-
-UndoLog::Snapshot UndoLog::snapshot_of(const std::byte* data, size_t bytes, int64_t version) {
-  Ref<Storage> values = Storage::allocate(bytes);
-  std::memcpy(values->data, data, bytes);
-  return {version, std::move(values)};
-}
-
-const UndoLog::Snapshot* UndoLog::first_after(const PoolVector<Snapshot>& snapshots,
-                                              int64_t version) {
-  const auto first = std::partition_point(snapshots.begin(), snapshots.end(),
-                                          [&](const Snapshot& s) { return s.version <= version; });
-  return first != snapshots.end() ? &*first : nullptr;
-}
-
 void UndoLog::save_old_values(const Storage& storage, DType dtype, const Offsets* offsets,
                               int64_t version) {
   const auto bytes = static_cast<size_t>(element_size(dtype));
   const auto written = offsets != nullptr ? static_cast<size_t>(offsets->layout.shape.numel()) : 0;
   if (offsets == nullptr || 2 * written * bytes >= storage.bytes) {
-    snapshots_.push_back(snapshot_of(storage.data, storage.bytes, version));
+    Ref<Storage> values = Storage::allocate(storage.bytes);
+    std::memcpy(values->data, storage.data, storage.bytes);
+    snapshots_.push_back({version, std::move(values)});
     return;
   }
   // Pages that are visited again count again, which errs on the side of single elements.
@@ -64,7 +58,8 @@ void UndoLog::save_old_values(const Storage& storage, DType dtype, const Offsets
     if (std::exchange(last_page, span.page) != span.page) ++pages;
   });
   const size_t page_bytes = Page::kElements * bytes;
-  const bool by_pages = pages * page_bytes <= written * (sizeof(Entry) + bytes);
+  // Pages are far quicker, and the lists of entries have up to as much again in reserve.
+  const bool by_pages = pages * page_bytes <= 2 * written * (sizeof(Entry) + bytes);
 
   PageTable<Page>::for_each_span(*offsets, [&](const auto& span) {
     Page& page = pages_.find_or_create(span.page);
@@ -75,15 +70,16 @@ void UndoLog::save_old_values(const Storage& storage, DType dtype, const Offsets
         page.push(element, version, storage.data + start + element * bytes, bytes);
       }
     } else if (page.snapshots.empty() || page.snapshots.back().version != version) {
-      const size_t length = std::min(page_bytes, storage.bytes - start);
-      page.snapshots.push_back(snapshot_of(storage.data + start, length, version));
+      PoolVector<std::byte> values(std::min(page_bytes, storage.bytes - start));
+      std::memcpy(values.data(), storage.data + start, values.size());
+      page.snapshots.push_back({version, std::move(values)});
     }
   });
 }
 
 Tensor UndoLog::rebuild(const Tensor& x, int64_t version) const {
   // The first later snapshot holds every element that no write before it changed.
-  const Snapshot* whole = first_after(snapshots_, version);
+  const auto* whole = first_later(snapshots_, version);
   const Tensor later =
       whole != nullptr ? wrap_storage(whole->values, layout_of(x), x.dtype()) : Tensor();
   if (pages_.empty()) return later;
@@ -100,15 +96,16 @@ Tensor UndoLog::rebuild(const Tensor& x, int64_t version) const {
     const Page* page = pages_.find(span.page);
     if (page == nullptr) return;
     int64_t until = whole != nullptr ? whole->version : INT64_MAX;
-    const Snapshot* part = first_after(page->snapshots, version);
+    const auto* part = first_later(page->snapshots, version);
     if (part != nullptr && part->version < until) {
       until = part->version;
       const int64_t run = span.step == 1 ? span.count : 1;
       for (int64_t i = 0; i < span.count; i += run) {
-        restore(position + i, part->values->data + (span.first + i * span.step) * bytes, run);
+        restore(position + i, part->values.data() + (span.first + i * span.step) * bytes, run);
       }
     }
-    if (!page->has_entry_between(version, until)) return;
+    const Entry* entry = first_later(page->entries, version);
+    if (entry == nullptr || entry->version > until) return;
     for (int64_t i = 0; i < span.count; ++i) {
       const uint32_t at = page->first_after(span.first + i * span.step, version);
       if (at == 0 || page->entries[at].version > until) continue;

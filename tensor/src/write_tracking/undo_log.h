@@ -35,31 +35,27 @@ class UndoLog {
   };
 
   /// The storage, or one page of it, before the write that produced `version`.
+  template <class Values>
   struct Snapshot {
     int64_t version;
-    Ref<Storage> values;
+    Values values;
   };
 
   struct Page {
-    static constexpr int64_t kElements = 512;
+    static constexpr int64_t kElements = 64;
     std::array<uint32_t, kElements> newest{};
     PoolVector<Entry> entries{1};
     /// The value of each entry after the first.
     PoolVector<std::byte> values;
-    PoolVector<Snapshot> snapshots;
+    PoolVector<Snapshot<PoolVector<std::byte>>> snapshots;
 
     void push(int64_t element, int64_t version, const std::byte* value, size_t bytes);
     /// The entry of the first write after `version`, or 0.
     uint32_t first_after(int64_t element, int64_t version) const;
-    bool has_entry_between(int64_t after, int64_t until) const;
   };
 
-  static Snapshot snapshot_of(const std::byte* data, size_t bytes, int64_t version);
-  /// Null if there is none.
-  static const Snapshot* first_after(const PoolVector<Snapshot>& snapshots, int64_t version);
-
   PageTable<Page> pages_;
-  PoolVector<Snapshot> snapshots_;
+  PoolVector<Snapshot<Ref<Storage>>> snapshots_;
 };
 
 }  // namespace tapegrad
