@@ -75,7 +75,12 @@ WriteGrads product_grads(const RowReduction& reduction, const Tensor& x, const T
   Tensor x_grad =
       reduction.include_self ? out_grad * view_region(others, x_part) : out_grad.clone();
   if (!reduction.include_self) assign(x_grad, addressed, 0, {});
-  return {x_grad, read(out_grad, addressed) * view_region(others, values_part)};
+  const Tensor values_grad = read(out_grad, addressed) * view_region(others, values_part);
+  // These ops give the history, and the kernel the values: its partial products stay in range.
+  const WriteGrads in_range = kernels::reduce_rows_grad(reduction, x, values, out_grad);
+  kernels::copy(x_grad, in_range.x_grad);
+  kernels::copy(values_grad, in_range.values_grad);
+  return {x_grad, values_grad};
 }
 
 }  // namespace

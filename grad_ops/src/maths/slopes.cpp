@@ -4,6 +4,7 @@
 
 #include "grad_ops/src/maths/elementwise.h"
 #include "grad_ops/src/maths/kernels/maths_grad_kernels.h"
+#include "ops/src/common/operands.h"
 #include "ops/src/maths/function_table.h"
 #include "tensor/src/loops/copy.h"
 
@@ -12,7 +13,7 @@ namespace {
 
 using In = const Tensor&;
 
-/// A function `g * slope(a, b)`.
+/// A function `g * slope(a, b)`, or `g * slope(a)` with an undefined b.
 struct SlopeRule {
   const char* name;
   ElementKernel kernels::MathsGradKernels::*kernel;
@@ -31,20 +32,22 @@ struct SlopeNode final : NodeOf<3, SlopeSaved> {
   const SlopeRule* rule;
 };
 
-Tensor times_slope(const SlopeRule& rule, In g, In a, In b) {
-  const OpScope scope(rule.name, {g, a, b});
-  Tensor out = compute(kernels::maths_grad().*rule.kernel, g.dtype(), {g, a, b});
-  if (auto* node = record<SlopeNode>(out, {g, a, b}, rule)) {
+Tensor times_slope(const SlopeRule& rule, In g, In a, In b = {}) {
+  const OpScope scope(rule.name, {g, a, if_defined(b)});
+  const ElementKernel& kernel = kernels::maths_grad().*rule.kernel;
+  Tensor out =
+      b.defined() ? compute(kernel, g.dtype(), {g, a, b}) : compute(kernel, g.dtype(), {g, a});
+  if (auto* node = record<SlopeNode>(out, {g, a, if_defined(b)}, rule)) {
     if (node->tracks(1) || node->tracks(2)) node->saved.g.save(g);
     node->saved.a.save(a);
-    node->saved.b.save(b);
+    if (b.defined()) node->saved.b.save(b);
   }
   return out;
 }
 
 void SlopeNode::backward(BackwardStep& step) {
   const Tensor a = conj(unpack(saved.a));
-  const Tensor b = conj(unpack(saved.b));
+  const Tensor b = saved.b.was_saved() ? conj(unpack(saved.b)) : Tensor();
   if (step.needs(0)) step.send(0, times_slope(*rule, step.grad(), a, b));
   if (!step.needs(1) && !step.needs(2)) return;
   const Tensor both = step.grad() * conj(unpack(saved.g));
@@ -53,15 +56,23 @@ void SlopeNode::backward(BackwardStep& step) {
   }
 }
 
-Tensor one_like(In x) { return kernels::filled({}, 1, x.dtype()); }
-
 Tensor angle_slope_by_a(In g, In a, In b) {
   return angle_slope(angle_slope(g, b, a), b, a) - angle_slope(angle_slope(g, a, b), a, b);
 }
 
+/// The base, or 1 for 0^0, whose derivatives would be `0 * inf`.
+Tensor base_of(In a, In b) { return where((a == 0) & (b == 0), 1, a); }
+
+/// `log(a)`, and zero where a's `power` of b is level although the logarithm is infinite.
+Tensor log_of_base(In a, In b, In power) {
+  return log(where((power == 0) | ((a == 0) & (real(b) >= 0)), 1, a));
+}
+
 Tensor base_slope_by_b(In g, In a, In b) {
-  const Tensor base = where((a == 0) & (b == 0), 1, a);
-  return g * pow(base, b - 1) + exponent_slope(g * b, base, b - 1);
+  const Tensor base = base_of(a, b);
+  const Tensor lower = b - 1;
+  const Tensor power = pow(base, lower);
+  return g * power * (1 + b * log_of_base(base, lower, power));
 }
 
 Tensor gelu_slope_by_x(In g, In x, In /*unused*/) {
@@ -69,10 +80,21 @@ Tensor gelu_slope_by_x(In g, In x, In /*unused*/) {
   return g * (kernels::kNormalPeak * (2 - squares) * exp(-0.5 * squares));
 }
 
-const SlopeRule kDivisorSlope{"divide_grad",
-                              &kernels::MathsGradKernels::divisor,
-                              {{[](In g, In, In b) { return divisor_slope(g, one_like(b), b); },
-                                [](In g, In a, In b) { return -2 * divisor_slope(g, a, b) / b; }}}};
+const SlopeRule kReciprocalSlope{"reciprocal_grad",
+                                 &kernels::MathsGradKernels::reciprocal,
+                                 {{[](In g, In y, In) { return -2 * (g * y); }}}};
+const SlopeRule kRsqrtSlope{"rsqrt_grad",
+                            &kernels::MathsGradKernels::rsqrt,
+                            {{[](In g, In y, In) { return 1.5 * reciprocal_slope(g, y); }}}};
+const SlopeRule kArcsineSlope{
+    "asin_grad",
+    &kernels::MathsGradKernels::arcsine,
+    {{[](In g, In x, In) { return complex_arcsine_slope(g * (x / (1 - x) / (1 + x)), x); }}}};
+const SlopeRule kDivisorSlope{
+    "divide_grad",
+    &kernels::MathsGradKernels::divisor,
+    {{[](In g, In, In b) { return divisor_slope(g, kernels::filled({}, 1, b.dtype()), b); },
+      [](In g, In a, In b) { return -2 * divisor_slope(g, a, b) / b; }}}};
 const SlopeRule kAngleSlope{"atan_grad",
                             &kernels::MathsGradKernels::angle,
                             {{angle_slope_by_a, [](In g, In a, In b) {
@@ -81,20 +103,22 @@ const SlopeRule kAngleSlope{"atan_grad",
 const SlopeRule kBaseSlope{
     "pow_grad",
     &kernels::MathsGradKernels::base,
-    {{[](In g, In a, In b) { return base_slope(g * b, where((a == 0) & (b == 0), 1, a), b - 1); },
-      base_slope_by_b}}};
+    {{[](In g, In a, In b) { return base_slope(g * b, base_of(a, b), b - 1); }, base_slope_by_b}}};
 const SlopeRule kGeluSlope{"gelu_grad", &kernels::MathsGradKernels::gelu, {{gelu_slope_by_x}}};
 
 }  // namespace
 
+Tensor reciprocal_slope(In g, In y) { return times_slope(kReciprocalSlope, g, y); }
+Tensor rsqrt_slope(In g, In y) { return times_slope(kRsqrtSlope, g, y); }
+Tensor complex_arcsine_slope(In g, In x) { return times_slope(kArcsineSlope, g, x); }
 Tensor divisor_slope(In g, In a, In b) { return times_slope(kDivisorSlope, g, a, b); }
 Tensor angle_slope(In g, In a, In b) { return times_slope(kAngleSlope, g, a, b); }
 Tensor base_slope(In g, In a, In b) { return times_slope(kBaseSlope, g, a, b); }
-Tensor gelu_slope(In g, In x) { return times_slope(kGeluSlope, g, x, one_like(x)); }
+Tensor gelu_slope(In g, In x) { return times_slope(kGeluSlope, g, x); }
 
 Tensor exponent_slope(In g, In a, In b) {
   const Tensor power = pow(a, b);
-  return power * (g * log(where((power == 0) | ((a == 0) & (real(b) >= 0)), 1, a)));
+  return power * (g * log_of_base(a, b, power));
 }
 
 }  // namespace tapegrad

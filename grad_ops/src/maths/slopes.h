@@ -2,9 +2,18 @@
 
 #include <tapegrad/tensor.h>
 
-// Gradients for which every chain of ordinary ops loses some result that fits. Each is one kernel,
-// and is recorded like an op. The operands have one dtype, and broadcast to g.
+// Gradients for which a chain of ordinary ops is slow or loses results that fit. Each is one
+// kernel, and is recorded like an op. The operands have one dtype, and broadcast to g.
 namespace tapegrad {
+
+/// `-g y^2`.
+Tensor reciprocal_slope(const Tensor& g, const Tensor& y);
+
+/// `-g y^3 / 2`.
+Tensor rsqrt_slope(const Tensor& g, const Tensor& y);
+
+/// `g / sqrt(1 - x^2)`, for a complex x.
+Tensor complex_arcsine_slope(const Tensor& g, const Tensor& x);
 
 /// `-g a / b^2`.
 Tensor divisor_slope(const Tensor& g, const Tensor& a, const Tensor& b);

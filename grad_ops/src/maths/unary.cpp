@@ -23,10 +23,9 @@ Tensor clamped(In x) { return clip(x, -kernels::kGateSaturation, kernels::kGateS
 /// The slope of `x * gate`, for `gate = sigmoid(u)` and `rate = x * du/dx`.
 Tensor gated_slope(In gate, In rate) { return gate * (1 - gate) * rate + gate; }
 
-/// `1 / sqrt(1 - x^2)`, accurate near both ends.
-Tensor arcsine_slope(In x) {
-  // A complex x may be too large to square.
-  return is_complex(x.dtype()) ? rsqrt(1 - x) * rsqrt(1 + x) : rsqrt((1 - x) * (1 + x));
+/// `g / sqrt(1 - x^2)`, accurate near both ends.
+Tensor asin_formula(In g, In x, double /*parameter*/) {
+  return is_complex(x.dtype()) ? complex_arcsine_slope(g, x) : g * rsqrt((1 - x) * (1 + x));
 }
 
 Tensor atan_formula(In g, In x, double /*parameter*/) {
@@ -34,7 +33,8 @@ Tensor atan_formula(In g, In x, double /*parameter*/) {
 }
 
 Tensor power_formula(In g, In x, double p) {
-  if (p == 3) return 3 * (g * x * x);
+  if (p == 3) return -3 * reciprocal_slope(g, x);  // which is -g x^2
+  if (p == -1) return divisor_slope(g, kernels::filled({}, 1, x.dtype()), x);
   // Then x^(p - 1) is in range whenever x^p is, and often has a quick kernel.
   if (p >= 0.5) return (p * g) * pow(x, p - 1);
   return base_slope(g, x, kernels::filled({}, p, x.dtype()));
@@ -71,9 +71,10 @@ Tensor gelu_tanh_formula(In g, In saved, double /*parameter*/) {
 const UnaryRule kAbsRule{kInput, [](In g, In x, double) { return g * sign(conj(x)); }, &Fused::abs};
 const UnaryRule kSquareRule{kInput, [](In g, In x, double) { return 2 * (g * x); }, &Fused::square};
 const UnaryRule kPowerRule{kInput, power_formula};
-const UnaryRule kReciprocalRule{kResult, [](In g, In y, double) { return -g * y * y; }};
+const UnaryRule kReciprocalRule{kResult, [](In g, In y, double) { return reciprocal_slope(g, y); },
+                                &Fused::reciprocal};
 const UnaryRule kSqrtRule{kResult, [](In g, In y, double) { return g / (2 * y); }, &Fused::sqrt};
-const UnaryRule kRsqrtRule{kResult, [](In g, In y, double) { return g * (-0.5 * y) * y * y; },
+const UnaryRule kRsqrtRule{kResult, [](In g, In y, double) { return rsqrt_slope(g, y); },
                            &Fused::rsqrt};
 const UnaryRule kExpRule{kResult, [](In g, In y, double) { return g * y; }, &Fused::exp};
 const UnaryRule kExpm1Rule{kInput, [](In g, In x, double) { return g * exp(x); }};
@@ -88,8 +89,8 @@ const UnaryRule kSinhRule{kInput, [](In g, In x, double) { return g * cosh(x); }
 const UnaryRule kCoshRule{kInput, [](In g, In x, double) { return g * sinh(x); }};
 const UnaryRule kTanhRule{kResult, [](In g, In y, double) { return g * (1 - square(y)); },
                           &Fused::tanh};
-const UnaryRule kAsinRule{kInput, [](In g, In x, double) { return g * arcsine_slope(x); }};
-const UnaryRule kAcosRule{kInput, [](In g, In x, double) { return -g * arcsine_slope(x); }};
+const UnaryRule kAsinRule{kInput, asin_formula};
+const UnaryRule kAcosRule{kInput, [](In g, In x, double) { return asin_formula(-g, x, 0); }};
 const UnaryRule kAtanRule{kInput, atan_formula};
 const UnaryRule kErfRule{kInput, erf_formula};
 const UnaryRule kComplexSignRule{kInput, complex_sign_formula};

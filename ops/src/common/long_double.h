@@ -2,9 +2,13 @@
 #pragma once
 
 #include <algorithm>
+#include <cfenv>
 #include <cmath>
 #include <complex>
+#include <cstdint>
 #include <type_traits>
+
+#include "tensor/src/memory/allocator.h"
 
 // A kernel whose intermediate has left the range computes that element again in long double, whose
 // exponents reach sixteen times as far as a double's.
@@ -19,6 +23,24 @@ Extended<T> extended(T x) {
   return x;
 }
 
+template <class T>
+class ExtendedRow {
+ public:
+  /// A copy of `count` elements, or just room for them if `from` is null.
+  ExtendedRow(const T* from, int64_t count) : space_(count), count_(count) {
+    if (from != nullptr) std::copy_n(from, count, data());
+  }
+
+  Extended<T>* data() const { return space_.data(); }
+  void store(T* to) const {
+    std::transform(data(), data() + count_, to, [](Extended<T> x) { return static_cast<T>(x); });
+  }
+
+ private:
+  Scratch<Extended<T>> space_;
+  int64_t count_;
+};
+
 /// The magnitude of the larger part, which unlike the modulus cannot overflow. NaN if either is.
 template <class T>
 auto size_of(T x) {
@@ -27,6 +49,36 @@ auto size_of(T x) {
   } else {
     return std::isnan(x.imag()) ? x.imag() : std::max(std::abs(x.real()), std::abs(x.imag()));
   }
+}
+
+/// Runs `compute`, which stores its results, and tells whether nothing overflowed or underflowed.
+/// An underflow leaves no trace, and a test of each step would cost too much, so this asks the
+/// processor.
+template <class Compute>
+bool stays_in_range(const Compute& compute) {
+  constexpr int kOutOfRange = FE_OVERFLOW | FE_UNDERFLOW;
+  const bool was_raised = std::fetestexcept(kOutOfRange) != 0;
+  std::fexcept_t earlier{};
+  if (was_raised) {
+    std::fegetexceptflag(&earlier, kOutOfRange);
+    std::feclearexcept(kOutOfRange);
+  }
+  compute();
+  const bool in_range = std::fetestexcept(kOutOfRange) == 0;
+  if (was_raised) std::fesetexceptflag(&earlier, kOutOfRange);
+  return in_range;
+}
+
+/// Calls `quick(row)` for each row, and then `careful(row)` for just those that left the range, so
+/// that a row's bits do not depend on its neighbours. `quick` may be repeated.
+template <class Quick, class Careful>
+void compute_rows(int64_t first, int64_t last, const Quick& quick, const Careful& careful) {
+  const auto all_rows = [&] {
+    for (int64_t row = first; row < last; ++row) quick(row);
+  };
+  if (stays_in_range(all_rows)) return;
+  if (last - first == 1) return careful(first);
+  for (int64_t row = first; row < last; ++row) compute_rows(row, row + 1, quick, careful);
 }
 
 }  // namespace tapegrad::kernels

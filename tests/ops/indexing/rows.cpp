@@ -267,7 +267,6 @@ void add_put_along_axis(const tg::PutAlongAxisOptions& options) {
       .refuses<tg::ShapeError>({numbers({2, 2}), indices({1, 3}, 0, 2), numbers({1, 3})}, "[1, 3]")
       .refuses<tg::DTypeError>({numbers({3}), float_index({1}), numbers({1})}, "Int32 or Int64");
   if (options.reduce == Reduce::Amin || options.reduce == Reduce::Amax) row.dtypes(kReals);
-  if (options.reduce == Reduce::Mul) row.excused({"partial products", kHuge | kMixed});
   if (options.broadcast) {
     row.sample({numbers({3, 2}), indices({4, 1}, -3, 3), numbers({2})});
   } else {

@@ -56,6 +56,15 @@ TEST(Range, APowersSlopeNeedNotFit) {
   expect_op([](In x) { return tg::pow(0.5, x); }, HUGE_VAL, 0, 1, 0);
 }
 
+TEST(Range, AScatteredProductNeedNotFitOnTheWay) {
+  const auto product = [](const tg::Tensor& x) {
+    const tg::Tensor factors = tg::tensor({{1e30}, {1e30}, {1e-25}, {1e-30}, {1e-30}, {1e30}});
+    const tg::Tensor index = tg::zeros({6, 1}, tg::DType::Int64);
+    return tg::put_along_axis(tg::unsqueeze(x, 0), index, factors, 0, {tg::Reduce::Mul})[0];
+  };
+  expect_op(product, 2, 2e5, 3, 3e5);
+}
+
 TEST(Range, SixteenBitProductsAreSummedBeforeTheyAreRounded) {
   const tg::Tensor scale = tg::ones({1}, tg::DType::Float16).requires_grad_();
   const tg::Tensor small = tg::full({4096}, 0x1p-13, tg::DType::Float16);

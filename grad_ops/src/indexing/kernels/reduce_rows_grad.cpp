@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <type_traits>
 
+#include "ops/src/common/long_double.h"
 #include "tensor/src/core/dtypes.h"
 #include "tensor/src/memory/allocator.h"
 #include "tensor/src/threads/parallel.h"
@@ -12,7 +14,7 @@ namespace {
 
 template <class T>
 T conjugate(T value) {
-  if constexpr (kIsComplex<T>) {
+  if constexpr (!std::is_floating_point_v<T>) {
     return std::conj(value);
   } else {
     return value;
@@ -97,7 +99,7 @@ struct Row {
       std::fill_n(values_grad, count, T{});
     } else if (reduction.reduce == Reduce::Mul) {
       products();
-    } else if constexpr (!kIsComplex<T>) {
+    } else if constexpr (std::is_floating_point_v<T>) {
       extremes();
     }
     if (!reduction.include_self) clear_addressed();
@@ -113,24 +115,47 @@ void run_rows(const RowReduction& reduction, const Position* positions, const Te
   split_work(out_grad.numel() / width, cost, [&](int64_t first, int64_t last) {
     const Scratch<T> work(width);
     const Scratch<Position> counts(width);
-    for (int64_t r = first; r < last; ++r) {
-      const auto row_of = [&](const Tensor& t) {
-        return t.defined() ? elements<T>(t) + r * t.size(-1) : nullptr;
-      };
-      std::copy_n(row_of(out_grad), width, row_of(grads.x_grad));
+    const auto row_of = [](const Tensor& t, int64_t r) {
+      return t.defined() ? elements<T>(t) + r * t.size(-1) : nullptr;
+    };
+    const auto quick = [&](int64_t r) {
+      std::copy_n(row_of(out_grad, r), width, row_of(grads.x_grad, r));
       Row<T, Position>{reduction,
                        width,
                        count,
                        positions + r * count,
-                       row_of(x),
-                       row_of(values),
-                       row_of(out_grad),
-                       row_of(grads.x_grad),
-                       row_of(grads.values_grad),
+                       row_of(x, r),
+                       row_of(values, r),
+                       row_of(out_grad, r),
+                       row_of(grads.x_grad, r),
+                       row_of(grads.values_grad, r),
                        work.data(),
                        counts.data()}
           .run();
-    }
+    };
+    compute_rows(first, last, quick, [&](int64_t r) {
+      // Only products have intermediates.
+      if (reduction.reduce != Reduce::Mul) return;
+      const ExtendedRow<T> own(row_of(x, r), width);
+      const ExtendedRow<T> factors(row_of(values, r), count);
+      const ExtendedRow<T> x_grad(row_of(out_grad, r), width);
+      const ExtendedRow<T> values_grad(nullptr, count);
+      const ExtendedRow<T> prefixes(nullptr, width);
+      Row<Extended<T>, Position>{reduction,
+                                 width,
+                                 count,
+                                 positions + r * count,
+                                 x.defined() ? own.data() : nullptr,
+                                 factors.data(),
+                                 nullptr,
+                                 x_grad.data(),
+                                 values_grad.data(),
+                                 prefixes.data(),
+                                 nullptr}
+          .run();
+      x_grad.store(row_of(grads.x_grad, r));
+      values_grad.store(row_of(grads.values_grad, r));
+    });
   });
 }
 

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <cmath>
+#include <type_traits>
 
 #include "ops/src/common/long_double.h"
+#include "ops/src/maths/kernels/complex_power.h"
 
 // What the kernels of slopes.h compute for an element whose quick formula leaves the range.
 namespace tapegrad::kernels {
@@ -17,6 +19,19 @@ T careful_angle_slope(T g, T a, T b) {
   const Extended<T> squares = extended(a) * extended(a) + extended(b) * extended(b);
   const bool is_flat = (a == T{0} && b == T{0}) || std::isinf(size_of(squares));
   return is_flat ? g * T{0} : static_cast<T>(extended(g) * (extended(a) / squares));
+}
+
+template <class T>
+T careful_base_slope(T g, T a, T b) {
+  Extended<T> power;
+  if constexpr (std::is_floating_point_v<T>) {
+    power = std::pow(extended(a), extended(b) - 1);
+  } else {
+    power = complex_power(extended(a), extended(b) - 1.0L);
+  }
+  // Neither x^0 nor a power that has vanished has a slope, although the formula may be 0 * inf.
+  if (b == T{0} || power == 0.0L) return g * T{0};
+  return static_cast<T>(extended(g) * extended(b) * power);
 }
 
 }  // namespace tapegrad::kernels

@@ -1,5 +1,6 @@
 #include "grad_ops/src/maths/kernels/maths_grad_kernels.h"
 
+#include <cmath>
 #include <limits>
 
 #include "grad_ops/src/maths/kernels/careful_slopes.h"
@@ -51,11 +52,11 @@ HWY_NOINLINE hn::Vec<D> with_careful_lanes(D d, hn::Mask<D> good, hn::Vec<D> qui
   return hn::LoadU(d, lanes[0]);
 }
 
-/// `g * slope`, where the slope is a multiple of `a` that was computed by way of `step`.
+/// `g * slope`, for a slope that was computed by way of `step`. Both should be normal.
 template <class D, class T = hn::TFromD<D>>
 HWY_INLINE hn::Vec<D> checked_product(D d, hn::Vec<D> g, hn::Vec<D> a, hn::Vec<D> b,
                                       hn::Vec<D> step, hn::Vec<D> slope, T (*careful)(T, T, T)) {
-  // Zeros are common, and exact.
+  // A zero in `a` is common, and its zero slope is exact.
   const auto is_zero = hn::And(hn::Eq(a, hn::Zero(d)), hn::Eq(slope, hn::Zero(d)));
   const auto good = hn::Or(hn::And(is_normal(d, step), is_normal(d, slope)), is_zero);
   const auto quick = hn::Mul(g, slope);
@@ -68,6 +69,15 @@ void add_binary_slopes(kernels::MathsGradKernels& k) {
     const auto quotient = hn::Div(a, b);
     return checked_product(d, g, a, b, quotient, hn::Neg(hn::Div(quotient, b)),
                            kernels::careful_divisor_slope<hn::TFromD<D>>);
+  });
+  define<3>(k.base, 10, []<class D>(D d, auto g, auto a, auto b) HWY_ATTR {
+    hn::TFromD<D> lanes[2][hn::MaxLanes(D())];
+    hn::StoreU(a, d, lanes[0]);
+    hn::StoreU(hn::Sub(b, hn::Set(d, 1)), d, lanes[1]);
+    for (size_t i = 0; i < hn::Lanes(d); ++i) lanes[0][i] = std::pow(lanes[0][i], lanes[1][i]);
+    const auto power = hn::LoadU(d, lanes[0]);
+    return checked_product(d, g, a, b, power, hn::Mul(b, power),
+                           kernels::careful_base_slope<hn::TFromD<D>>);
   });
   define<3>(k.angle, kPolynomial, []<class D>(D d, auto g, auto a, auto b) HWY_ATTR {
     const auto squares = hn::Add(hn::Mul(a, a), hn::Mul(b, b));
@@ -87,6 +97,8 @@ void add_function_slopes(kernels::MathsGradKernels& k) {
   });
   define<2>(k.sqrt, kStreaming,
             [](auto, auto g, auto y) HWY_ATTR { return hn::Div(g, hn::Add(y, y)); });
+  define<2>(k.reciprocal, kStreaming,
+            [](auto, auto g, auto y) HWY_ATTR { return hn::Mul(hn::Mul(hn::Neg(g), y), y); });
   define<2>(k.rsqrt, kStreaming, [](auto d, auto g, auto y) HWY_ATTR {
     return hn::Mul(hn::Mul(hn::Mul(g, hn::Mul(y, hn::Set(d, -0.5))), y), y);
   });

@@ -10,10 +10,10 @@ namespace tapegrad::kernels {
 struct MathsGradKernels {
   MathsGradKernels();
 
-  ElementKernel abs, square, sqrt, rsqrt, exp, log, tanh;
+  ElementKernel abs, square, sqrt, exp, log, tanh;
   ElementKernel sigmoid, log_sigmoid, softplus, relu, leaky_relu, elu, silu, gelu, gelu_tanh;
-  /// Those of slopes.h, which take two operands and may be complex.
-  ElementKernel divisor, angle, base;
+  /// Those of slopes.h, which take complex numbers too, and no parameter.
+  ElementKernel reciprocal, rsqrt, arcsine, divisor, angle, base;
 };
 
 /// The loops that are not written for an instruction set.

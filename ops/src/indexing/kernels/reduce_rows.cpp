@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cassert>
-#include <cmath>
 
 #include "ops/src/common/long_double.h"
 #include "tensor/src/core/dtypes.h"
@@ -15,14 +14,17 @@ namespace {
 
 __extension__ using Int128 = __int128;
 
-/// A type in which a sum of any number of T neither overflows nor loses much.
+/// A type in which a sum of many T loses little, and overflows only if T is as wide.
 template <class T>
-using WideSum = std::conditional_t<std::is_integral_v<T>, Int128,
-                                   std::conditional_t<kIsComplex<T>, std::complex<double>, double>>;
+using WideSum =
+    std::conditional_t<std::is_integral_v<T>, Int128,
+                       std::conditional_t<std::is_same_v<T, float>, double,
+                                          std::conditional_t<std::is_same_v<T, std::complex<float>>,
+                                                             std::complex<double>, T>>>;
 
-template <class T, class Sum = WideSum<T>>
+template <class T>
 struct Tally {
-  Sum sum;
+  WideSum<T> sum;
   int64_t count;
 
   T mean() const {
@@ -50,52 +52,56 @@ void scatter_products(bool include_self, T* row, const Position* positions, cons
   for (int64_t j = 0; j < count; ++j) row[positions[j]] = product(row[positions[j]], values[j]);
 }
 
-/// `row` starts as a copy of `x`.
-template <class T, class Position, class Sum>
-void scatter_means(bool include_self, const T* x, T* row, const Position* positions,
-                   const T* values, int64_t count, Tally<T, Sum>* tallies) {
+template <class T, class Position>
+void scatter_means(bool include_self, T* row, const Position* positions, const T* values,
+                   int64_t count, Tally<T>* tallies) {
   for (int64_t j = 0; j < count; ++j) {
-    tallies[positions[j]] = include_self ? Tally<T, Sum>{x[positions[j]], 1} : Tally<T, Sum>{};
+    tallies[positions[j]] = include_self ? Tally<T>{row[positions[j]], 1} : Tally<T>{};
   }
   for (int64_t j = 0; j < count; ++j) {
-    tallies[positions[j]].sum += static_cast<Sum>(values[j]);
+    tallies[positions[j]].sum += static_cast<WideSum<T>>(values[j]);
     ++tallies[positions[j]].count;
   }
-  bool overflowed = false;
-  for (int64_t j = 0; j < count; ++j) {
-    const T mean = row[positions[j]] = tallies[positions[j]].mean();
-    if constexpr (std::is_same_v<Sum, T>) overflowed |= !std::isfinite(size_of(mean));
-  }
-  if constexpr (std::is_same_v<Sum, T>) {
-    if (!overflowed) return;
-    const Scratch<Tally<T, Extended<T>>> wider(*std::max_element(positions, positions + count) + 1);
-    scatter_means(include_self, x, row, positions, values, count, wider.data());
+  for (int64_t j = 0; j < count; ++j) row[positions[j]] = tallies[positions[j]].mean();
+}
+
+template <class T, class Position>
+void reduce_row(const RowReduction& reduction, T* row, const Position* positions, const T* values,
+                int64_t count, Tally<T>* tallies) {
+  if (reduction.reduce == Reduce::Mul) {
+    scatter_products(reduction.include_self, row, positions, values, count);
+  } else if (reduction.reduce == Reduce::Mean) {
+    scatter_means(reduction.include_self, row, positions, values, count, tallies);
+  } else if constexpr (std::is_arithmetic_v<T>) {
+    scatter_extremes(reduction, row, positions, values, count);
   }
 }
 
 template <class T, class Position>
-void reduce_typed(const RowReduction& reduction, const Position* all_positions, const Tensor& x,
-                  const Tensor& all_values, const Tensor& out) {
+void reduce_typed(const RowReduction& reduction, const Position* positions, const Tensor& x,
+                  const Tensor& values, const Tensor& out) {
   const int64_t width = x.size(-1);
-  const int64_t count = all_values.size(-1);
+  const int64_t count = values.size(-1);
+  const int64_t tallied = reduction.reduce == Reduce::Mean ? width : 0;
   const double cost = 0.2 * static_cast<double>(width) + 2.0 * static_cast<double>(count);
   split_work(x.numel() / width, cost, [&](int64_t first, int64_t last) {
-    const Scratch<Tally<T>> tallies(reduction.reduce == Reduce::Mean ? width : 0);
-    for (int64_t r = first; r < last; ++r) {
+    const Scratch<Tally<T>> tallies(tallied);
+    const auto quick = [&](int64_t r) {
       T* row = elements<T>(out) + r * width;
-      const Position* positions = all_positions + r * count;
-      const T* values = elements<T>(all_values) + r * count;
-      const T* original = elements<T>(x) + r * width;
-      std::copy_n(original, width, row);
-      if (reduction.reduce == Reduce::Mul) {
-        scatter_products(reduction.include_self, row, positions, values, count);
-      } else if (reduction.reduce == Reduce::Mean) {
-        scatter_means(reduction.include_self, original, row, positions, values, count,
-                      tallies.data());
-      } else if constexpr (!kIsComplex<T>) {
-        scatter_extremes(reduction, row, positions, values, count);
+      std::copy_n(elements<T>(x) + r * width, width, row);
+      reduce_row(reduction, row, positions + r * count, elements<T>(values) + r * count, count,
+                 tallies.data());
+    };
+    compute_rows(first, last, quick, [&]([[maybe_unused]] int64_t r) {
+      if constexpr (!std::is_integral_v<T>) {
+        const ExtendedRow<T> row(elements<T>(x) + r * width, width);
+        const ExtendedRow<T> factors(elements<T>(values) + r * count, count);
+        const Scratch<Tally<Extended<T>>> sums(tallied);
+        reduce_row(reduction, row.data(), positions + r * count, factors.data(), count,
+                   sums.data());
+        row.store(elements<T>(out) + r * width);
       }
-    }
+    });
   });
 }
 

@@ -173,9 +173,9 @@ bool has_extreme_row(const Tensor& a) {
   const int64_t n = a.size(-1);
   const T* const end = elements<T>(a) + a.numel();
   for (const T* row = elements<T>(a); row != end; row += n) {
-    double largest = 0;
-    for (int64_t j = 0; j < n; ++j) largest = std::max(largest, size_of(row[j]));
-    if (largest > 0x1p400 || (largest < 0x1p-400 && largest > 0)) return true;
+    const double size = Eigen::Map<const Eigen::Matrix<T, Eigen::Dynamic, 1>>(row, n).squaredNorm();
+    if (size > 0x1p800) return true;
+    if (size < 0x1p-800 && std::any_of(row, row + n, [](T x) { return x != T{0}; })) return true;
   }
   return false;
 }

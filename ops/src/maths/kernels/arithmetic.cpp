@@ -85,8 +85,12 @@ uint64_t integer_power(int64_t base, int64_t exponent) {
 }
 
 Complex complex_quotient(Complex a, Complex b) {
-  const Complex quick = a / b;
-  return std::isfinite(size_of(quick)) ? quick : static_cast<Complex>(extended(a) / extended(b));
+  // The library adds a's parts before it divides. If this costs b digits, the quotient overflows.
+  if (std::abs(a.real()) + std::abs(a.imag()) > 0x1p1022) [[unlikely]] {
+    a *= 0.25;
+    b *= 0.25;
+  }
+  return a / b;
 }
 
 Complex complex_sign(Complex z) {
