@@ -78,7 +78,7 @@ TEST_F(ObservedView, StandsForItsNewValuesAfterAWriteThatHitsIt) {
   v.retain_grad();
   const Tensor before = tg::sum(v * 2);
   h.at({Slice(), 1}) = w[0];
-  EXPECT_TRUE(throws<AutogradError>([&] { tg::grad(before, v); }, {"do not depend"}));
+  EXPECT_TRUE(throws<AutogradError>([&, &v = v] { tg::grad(before, v); }, {"do not depend"}));
   (before + tg::sum(v * 3)).backward();
   EXPECT_TRUE(has_values(v.grad(), {3, 3}));
   EXPECT_TRUE(has_values(w.grad(), {8, 2}));
