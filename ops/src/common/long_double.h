@@ -2,11 +2,16 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <cfenv>
 #include <cmath>
 #include <complex>
 #include <cstdint>
 #include <type_traits>
+
+#ifdef __x86_64__
+#include <xmmintrin.h>
+#endif
 
 #include "tensor/src/memory/allocator.h"
 
@@ -56,6 +61,19 @@ auto size_of(T x) {
 /// processor.
 template <class Compute>
 bool stays_in_range(const Compute& compute) {
+#ifdef __x86_64__
+  // <cfenv> also reloads the x87 state, which takes 350 ns.
+  constexpr unsigned kOutOfRange = _MM_EXCEPT_OVERFLOW | _MM_EXCEPT_UNDERFLOW;
+  const unsigned before = _mm_getcsr();
+  const unsigned earlier = before & kOutOfRange;
+  if (earlier != 0) _mm_setcsr(before & ~kOutOfRange);
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+  compute();
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+  const unsigned after = _mm_getcsr();
+  if (earlier != 0) _mm_setcsr(after | earlier);
+  return (after & kOutOfRange) == 0;
+#else
   constexpr int kOutOfRange = FE_OVERFLOW | FE_UNDERFLOW;
   const bool was_raised = std::fetestexcept(kOutOfRange) != 0;
   std::fexcept_t earlier{};
@@ -67,6 +85,7 @@ bool stays_in_range(const Compute& compute) {
   const bool in_range = std::fetestexcept(kOutOfRange) == 0;
   if (was_raised) std::fesetexceptflag(&earlier, kOutOfRange);
   return in_range;
+#endif
 }
 
 /// Calls `quick(row)` for each row, and then `careful(row)` for just those that left the range, so
