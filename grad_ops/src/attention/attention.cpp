@@ -1,45 +1,90 @@
 #include <tapegrad/arrays.h>
 #include <tapegrad/creation.h>
+#include <tapegrad/indexing.h>
 #include <tapegrad/linalg.h>
 #include <tapegrad/maths.h>
 #include <tapegrad/reductions.h>
 #include <tapegrad/softmax.h>
 #include <tapegrad/views.h>
 
+#include <cmath>
 #include <limits>
 
 #include "autograd/src/backward/backward_step.h"
 #include "grad_ops/src/attention/kernels/attention_grad.h"
 #include "ops/src/attention/nodes.h"
+#include "ops/src/common/scaling.h"
 #include "tensor/src/core/raw.h"
+#include "tensor/src/loops/magnitudes.h"
 
 namespace tapegrad {
 namespace {
 
 Tensor transposed(const Tensor& x) { return swapaxes(x, -1, -2); }
 
-Tensor recorded_weights(const kernels::Attention& in) {
+Tensor finite_part(const Tensor& x) { return where(isfinite(x), x, 0); }
+
+/// The dot product of each row of a with each of b. With care, an infinity or a NaN in one row
+/// reaches the gradient of no other.
+Tensor pairwise(const Tensor& a, const Tensor& b, bool careful) {
+  if (!careful) return matmul(a, transposed(b));
+  const Tensor plain = matmul(a.detach(), transposed(b.detach()));
+  return where(isfinite(plain), matmul(finite_part(a), transposed(finite_part(b))), plain);
+}
+
+/// `matmul`. With care, a weight of zero cancels whatever it meets.
+Tensor weighted_sums(const Tensor& weights, const Tensor& rows, bool careful) {
+  if (!careful) return matmul(weights, rows);
+  const Tensor spoilt =
+      matmul((weights != 0).to(rows.dtype()), (~isfinite(rows)).to(rows.dtype())) > 0;
+  return where(spoilt, std::numeric_limits<double>::quiet_NaN(),
+               matmul(weights, finite_part(rows)));
+}
+
+/// `idle` marks the queries whose results get no gradient, if there is need for care.
+Tensor recorded_weights(const kernels::Attention& in, const Tensor& idle) {
   constexpr double kMasked = -std::numeric_limits<double>::infinity();
-  Tensor scores = matmul(in.query * in.scale, transposed(in.key));
+  Tensor scores = pairwise(in.query * in.scale, in.key, in.careful);
   if (in.mask.defined()) scores = scores + in.mask;
+  if (in.mask.defined() && in.careful) scores = where(in.mask == kMasked, kMasked, scores);
   if (in.is_causal) {
     scores = where(tril(ones({scores.size(-2), scores.size(-1)}, DType::Bool)), scores, kMasked);
   }
-  const Tensor fully_masked = all(scores == kMasked, -1, true);
-  return where(fully_masked, 0, softmax(where(fully_masked, 0, scores), -1));
+  const Tensor hidden = scores == kMasked;
+  Tensor blind = all(hidden, -1, true);
+  if (in.careful) blind = blind | (idle & ~all(scores < -kMasked, -1, true));
+  return where(in.careful ? blind | hidden : blind, 0, softmax(where(blind, 0, scores), -1));
 }
 
-void send_recorded(const kernels::Attention& in, BackwardStep& step) {
-  const Tensor weights = recorded_weights(in);
+void send_recorded(const kernels::Attention& in, const Tensor& grad, BackwardStep& step) {
+  const bool careful = in.careful;
+  const Tensor idle = careful ? all(grad == 0, -1, true) : Tensor();
+  const Tensor weights = recorded_weights(in, idle);
   if (step.needs(AttentionNode::kValue))
-    step.send(AttentionNode::kValue, matmul(transposed(weights), step.grad()));
-  const Tensor weights_grad = matmul(step.grad(), transposed(in.value));
-  const Tensor scores_grad = weights * (weights_grad - sum(weights * weights_grad, -1, true));
+    step.send(AttentionNode::kValue, weighted_sums(transposed(weights), grad, careful));
+  Tensor weights_grad = pairwise(grad, in.value, careful);
+  if (careful)
+    weights_grad = where((weights == 0) | (idle & ~isfinite(weights_grad)), 0, weights_grad);
+  // Measured from the heaviest key, as in the kernel.
+  const Tensor heaviest = broadcast_to(argmax(weights, -1, true),
+                                       subshape(grad.shape(), 0, grad.ndim() - 1) + Shape{1});
+  weights_grad = weights_grad - take_along_axis(weights_grad.detach(), heaviest, -1);
+  Tensor scores_grad = weights * (weights_grad - sum(weights * weights_grad, -1, true));
+  if (careful) scores_grad = where(weights == 0, 0, scores_grad);
   if (step.needs(AttentionNode::kQuery))
-    step.send(AttentionNode::kQuery, matmul(scores_grad, in.key) * in.scale);
+    step.send(AttentionNode::kQuery, weighted_sums(scores_grad, in.key, careful) * in.scale);
   if (step.needs(AttentionNode::kKey))
-    step.send(AttentionNode::kKey, matmul(transposed(scores_grad), in.query) * in.scale);
+    step.send(AttentionNode::kKey,
+              weighted_sums(transposed(scores_grad), in.query, careful) * in.scale);
   step.send(AttentionNode::kMask, scores_grad);
+}
+
+/// Whether no product of the operands can overflow or meet a NaN.
+bool suits_plain_formula(const kernels::Attention& in, const Tensor& grad) {
+  const kernels::Magnitudes tame{.most = kernels::moderate(grad.dtype(), 5).most};
+  return std::abs(in.scale) <= tame.most && kernels::is_within(in.query, tame) &&
+         kernels::is_within(in.key, tame) && kernels::is_within(in.value, tame) &&
+         kernels::is_within(grad, tame);
 }
 
 }  // namespace
@@ -54,7 +99,12 @@ void AttentionNode::backward(BackwardStep& step) {
   const Tensor& grad = step.grad();
   if (grad.numel() == 0 || in.key.size(-2) == 0) return;
   // The gradient of a mask is as large as all the weights, which the kernel never holds.
-  if (thread_state.grad_enabled || step.needs(kMask)) return send_recorded(in, step);
+  if (thread_state.grad_enabled || step.needs(kMask)) {
+    if (suits_plain_formula(in, grad)) return send_recorded(in, grad, step);
+    return send_recorded({widest(in.query), widest(in.key), widest(in.value), widest(in.mask),
+                          scale, is_causal, true},
+                         widest(grad), step);
+  }
 
   const Shape batch = subshape(grad.shape(), 0, grad.ndim() - 2);
   const auto allocate_grad = [&](int64_t input, const Tensor& x) {

@@ -1,30 +1,82 @@
 #include <tapegrad/arrays.h>
 #include <tapegrad/maths.h>
+#include <tapegrad/reductions.h>
 #include <tapegrad/views.h>
+
+#include <cmath>
+#include <vector>
 
 #include "autograd/src/backward/backward_step.h"
 #include "autograd/src/tape/record.h"
 #include "autograd/src/upcalls.h"
+#include "ops/src/common/scaling.h"
 #include "ops/src/reductions/kernels/reduce.h"
 #include "ops/src/reductions/nodes.h"
 #include "tensor/src/loops/copy.h"
+#include "tensor/src/loops/magnitudes.h"
 
 namespace tapegrad {
 namespace {
 
-/// For each element of [rows, n], the product of the others in its row. It pairs the two halves and
-/// recurses on the pairs' products, so it never divides and its derivatives of every order are
-/// right with zeros.
-Tensor product_of_others(const Tensor& x) {
+/// For each element of [rows, n], the product of the others in its row and of `seed` [rows, 1]. It
+/// pairs the two halves and recurses on the pairs' products, so it never divides and its
+/// derivatives of every order are right with zeros. If the seed has exponents, they are kept apart
+/// throughout. If not, it gives up without values where it may leave the range.
+Scaled product_of_others(const Tensor& x, const Scaled& seed) {
   const int64_t count = x.size(1);
-  if (count == 1) return kernels::filled(x.shape(), 1, x.dtype());
+  if (count == 1) return seed;
+  const bool careful = seed.exponents.defined();
+  if (!careful && !kernels::is_moderate(x, 2)) return {};
+  const Tensor exponents = careful ? exponents_of(x) : Tensor();
+  const Tensor factors = careful ? times_power_of_two(x, -exponents) : x;
   const int64_t half = count / 2;
-  const Tensor left = x[{Slice(), Slice(0, half)}];
-  const Tensor right = x[{Slice(), Slice(half, 2 * half)}];
-  const Tensor outside =
-      product_of_others(concat({left * right, x[{Slice(), Slice(2 * half, {})}]}, 1));
-  const Tensor of_pairs = outside[{Slice(), Slice(0, half)}];
-  return concat({of_pairs * right, of_pairs * left, outside[{Slice(), Slice(half, {})}]}, 1);
+  const auto columns = [](const Tensor& rows, const Slice& which) {
+    return rows[{Slice(), which}];
+  };
+  const Tensor left = columns(factors, Slice(0, half));
+  const Tensor right = columns(factors, Slice(half, 2 * half));
+  const Scaled outside =
+      product_of_others(concat({left * right, columns(factors, Slice(2 * half, {}))}, 1), seed);
+  if (!careful && !(outside.values.defined() && kernels::is_moderate(outside.values, 2))) return {};
+  const Tensor of_pairs = columns(outside.values, Slice(0, half));
+  const Tensor values =
+      concat({of_pairs * right, of_pairs * left, columns(outside.values, Slice(half, {}))}, 1);
+  if (!careful) return {values, {}};
+  return {values, concat({columns(outside.exponents, Slice(0, half)), outside.exponents}, 1) +
+                      (sum(exponents, 1, true) - exponents)};
+}
+
+/// The gradient of x. `norms` and `grad` keep the reduced axes; the former may be undefined.
+Tensor norm_gradient(Tensor x, Tensor norms, Tensor grad, AxisSet axes, double ord) {
+  const auto list = [&] { return listed_axes(axes, x.ndim()); };
+  const auto measure = [&] { norms = norm(x, list(), {.ord = ord, .keepdim = true}); };
+  if (!norms.defined() || thread_state.grad_enabled) measure();
+  Tensor exponents;
+  if (!kernels::is_moderate(norms, 2) || !kernels::is_moderate(grad, 2)) {
+    // The slope is the same at any scale.
+    x = scaled_slices(x, list()).values;
+    measure();
+    exponents = exponents_of(grad);
+    grad = times_power_of_two(widest(grad), -exponents);
+  }
+  if (!kernels::is_within(norms,
+                          {.least = kernels::moderate(x.dtype(), 2).least, .or_zero = false})) {
+    const Tensor is_zero = norms == 0;
+    grad = where(is_zero, 0, grad);
+    norms = where(is_zero, 1, norms);
+  }
+  Tensor gradient;
+  if (ord == 2) {
+    gradient = x * (grad / norms);
+  } else {
+    // The power's slope at zero may be infinite.
+    const Tensor shares = abs(x) / norms;
+    const Tensor powers = thread_state.grad_enabled
+                              ? where(shares == 0, 0, pow(where(shares == 0, 1, shares), ord - 1))
+                              : pow(shares, ord - 1);
+    gradient = sign(x) * (powers * grad);
+  }
+  return exponents.defined() ? times_power_of_two(gradient, exponents) : gradient;
 }
 
 }  // namespace
@@ -48,9 +100,40 @@ void ProdNode::backward(BackwardStep& step) {
   Shape inverse_order = order;
   for (int64_t axis = 0; axis < x.ndim(); ++axis) inverse_order[order[axis]] = axis;
   const Tensor moved = transpose(x.to(compute_dtype(x.dtype())), order);
-  const Tensor others = product_of_others(reshape(moved, {step.grad().numel(), -1}));
-  const Tensor gradient = reshape(step.grad(), {-1, 1}) * conj(others);
+  const Tensor rows = conj(reshape(moved, {step.grad().numel(), -1}).contiguous());
+  const Tensor grad = reshape(step.grad(), {-1, 1});
+  Tensor gradient = product_of_others(rows, {grad, {}}).values;
+  if (!gradient.defined()) {
+    const auto [values, exponents] = product_of_others(widest(rows), scaled_slices(grad, 1));
+    gradient = times_power_of_two(values, exponents);
+  }
   step.send(0, transpose(reshape(gradient, moved.shape()), inverse_order));
+}
+
+void NormNode::backward(BackwardStep& step) {
+  const Tensor norms = unpack(saved.norms);
+  step.send(0,
+            norm_gradient(unpack(saved.x), norms, reshape(step.grad(), norms.shape()), axes, ord));
+}
+
+void VarianceNode::backward(BackwardStep& step) {
+  const Tensor x = unpack(saved.x);
+  if (x.numel() == 0) return;
+  Tensor grad = reshape(step.grad(), reduced_shape(x.shape(), axes, true));
+  Scaled deviations{x, {}};
+  if (copy == Copy::Raw || !kernels::is_moderate(grad, 2)) {
+    deviations = scaled_deviations(x, listed_axes(axes, x.ndim()));
+    grad = widest(grad);
+  } else if (copy == Copy::Rough || thread_state.grad_enabled) {
+    deviations.values = x - mean(x, listed_axes(axes, x.ndim()), true);
+  }
+  const auto& [values, exponents] = deviations;
+  if (takes_root && divisor > 0) {
+    const Tensor norms = exponents.defined() ? Tensor() : unpack(saved.norms);
+    return step.send(0, norm_gradient(values, norms, grad / std::sqrt(divisor), axes, 2));
+  }
+  const Tensor gradient = values * (grad * (2 / divisor));
+  step.send(0, exponents.defined() ? times_power_of_two(gradient, exponents) : gradient);
 }
 
 void MinMaxNode::backward(BackwardStep& step) {

@@ -1,10 +1,13 @@
+#include <tapegrad/arrays.h>
 #include <tapegrad/attention.h>
 #include <tapegrad/creation.h>
 #include <tapegrad/detail/functional.h>
 #include <tapegrad/linalg.h>
 #include <tapegrad/maths.h>
+#include <tapegrad/modes.h>
 #include <tapegrad/nn/attention.h>
 #include <tapegrad/nn/init.h>
+#include <tapegrad/reductions.h>
 #include <tapegrad/views.h>
 
 #include <array>
@@ -14,6 +17,7 @@
 #include "tensor/src/core/raw.h"
 #include "tensor/src/diagnostics/fail.h"
 #include "tensor/src/diagnostics/op_scope.h"
+#include "tensor/src/loops/magnitudes.h"
 
 namespace tapegrad::nn {
 namespace {
@@ -100,6 +104,22 @@ Tensor merged_mask(const AttentionMasks& masks, const Shape& scores, bool batche
   return merged;
 }
 
+/// A key or a value, with zeros where no query sees it. A NaN there would reach no result, but
+/// would reach the gradient of the projection's weight.
+Tensor without_unseen(const Tensor& x, const Tensor& mask, const Shape& scores,
+                      const MultiheadAttentionOptions& options) {
+  if (!is_floating(x.dtype()) || kernels::all_finite(x)) return x;
+  Tensor seen = ones({scores[2], scores[3]}, DType::Bool);
+  if (options.is_causal) seen = tril(seen);
+  if (mask.defined()) seen = seen & (mask != -std::numeric_limits<double>::infinity());
+  seen = any(broadcast_to(seen, scores), {1, 2});
+  return where(unsqueeze(x.ndim() == 2         ? seen[0]
+                         : options.batch_first ? seen
+                                               : swapaxes(seen, 0, 1),
+                         -1),
+               x, 0);
+}
+
 }  // namespace
 
 MultiheadAttention::MultiheadAttention(int64_t embed_dim, int64_t num_heads,
@@ -131,15 +151,21 @@ Tensor attention_forward(const Tensor& query, const Tensor& key, const Tensor& v
                          const std::function<Tensor(const Tensor&)>& out_proj, int64_t num_heads,
                          const nn::MultiheadAttentionOptions& options) {
   const OpScope scope(nn::kName, {query, key, value});
-  const nn::Sequences given = {query, key, value};
+  nn::Sequences given = {query, key, value};
   nn::check_sequences(given, in_proj_weight.size(1), options.batch_first);
   nn::check_heads(in_proj_weight.size(1), num_heads);
+  const bool batched = query.ndim() == 3;
+  const int64_t time = batched && options.batch_first ? 1 : 0;
+  const Shape scores = {batched ? query.size(1 - time) : 1, num_heads, query.size(time),
+                        key.size(time)};
+  const Tensor mask =
+      nn::merged_mask(masks, scores, batched, promote_types(query.dtype(), in_proj_weight.dtype()));
+  // In self-attention each key is a query too, and so counts.
+  if (is_grad_enabled() && (mask.defined() || options.is_causal) && !is_same_tensor(query, key)) {
+    for (const size_t i : {1, 2}) given[i] = nn::without_unseen(given[i], mask, scores, options);
+  }
   nn::Sequences heads = nn::project(given, in_proj_weight, in_proj_bias);
   for (Tensor& x : heads) x = nn::split_heads(x, num_heads, options.batch_first);
-
-  const bool batched = query.ndim() == 3;
-  const Shape scores = {heads[0].size(0), num_heads, heads[0].size(2), heads[1].size(2)};
-  const Tensor mask = nn::merged_mask(masks, scores, batched, heads[0].dtype());
   const Tensor attended = scaled_dot_product_attention(
       heads[0], heads[1], heads[2], {.is_causal = options.is_causal, .mask = mask});
   const Shape order = options.batch_first ? Shape{0, 2, 1, 3} : Shape{2, 0, 1, 3};

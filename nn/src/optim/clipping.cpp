@@ -1,3 +1,4 @@
+#include <tapegrad/maths.h>
 #include <tapegrad/optim/clipping.h>
 #include <tapegrad/reductions.h>
 
@@ -59,21 +60,23 @@ void clip_all(const PoolVector<StoredGrad>& gradients, const kernels::ClipRule& 
   for (auto& [parameter, clipped] : replacements) replace_grad(*parameter, std::move(clipped));
 }
 
-double norm_of(const Tensor& x, double order) {
-  const auto in = [&](DType dtype) {
-    return norm(x.to(dtype), Axes::all(), {.ord = order}).item<double>();
+double norm_of(const Tensor& x, double order, double scale) {
+  const auto of = [&](const Tensor& values) {
+    return norm(values, Axes::all(), {.ord = order}).item<double>();
   };
-  const double quick = in(compute_dtype(x.dtype()));
-  // The squares of an exploded gradient overflow long before its elements do.
-  return quick == kInfinity ? in(promote_types(x.dtype(), DType::Float64)) : quick;
+  const double quick = of(x.to(compute_dtype(x.dtype())));
+  // The norm is returned as a double, which may hold what x's dtype does not.
+  if (quick == 0 || std::isnormal(static_cast<float>(quick))) return quick * scale;
+  return of(x.to(promote_types(x.dtype(), DType::Float64)) * scale);
 }
 
-double joint_norm(const PoolVector<StoredGrad>& gradients, double order) {
+/// The norm of all the gradients, times `scale`.
+double joint_norm(const PoolVector<StoredGrad>& gradients, double order, double scale = 1) {
   PoolVector<double> norms;
   double largest = 0;
   for (const StoredGrad& entry : gradients) {
     if (entry.values.numel() == 0) continue;
-    norms.push_back(norm_of(entry.values, order));
+    norms.push_back(norm_of(entry.values, order, scale));
     if (std::isnan(norms.back())) return norms.back();
     largest = std::max(largest, norms.back());
   }
@@ -107,7 +110,15 @@ double clip_grad_norm_(const TensorList& parameters, double max_norm,
   if (factor >= 1) return total;
   // A NaN factor must reach the untouched rows too, so use dense gradients.
   if (std::isnan(factor)) gradients = gradients_of(parameters.tensors(), false);
-  clip_all(gradients, {.factor = factor, .limit = kInfinity}, site);
+  kernels::ClipRule rule{.factor = factor, .limit = kInfinity};
+  if (factor < std::numeric_limits<float>::min()) {
+    // The factor, or even the norm, is out of range, but their roots are not.
+    constexpr double kScale = 0x1p-64;
+    const double scaled = joint_norm(gradients, options.norm_type, kScale);
+    rule.factor = rule.further =
+        std::sqrt(max_norm) * std::sqrt(kScale) / std::sqrt(scaled + 1e-6 * kScale);
+  }
+  clip_all(gradients, rule, site);
   return total;
 }
 

@@ -1,6 +1,8 @@
 // Internal interface, open to grad_ops/src/normalization/.
 #pragma once
 
+#include <vector>
+
 #include "autograd/src/tape/node.h"
 #include "ops/src/normalization/kernels/normalization.h"
 #include "tensor/src/core/layout.h"
@@ -19,9 +21,11 @@ struct NormalizationNode : NodeOf<3, NormalizationSaved> {
   explicit NormalizationNode(double epsilon) : eps(epsilon) {}
 
   double eps;
+  /// If not, backward takes the careful way too, and uses no statistics that x gave.
+  bool was_quick = true;
 };
 
-/// Its statistics are [rows, 2]: the mean and the reciprocal standard deviation.
+/// Its statistics are [rows, kStatistics].
 struct LayerNormNode final : NormalizationNode {
   LayerNormNode(double epsilon, int64_t count) : NormalizationNode(epsilon), axes(count) {}
   void backward(BackwardStep& step) override;
@@ -30,7 +34,7 @@ struct LayerNormNode final : NormalizationNode {
   int64_t axes;
 };
 
-/// Its statistics are [2, C].
+/// Its statistics are [kStatistics, C].
 struct BatchNormNode final : NormalizationNode {
   BatchNormNode(double epsilon, bool own) : NormalizationNode(epsilon), training(own) {}
   void backward(BackwardStep& step) override;
@@ -41,6 +45,23 @@ struct BatchNormNode final : NormalizationNode {
 inline kernels::Channels channels_of(const Tensor& x) {
   return {x.size(0), x.size(1), subshape(x.shape(), 2, x.ndim()).numel()};
 }
+
+/// The axes over which each of the two takes its statistics.
+std::vector<int64_t> layer_norm_axes(int64_t count);
+std::vector<int64_t> batch_norm_axes(const Tensor& x);
+
+/// A tensor of [C], shaped to broadcast against the x of a batch norm. It may be undefined.
+Tensor per_channel(const Tensor& values, const Tensor& x);
+
+/// `(x - mean) / sqrt(variance + eps)`, whose divisor is `2^exponents / scale`.
+struct Standardized {
+  Tensor values;
+  Tensor scale;
+  Tensor exponents;
+};
+
+/// The careful formula, in recorded ops.
+Standardized standardized(const Tensor& x, const Axes& axes, double eps);
 
 /// How many rows of a layer norm to take through all its passes while they are in the cache.
 inline int64_t layer_norm_band(int64_t length) { return 1 + 2048 / length; }

@@ -1,14 +1,20 @@
 #include <tapegrad/maths.h>
 #include <tapegrad/modes.h>
 #include <tapegrad/normalization.h>
+#include <tapegrad/reductions.h>
+#include <tapegrad/views.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cmath>
+#include <limits>
 
 #include "autograd/src/views/write.h"
 #include "ops/src/common/float_arrays.h"
 #include "ops/src/common/operands.h"
+#include "ops/src/common/scaling.h"
 #include "ops/src/normalization/nodes.h"
+#include "tensor/src/loops/magnitudes.h"
 #include "tensor/src/threads/parallel.h"
 #include "tensor/src/write_tracking/write_batch.h"
 
@@ -16,6 +22,7 @@ namespace tapegrad {
 namespace {
 
 using kernels::as_contiguous;
+using kernels::kMean, kernels::kResidue, kernels::kScale, kernels::kStatistics;
 
 /// The operands, cast to the dtype in which a result of `dtype` is computed.
 struct Operands {
@@ -38,9 +45,10 @@ Operands checked_operands(const Tensor& x, const Tensor& weight, const Tensor& b
 
 template <class NodeType, class... Fields>
 Tensor record_and_cast(const Tensor& out, const Operands& in, const Tensor& statistics,
-                       Fields... fields) {
+                       bool was_quick, Fields... fields) {
   if (auto* node =
           record<NodeType>(out, {in.x, if_defined(in.weight), if_defined(in.bias)}, fields...)) {
+    node->was_quick = was_quick;
     node->saved.x.save(in.x);
     node->saved.statistics.save(statistics);
     if (in.weight.defined() && node->tracks(NodeType::kX)) node->saved.weight.save(in.weight);
@@ -48,8 +56,19 @@ Tensor record_and_cast(const Tensor& out, const Operands& in, const Tensor& stat
   return out.to(in.dtype);
 }
 
+/// The careful end of both ops. `weight` and `bias` broadcast, or are undefined.
+void write_affine(const Tensor& out, Tensor values, const Tensor& weight, const Tensor& bias) {
+  // In halves, since the bias may bring a product back into range.
+  const double part =
+      weight.defined() && bias.defined() && !kernels::is_moderate(weight, 1) ? 0.5 : 1;
+  if (weight.defined()) values = values * part * weight;
+  if (bias.defined()) values = values + widest(bias) * part;
+  kernels::copy(out, values / part);
+}
+
+/// Returns whether the quick way was good enough.
 template <class T>
-void normalize_rows(const Tensor& out, const Tensor& statistics, const Operands& in, double eps) {
+bool normalize_rows(const Tensor& out, const Tensor& statistics, const Operands& in, double eps) {
   const Tensor x = as_contiguous(in.x);
   const Tensor weight = as_contiguous(in.weight);
   const Tensor bias = as_contiguous(in.bias);
@@ -59,12 +78,20 @@ void normalize_rows(const Tensor& out, const Tensor& statistics, const Operands&
                                        elements<T>(statistics), rows, length};
   const auto kernel = kernels::NormalizationKernels<T>::best().layer_norm;
   const int64_t band = layer_norm_band(length);
+  std::atomic<bool> usable =
+      bias.defined() && weight.defined()
+          ? kernels::is_within(elements<T>(weight), length,
+                               {.most = kernels::moderate(x.dtype(), 1).most})
+          : true;
   split_work(rows, 15 + 0.3 * static_cast<double>(length), [&](int64_t first, int64_t last) {
     for (; first < last; first += band) {
-      kernel(elements<T>(out) + first * length, all.part(first, std::min(band, last - first)),
-             elements_or_null<T>(bias), static_cast<T>(eps));
+      if (!kernel(elements<T>(out) + first * length, all.part(first, std::min(band, last - first)),
+                  elements_or_null<T>(bias), static_cast<T>(eps))) {
+        usable = false;
+      }
     }
   });
+  return usable;
 }
 
 void check_running(const char* name, const Tensor& running, int64_t channels, bool training) {
@@ -97,54 +124,140 @@ void check_batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor&
   }
 }
 
-/// Writes the mean and the variance of each channel to `moments` [2, C].
+/// Writes the statistics of each channel to `moments`, with the variance in the place of the scale.
 template <class T>
 void measure_mean_and_variance(const Tensor& moments, const Tensor& x) {
   const kernels::Channels channels = channels_of(x);
   const T* values = elements<T>(x);
   T* mean = elements<T>(moments);
-  T* variance = mean + channels.count;
-  PoolVector<T> offset(channels.count);
-  kernels::channel_moments<T>(mean, variance, {values, offset.data(), values, offset.data()},
-                              channels);
-  // The corrected two-pass variance: centring avoids cancellation, and `offset` corrects the first
-  // mean's rounding error.
-  kernels::channel_moments<T>(offset.data(), variance, {values, mean, values, mean}, channels);
+  T* variance = mean + kScale * channels.count;
+  T* residue = mean + kResidue * channels.count;
+  std::fill_n(residue, channels.count, T{0});
+  kernels::channel_moments<T>(mean, variance, {values, residue, values, residue}, channels);
+  // The corrected two-pass variance: centring avoids cancellation, and the residue corrects the
+  // first mean's rounding error.
+  kernels::channel_moments<T>(residue, variance, {values, mean, values, mean}, channels);
+  bool is_far = false;
   for (int64_t c = 0; c < channels.count; ++c) {
-    mean[c] += offset[c];
-    variance[c] = std::max(variance[c] - offset[c] * offset[c], T{0});
+    is_far |= kernels::is_large_residue(residue[c], variance[c]);
+  }
+  if (is_far) {
+    for (int64_t c = 0; c < channels.count; ++c) mean[c] += residue[c];
+    kernels::channel_moments<T>(residue, variance, {values, mean, values, mean}, channels);
+  }
+  for (int64_t c = 0; c < channels.count; ++c) {
+    variance[c] = std::max(variance[c] - residue[c] * residue[c], T{0});
   }
 }
 
+/// Returns whether the quick way was good enough.
 template <class T>
-void normalize_channels(const Tensor& out, const Tensor& statistics, const Tensor& x,
+bool normalize_channels(const Tensor& out, const Tensor& statistics, const Tensor& x,
                         const Operands& in, double eps) {
   const int64_t count = x.size(1);
   const Tensor weight = as_contiguous(in.weight);
-  const Tensor bias =
-      in.bias.defined() ? as_contiguous(in.bias) : kernels::filled({count}, 0, x.dtype());
-  T* scale = elements<T>(statistics) + count;
-  const Scratch<T> factor(count);
+  const Tensor bias = as_contiguous(in.bias);
+  const T* weights = elements_or_null<T>(weight);
+  const T* biases = elements_or_null<T>(bias);
+  const T* mean = elements<T>(statistics);
+  T* scale = elements<T>(statistics) + kScale * count;
+  const Scratch<T> coefficients(2 * count);
+  T* factor = coefficients.data();
+  T* shift = factor + count;
   for (int64_t c = 0; c < count; ++c) {
     scale[c] = 1 / std::sqrt(scale[c] + static_cast<T>(eps));
-    factor[c] = weight.defined() ? scale[c] * elements<T>(weight)[c] : scale[c];
   }
-  kernels::channel_affine<T>(
-      elements<T>(out), {elements<T>(x), elements<T>(statistics), factor.data(), elements<T>(bias)},
-      channels_of(x));
+  for (int64_t c = 0; c < count; ++c)
+    factor[c] = weights != nullptr ? scale[c] * weights[c] : scale[c];
+  for (int64_t c = 0; c < count; ++c)
+    shift[c] = (biases != nullptr ? biases[c] : 0) - mean[kResidue * count + c] * factor[c];
+  const kernels::Magnitudes moderate = kernels::moderate(x.dtype(), 2);
+  if (!kernels::is_within(scale, count,
+                          {1 / kernels::kLargestScale<T>, kernels::kLargestScale<T>, false}) ||
+      !kernels::is_within(mean, count, {.most = moderate.most}) ||
+      (weights != nullptr && !kernels::is_within(weights, count, moderate))) {
+    return false;
+  }
+  kernels::channel_affine<T>(elements<T>(out), {elements<T>(x), mean, factor, shift},
+                             channels_of(x));
+  return true;
+}
+
+/// Returns the statistics in Float64, with the variance in the place of the scale. In training it
+/// takes its own, else those in `moments`.
+Tensor normalize_channels_carefully(const Tensor& out, const Tensor& moments, const Operands& in,
+                                    const BatchNormOptions& options) {
+  const Unrecorded unrecorded;
+  Tensor wide = kernels::copy_of(moments, DType::Float64);
+  const Tensor x = widest(in.x);
+  Tensor values;
+  if (options.training) {
+    const std::vector<int64_t> axes = batch_norm_axes(x);
+    values = standardized(x, axes, options.eps).values;
+    kernels::copy(wide[kMean], mean(x, axes));
+    kernels::copy(wide[kScale], var(x, axes));
+    kernels::fill(wide[kResidue], 0);
+  } else {
+    values = (x - per_channel(wide[kMean], x)) * per_channel(rsqrt(wide[kScale] + options.eps), x);
+  }
+  write_affine(out, values, per_channel(in.weight, x), per_channel(in.bias, x));
+  return wide;
 }
 
 void update_running_stats(const Tensor& running_mean, const Tensor& running_var,
                           const Tensor& moments, int64_t samples, double momentum, CallSite site) {
   const NoGradGuard no_grad;
   const double unbiased = static_cast<double>(samples) / static_cast<double>(samples - 1);
+  kernels::visit_float(moments.dtype(), [&]<class T>() {
+    T* mean = elements<T>(moments);
+    const int64_t count = moments.size(1);
+    for (int64_t c = 0; c < count; ++c) mean[c] += mean[kResidue * count + c];
+  });
+  // A side without weight may hold anything.
+  const auto blend = [&](const Tensor& running, const Tensor& batch, double factor) {
+    if (momentum == 0) return running.clone();
+    const Tensor added = batch * (momentum * factor);
+    return momentum == 1 ? added
+                         : to_compute_dtype(running, running.dtype()) * (1 - momentum) + added;
+  };
   WriteBatch writes(site, 2);
-  writes.add_copy(running_mean, running_mean * (1 - momentum) + moments[0] * momentum);
-  writes.add_copy(running_var, running_var * (1 - momentum) + moments[1] * (momentum * unbiased));
+  writes.add_copy(running_mean, blend(running_mean, moments[kMean], 1));
+  writes.add_copy(running_var, blend(running_var, moments[kScale], unbiased));
   writes.commit();
 }
 
 }  // namespace
+
+std::vector<int64_t> layer_norm_axes(int64_t count) {
+  std::vector<int64_t> axes;
+  for (int64_t axis = -count; axis < 0; ++axis) axes.push_back(axis);
+  return axes;
+}
+
+std::vector<int64_t> batch_norm_axes(const Tensor& x) {
+  std::vector<int64_t> axes = {0};
+  for (int64_t axis = 2; axis < x.ndim(); ++axis) axes.push_back(axis);
+  return axes;
+}
+
+Tensor per_channel(const Tensor& values, const Tensor& x) {
+  return values.defined() ? reshape(values, Shape{x.size(1)} + filled_shape(x.ndim() - 2, 1))
+                          : values;
+}
+
+Standardized standardized(const Tensor& x, const Axes& axes, double eps) {
+  const Scaled deviations = scaled_deviations(x, axes);
+  // The unit is the larger of the two terms under the root.
+  const Tensor reach =
+      times_power_of_two(max(abs(deviations.values.detach()), axes, true), deviations.exponents);
+  const Tensor exponents =
+      exponents_of(clip(reach, std::sqrt(eps), std::numeric_limits<double>::max()));
+  const Tensor centred = times_power_of_two(deviations.values, deviations.exponents - exponents);
+  const Tensor scale =
+      rsqrt(mean(square(centred), axes, true) +
+            times_power_of_two(kernels::filled({}, eps, DType::Float64), -2 * exponents));
+  return {centred * scale, scale, exponents};
+}
 
 Tensor layer_norm(const Tensor& x, const Shape& normalized_shape, const Tensor& weight,
                   const Tensor& bias, const LayerNormOptions& options) {
@@ -158,12 +271,17 @@ Tensor layer_norm(const Tensor& x, const Shape& normalized_shape, const Tensor& 
   const Operands in = checked_operands(x, weight, bias, normalized_shape, options.eps);
   const Tensor out = allocate(x.shape(), in.x.dtype());
   const int64_t rows = x.numel() > 0 ? x.numel() / normalized_shape.numel() : 0;
-  const Tensor statistics = allocate({rows, 2}, out.dtype());
-  if (rows > 0) {
-    kernels::visit_float(out.dtype(),
-                         [&]<class T>() { normalize_rows<T>(out, statistics, in, options.eps); });
+  const Tensor statistics = allocate({rows, kStatistics}, out.dtype());
+  const bool was_quick = rows == 0 || kernels::visit_float(out.dtype(), [&]<class T>() {
+                           return normalize_rows<T>(out, statistics, in, options.eps);
+                         });
+  const int64_t axes = normalized_shape.ndim();
+  if (!was_quick) {
+    const Unrecorded unrecorded;
+    write_affine(out, standardized(in.x, layer_norm_axes(axes), options.eps).values, in.weight,
+                 in.bias);
   }
-  return record_and_cast<LayerNormNode>(out, in, statistics, options.eps, normalized_shape.ndim());
+  return record_and_cast<LayerNormNode>(out, in, statistics, was_quick, options.eps, axes);
 }
 
 Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& running_var,
@@ -174,24 +292,31 @@ Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& run
   check_batch_norm(x, running_mean, running_var, options);
   const Operands in = checked_operands(x, weight, bias, {x.size(1)}, options.eps);
   const Tensor out = allocate(x.shape(), in.x.dtype());
-  const Tensor moments = allocate({2, x.size(1)}, out.dtype());
+  Tensor moments = allocate({kStatistics, x.size(1)}, out.dtype());
   if (x.numel() == 0) {
-    return record_and_cast<BatchNormNode>(out, in, moments, options.eps, options.training);
+    return record_and_cast<BatchNormNode>(out, in, moments, true, options.eps, options.training);
   }
   const Tensor values = as_contiguous(in.x);
   if (options.training) {
     kernels::visit_float(out.dtype(),
                          [&]<class T>() { measure_mean_and_variance<T>(moments, values); });
   } else {
-    kernels::copy(moments[0], running_mean);
-    kernels::copy(moments[1], running_var);
+    kernels::copy(moments[kMean], running_mean);
+    kernels::copy(moments[kScale], running_var);
+    const int64_t row = x.size(1) * element_size(out.dtype());
+    std::fill_n(bytes_of(moments) + kResidue * row, row, std::byte{0});
   }
-  const Tensor statistics = kernels::copy_of(moments);
-  kernels::visit_float(out.dtype(), [&]<class T>() {
-    normalize_channels<T>(out, statistics, values, in, options.eps);
+  Tensor statistics = kernels::copy_of(moments);
+  const bool was_quick = kernels::visit_float(out.dtype(), [&]<class T>() {
+    return normalize_channels<T>(out, statistics, values, in, options.eps);
   });
+  if (!was_quick) {
+    moments = normalize_channels_carefully(out, moments, in, options);
+    statistics = kernels::copy_of(moments);
+    kernels::copy(statistics[kScale], rsqrt(moments[kScale] + options.eps));
+  }
   Tensor result =
-      record_and_cast<BatchNormNode>(out, in, statistics, options.eps, options.training);
+      record_and_cast<BatchNormNode>(out, in, statistics, was_quick, options.eps, options.training);
   if (options.training && running_mean.defined()) {
     update_running_stats(running_mean, running_var, moments, x.numel() / x.size(1),
                          options.momentum, site);

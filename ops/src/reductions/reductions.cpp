@@ -1,9 +1,16 @@
+#include <tapegrad/maths.h>
 #include <tapegrad/reductions.h>
+#include <tapegrad/views.h>
+
+#include <algorithm>
 
 #include "autograd/src/upcalls.h"
+#include "ops/src/common/float_arrays.h"
 #include "ops/src/common/operands.h"
+#include "ops/src/common/scaling.h"
 #include "ops/src/reductions/kernels/reduce.h"
 #include "ops/src/reductions/nodes.h"
+#include "tensor/src/threads/parallel.h"
 
 namespace tapegrad {
 namespace {
@@ -21,6 +28,27 @@ Tensor reduction_of(const Tensor& x, AxisSet axes, bool keepdim, DType dtype, Re
   Tensor out = allocate(reduced_shape(x.shape(), axes, keepdim), dtype);
   kernels::reduce_axes(out, x, axes, how);
   return out;
+}
+
+/// Multiplies a few factors at a time, with their exponents kept apart.
+void multiply_carefully(const Tensor& out, const Tensor& x, AxisSet axes) {
+  constexpr int64_t kFew = 256;
+  const Unrecorded unrecorded;
+  Tensor rows =
+      reshape(transpose(widest(x), kernels::reduced_axes_last(x.ndim(), axes)), {out.numel(), -1});
+  Tensor total = kernels::filled({out.numel(), 1}, 0, DType::Float64);
+  while (rows.size(1) > 1) {
+    const Tensor exponents = exponents_of(rows);
+    total = total + sum(exponents, 1, true);
+    const int64_t length = std::min(rows.size(1), kFew);
+    const int64_t groups = ceil_div(rows.size(1), length);
+    const Tensor padded = kernels::filled({out.numel(), groups * length}, 1, rows.dtype());
+    kernels::copy(padded[{Slice(), Slice(0, rows.size(1))}], times_power_of_two(rows, -exponents));
+    const Tensor factors = reshape(padded, {out.numel(), groups, length});
+    rows =
+        reduction_of(factors, AxisSet(2, factors.shape()), false, rows.dtype(), ReduceOp::Product);
+  }
+  kernels::copy(out, reshape(times_power_of_two(rows, total), out.shape()));
 }
 
 AxisSet checked_for_extreme(const Tensor& x, const Axes& axes) {
@@ -69,6 +97,14 @@ Shape reduced_shape(const Shape& shape, AxisSet axes, bool keepdim) {
   return result;
 }
 
+std::vector<int64_t> listed_axes(AxisSet axes, int64_t rank) {
+  std::vector<int64_t> list;
+  for (int64_t axis = 0; axis < rank; ++axis) {
+    if (axes.contains(axis)) list.push_back(axis);
+  }
+  return list;
+}
+
 Tensor divided_total(const Tensor& x, double divisor) {
   return divided_sum(x, AxisSet(Axes::all(), x.shape()), {}, divisor);
 }
@@ -108,7 +144,9 @@ Tensor prod(const Tensor& x, const Axes& axes, bool keepdim) {
   const OpScope scope("prod", {x});
   const AxisSet reduced(axes, x.shape());
   const DType dtype = is_differentiable(x.dtype()) ? x.dtype() : DType::Int64;
-  Tensor out = reduction_of(x, reduced, keepdim, dtype, ReduceOp::Product);
+  Tensor out = allocate(reduced_shape(x.shape(), reduced, keepdim), dtype);
+  if (!kernels::reduce_axes(out, x, reduced, ReduceOp::Product))
+    multiply_carefully(out, x, reduced);
   if (auto* node = record<ProdNode>(out, {x}, reduced)) node->saved.x.save(x);
   return out;
 }

@@ -9,6 +9,8 @@
 #include "ops/src/reductions/nodes.h"
 #include "ops/src/softmax/kernels/softmax.h"
 #include "ops/src/softmax/nodes.h"
+#include "ops/src/softmax/weighing.h"
+#include "tensor/src/loops/magnitudes.h"
 
 namespace tapegrad {
 namespace {
@@ -85,11 +87,34 @@ Tensor plain_losses(const Tensor& logits, const Tensor& labels, int64_t ignore_i
   return out;
 }
 
-/// The label-smoothing term: minus the weighted sum of the log-probabilities of all classes.
-Tensor losses_of_all_classes(const Tensor& logits, const Tensor& counted, const Tensor& weight) {
+/// The label-smoothing term: minus the weighted mean of the log-probabilities of all classes.
+Tensor losses_of_all_classes(const Tensor& logits, const Tensor& counted, const Tensor& weight,
+                             Care care) {
   // An ignored sample may hold anything, which must not reach the gradient.
   const Tensor logs = log_softmax(where(unsqueeze(counted, -1), logits, 0), -1);
-  return where(counted, -sum(weight.defined() ? logs * weight : logs, -1), 0);
+  return where(counted, -mean(weight.defined() ? weighed(logs, weight, care) : logs, -1), 0);
+}
+
+/// `count` of the Int64 `labels` are not ignored.
+Tensor reduced_losses(const Tensor& scores, const Tensor& labels, const Tensor& weight,
+                      int64_t count, const CrossEntropyOptions& options, Care care) {
+  Tensor losses = plain_losses(scores, labels, options.ignore_index);
+  Tensor weights;
+  if (const double smoothing = options.label_smoothing; weight.defined() || smoothing > 0) {
+    const Tensor counted = labels != options.ignore_index;
+    if (weight.defined()) {
+      weights = where(counted, take(weight, where(counted, labels, 0)), 0);
+      losses = weighed(losses, weights, care);
+    }
+    if (smoothing > 0) {
+      const Tensor spread = losses_of_all_classes(scores, counted, weight, care);
+      losses = smoothing == 1 ? spread : losses * (1 - smoothing) + spread * smoothing;
+    }
+  }
+  if (options.reduction == Reduction::None) return losses;
+  if (options.reduction == Reduction::Sum) return sum(losses);
+  if (weights.defined()) return weighted_mean(losses, weights, care);
+  return divided_total(losses, static_cast<double>(count));
 }
 
 }  // namespace
@@ -103,26 +128,15 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& labels,
   const Tensor weight = to_compute_dtype(options.weight, dtype);
   // A copy of its own, so that the labels are still in bounds at backward.
   const Tensor targets = kernels::copy_of(labels, DType::Int64);
-  const int64_t classes = scores.size(-1);
-  const int64_t count = count_checked(targets, classes, options.ignore_index);
-
-  Tensor losses = plain_losses(scores, targets, options.ignore_index);
-  Tensor weights;
-  if (const double smoothing = options.label_smoothing; weight.defined() || smoothing > 0) {
-    const Tensor counted = targets != options.ignore_index;
-    if (weight.defined()) {
-      weights = where(counted, take(weight, where(counted, targets, 0)), 0);
-      losses = losses * weights;
-    }
-    if (smoothing > 0) {
-      losses = losses * (1 - smoothing) + losses_of_all_classes(scores, counted, weight) *
-                                              (smoothing / static_cast<double>(classes));
-    }
-  }
-  if (options.reduction == Reduction::None) return losses.to(dtype);
-  if (options.reduction == Reduction::Sum) return sum(losses).to(dtype);
-  if (weights.defined()) return (sum(losses) / sum(weights)).to(dtype);
-  return divided_total(losses, static_cast<double>(count)).to(dtype);
+  const int64_t count = count_checked(targets, scores.size(-1), options.ignore_index);
+  const bool divides = weight.defined() && options.reduction == Reduction::Mean;
+  const auto formula = [&](Care care) {
+    const Tensor factors = divides ? relative_weights(weight, care) : widened(weight, care);
+    return reduced_losses(widened(scores, care), targets, factors, count, options, care);
+  };
+  // In a mean, the gradient of a weight is the small distance of its losses from that mean.
+  const bool may_be_quick = kernels::is_moderate(weight, 4) && !(divides && is_recorded({weight}));
+  return quick_or_careful(may_be_quick, formula).to(dtype);
 }
 
 }  // namespace tapegrad

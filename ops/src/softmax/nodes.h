@@ -7,11 +7,13 @@ namespace tapegrad {
 
 /// `softmax` and `log_softmax`.
 struct SoftmaxNode final : NodeOf<1, SavedResult> {
-  SoftmaxNode(int64_t along, bool log) : axis(along), logarithmic(log) {}
+  SoftmaxNode(int64_t along, bool log, bool dominated)
+      : axis(along), logarithmic(log), has_dominant_share(dominated) {}
   void backward(BackwardStep& step) override;
 
   int64_t axis;
   bool logarithmic;
+  bool has_dominant_share;
 };
 
 struct CrossEntropySaved {

@@ -1,5 +1,6 @@
 #include <tapegrad/attention.h>
 
+#include <algorithm>
 #include <cmath>
 
 #include "tests/ops/table/op_table.h"
@@ -24,7 +25,8 @@ Array plain_attention(const Arrays& in, bool is_causal, std::optional<double> sc
   Array out(shape, as_floating(in[0].dtype));
   Value* result = out.values.data();
   for (const Position& query : queries) {
-    double total = 0;
+    std::vector<std::pair<double, Position>> seen;
+    double largest = -HUGE_VAL;
     for (int64_t j = 0; j < keys && (!is_causal || j <= query[-2]); ++j) {
       Position key = query;
       Position pair = query;
@@ -36,16 +38,20 @@ Array plain_attention(const Arrays& in, bool is_causal, std::optional<double> sc
         for (int64_t e = 0; e < depth; ++e) score += q[e].real() * k[e].real();
         score *= scale.value_or(1 / std::sqrt(static_cast<double>(depth)));
       }
-      double share = std::exp(score);
-      if (in.size() > 3) {
-        const double mask = in[3].broadcast_at(pair).real();
-        share *= in[3].dtype == DType::Bool ? mask : std::exp(mask);
-      }
+      double term = in.size() > 3 ? in[3].broadcast_at(pair).real() : 0;
+      if (in.size() > 3 && in[3].dtype == DType::Bool) term = std::log(term);
+      if (term == -HUGE_VAL) continue;
+      seen.emplace_back(score + term, key);
+      largest = std::max(largest, score + term);
+    }
+    double total = 0;
+    for (const auto& [score, key] : seen) {
+      const double share = std::exp(score - largest);
       total += share;
       const Value* v = length > 0 ? &in[2].broadcast_at(key) : nullptr;
       for (int64_t e = 0; e < length; ++e) result[e] += share * v[e];
     }
-    for (int64_t e = 0; e < length; ++e) *result++ /= total > 0 ? total : 1;
+    for (int64_t e = 0; e < length; ++e) *result++ /= seen.empty() ? 1 : total;
   }
   return out;
 }
@@ -60,7 +66,10 @@ Row& attention_row(bool is_causal, std::optional<double> scale) {
   return op(OP(scaled_dot_product_attention, in[0], in[1], in[2],
                OPTION(is_causal, is_causal) + OPTION(mask, if_given(in, 3)) + OPTION(scale, scale)),
             [=](const Arrays& in) { return plain_attention(in, is_causal, scale); })
-      .dtypes(kReals);
+      .dtypes(kReals)
+      .excused({"no wider type", kHuge | kMixed | kEqual, Excuse::Covers::Anything,
+                only(DType::Float64)})
+      .excused({"a lone key", kNotFinite, Excuse::Covers::Gradients});
 }
 
 }  // namespace

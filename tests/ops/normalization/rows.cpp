@@ -17,14 +17,19 @@ Array plain_normalize(const Arrays& in, int64_t groups,
   Array x = in[0];
   x.dtype = as_floating(x.dtype);
   const double count = static_cast<double>(x.numel()) / static_cast<double>(groups);
-  std::vector<double> moments(2 * groups);
-  for (int64_t i = 0; i < x.numel(); ++i) moments[group(i)] += x.values[i].real() / count;
+  // Distances from one element of the group are exact where the mean is not.
+  std::vector<long double> origins(groups);
+  for (int64_t i = 0; known.empty() && i < x.numel(); ++i) origins[group(i)] = x.values[i].real();
+  const auto distance = [&](int64_t i) { return x.values[i].real() - origins[group(i)]; };
+  std::vector<long double> moments(2 * groups);
+  for (int64_t i = 0; i < x.numel(); ++i) moments[group(i)] += distance(i) / count;
   for (int64_t i = 0; i < x.numel(); ++i) {
-    moments[groups + group(i)] += std::norm(x.values[i] - moments[group(i)]) / count;
+    moments[groups + group(i)] += std::pow(distance(i) - moments[group(i)], 2) / count;
   }
-  if (!known.empty()) moments = known;
+  if (!known.empty()) moments.assign(known.begin(), known.end());
   for (int64_t i = 0; i < x.numel(); ++i) {
-    x.values[i] = (x.values[i] - moments[group(i)]) / std::sqrt(moments[groups + group(i)] + eps);
+    x.values[i] = static_cast<double>((distance(i) - moments[group(i)]) /
+                                      std::sqrt(moments[groups + group(i)] + eps));
     if (in.size() > 1) x.values[i] *= in[1].values[parameter(i)];
     if (in.size() > 2) x.values[i] += in[2].values[parameter(i)];
   }

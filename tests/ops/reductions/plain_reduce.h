@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <functional>
 #include <numeric>
 #include <vector>
@@ -43,6 +44,25 @@ template <class Term>
 Value total(Line line, Term term) {
   for (Value& x : line) x = term(x);
   return total(line);
+}
+
+/// The largest real part, or zero if that is not finite.
+inline Value shift_of(const Line& line) {
+  double largest = -HUGE_VAL;
+  for (const Value x : line) largest = std::max(largest, x.real());
+  return std::isfinite(largest) ? largest : 0;
+}
+
+/// `log(sum(exp(x - shift_of(line))))`, with a small result right too.
+inline Value shifted_log_sum(const Line& line) {
+  const Value shift = shift_of(line);
+  double ones = 0;
+  const Value rest = total(line, [&](Value x) {
+    ones += x == shift ? 1 : 0;
+    return x == shift ? 0 : std::exp(x - shift);
+  });
+  if (ones != 1 || !(std::abs(rest) < 0.5)) return std::log(ones + rest);
+  return {std::log1p(2 * rest.real() + std::norm(rest)) / 2, std::arg(1.0 + rest)};
 }
 
 }  // namespace test

@@ -13,6 +13,8 @@ namespace {
 double length(const Line& line) { return static_cast<double>(line.size()); }
 
 double place_of_extreme(const Line& line, double sign) {
+  const auto nan = std::ranges::find_if(line, [](Value x) { return std::isnan(x.real()); });
+  if (nan != line.end()) return static_cast<double>(nan - line.begin());
   const auto is_less = [=](Value a, Value b) { return sign * a.real() < sign * b.real(); };
   return static_cast<double>(std::max_element(line.begin(), line.end(), is_less) - line.begin());
 }
@@ -22,8 +24,9 @@ Value extreme(const Line& line, double sign) {
 }
 
 double variance(const Line& line, double ddof) {
-  const Value mean = total(line) / length(line);
-  return total(line, [&](Value x) { return std::norm(x - mean); }).real() /
+  // Distances from the first element are exact where the mean is not.
+  const Value mean = total(line, [&](Value x) { return x - line[0]; }) / length(line);
+  return total(line, [&](Value x) { return std::norm(x - line[0] - mean); }).real() /
          std::max(length(line) - ddof, 0.0);
 }
 
@@ -120,7 +123,7 @@ void add_statistic_rows() {
         .large({numbers({31, 37, 67})});
   };
   row(OP(logsumexp, in[0], Axes{0, -1}, true), as_floating,
-      [](const Line& x) { return std::log(total(x, [](Value v) { return std::exp(v); })); });
+      [](const Line& x) { return shift_of(x) + shifted_log_sum(x); });
   row(OP(var, in[0], Axes{0, -1}, OPTION(keepdim, true)), as_magnitude, [](const Line& x) {
     return variance(x, 0);
   }).refuses<tg::ValueError>({numbers({3})}, CALL(tg::var(in[0], 0, {.ddof = -1})), "-1");
@@ -131,6 +134,7 @@ void add_statistic_rows() {
         [=](const Line& line) {
           double size = 0;
           for (const Value x : line) {
+            if (std::isnan(std::abs(x))) return std::abs(x);
             size =
                 std::isinf(ord) ? std::max(size, std::abs(x)) : size + std::pow(std::abs(x), ord);
           }

@@ -15,10 +15,15 @@ namespace {
 
 Array plain_log_softmax(Array x, int64_t axis) {
   x.dtype = as_floating(x.dtype);
-  const Array sums = plain_reduce(x, {axis}, true, x.dtype, [](const Line& line) {
-    return total(line, [](Value v) { return std::exp(v.real()); });
+  const Array shifts = plain_reduce(x, {axis}, true, x.dtype, shift_of);
+  const Array logs = plain_reduce(x, {axis}, true, x.dtype, [](const Line& line) {
+    // No share of an infinite sum has a value.
+    const Value log_sum = shifted_log_sum(line);
+    return std::isfinite(log_sum.real()) ? log_sum : Value(NAN);
   });
-  for (const Position& at : positions(x.shape)) x.at(at) -= std::log(sums.broadcast_at(at).real());
+  for (const Position& at : positions(x.shape)) {
+    x.at(at) = x.real(at) - shifts.broadcast_at(at).real() - logs.broadcast_at(at).real();
+  }
   return x;
 }
 
@@ -37,7 +42,7 @@ Array plain_cross_entropy(const Arrays& in, const tg::CrossEntropyOptions& optio
     const double weight = in.size() > 2 ? in[2].real({at[axis]}) : 1;
     const double target = (at[axis] == label ? 1 - options.label_smoothing : 0) +
                           options.label_smoothing / static_cast<double>(classes);
-    losses.at(sample) -= weight * target * logs.at(at);
+    if (target != 0) losses.at(sample) -= weight * target * logs.real(at);
     divisor += at[axis] == label ? weight : 0;
   }
   if (options.reduction == tg::Reduction::None) return losses;
@@ -54,6 +59,7 @@ Row& cross_entropy_row(const tg::CrossEntropyOptions& options) {
   return op(OP(cross_entropy, in[0], in[1], how + OPTION(weight, if_given(in, 2))),
             [=](const Arrays& in) { return plain_cross_entropy(in, options); })
       .dtypes(kFloats)
+      .excused({"no wider type", kHuge, Excuse::Covers::Anything, only(DType::Float64)})
       .sample({numbers({5, 3}), indices_of({5}, {0, 1, 2, 2, 1})})
       .sample({numbers({5, 3}), indices_of({5}, {2, 1, 0, 0, 1}), numbers({3}, 0.5, 2)})
       .sample({numbers({2, 3, 2}), indices_of({2, 2}, {0, 1, 2, 2})})

@@ -175,10 +175,8 @@ TEST_P(ExtremeOperands, GiveFiniteAndCloseResultsAndGradients) {
 }
 
 std::set<std::string> floating_ops() {
-  const std::set<std::string> not_yet{"reductions", "normalization", "softmax", "attention"};
   std::set<std::string> labels;
   for (const Row& row : op_table().rows) {
-    if (not_yet.contains(row.family) && std::getenv("ALL_EXTREMES") == nullptr) continue;
     if ((row.accepted & kFloats) != 0) labels.insert(label_of(row));
   }
   return labels;

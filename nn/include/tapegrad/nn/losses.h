@@ -53,7 +53,8 @@ struct BinaryCrossEntropyOptions {
 };
 
 /// `-target log(input) - (1 - target) log(1 - input)` for an input in [0, 1]. Each logarithm is
-/// at least -100, and has no gradient below that.
+/// at least -100, and has no gradient below that. A gradient too large for the input's dtype
+/// becomes its largest number.
 Tensor binary_cross_entropy(const Tensor& input, const Tensor& target,
                             const BinaryCrossEntropyOptions& options = {});
 

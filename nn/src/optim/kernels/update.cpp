@@ -66,7 +66,8 @@ HWY_INLINE void step(D d, const AdagradRule& rule, const UpdateRun<T>& run, int6
 
 template <class D, class T>
 HWY_INLINE void step(D d, const ClipRule& rule, const UpdateRun<T>& run, int64_t i) {
-  const auto values = hn::Mul(hn::LoadU(d, run.values + i), splat(d, rule.factor));
+  const auto values =
+      hn::Mul(hn::Mul(hn::LoadU(d, run.values + i), splat(d, rule.factor)), splat(d, rule.further));
   const auto limit = splat(d, rule.limit);
   // Not Min and Max, which may drop a NaN.
   hn::StoreU(hn::IfThenElse(hn::Gt(hn::Abs(values), limit), hn::CopySign(limit, values), values), d,

@@ -37,6 +37,8 @@ struct AdagradRule {
 struct ClipRule {
   double factor;
   double limit;
+  /// A second factor, for a product that is too small for the dtype.
+  double further = 1;
 };
 
 using UpdateRule = std::variant<SgdRule, AdamRule, AdagradRule, ClipRule>;

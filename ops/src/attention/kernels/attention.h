@@ -9,6 +9,10 @@
 // Queries are processed in blocks. A block's weights stay in the cache, are never saved, and are
 // recomputed for backward. A block's scores are stored with a row for each key, so that the softmax
 // runs down the columns and needs no horizontal sums.
+//
+// A weight of zero must cancel an infinity or a NaN, and a matrix product does not. So a result
+// that is not finite is computed again with care, and what is still not finite then is taken from
+// Float64: see Note [Quick, then careful]. The elements that were right keep their bits.
 namespace tapegrad::kernels {
 
 /// Operands of one dtype, Float32 or Float64, with any strides and at least one key.
@@ -20,7 +24,14 @@ struct Attention {
   Tensor mask;
   double scale;
   bool is_causal;
+  bool careful = false;
 };
+
+/// The same operands in Float64, for the last attempt.
+Attention widest_operands(const Attention& operands);
+
+/// Replaces the elements of the contiguous Float32 x that are not finite by those of `wide`.
+void mend_from(const Tensor& x, const Tensor& wide);
 
 /// `out` is contiguous and not empty, and the operands' batch axes broadcast to its own.
 void attend(const Tensor& out, const Attention& operands);
@@ -31,8 +42,9 @@ inline constexpr int64_t kQueryUnit = 16;
 /// Vector kernels over contiguous [keys, width], on one thread.
 template <class T>
 struct AttentionKernels {
-  /// Turns scores into weights. Column c sees only the keys up to `last_visible + c`.
-  void (*softmax)(T* scores, int64_t keys, int64_t width, int64_t last_visible);
+  /// Turns scores into weights. Column c sees only the keys up to `last_visible + c`. The mask is
+  /// laid out like the scores, or null. A column whose scores overflow becomes NaN.
+  void (*softmax)(T* scores, const T* mask, int64_t keys, int64_t width, int64_t last_visible);
 
   static AttentionKernels best();
 };

@@ -19,7 +19,7 @@ namespace {
 using tapegrad::HWY_NAMESPACE::exp_of;
 
 template <class T>
-void softmax_columns(T* scores, int64_t keys, int64_t width, int64_t last_visible) {
+void softmax_columns(T* scores, const T* mask, int64_t keys, int64_t width, int64_t last_visible) {
   const Columns<T> d;
   const auto lanes = static_cast<int64_t>(hn::Lanes(d));
   const auto minus_infinity = hn::Set(d, -std::numeric_limits<T>::infinity());
@@ -27,14 +27,22 @@ void softmax_columns(T* scores, int64_t keys, int64_t width, int64_t last_visibl
     T* top = scores + column;
     const int64_t edge = last_visible + column;
     const int64_t visible = std::min(keys, edge + lanes);
-    for (int64_t key = edge + 1; key < visible; ++key) {
-      const auto masked = hn::FirstN(d, static_cast<size_t>(key - edge));
-      T* at = top + key * width;
-      hn::StoreU(hn::IfThenElse(masked, minus_infinity, hn::LoadU(d, at)), d, at);
-    }
     auto largest = minus_infinity;
-    for (int64_t key = 0; key < visible; ++key) {
+    auto least = hn::Zero(d);
+    const int64_t plain = mask != nullptr ? 0 : std::min(visible, edge + 1);
+    for (int64_t key = 0; key < plain; ++key) {
       largest = hn::Max(largest, hn::LoadU(d, top + key * width));
+      least = hn::Min(least, hn::LoadU(d, top + key * width));
+    }
+    for (int64_t key = plain; key < visible; ++key) {
+      const auto term = mask != nullptr ? hn::LoadU(d, mask + column + key * width) : hn::Zero(d);
+      auto hidden = hn::Eq(term, minus_infinity);
+      if (key > edge) hidden = hn::Or(hidden, hn::FirstN(d, static_cast<size_t>(key - edge)));
+      const auto sum = hn::Add(hn::LoadU(d, top + key * width), term);
+      const auto score = hn::IfThenElse(hidden, minus_infinity, sum);
+      hn::StoreU(score, d, top + key * width);
+      largest = hn::Max(largest, score);
+      least = hn::Min(least, hn::IfThenZeroElse(hidden, sum));
     }
     // A fully masked query gets weights of zero.
     const auto shift = hn::IfThenZeroElse(hn::Eq(largest, minus_infinity), largest);
@@ -43,8 +51,10 @@ void softmax_columns(T* scores, int64_t keys, int64_t width, int64_t last_visibl
       hn::StoreU(share, d, top + key * width);
       return share;
     });
-    const auto factor =
-        hn::IfThenZeroElse(hn::Eq(total, hn::Zero(d)), hn::Div(hn::Set(d, 1), total));
+    auto factor = hn::IfThenZeroElse(hn::Eq(total, hn::Zero(d)), hn::Div(hn::Set(d, 1), total));
+    // A score of -inf may have overflowed. In double it counts as such, if another is left.
+    const auto doubtful = sizeof(T) == sizeof(float) ? least : hn::Max(least, largest);
+    factor = hn::IfThenElse(hn::Eq(doubtful, minus_infinity), hn::NaN(d), factor);
     for (int64_t key = 0; key < visible; ++key) {
       hn::StoreU(hn::Mul(hn::LoadU(d, top + key * width), factor), d, top + key * width);
     }

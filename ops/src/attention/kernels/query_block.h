@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <limits>
 
 #include "ops/src/attention/kernels/attention.h"
 #include "ops/src/linalg/kernels/matmul.h"
@@ -37,6 +38,10 @@ struct AttentionSizes {
   int64_t blocks;
 };
 
+/// Like `gemm`, and with its bits, but a zero in `a` cancels whatever it meets in `b`.
+template <class T>
+void gemm_skipping_zeros(const Product<T>& product);
+
 /// The weights of one block of queries, and one thread's scratch space to compute them.
 template <class T>
 class QueryBlock {
@@ -44,7 +49,7 @@ class QueryBlock {
   QueryBlock(const Attention& operands, const AttentionSizes& sizes)
       : in_(operands),
         sizes_(sizes),
-        weights_(sizes.keys * kBlockQueries),
+        weights_((operands.mask.defined() ? 2 : 1) * sizes.keys * kBlockQueries),
         columns_(std::max(sizes.key_length, sizes.value_length) * kBlockQueries) {}
 
   void compute(int64_t item, int64_t first) {
@@ -55,21 +60,33 @@ class QueryBlock {
     key = matrix_at<T>(in_.key, sizes_.batch, item);
     value = matrix_at<T>(in_.value, sizes_.batch, item);
 
-    const bool masked = in_.mask.defined();
-    if (masked) {
-      transpose_to(weights(), matrix_at<T>(in_.mask, sizes_.batch, item).from(first, 0), keys);
-    } else if (sizes_.key_length == 0) {
+    T* mask = in_.mask.defined() ? weights() + keys * width : nullptr;
+    if (mask) transpose_to(mask, matrix_at<T>(in_.mask, sizes_.batch, item).from(first, 0), keys);
+    if (sizes_.key_length == 0) {
       std::fill_n(weights(), keys * width, T{0});
-    }
-    if (sizes_.key_length > 0) {
+    } else {
       transpose_to(columns_.data(), query, sizes_.key_length);
       const auto scale = static_cast<T>(in_.scale);
       T* scaled = columns_.data();
       for (int64_t i = 0, size = sizes_.key_length * width; i < size; ++i) scaled[i] *= scale;
-      gemm<T>(
-          {keys, width, sizes_.key_length, key, by_key(scaled), weights(), width, nullptr, masked});
+      gemm<T>({keys, width, sizes_.key_length, key, by_key(scaled), weights(), width});
     }
-    kernels_.softmax(weights(), keys, width, in_.is_causal ? first : keys);
+    const int64_t last_visible = in_.is_causal ? first : keys;
+    kernels_.softmax(weights(), mask, keys, width, last_visible);
+    if (!in_.careful) return;
+    // A query whose weights are NaN still gives none to the keys that it does not see.
+    for (int64_t row = 0; row < keys; ++row) {
+      for (int64_t c = 0, at = row * width; c < count; ++c, ++at) {
+        if (row > last_visible + c || (mask && mask[at] == -std::numeric_limits<T>::infinity())) {
+          weights()[at] = 0;
+        }
+      }
+    }
+  }
+
+  /// `gemm` of a product whose first factor holds weights, or their gradients.
+  void weigh(const Product<T>& product) const {
+    in_.careful ? gemm_skipping_zeros(product) : gemm(product);
   }
 
   /// Writes to `out` [keys, width] the product of each value with each of the block's `rows`.

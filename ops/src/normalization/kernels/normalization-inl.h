@@ -9,6 +9,7 @@
 #endif
 
 #include "ops/src/common/rows-inl.h"
+#include "ops/src/normalization/kernels/normalization.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tapegrad::kernels::HWY_NAMESPACE {
@@ -17,6 +18,22 @@ template <class D, class T>
 HWY_INLINE hn::Vec<D> centred(D d, const T* x, T centre) {
   return hn::Sub(hn::LoadU(d, x), hn::Set(d, centre));
 }
+
+/// Normalises the elements of one row.
+template <class T>
+struct Normalizer {
+  explicit Normalizer(const T* statistics)
+      : mean(statistics[kMean]), scale(statistics[kScale]), shift(-statistics[kResidue] * scale) {}
+
+  template <class D>
+  HWY_INLINE hn::Vec<D> operator()(D d, const T* x) const {
+    return hn::MulAdd(centred(d, x, mean), hn::Set(d, scale), hn::Set(d, shift));
+  }
+
+  T mean;
+  T scale;
+  T shift;
+};
 
 template <class D, class T>
 HWY_INLINE void add_to(D d, T* sums, hn::Vec<D> values) {

@@ -6,18 +6,32 @@
 // All arrays here are contiguous, of float or double.
 namespace tapegrad::kernels {
 
+/// The statistics of a row or a channel: its mean, rounded; the reciprocal of its standard
+/// deviation; and what the rounding took from the mean, where that matters.
+inline constexpr int64_t kMean = 0, kScale = 1, kResidue = 2, kStatistics = 3;
+
+/// Whether a residue is too large to be taken out of a variance, so that the mean must move.
+template <class T>
+bool is_large_residue(T residue, T variance) {
+  return 1024 * residue * residue >= variance && residue != 0;
+}
+
+/// The kernels take scales from the reciprocal of this up to it: see Note [Quick, then careful].
+template <class T>
+inline constexpr auto kLargestScale = static_cast<T>(sizeof(T) == sizeof(float) ? 0x1p40 : 0x1p330);
+
 /// Rows of a layer norm, with the weight that each is multiplied by, or null.
 template <class T>
 struct NormalizedRows {
   const T* x;
   const T* weight;
-  /// The mean and the reciprocal standard deviation of each row, side by side.
+  /// Those of each row, side by side.
   T* statistics;
   int64_t rows;
   int64_t length;
 
   NormalizedRows part(int64_t first, int64_t count) const {
-    return {x + first * length, weight, statistics + 2 * first, count, length};
+    return {x + first * length, weight, statistics + kStatistics * first, count, length};
   }
 };
 
@@ -44,8 +58,8 @@ struct MomentTerms {
 /// Vector kernels, on one thread.
 template <class T>
 struct NormalizationKernels {
-  /// Also writes the statistics. The bias may be null.
-  void (*layer_norm)(T* out, NormalizedRows<T> rows, const T* bias, T eps);
+  /// Also writes the statistics. The bias may be null. Returns whether each scale is usable.
+  bool (*layer_norm)(T* out, NormalizedRows<T> rows, const T* bias, T eps);
 
   /// With one set of coefficients for the whole row.
   void (*affine_row)(T* out, Affine<T> terms, int64_t length);

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 
 #include "ops/src/normalization/kernels/normalization.h"
@@ -15,29 +16,51 @@ namespace tapegrad::kernels::HWY_NAMESPACE {
 namespace {
 
 template <class T>
-void layer_norm_rows(T* out, NormalizedRows<T> p, const T* bias, T eps) {
+HWY_NOINLINE T centred_sum(const T* x, T centre, int64_t length) {
+  return sum_lanes<T>(length, [=](auto d, int64_t i, auto sum)
+                                  HWY_ATTR { return hn::Add(sum, centred(d, x + i, centre)); });
+}
+
+template <class T>
+bool layer_norm_rows(T* out, NormalizedRows<T> p, const T* bias, T eps) {
   const int64_t length = p.length;
+  const auto count = static_cast<T>(length);
   const T* weight = p.weight;
+  bool usable = true;
   // A pass of its own for each step lets the processor overlap the rows.
   for (int64_t row = 0; row < p.rows; ++row) {
-    p.statistics[2 * row] = sum_row(p.x + row * length, length) / static_cast<T>(length);
+    p.statistics[kStatistics * row + kMean] = sum_row(p.x + row * length, length) / count;
   }
   for (int64_t row = 0; row < p.rows; ++row) {
     const T* x = p.x + row * length;
-    const T mean = p.statistics[2 * row];
-    const T variance = centred_dot(x, mean, x, mean, length) / static_cast<T>(length);
-    p.statistics[2 * row + 1] = 1 / std::sqrt(variance + eps);
+    T* statistics = p.statistics + kStatistics * row;
+    T mean = statistics[kMean];
+    T variance = centred_dot(x, mean, x, mean, length) / count;
+    T residue = 0;
+    // The rounding of a mean shows only if that is far from zero.
+    if (HWY_UNLIKELY(mean * mean >= 256 * variance)) {
+      residue = centred_sum(x, mean, length) / count;
+      if (is_large_residue(residue, variance)) {
+        statistics[kMean] = mean += residue;
+        residue = centred_sum(x, mean, length) / count;
+        variance = centred_dot(x, mean, x, mean, length) / count;
+      }
+      variance = std::max(variance - residue * residue, T{0});
+    }
+    statistics[kResidue] = residue;
+    statistics[kScale] = 1 / std::sqrt(variance + eps);
   }
   for (int64_t row = 0; row < p.rows; ++row, out += length) {
     const T* x = p.x + row * length;
-    const T mean = p.statistics[2 * row];
-    const T scale = p.statistics[2 * row + 1];
+    const Normalizer<T> normalized(p.statistics + kStatistics * row);
+    usable &= normalized.scale >= 1 / kLargestScale<T> && normalized.scale <= kLargestScale<T>;
     for_lanes<T>(length, [=](auto d, int64_t i) HWY_ATTR {
-      auto y = hn::Mul(centred(d, x + i, mean), hn::Set(d, scale));
+      auto y = normalized(d, x + i);
       if (weight != nullptr) y = hn::Mul(y, hn::LoadU(d, weight + i));
       hn::StoreU(bias != nullptr ? hn::Add(y, hn::LoadU(d, bias + i)) : y, d, out + i);
     });
   }
+  return usable;
 }
 
 template <class T>
@@ -67,8 +90,7 @@ template <class T>
 void sum_row_moments(T* first, T* second, MomentTerms<T> p, int64_t length) {
   const T centre = *p.a_centre;
   *second = centred_dot(p.a, centre, p.b, *p.b_centre, length);
-  *first = sum_lanes<T>(length, [=](auto d, int64_t i, auto sum)
-                                    HWY_ATTR { return hn::Add(sum, centred(d, p.a + i, centre)); });
+  *first = centred_sum(p.a, centre, length);
 }
 
 template <class T>

@@ -1,12 +1,15 @@
 #include "ops/src/reductions/kernels/reduce.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cassert>
 #include <cmath>
 #include <complex>
 #include <optional>
+#include <utility>
 
 #include "ops/src/common/float_arrays.h"
+#include "ops/src/common/long_double.h"
 #include "tensor/src/memory/allocator.h"
 #include "tensor/src/threads/parallel.h"
 
@@ -26,16 +29,28 @@ struct Run {
   int64_t inner;
 };
 
+/// One kernel for the elements, and one for partial results.
 template <class T>
-void reduce_run(T* out, const T* x, Run run, ReduceKernel<T> kernel) {
+struct Passes {
+  ReduceKernel<T> first;
+  ReduceKernel<T> later = first;
+};
+
+template <class T>
+bool reduce_run(T* out, const T* x, Run run, Passes<T> passes) {
+  std::atomic<bool> in_range = true;
+  const auto kernel = [&](const ReduceBlocks<T>& blocks) {
+    if (!passes.first(blocks)) in_range = false;
+  };
   constexpr double kNanoseconds = 0.01 * sizeof(T);
   const int64_t inner = run.inner;
   const int64_t block = std::min(run.length, inner == 1 ? kRowBlock : kColumnBlock);
   if (block == run.length && inner <= kColumnChunk) {
     const double each = 3 + kNanoseconds * static_cast<double>(block * inner);
-    return split_work(run.outer, each, [&](int64_t first, int64_t last) {
+    split_work(run.outer, each, [&](int64_t first, int64_t last) {
       kernel({x + first * block * inner, out + first * inner, last - first, block, inner, inner});
     });
+    return in_range;
   }
   const int64_t blocks = ceil_div(run.length, block);
   const int64_t chunks = ceil_div(inner, kColumnChunk);
@@ -52,14 +67,15 @@ void reduce_run(T* out, const T* x, Run run, ReduceKernel<T> kernel) {
               std::min(kColumnChunk, inner - column)});
     }
   });
-  if (blocks > 1) reduce_run(out, to, {run.outer, blocks, inner}, kernel);
+  return (blocks == 1 || reduce_run(out, to, {run.outer, blocks, inner}, {passes.later})) &&
+         in_range;
 }
 
 /// Reduces the runs among the first `rank` axes of a contiguous array, innermost first. Each of its
 /// entries there is `inner` elements long.
 template <class T>
-void reduce_runs(T* out, const T* x, const int64_t* sizes, int64_t rank, AxisSet axes,
-                 int64_t inner, ReduceKernel<T> kernel) {
+bool reduce_runs(T* out, const T* x, const int64_t* sizes, int64_t rank, AxisSet axes,
+                 int64_t inner, Passes<T> passes) {
   Run run{1, 1, inner};
   const auto take_axes = [&](bool reduced, int64_t& size) {
     for (; rank > 0 && (axes.contains(rank - 1) == reduced || sizes[rank - 1] == 1); --rank) {
@@ -73,21 +89,23 @@ void reduce_runs(T* out, const T* x, const int64_t* sizes, int64_t rank, AxisSet
     run.outer *= sizes[axis];
     is_last = is_last && (!axes.contains(axis) || sizes[axis] == 1);
   }
-  if (is_last) return reduce_run(out, x, run, kernel);
+  if (is_last) return reduce_run(out, x, run, passes);
   const Scratch<T> partial(run.outer * run.inner);
-  reduce_run(partial.data(), x, run, kernel);
-  reduce_runs(out, partial.data(), sizes, rank, axes, run.inner, kernel);
+  const bool in_range = reduce_run(partial.data(), x, run, passes);
+  return reduce_runs(out, partial.data(), sizes, rank, axes, run.inner, {passes.later}) && in_range;
 }
 
 /// Reduces x as `dtype`, each of whose elements is one or more of `T`.
 template <class T>
-void reduce_as(DType dtype, const Tensor& out, const Tensor& x, AxisSet axes,
-               ReduceKernel<T> kernel) {
+bool reduce_as(DType dtype, const Tensor& out, const Tensor& x, AxisSet axes,
+               ReduceKernel<T> kernel, ReduceKernel<T> later = nullptr) {
   const Tensor source = as_contiguous(x, dtype);
   const Tensor result = out.dtype() == dtype ? out : allocate(out.shape(), dtype);
-  reduce_runs(elements<T>(result), elements<T>(source), x.shape().begin(), x.ndim(), axes,
-              element_size(dtype) / int64_t{sizeof(T)}, kernel);
+  const bool in_range = reduce_runs(elements<T>(result), elements<T>(source), x.shape().begin(),
+                                    x.ndim(), axes, element_size(dtype) / int64_t{sizeof(T)},
+                                    {kernel, later != nullptr ? later : kernel});
   if (out.dtype() != dtype) copy(out, result);
+  return in_range;
 }
 
 template <ReduceOp How, class T>
@@ -101,7 +119,7 @@ T combine(T a, T b) {
 }
 
 template <ReduceOp How, class T>
-void reduce_blocks_scalar(const ReduceBlocks<T>& blocks) {
+[[gnu::noinline]] bool reduce_blocks_scalar(const ReduceBlocks<T>& blocks) {
   const auto [x, out, count, length, inner, width] = blocks;
   for (int64_t at = 0; at < count; ++at) {
     const T* block = x + at * length * inner;
@@ -117,6 +135,12 @@ void reduce_blocks_scalar(const ReduceBlocks<T>& blocks) {
       for (int64_t i = 0; i < width; ++i) to[i] = combine<How>(to[i], block[row * inner + i]);
     }
   }
+  return true;
+}
+
+template <class T>
+bool multiply_blocks(const ReduceBlocks<T>& blocks) {
+  return stays_in_range([&] { reduce_blocks_scalar<ReduceOp::Product>(blocks); });
 }
 
 template <class T>
@@ -151,23 +175,60 @@ int64_t first_extreme(const T* row, int64_t length, bool largest) {
   return found;
 }
 
+/// Replaces each part of the contiguous x by `change(part, position)`.
+template <class T, class Change>
+void change_parts(const Tensor& x, Change change) {
+  T* parts = elements<T>(x);
+  split_work(x.numel() * (is_complex(x.dtype()) ? 2 : 1), 0.5, [=](int64_t first, int64_t last) {
+    for (int64_t i = first; i < last; ++i) parts[i] = static_cast<T>(change(parts[i], i));
+  });
+}
+
+/// Sums again, with terms too small to overflow, where the quotient in `sums` is not finite.
+template <class T>
+void redo_overflowed(const Tensor& sums, const Tensor& x, AxisSet axes, double factor) {
+  const double room = std::ldexp(4.0, std::ilogb(static_cast<double>(x.numel())));
+  const Tensor terms = copy_of(x, sums.dtype());
+  change_parts<T>(terms, [=](T part, int64_t) { return part / room; });
+  const Tensor small = allocate(sums.shape(), sums.dtype());
+  reduce_axes(small, terms, axes, ReduceOp::Sum);
+  change_parts<T>(sums, [=, redone = elements<T>(small)](T part, int64_t i) {
+    return std::isfinite(part) ? part : redone[i] * (factor * room);
+  });
+}
+
 }  // namespace
 
-void reduce_axes(const Tensor& out, const Tensor& x, AxisSet axes, ReduceOp how) {
+bool reduce_axes(const Tensor& out, const Tensor& x, AxisSet axes, ReduceOp how) {
   assert(out.is_contiguous());
-  if (x.numel() == 0) return fill(out, how == ReduceOp::Product || how == ReduceOp::Min ? 1 : 0);
   const DType dtype = compute_dtype(out.dtype());
-  if (!is_differentiable(dtype)) return reduce_integers(out, x, axes, how);
-  visit_float(real_dtype(dtype), [&]<class T>() {
-    if (how != ReduceOp::Product) {
-      const auto table = ReduceKernels<T>::best();
-      reduce_as(dtype, out, x, axes,
-                how == ReduceOp::Sum ? table.sum : (how == ReduceOp::Max ? table.max : table.min));
-    } else if (is_complex(dtype)) {
-      reduce_as(dtype, out, x, axes, reduce_blocks_scalar<ReduceOp::Product, std::complex<T>>);
-    } else {
-      reduce_as(dtype, out, x, axes, reduce_blocks_scalar<ReduceOp::Product, T>);
+  if (x.numel() == 0) {
+    fill(out, how == ReduceOp::Product || how == ReduceOp::Min ? 1 : 0);
+    return true;
+  }
+  if (!is_differentiable(dtype)) {
+    reduce_integers(out, x, axes, how);
+    return true;
+  }
+  return visit_float(real_dtype(dtype), [&]<class T>() {
+    if (how == ReduceOp::Product) {
+      return is_complex(dtype) ? reduce_as(dtype, out, x, axes, multiply_blocks<std::complex<T>>)
+                               : reduce_as(dtype, out, x, axes, multiply_blocks<T>);
     }
+    const auto table = ReduceKernels<T>::best();
+    return reduce_as(
+        dtype, out, x, axes,
+        how == ReduceOp::Sum ? table.sum : (how == ReduceOp::Max ? table.max : table.min));
+  });
+}
+
+void sum_terms(const Tensor& out, const Tensor& x, AxisSet axes, Terms terms) {
+  assert(out.is_contiguous() && out.dtype() == x.dtype() && terms != Terms::Plain);
+  if (x.numel() == 0) return fill(out, 0);
+  visit_float(real_dtype(x.dtype()), [&]<class T>() {
+    const auto table = ReduceKernels<T>::best();
+    reduce_as(x.dtype(), out, x, axes,
+              terms == Terms::Squares ? table.sum_of_squares : table.sum_of_fractions, table.sum);
   });
 }
 
@@ -180,16 +241,14 @@ void divided_sum(const Tensor& out, const Tensor& x, AxisSet axes, double diviso
     repeats *= static_cast<double>(x.size(axis));
     distinct = alias(x, narrowed(layout_of(distinct), axis, 0, 1));
   }
-  if (repeats == 1 && divisor == 1) return reduce_axes(out, x, axes, ReduceOp::Sum);
+  if (repeats > 1 && divisor >= repeats) divisor /= std::exchange(repeats, 1);
   const Tensor sums = is_half(out.dtype()) ? allocate(out.shape(), DType::Float32) : out;
-  reduce_axes(sums, distinct, axes, ReduceOp::Sum);
+  const bool in_range = reduce_axes(sums, distinct, axes, ReduceOp::Sum);
   visit_float(real_dtype(sums.dtype()), [&]<class T>() {
-    T* parts = elements<T>(sums);
-    split_work(sums.numel() * (is_complex(sums.dtype()) ? 2 : 1), 0.5,
-               [=](int64_t first, int64_t last) {
-                 for (int64_t i = first; i < last; ++i)
-                   parts[i] = static_cast<T>(parts[i] * repeats / divisor);
-               });
+    if (repeats != 1 || divisor != 1) {
+      change_parts<T>(sums, [=](T part, int64_t) { return part * repeats / divisor; });
+    }
+    if (!in_range) redo_overflowed<T>(sums, distinct, axes, repeats / divisor);
   });
   if (is_half(out.dtype())) copy(out, sums);
 }

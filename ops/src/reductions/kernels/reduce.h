@@ -11,10 +11,18 @@ namespace tapegrad::kernels {
 
 enum class ReduceOp { Sum, Product, Max, Min };
 
-/// Max and Min need real elements, and at least one for each result.
-void reduce_axes(const Tensor& out, const Tensor& x, AxisSet axes, ReduceOp how);
+/// Max and Min need real elements, and at least one for each result. Returns false if a floating
+/// Sum or Product may have left the range on the way.
+bool reduce_axes(const Tensor& out, const Tensor& x, AxisSet axes, ReduceOp how);
 
-/// The sum divided by `divisor`, for a floating or complex `out`.
+/// Squares, or only the numbers below one.
+enum class Terms { Plain, Squares, Fractions };
+
+/// The sum of such terms, in x's own dtype, which is no 16-bit float. Each part of a complex number
+/// is taken alone.
+void sum_terms(const Tensor& out, const Tensor& x, AxisSet axes, Terms terms);
+
+/// The sum divided by `divisor`, for a floating or complex `out`. Only the result can overflow.
 void divided_sum(const Tensor& out, const Tensor& x, AxisSet axes, double divisor);
 
 /// A new tensor with the sums along the first axis, which holds partial sums.
@@ -38,13 +46,16 @@ struct ReduceBlocks {
   int64_t width;
 };
 
+/// Returns what `reduce_axes` does.
 template <class T>
-using ReduceKernel = void (*)(const ReduceBlocks<T>& blocks);
+using ReduceKernel = bool (*)(const ReduceBlocks<T>& blocks);
 
 /// The vector kernels for float and double.
 template <class T>
 struct ReduceKernels {
   ReduceKernel<T> sum;
+  ReduceKernel<T> sum_of_squares;
+  ReduceKernel<T> sum_of_fractions;
   ReduceKernel<T> max;
   ReduceKernel<T> min;
 

@@ -33,6 +33,15 @@ HWY_NOINLINE void exponentiate(T* out, const T* x, int64_t count) {
   std::copy_n(tail, count - whole, out + whole);
 }
 
+/// The sum of a row without its `kDominantShare`.
+template <class T>
+HWY_NOINLINE T sum_of_minor_shares(const T* shares, int64_t length) {
+  return sum_lanes<T>(length, [=](auto d, int64_t i, auto sum) HWY_ATTR {
+    const auto share = hn::LoadU(d, shares + i);
+    return hn::Add(sum, hn::IfThenZeroElse(hn::Gt(share, hn::Set(d, kDominantShare)), share));
+  });
+}
+
 /// The sum of each column's terms, where `terms(row)` points at those of one row. Blocks of rows
 /// keep the error of a long sum small.
 template <class T, class Terms>

@@ -20,14 +20,19 @@ struct ColumnBand {
   int64_t width;
 };
 
+/// Beside a share above this, the others would be rounded away: in their sum, and in its gradient.
+/// The gradients of a softmax's inputs sum to zero, so that one is taken from the others instead.
+inline constexpr float kDominantShare = 1 - 0x1p-5F;
+
 /// Vector kernels on one thread. The first two take `rows` contiguous rows of `length` elements.
+/// Each returns whether it met a `kDominantShare`.
 template <class T>
 struct SoftmaxKernels {
   /// `out` may be x.
-  void (*softmax)(T* out, const T* x, int64_t rows, int64_t length);
-  void (*log_softmax)(T* out, const T* x, int64_t rows, int64_t length);
+  bool (*softmax)(T* out, const T* x, int64_t rows, int64_t length);
+  bool (*log_softmax)(T* out, const T* x, int64_t rows, int64_t length);
 
-  void (*columns)(T* out, const T* x, ColumnBand band, bool logarithmic);
+  bool (*columns)(T* out, const T* x, ColumnBand band, bool logarithmic);
 
   static SoftmaxKernels best();
 };
