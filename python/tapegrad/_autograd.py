@@ -99,17 +99,29 @@ class CustomOp:
         unrecorded = [key for key, value in attributes.items() if _is_computed(value, inputs)]
 
         def run(needs: list[bool], saved: list[Tensor], gradients: list[Tensor]) -> Any:
-            if unrecorded and _core.is_grad_enabled():
-                _call_site.warn(
-                    f"{self._name}: context.{unrecorded[0]} was not recorded, so a higher "
-                    "derivative takes it for a constant. Compute it in backward from the saved "
-                    "inputs and outputs, or mark the op once_differentiable"
-                )
-            context = CustomContext(needs, saved)
+            is_watched = unrecorded and _core.is_grad_enabled()
+            kind = _watching(self._name, unrecorded) if is_watched else CustomContext
+            context = kind(needs, saved)
             context.__dict__ = attributes | vars(context)
             return self._backward(context, *gradients)
 
         return run
+
+
+def _watching(op: str, unrecorded: list[str]) -> type[CustomContext]:
+    """A kind of context that warns when one of these attributes is read."""
+
+    class WatchedContext(CustomContext):
+        def __getattribute__(self, name: str) -> Any:
+            if name in unrecorded:
+                _call_site.warn(
+                    f"{op}: context.{name} was not recorded, so a higher derivative takes it for a "
+                    "constant. Compute it in backward from the saved inputs and outputs, or mark "
+                    "the op once_differentiable"
+                )
+            return super().__getattribute__(name)
+
+    return WatchedContext
 
 
 def _is_computed(value: Any, inputs: list[Tensor]) -> bool:

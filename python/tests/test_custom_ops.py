@@ -43,6 +43,8 @@ def test_a_second_derivative_through_numpy_warns_or_is_refused(x, backward):
 def test_a_recorded_backward_is_silent(x):
     cube = tg.CustomOp("cube", cube_forward, lambda c, g: 3 * g * c.saved_tensors[0] ** 2)
     assert slope(slope(cube(x) + x * x, x), x).item() == 14
+    twice = tg.CustomOp("twice", lambda c, x: 2 * x, lambda c, g: 2 * g)
+    assert slope(slope(twice(x) + x * x, x), x).item() == 2
 
 
 def test_a_tracked_keyword_warns(x):

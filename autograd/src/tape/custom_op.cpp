@@ -136,10 +136,12 @@ class CustomOpNode final : public ListNode {
     if (!thread_state.grad_enabled) return definition_->backward(context, incoming);
     if (definition_->options.once_differentiable) return call_unrecorded(context, incoming);
 
+    // With nothing from forward and constant gradients, constant results are right.
+    const bool expects_history = !saved_.empty() || state_.has_value() || is_recorded(incoming);
     const uint64_t raw_accesses = raw_access_count;
     std::vector<Tensor> gradients = definition_->backward(context, incoming);
     bool lacks_history = saved_an_intermediate_ || raw_access_count != raw_accesses;
-    for (size_t input = 0; input < gradients.size(); ++input) {
+    for (size_t input = 0; expects_history && input < gradients.size(); ++input) {
       const Tensor& gradient = gradients[input];
       lacks_history |= context.needs_grad(input) && gradient.defined() && !is_tracked(gradient);
     }

@@ -6,10 +6,10 @@
 #include <tapegrad/gradcheck.h>
 
 #include <algorithm>
-#include <any>
 #include <array>
 #include <chrono>
 #include <memory>
+#include <optional>
 
 #include "python/src/binding/binder.h"
 #include "python/src/binding/callbacks.h"
@@ -48,15 +48,16 @@ nb::list needs_of(const CustomContext& context, size_t inputs) {
 Tensors call_custom_op(const std::string& name, nb::handle forward, const TensorList& inputs,
                        bool once_differentiable) {
   const size_t count = inputs.tensors().size();
-  const auto run_forward = [forward, count](CustomContext& context, const Tensors& given) {
+  const auto kept = std::make_shared<std::optional<Kept>>();
+  const auto run_forward = [forward, count, kept](CustomContext& context, const Tensors& given) {
     const nb::object results = forward(needs_of(context, count), to_python(given));
     context.save_for_backward(returned_tensors(nb::object(results[1]), "save_for_backward"));
-    context.state() = Kept::callback(nb::object(results[2]));
+    *kept = Kept::callback(nb::object(results[2]));
     return returned_tensors(nb::object(results[0]), "a custom op's forward");
   };
-  const auto run_backward = [count](CustomContext& context, const Tensors& gradients) {
+  const auto run_backward = [count, kept](CustomContext& context, const Tensors& gradients) {
     return with_gil([&] {
-      const nb::object backward = std::any_cast<const Kept&>(context.state()).get();
+      const nb::object backward = kept->value().get();
       return returned_tensors(backward(needs_of(context, count), to_python(context.saved_tensors()),
                                        to_python(gradients)),
                               "a custom op's backward");
