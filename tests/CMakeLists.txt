@@ -6,8 +6,6 @@ endif()
 
 # Tests are many and short, so compiling them takes longer than running them.
 add_compile_options(-O0)
-# They drop the results of calls that are to throw.
-add_compile_options(-Wno-unused-result)
 
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
 # These loop over the op table's large samples.
@@ -15,6 +13,8 @@ set_source_files_properties(support/array.cpp support/expect.cpp support/plain_i
                             support/plain_subscript.cpp PROPERTIES COMPILE_OPTIONS -O2)
 add_library(test_support STATIC ${support_sources})
 tapegrad_configure(test_support)
+# Tests drop the results of calls that are to throw.
+target_compile_options(test_support INTERFACE -Wno-unused-result)
 target_include_directories(test_support PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(test_support PUBLIC tapegrad::tapegrad GTest::gtest TBB::tbb Eigen3::Eigen)
 
