@@ -80,8 +80,7 @@ void UndoLog::save_old_values(const Storage& storage, DType dtype, const Offsets
 Tensor UndoLog::rebuild(const Tensor& x, int64_t version) const {
   // The first later snapshot holds every element that no write before it changed.
   const auto* whole = first_later(snapshots_, version);
-  const Tensor later =
-      whole != nullptr ? wrap_storage(whole->values, layout_of(x), x.dtype()) : Tensor();
+  Tensor later = whole != nullptr ? wrap_storage(whole->values, layout_of(x), x.dtype()) : Tensor();
   if (pages_.empty()) return later;
 
   Tensor rebuilt;
