@@ -56,7 +56,8 @@ def _literal(
         kinds = numbers + "".join(each.kind for each in typed)
         if kinds.strip("biufc"):
             return array, dtype
-        dtype = dtype or _literal_dtype(kinds, numbers, typed, float_dtype)
+        if dtype is None and not (_starts_typed(data) and kinds.strip("biu")):
+            dtype = _literal_dtype(kinds, numbers, typed, float_dtype)
         if dtype is not None and _KINDS[dtype] in "iu" and "c" not in kinds:
             array = _exact_integers(array, data, label, dtype)
         elif array.dtype.kind == "O":
@@ -67,6 +68,13 @@ def _literal(
     if dtype is not None and _KINDS[dtype] in "iu":
         _check_range(array, dtype, label)
     return array, dtype
+
+
+def _starts_typed(data: Any) -> bool:
+    """Such a list has the dtype that NumPy gives it."""
+    while isinstance(data, (list, tuple)) and data:
+        data = data[0]
+    return hasattr(data, "dtype")
 
 
 def _literal_dtype(

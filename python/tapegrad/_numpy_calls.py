@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import threading
 from collections.abc import Callable, Collection
 from typing import Any
@@ -54,16 +55,20 @@ class _UfuncHook(threading.local):
     """`Tensor.__array_ufunc__`, which also tells `array + x` from `numpy.add(array, x)`.
 
     The first gives a tensor and the second an array, but the hook gets the same arguments for both.
-    Only an operator looks it up twice: first to see whether it is None.
+    Only an operator looks it up twice in one instruction: first to see whether it is None.
     """
 
     lookups = 0
+    instruction: object = None
 
     def __get__(self, instance: Tensor | None, owner: type) -> Callable[..., Any]:
         if instance is not None:
             # Masked arrays ask the instance, and then defer by `__array_priority__`.
             raise AttributeError("__array_ufunc__")
-        self.lookups += 1
+        caller = getattr(inspect.currentframe(), "f_back", None)
+        instruction = caller and (id(caller), caller.f_lasti)
+        self.lookups = self.lookups + 1 if instruction == self.instruction else 1
+        self.instruction = instruction
         return _run_ufunc
 
 

@@ -86,6 +86,7 @@ def test_a_masked_array_leaves_an_operator_to_the_tensor():
 def test_a_ufunc_called_by_name_is_numpys():
     array, x = np.array([1, 2]), tg.tensor([3, 3])
     for _ in range(2):
+        assert hasattr(tg.Tensor, "__array_ufunc__")
         assert_array_equal(np.divide(array, x), [1 / 3, 2 / 3], strict=True)
         assert (array / x).dtype is tg.float32
     for write in lambda: np.add(array, 1, out=x), lambda: np.add.at(x, [0], 1):

@@ -128,6 +128,11 @@ TEST(ExtremeLosses, ATinyProbabilityGivesItsLogitAFiniteGradient) {
   }
 }
 
+TEST(ExtremeLosses, SmoothL1TakesABetaThatIsNoFloat32) {
+  expect_digits([](auto& x) { return nn::smooth_l1_loss(x, tg::zeros({1}), {.beta = 1e-50}); },
+                tg::tensor({2.0}), {2}, {1});
+}
+
 TEST(ExtremeLosses, SkipWhatHasNoWeight) {
   const Tensor weight = tg::tensor({1.0, 0.0});
   const Tensor ones = tg::ones({2});

@@ -21,12 +21,12 @@ namespace {
 /// For each element of [rows, n], the product of the others in its row and of `seed` [rows, 1]. It
 /// pairs the two halves and recurses on the pairs' products, so it never divides and its
 /// derivatives of every order are right with zeros. If the seed has exponents, they are kept apart
-/// throughout. If not, it gives up without values where it may leave the range.
-Scaled product_of_others(const Tensor& x, const Scaled& seed) {
+/// throughout. If not, and it `checks`, it gives up without values where it may leave the range.
+Scaled product_of_others(const Tensor& x, const Scaled& seed, bool checks) {
   const int64_t count = x.size(1);
   if (count == 1) return seed;
   const bool careful = seed.exponents.defined();
-  if (!careful && !kernels::is_moderate(x, 2)) return {};
+  if (checks && !kernels::is_moderate(x, 2)) return {};
   const Tensor exponents = careful ? exponents_of(x) : Tensor();
   const Tensor factors = careful ? times_power_of_two(x, -exponents) : x;
   const int64_t half = count / 2;
@@ -35,9 +35,9 @@ Scaled product_of_others(const Tensor& x, const Scaled& seed) {
   };
   const Tensor left = columns(factors, Slice(0, half));
   const Tensor right = columns(factors, Slice(half, 2 * half));
-  const Scaled outside =
-      product_of_others(concat({left * right, columns(factors, Slice(2 * half, {}))}, 1), seed);
-  if (!careful && !(outside.values.defined() && kernels::is_moderate(outside.values, 2))) return {};
+  const Scaled outside = product_of_others(
+      concat({left * right, columns(factors, Slice(2 * half, {}))}, 1), seed, checks);
+  if (checks && !(outside.values.defined() && kernels::is_moderate(outside.values, 2))) return {};
   const Tensor of_pairs = columns(outside.values, Slice(0, half));
   const Tensor values =
       concat({of_pairs * right, of_pairs * left, columns(outside.values, Slice(half, {}))}, 1);
@@ -102,9 +102,16 @@ void ProdNode::backward(BackwardStep& step) {
   const Tensor moved = transpose(x.to(compute_dtype(x.dtype())), order);
   const Tensor rows = conj(reshape(moved, {step.grad().numel(), -1}).contiguous());
   const Tensor grad = reshape(step.grad(), {-1, 1});
-  Tensor gradient = product_of_others(rows, {grad, {}}).values;
+  const auto shrinks = [](const Tensor& factors) {
+    return kernels::is_within(factors, {.most = 1});
+  };
+  const bool checks = is_complex(rows.dtype()) || !shrinks(rows) || !shrinks(grad);
+  Tensor gradient = product_of_others(rows, {grad, {}}, checks).values;
+  if (!gradient.defined() && real_dtype(rows.dtype()) != DType::Float64) {
+    gradient = product_of_others(widest(rows), {widest(grad), {}}, true).values;
+  }
   if (!gradient.defined()) {
-    const auto [values, exponents] = product_of_others(widest(rows), scaled_slices(grad, 1));
+    const auto [values, exponents] = product_of_others(widest(rows), scaled_slices(grad, 1), false);
     gradient = times_power_of_two(values, exponents);
   }
   step.send(0, transpose(reshape(gradient, moved.shape()), inverse_order));
@@ -118,7 +125,8 @@ void NormNode::backward(BackwardStep& step) {
 
 void VarianceNode::backward(BackwardStep& step) {
   const Tensor x = unpack(saved.x);
-  if (x.numel() == 0) return;
+  // Under create_graph even an empty gradient is on the tape.
+  if (x.numel() == 0) return step.send(0, x);
   Tensor grad = reshape(step.grad(), reduced_shape(x.shape(), axes, true));
   Scaled deviations{x, {}};
   if (copy == Copy::Raw || !kernels::is_moderate(grad, 2)) {

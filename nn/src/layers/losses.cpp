@@ -163,7 +163,8 @@ Tensor smooth_l1_loss(const Tensor& input, const Tensor& target,
   const double beta = check_not_negative("beta", options.beta);
   const Pair pair = checked_pair(input, target);
   return loss_of_difference(pair, options.reduction, false, [=](const Tensor& d) {
-    return beta == 0 ? abs(d) : huber(d, beta, beta);
+    const bool rounds_to_zero = d.dtype() == DType::Float32 && beta < 0x1p-149;
+    return beta == 0 || rounds_to_zero ? abs(d) : huber(d, beta, beta);
   });
 }
 

@@ -10,6 +10,7 @@
 #include "ops/src/common/scaling.h"
 #include "ops/src/reductions/kernels/reduce.h"
 #include "ops/src/reductions/nodes.h"
+#include "tensor/src/loops/magnitudes.h"
 #include "tensor/src/threads/parallel.h"
 
 namespace tapegrad {
@@ -30,9 +31,16 @@ Tensor reduction_of(const Tensor& x, AxisSet axes, bool keepdim, DType dtype, Re
   return out;
 }
 
-/// Multiplies a few factors at a time, with their exponents kept apart.
+/// Mends a product that left the range on the way. The last resort is to multiply a few factors at
+/// a time, with their exponents kept apart.
 void multiply_carefully(const Tensor& out, const Tensor& x, AxisSet axes) {
   constexpr int64_t kFew = 256;
+  // Factors that only shrink the product cannot bring it back once it has underflowed.
+  if (is_floating(x.dtype()) && kernels::is_within(x, {.most = 1})) return;
+  const Tensor wide = allocate(out.shape(), promote_types(out.dtype(), DType::Float64));
+  if (wide.dtype() != out.dtype() && kernels::reduce_axes(wide, x, axes, ReduceOp::Product)) {
+    return kernels::copy(out, wide);
+  }
   const Unrecorded unrecorded;
   Tensor rows =
       reshape(transpose(widest(x), kernels::reduced_axes_last(x.ndim(), axes)), {out.numel(), -1});

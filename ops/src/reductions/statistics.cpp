@@ -96,13 +96,23 @@ Deviations centre(const Tensor& x, const Axes& axes, AxisSet reduced, double cou
   return {values, sum_of_both_parts(squares), is_rough};
 }
 
+/// x in a floating dtype, perhaps shifted: a cast alone may round integers by more than they
+/// differ.
+Tensor with_exact_differences(const Tensor& x, const Axes& axes) {
+  if (x.dtype() != DType::Int32 && x.dtype() != DType::Int64) {
+    return to_compute_dtype(x, float_if_integral(x.dtype()));
+  }
+  Tensor wide = x.to(DType::Float64);
+  if (kernels::is_within(wide, {.most = 0x1p53 - 1})) return wide;
+  const Tensor wrapped = (x - min(x, axes, true)).to(DType::Float64);
+  return where(wrapped < 0, wrapped + 0x1p64, wrapped);
+}
+
 Tensor spread(const char* op, const Tensor& x, const Axes& axes, const VarianceOptions& options,
               bool takes_root) {
   const OpScope scope(op, {x});
   if (options.ddof < 0) fail<ValueError>("ddof is ", options.ddof, "; pass 0 or more");
-  // Float32 would round large integers by more than they may differ.
-  const bool is_long = x.dtype() == DType::Int32 || x.dtype() == DType::Int64;
-  const Tensor wide = to_compute_dtype(x, is_long ? DType::Float64 : float_if_integral(x.dtype()));
+  const Tensor wide = with_exact_differences(x, axes);
   const AxisSet reduced(axes, x.shape());
   const Shape shape = reduced_shape(x.shape(), reduced, options.keepdim);
   const int64_t count = x.numel() / std::max<int64_t>(shape.numel(), 1);
@@ -210,7 +220,8 @@ Tensor norm(const Tensor& x, const Axes& axes, const NormOptions& options) {
     const Tensor norms = norms_of(wide, axes, reduced, ord);
     result = kernels::reshaped_alias(norms, reduced_shape(x.shape(), reduced, options.keepdim));
     if (auto* node = record<NormNode>(result, {wide}, reduced, ord)) {
-      node->saved.x.save(wide);
+      // A complex operand may be overwritten before backward.
+      node->saved.x.save(is_complex(wide.dtype()) ? kernels::copy_of(wide) : wide, edge_of(wide));
       node->saved.norms.save(kernels::copy_of(norms));
     }
   }

@@ -40,7 +40,7 @@ def operand(leaf):
 
 def array(result):
     result = result if isinstance(result, tg.Tensor) else tg.tensor(result)
-    return Array(np.array(result), result.dtype.name)
+    return Array(np.array(result.detach()), result.dtype.name)
 
 
 def gradients(seeds, leaves):

@@ -4,6 +4,7 @@
 #include <tapegrad/views.h>
 
 #include <cmath>
+#include <complex>
 #include <numbers>
 
 #include "tests/support/expect.h"
@@ -23,6 +24,9 @@ TEST(Extremes, NoRoundedMeanShowsInASpread) {
     }
   }
   EXPECT_TRUE(has_values(spread(tg::tensor({1700000001, 1700000003})), {1}));
+  constexpr int64_t kLong = 1700000000000000001;
+  EXPECT_TRUE(has_values(spread(tg::tensor({kLong, kLong + 200})), {100}));
+  EXPECT_TRUE(has_values(spread(tg::tensor({INT64_MIN, INT64_MAX})), {0x1p63}));
   // The mean, 2^24 + 2/3, is no Float32.
   const double third = std::numbers::sqrt2 / 6;
   expect_digits(spread, tg::tensor({0x1p24, 0x1p24, 0x1p24 + 2}), {4 * third},
@@ -85,6 +89,17 @@ TEST(Statistics, LetTheirOperandAndResultBeOverwritten) {
     expect_digits([](auto& x) { return tg::multiply_(tg::norm(x), 2); },
                   tg::tensor({3 * unit, 4 * unit}), {10 * unit}, {1.2, 1.6});
   }
+  const Tensor leaf = tg::full({1}, std::complex(3.0, 4.0)).requires_grad_();
+  const Tensor x = leaf.clone(), size = tg::norm(x);
+  tg::fill_(x, 0);
+  size.backward();
+  EXPECT_TRUE(is_close(leaf.grad(), tg::full({1}, std::complex(0.6, 0.8)), 1e-6));
+}
+
+TEST(Statistics, OfNothingHaveARecordedGradient) {
+  const Tensor x = tg::zeros({0, 3}).requires_grad_();
+  tg::sum(tg::stddev(x, 1)).backward({.create_graph = true});
+  EXPECT_TRUE(x.grad().requires_grad());
 }
 
 }  // namespace
