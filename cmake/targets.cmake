@@ -52,8 +52,8 @@ function(tapegrad_layer name)
   set_target_properties(tapegrad_${name} PROPERTIES POSITION_INDEPENDENT_CODE ON
                                                     VISIBILITY_INLINES_HIDDEN ON)
   target_compile_options(tapegrad_${name} PRIVATE -fno-semantic-interposition -fno-math-errno)
-  # Otherwise a short loop's speed varies by up to 1.9 times with where the linker puts it.
-  target_compile_options(tapegrad_${name} PRIVATE -falign-loops=64)
+  # Otherwise an edit elsewhere moves a short loop, which can change its speed twofold.
+  target_compile_options(tapegrad_${name} PRIVATE -falign-functions=64 -falign-loops=32)
   # A parent project that names no build type still gets fast kernels.
   target_compile_options(tapegrad_${name} PRIVATE "$<$<CONFIG:>:-O3;-DNDEBUG>")
   get_target_property(public_headers tapegrad INTERFACE_INCLUDE_DIRECTORIES)
