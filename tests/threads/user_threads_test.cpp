@@ -89,6 +89,23 @@ TEST_F(UserThreads, LoseNoUpdateToSharedLeaves) {
                          {kSteps, kThreads * kSteps, 0}));
 }
 
+TEST_F(UserThreads, ObserveTheirOwnViewsOfASharedTensor) {
+  constexpr int kSteps = 50;
+  const Tensor leaf = tg::ones({kThreads + 1, 2}).requires_grad_();
+  const Tensor written = leaf * 1;
+  const Tensor older_view = written[kThreads];
+  written.at(0) = leaf[0];
+  on_threads([&](int id) {
+    for (int step = 0; step < kSteps; ++step) {
+      const Tensor row = (step % 2 == 0 ? leaf : written)[id];
+      if (id % 2 == 0) row.register_hook([](const Tensor& g) { return g * 2; });
+      row[0].backward({.retain_graph = true});
+      EXPECT_TRUE(has_values(tg::grad(tg::sum(older_view), older_view)[0], {1, 1}));
+    }
+  });
+  EXPECT_TRUE(has_values(leaf.grad()[tg::Slice(0, 2)], {2 * kSteps, 0, kSteps, 0}));
+}
+
 TEST_F(UserThreads, ReadAViewWhoseBaseHasChanged) {
   for (int round = 0; round < 50; ++round) {
     const Tensor w = tg::ones({}).requires_grad_();
