@@ -23,8 +23,13 @@ def no_leaks():
         return stats.live_bytes, stats.live_nodes
 
     before = held()
+    gc.freeze()  # So that later collections pass over what is alive now.
     yield
     assert held() == before
+
+
+def pytest_sessionfinish():
+    gc.unfreeze()
 
 
 @pytest.fixture

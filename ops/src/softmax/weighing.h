@@ -37,7 +37,7 @@ inline Tensor weighed(const Tensor& terms, const Tensor& weights, Care care) {
 
 /// Class weights, or undefined, for a mean that divides by them. With care the largest is one.
 inline Tensor relative_weights(const Tensor& weights, Care care) {
-  const Tensor wide = widened(weights, care);
+  Tensor wide = widened(weights, care);
   if (care == Care::Quick || kernels::is_moderate(wide, 4)) return wide;
   const Tensor largest = max(where(isfinite(wide), abs(wide.detach()), 0));
   return wide / where(largest > 0, largest, 1);

@@ -61,7 +61,7 @@ TEST(Extremes, ARowThatIsNotUsedReachesNoWeight) {
 
 TEST(Extremes, RunningStatisticsTakeOnlyTheirShare) {
   const auto moved = [](const Tensor& x, double start, double momentum) {
-    const Tensor running = tg::full({2, 1}, start);
+    Tensor running = tg::full({2, 1}, start);
     tg::batch_norm(tg::unsqueeze(x, 1), running[0], running[1], {}, {},
                    {.training = true, .momentum = momentum});
     return running;
