@@ -37,5 +37,16 @@ TEST_F(PreservedValues, ComeBackAfterAnyMixOfWrites) {
   }
 }
 
+TEST_F(PreservedValues, NeedNoGuardIn16Bits) {
+  for (const DType dtype : {DType::Float16, DType::BFloat16}) {
+    const Tensor x = tg::tensor({{1.0, 2.0}, {3.0, 4.0}}, dtype);
+    const Tensor w = tg::ones({2}, dtype).requires_grad_();
+    const Tensor loss = tg::sum(x * w) + tg::sum(w * x);
+    x.at(0) = 9;
+    loss.backward();
+    EXPECT_TRUE(is_identical(w.grad(), tg::tensor({8.0, 12.0}, dtype)));
+  }
+}
+
 }  // namespace
 }  // namespace test

@@ -141,6 +141,8 @@ CopyLoop copy_loop_for(DType dtype) {
 }
 
 CastLoop cast_loop_for(DType to, DType from) {
+  if (to == DType::Float32 && is_half(from)) return half_casts(from).widen;
+  if (is_half(to) && from == DType::Float32) return half_casts(to).round;
   return visit_dtype(to, [&]<class To>() {
     return visit_dtype(from, []<class From>() { return &cast_run<To, From>; });
   });

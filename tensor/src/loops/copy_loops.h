@@ -1,6 +1,7 @@
 // Internal interface, open to ops/.
 #pragma once
 
+#include "tensor/src/loops/half_casts.h"
 #include "tensor/src/loops/strided_loop.h"
 
 // The inner loops of `copy`, for kernels that pass elements through buffers of their own.
@@ -10,8 +11,6 @@ namespace tapegrad::kernels {
 using CopyLoop = void (*)(const Tile& tile);
 CopyLoop copy_loop_for(DType dtype);
 
-/// Casts contiguous elements.
-using CastLoop = void (*)(std::byte* to, const std::byte* from, int64_t count);
 CastLoop cast_loop_for(DType to, DType from);
 
 }  // namespace tapegrad::kernels

@@ -1,5 +1,6 @@
 #include "tensor/src/write_tracking/write_log.h"
 
+#include "tensor/src/core/dtypes.h"
 #include "tensor/src/core/tensor_impl.h"
 #include "tensor/src/diagnostics/fail.h"
 #include "tensor/src/threads/thread_state.h"
@@ -11,7 +12,7 @@ namespace tapegrad {
 struct Overwrites : Pooled {
   /// Ordinary writes, whose old values are gone.
   Stamps stamps;
-  /// Writes under PreserveSavedGuard.
+  /// Writes under PreserveSavedGuard, and those to 16-bit floats.
   UndoLog undo_log;
 };
 
@@ -38,7 +39,8 @@ PendingWrite::PendingWrite(const Tensor& x, const Selection* selection, CallSite
                      !overlaps_itself(layout_of(x));
   if (!whole) offsets_ = offsets_in(layout_of(x), selection);
   const Offsets* offsets = whole ? nullptr : &*offsets_;
-  if (thread_state.preserve_saved) {
+  // See Note [16-bit floats].
+  if (thread_state.preserve_saved || is_half(x.dtype())) {
     overwrites.undo_log.save_old_values(*storage_, x.dtype(), offsets, storage_->version + 1);
   } else {
     overwrites.stamps.reserve(offsets, site_);
