@@ -17,6 +17,11 @@ target_link_libraries(op_table PUBLIC test_support)
 
 tapegrad_test_program(ops ${tests})
 target_link_libraries(ops_tests PRIVATE op_table)
+# By far the longest test, so it starts first, in two halves.
+add_test(NAME ops_second_half COMMAND ops_tests --gtest_brief=1)
+set_tests_properties(ops PROPERTIES COST 100 ENVIRONMENT "GTEST_TOTAL_SHARDS=2;GTEST_SHARD_INDEX=0")
+set_tests_properties(ops_second_half PROPERTIES COST 100
+                     ENVIRONMENT "GTEST_TOTAL_SHARDS=2;GTEST_SHARD_INDEX=1")
 
 add_executable(op_rows table/export.cpp)
 tapegrad_configure(op_rows)
