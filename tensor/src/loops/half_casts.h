@@ -1,4 +1,3 @@
-// Internal interface, open to all higher layers.
 #pragma once
 
 #include <tapegrad/dtype.h>
