@@ -1,8 +1,6 @@
 """Times tapegrad beside libtorch. Results add up in one file, so a run can be made in pieces."""
 
 import argparse
-import os
-import platform
 import re
 import subprocess
 import sys
@@ -12,6 +10,7 @@ from .catalogue import GROUPS, SUITES, Workload
 from .chart import chart
 from .costs import ROOT, cmake_setting, measure_costs
 from .measure import compare, machine_limit
+from .page import PAGE, describe_cpu, fill_page, print_sections
 from .report import Report, duration, figure, on
 from .results import Results, key
 from .worker import BenchmarkError
@@ -60,16 +59,13 @@ def chosen(options: argparse.Namespace) -> list[tuple[Workload, int]]:
 
 
 def describe_hardware(programs: Path) -> str:
-    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text(encoding="utf-8"))
     command = [cmake_setting(programs, "CMAKE_CXX_COMPILER"), "--version"]
     compiler = subprocess.check_output(command, text=True).splitlines()[0]
     header = Path(cmake_setting(programs, "TAPEGRAD_LIBTORCH")) / "include/torch/headeronly"
     found = [p.read_text(encoding="utf-8") for p in header.glob("version.h")]
     version = re.findall(r"#define TORCH_VERSION_(?:MAJOR|MINOR|PATCH) (\d+)", "".join(found))
-    return (
-        f"{model[1] if model else platform.machine()}, {os.cpu_count()} cores; {compiler}; "
-        f"libtorch {'.'.join(version) or 'of unknown version'}."
-    )
+    libtorch = ".".join(version) or "of unknown version"
+    return f"{describe_cpu()}; {compiler}; libtorch {libtorch}."
 
 
 def run_quickly(options: argparse.Namespace, saved: Results) -> None:
@@ -105,22 +101,13 @@ def run(options: argparse.Namespace, saved: Results) -> Results:
 
 
 def publish(results: Results, threads: list[int]) -> None:
-    """Fills the page between each `<!-- title -->` and the next `<!-- end -->`."""
     missing = [
         w.name for s in SUITES.values() for w in s if key(w.name, max(threads)) not in results.rows
     ]
     if missing or not results.costs:
         raise BenchmarkError(f"only a whole run is published; this lacks {missing or 'the costs'}")
-    sections = Report(results, threads).sections()
-    page = ROOT / "docs/performance.md"
-    filled = re.sub(
-        r"<!-- ([^>]+) -->\n.*?<!-- end -->",
-        lambda match: f"<!-- {match[1]} -->\n{sections[match[1]]}\n<!-- end -->",
-        page.read_text(encoding="utf-8"),
-        flags=re.DOTALL,
-    )
-    page.write_text(filled, encoding="utf-8")
-    page.with_suffix(".svg").write_text(chart(results, threads), encoding="utf-8")
+    fill_page(Report(results, threads).sections())
+    PAGE.with_suffix(".svg").write_text(chart(results, threads), encoding="utf-8")
 
 
 def main() -> None:
@@ -138,9 +125,7 @@ def main() -> None:
         raise BenchmarkError(f"{options.results} holds no results yet")
     else:
         results = saved if options.report else run(options, saved)
-        for title, body in Report(results, options.threads).sections().items():
-            if body:
-                print(f"## {title}\n\n{body}\n")
+        print_sections(Report(results, options.threads).sections())
 
 
 if __name__ == "__main__":

@@ -25,6 +25,13 @@ class Row:
         return self.peer.seconds / self.ours.seconds if self.peer else None
 
 
+def save_json(path: Path, value: object) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(path.name + ".part")
+    draft.write_text(json.dumps(value, indent=1) + "\n", encoding="utf-8")
+    draft.replace(path)
+
+
 def key(name: str, threads: int) -> str:
     return f"{name} @{threads}"
 
@@ -50,6 +57,4 @@ class Results:
         return Results(**{**saved, "rows": rows})
 
     def save(self, path: Path) -> None:
-        draft = path.with_name(path.name + ".part")
-        draft.write_text(json.dumps(asdict(self), indent=1) + "\n", encoding="utf-8")
-        draft.replace(path)
+        save_json(path, asdict(self))

@@ -11,6 +11,12 @@ class BenchmarkError(Exception):
     """A worker failed, or the two libraries disagree."""
 
 
+def peak_bytes(pid: int) -> int:
+    """The most memory that a whole process has had resident."""
+    status = Path(f"/proc/{pid}/status").read_text(encoding="utf-8")
+    return 1024 * int(status.split("VmHWM:")[1].split()[0])
+
+
 class Worker:
     """It is kept stopped between rounds, so that its idle threads cannot spin during another's."""
 
@@ -47,9 +53,7 @@ class Worker:
         return median
 
     def peak_bytes(self) -> int:
-        """The most memory that the whole process has had resident."""
-        status = Path(f"/proc/{self._process.pid}/status").read_text(encoding="utf-8")
-        return 1024 * int(status.split("VmHWM:")[1].split()[0])
+        return peak_bytes(self._process.pid)
 
     def mapped_bytes(self) -> int:
         """The size on disk of the program and of every library that it has loaded."""

@@ -40,8 +40,8 @@ class Array:
 class Call:
     def __init__(self, *args, **options):
         self.op, self.args, self.options = "", args, options
-        # For a row's call: the results of its reference, and its arguments as they are written.
-        self.expected, self.source = [], ""
+        # For a row's call: the results of its reference.
+        self.expected = []
 
     def has(self, dtype):
         return any(array.dtype == dtype for array in self.arrays)

@@ -45,10 +45,6 @@ def row_calls(op):
     return [like_the_draws(call) for call in chosen]
 
 
-def large_calls(op, dtype):
-    return [like_the_draws(call) for call in calls_in_rows(op, dtype)]
-
-
 def calls_of(op, bfloat16):
     count = CALLS_OF_EACH_KIND if op in DRAWS else 0
     drawn = [DRAWS[op](Draw([zlib.crc32(op.encode()), n], bfloat16)) for n in range(count)]

@@ -21,16 +21,16 @@ def ask(*words):
 
 @functools.cache
 def table():
-    """For each op: its family, how the peers spell it, and whether it is element-wise."""
+    """For each op: its family, the peers' spellings, its timed calls, and if it is element-wise."""
     return ask()
 
 
-def calls_in_rows(op, large_dtype=None):
-    """An op's calls on its small samples, with the reference's results, or on its large ones."""
+def calls_in_rows(op):
+    """An op's calls on its small samples, with the reference's results."""
     if op not in table():
         return []
     with tempfile.NamedTemporaryFile(suffix=".npz") as file:
-        entries = ask(op, file.name, *filter(None, [large_dtype]))
+        entries = ask(op, file.name)
         with np.load(file.name) as stored:
             return [as_call(op, entry, stored) for entry in entries]
 
@@ -41,5 +41,5 @@ def as_call(op, entry, stored):
 
     scope = {f"x{place}": array for place, array in enumerate(arrays("tensors"))}
     call = eval(f"Call({entry['arguments']})", scope | {"Call": Call, "inf": math.inf})
-    call.op, call.expected, call.source = op, arrays("expected"), entry["arguments"]
+    call.op, call.expected = op, arrays("expected")
     return call

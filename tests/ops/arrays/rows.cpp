@@ -119,6 +119,7 @@ void add_joining_rows() {
         .sample({sized(2, 0), sized(1, 0)})
         .sample({numbers({3})})
         .large({sized(300, 200), sized(201, 200)})
+        .timed(BY_ROWS(numbers({n, 250}), numbers({n, 250})))
         .refuses<tg::ShapeError>({sized(2, 3), sized(2, 4)}, "tensor 1 has shape")
         .refuses<tg::ShapeError>({numbers({2, 2}), numbers({2})}, "tensor 1 has shape")
         .refuses<tg::ShapeError>({numbers({}), numbers({})}, "use stack")
@@ -129,6 +130,7 @@ void add_joining_rows() {
         .sample({numbers({}), numbers({}), numbers({})})
         .sample({numbers({0, 2})})
         .large({numbers({250, 200}), numbers({250, 200})})
+        .timed(BY_ROWS(numbers({n, 250}), numbers({n, 250})))
         .refuses<tg::ShapeError>({numbers({2}), numbers({3})}, "same shape")
         .refuses<tg::ShapeError>({numbers({2})}, CALL(tg::stack(in, 2)), "axis 2");
   }
@@ -142,6 +144,7 @@ void add_pad_rows() {
                   [=](const Arrays& in) { return plain_pad(in[0], widths, mode); })
                    .sample({numbers({2, 3})})
                    .sample({numbers({1, 2})})
+                   .timed(BY_ROWS(numbers({n, 500})))
                    .refuses<tg::ShapeError>({numbers({2})}, "2 widths");
     if (mode == Constant || mode == Reflect) row.large({numbers({300, 300})});
     if (mode == Constant) {
@@ -171,6 +174,7 @@ void add_rearranging_rows() {
       .sample({numbers({})})
       .sample({numbers({0, 2})})
       .large({numbers({150, 120})})
+      .timed(BY_ROWS(numbers({n, 80})))
       .refuses<tg::ShapeError>({numbers({2})}, CALL(tg::tile(in[0], {-1})), "negative")
       .refuses<tg::ShapeError>({numbers({2})}, CALL(tg::tile(in[0], {INT64_MAX})), "overflow");
   for (const Shape& repeats : {Shape{}, Shape{0, 1}}) {
@@ -190,6 +194,7 @@ void add_rearranging_rows() {
       .sample({numbers({3, 2, 3})})
       .sample({numbers({3, 0})})
       .large({numbers({300, 301})})
+      .timed(BY_ROWS(numbers({n, 500})))
       .refuses<tg::ShapeError>({numbers({2})}, CALL(tg::roll(in[0], 1, 1)), "axis 1")
       .refuses<tg::ShapeError>({numbers({2})}, CALL(tg::roll(in[0], {1, 2, 3}, {0, 0})), "2 axes");
   for (const int64_t offset : {int64_t{0}, int64_t{-1}, INT64_MAX, INT64_MIN}) {
@@ -202,6 +207,7 @@ void add_rearranging_rows() {
       row.sample({numbers({3})})
           .sample({numbers({2, 0})})
           .large({numbers({8, 400, 30})})
+          .timed({numbers({224, 224})}, {numbers({8, 500, 500})})
           .refuses<tg::ShapeError>({numbers({})}, "0-d");
     }
   }
@@ -213,6 +219,7 @@ void add_summing_rows() {
         .sample({numbers({3, 2, 2})})
         .sample({numbers({0, 2})})
         .large({numbers({150, 600})})
+        .timed(BY_ROWS(numbers({n, 500})))
         .refuses<tg::ShapeError>({numbers({2})}, CALL(tg::cumsum(in[0], 1)), "axis 1");
   }
   op(OP(cumsum, in[0]),
@@ -232,6 +239,7 @@ void add_summing_rows() {
       .sample({indices({}, 0, 4)})
       .sample({indices({0}, 0, 4)})
       .large({indices({25'000}, 0, 4)})
+      .timed(BY_ROWS(indices({125 * n}, 0, 4)))
       .refuses<tg::IndexError>({indices_of({2}, {0, 4})}, "is 4")
       .refuses<tg::IndexError>({indices_of({1}, {-1})}, "is -1")
       .refuses<tg::DTypeError>({numbers({2})}, "Int32 or Int64");
@@ -240,6 +248,7 @@ void add_summing_rows() {
       .sample({indices({9}, 0, 5)})
       .sample({indices({0}, 0, 5)})
       .large({indices({100'000}, 0, 500)})
+      .timed(BY_ROWS(indices({500 * n}, 0, 1000)))
       .refuses<tg::IndexError>({indices_of({2}, {1, -1})}, "x[1] is -1")
       .refuses<tg::ShapeError>({indices({2, 2}, 0, 2)}, "one axis")
       .refuses<tg::DTypeError>({numbers({2})}, "integer");
@@ -250,6 +259,7 @@ void add_summing_rows() {
       .sample({indices({7}, 0, 3), numbers({7})})
       .sample({indices({5}, 3, 7), numbers({5})})
       .sample({indices({0}, 0, 3), numbers({0})})
+      .timed(BY_ROWS(indices({500 * n}, 0, 1000), numbers({500 * n})))
       .refuses<tg::ShapeError>({indices({2}, 0, 2), numbers({3})}, "weights has shape");
 }
 

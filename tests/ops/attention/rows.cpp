@@ -62,6 +62,11 @@ Sample heads(const Shape& query, const Shape& key, const Shape& value, const Sam
   return sample;
 }
 
+/// As in decoding with a cache.
+Sample one_query(int64_t keys) {
+  return heads({1, 12, 1, 64}, {1, 12, keys, 64}, {1, 12, keys, 64});
+}
+
 Row& attention_row(bool is_causal, std::optional<double> scale) {
   return op(OP(scaled_dot_product_attention, in[0], in[1], in[2],
                OPTION(is_causal, is_causal) + OPTION(mask, if_given(in, 3)) + OPTION(scale, scale)),
@@ -86,6 +91,8 @@ OP_ROWS(attention) {
       .sample(heads({2, 0}, {3, 0}, {3, 2}))
       .sample(heads({2, 3}, {2, 3}, {2, 0}))
       .large(heads({70, 19}, {300, 19}, {300, 21}))
+      .timed(Sample(3, numbers({1, 4, 64, 64}, -1, 1)), Sample(3, numbers({2, 8, 256, 64}, -1, 1)))
+      .timed(one_query(128), one_query(2048))
       .refuses<tg::ShapeError>(heads({2, 3}, {2, 2}, {2, 2}), "[2, 3]")
       .refuses<tg::ShapeError>(heads({2, 3}, {2, 3}, {3, 2}), "[3, 2]")
       .refuses<tg::ShapeError>(heads({3}, {2, 3}, {2, 2}), "[3]")
@@ -95,7 +102,9 @@ OP_ROWS(attention) {
       .sample(heads({4, 2}, {3, 2}, {3, 2}))
       .sample(heads({2, 2}, {4, 2}, {4, 2}, {mask({4})}))
       .sample(heads({35, 2}, {40, 2}, {40, 3}))
-      .large(heads({2, 3, 70, 16}, {2, 3, 70, 16}, {2, 3, 70, 16}));
+      .large(heads({2, 3, 70, 16}, {2, 3, 70, 16}, {2, 3, 70, 16}))
+      .timed(Sample(3, numbers({2, 4, 64, 32}, -1, 1)),
+             Sample(3, numbers({1, 12, 512, 64}, -1, 1)));
   // A floating mask, which gets a gradient.
   Row& biased = attention_row(false, 1).sample(heads({2, 2}, {3, 2}, {3, 2}));
   biased.sample(heads({2, 2, 2}, {3, 2}, {3, 2}, {numbers({2, 3}, 0, 3).adjusted([](Array& mask) {

@@ -105,6 +105,7 @@ Row& with_images(Row& row) {
       .sample({numbers({1, 3, 37})})
       .sample({numbers({0, 2, 4, 4})})
       .large({numbers({5, 23, 26, 27})})
+      .timed({numbers({2, 32, 28, 28})}, {numbers({10, 64, 56, 56})})
       .refuses<tg::ShapeError>({numbers({4, 4})}, "[4, 4]");
 }
 
@@ -120,6 +121,8 @@ OP_ROWS(convolution) {
       .sample(filters({2, 2, 3, 3}, {0, 2, 2, 2}))
       .large(filters({7, 23, 9, 11}, {19, 23, 1, 1}))
       .large(filters({9, 1, 20, 21}, {18, 1, 3, 3}))
+      .timed(filters({2, 64, 14, 14}, {64, 64, 1, 1}), filters({8, 256, 28, 28}, {128, 256, 1, 1}))
+      .timed(filters({8, 1, 28, 28}, {8, 1, 5, 5}), filters({64, 3, 32, 32}, {32, 3, 5, 5}))
       .refuses<tg::ShapeError>(filters({1, 2, 3, 3}, {2, 3, 2, 2}), "channels")
       .refuses<tg::ShapeError>(filters({1, 1, 3, 3}, {1, 1, 4, 1}), "does not fit")
       .refuses<tg::ValueError>(filters({1, 1, 3, 3}, {1, 1, 2, 2}),
@@ -130,7 +133,9 @@ OP_ROWS(convolution) {
   conv2d_row({.padding = 1})
       .sample({numbers({1, 2, 2, 3}), numbers({2, 2, 3, 3})})
       .sample(filters({2, 3, 2, 2}, {2, 3, 1, 1}))
-      .large(filters({5, 30, 9, 8}, {21, 30, 3, 3}));
+      .large(filters({5, 30, 9, 8}, {21, 30, 3, 3}))
+      .timed(filters({2, 32, 14, 14}, {32, 32, 3, 3}), filters({4, 64, 56, 56}, {64, 64, 3, 3}))
+      .timed(filters({1, 64, 7, 7}, {64, 64, 3, 3}), filters({4, 512, 7, 7}, {512, 512, 3, 3}));
   conv2d_row({.stride = {2, 3}, .padding = {1, 2}, .dilation = {2, 1}, .groups = 2})
       .sample({numbers({1, 2, 5, 4}), numbers({2, 1, 2, 3})})
       .sample(filters({2, 4, 6, 7}, {6, 2, 3, 2}))

@@ -55,6 +55,7 @@ void add_slice_reads() {
     Row& gather = read_row(OP(gather, in[0], in[1], axis), slices(axis));
     for (Row* row : {&select, &gather}) {
       row->sample({numbers({3, 2, 3}), indices({5}, -3, 3)})
+          .timed(BY_ROWS(numbers(axis == 0 ? Shape{n, 500} : Shape{500, n}), indices({n}, 0, n)))
           .sample({numbers({3}), indices({4}, -3, 3)})
           .sample({numbers({3, 3}), indices({0}, 0, 3)})
           .sample({numbers({3, 0, 3}), indices({2}, -3, 3)})
@@ -83,14 +84,15 @@ void add_slice_reads() {
       for (int64_t k = 0; padding && k < table[1]; ++k) in[1].at({table[0] + *padding, k}) = 0;
       return read(in[1], pick_slices(table, in[0], 0));
     };
-    op(OP(embedding, in[0], in[1], OPTION(padding_idx, padding)), looked_up)
-        .sample({indices_of({2, 3}, {1, 0, 2, 1, 2, 2}), numbers({3, 2})})
+    Row& row = op(OP(embedding, in[0], in[1], OPTION(padding_idx, padding)), looked_up);
+    row.sample({indices_of({2, 3}, {1, 0, 2, 1, 2, 2}), numbers({3, 2})})
         .sample({indices({}, 0, 3), numbers({3, 2})})
         .sample({indices({2, 0}, 0, 3), numbers({3, 2})})
         .large({indices({40, 50}, 0, 500), numbers({500, 67})})
         .refuses<tg::IndexError>({indices_of({1}, {-1}), numbers({3, 2})}, "-1")
         .refuses<tg::ShapeError>({indices({1}, 0, 3), numbers({3})}, "[3]")
         .refuses<tg::DTypeError>({float_index({1}), numbers({3, 2})}, "Int32 or Int64");
+    if (!padding) row.timed(BY_ROWS(indices({n, 4}, 0, 4 * n), numbers({4 * n, 128})));
   }
 }
 
@@ -102,6 +104,7 @@ void add_element_reads() {
       .sample({numbers({2, 3}), indices({2, 0}, 0, 1)})
       .sample({numbers({2, 3}), indices({0, 1}, 0, 1)})
       .large({numbers({40, 40, 9}), indices({15000, 2}, -40, 40)})
+      .timed(BY_ROWS(numbers({n, 32, 16}), indices({30 * n, 2}, 0, 32)))
       .refuses<tg::IndexError>({numbers({3, 2}), indices_of({1, 2}, {2, 2})}, "is 2")
       .refuses<tg::ShapeError>({numbers({3}), indices({1, 2}, 0, 1)}, "[1, 2]")
       .refuses<tg::DTypeError>({numbers({3}), float_index({1})}, "Int32 or Int64");
@@ -117,7 +120,10 @@ void add_element_reads() {
         .refuses<tg::ShapeError>({numbers({2, 2}), indices({2}, 0, 2)})
         .refuses<tg::ShapeError>({numbers({2, 2}), indices({3, 1}, 0, 2)}, "[3, 1]")
         .refuses<tg::DTypeError>({numbers({3}), float_index({1})}, "Int32 or Int64");
-    if (broadcast) row.sample({numbers({1, 2, 3}), indices({2, 1, 2}, -3, 3)});
+    if (broadcast) {
+      row.sample({numbers({1, 2, 3}), indices({2, 1, 2}, -3, 3)})
+          .timed(BY_ROWS(numbers({n, 500}), indices({n, 250}, 0, 500)));
+    }
   }
   for (const auto mode : {tg::TakeMode::Raise, tg::TakeMode::Wrap, tg::TakeMode::Clip}) {
     const int64_t reach = mode == tg::TakeMode::Raise ? 6 : 20;
@@ -127,6 +133,7 @@ void add_element_reads() {
         .sample({numbers({2, 3}), indices({}, -reach, reach)})
         .sample({numbers({0}), indices({0}, 0, 1)})
         .large({numbers({60, 100}), indices({100000}, -1000 * reach, 1000 * reach)})
+        .timed(BY_ROWS(numbers({n, 500}), indices({250 * n}, 0, 500 * n)))
         .refuses<tg::IndexError>({numbers({0}), indices({1}, 0, 1)})
         .refuses<tg::DTypeError>({numbers({3}), float_index({1})}, "Int32 or Int64");
   }
@@ -134,6 +141,7 @@ void add_element_reads() {
       .sample({numbers({2, 3}), indices({2, 5}, 0, 3)})
       .sample({numbers({2, 3}), indices({2, 0}, 0, 3)})
       .large({numbers({300, 200}), indices({300, 350}, 0, 200)})
+      .timed(BY_ROWS(numbers({n, 500}), indices({n, 250}, 0, 500)))
       .refuses<tg::IndexError>({numbers({1, 2}), indices_of({1, 1}, {-1})}, "-1")
       .refuses<tg::ShapeError>({numbers({2, 2}), indices({1, 1}, 0, 2)}, "[1, 1]")
       .refuses<tg::DTypeError>({numbers({1, 3}), float_index({1, 1})}, "Int32 or Int64");
@@ -143,6 +151,7 @@ void add_element_reads() {
       .sample({numbers({}), fixed({}, {1}, DType::Bool)})
       .sample({numbers({0, 3}), mask({3})})
       .large({numbers({263, 401}), mask({263, 401})})
+      .timed(BY_ROWS(numbers({n, 500}), mask({n, 500})))
       .refuses<tg::ShapeError>({numbers({3}), mask({2})}, "[2]")
       .refuses<tg::DTypeError>({numbers({3}), indices({3}, 0, 2)}, "Bool");
 }
@@ -166,6 +175,8 @@ void add_slice_writes() {
         .sample({numbers({3, 2}), indices({}, -3, 3), numbers({2})})
         .sample({numbers({3, 2}), indices({0}, -3, 3), numbers({0, 2})})
         .large({numbers({900, 67}), indices({1600}, -900, 900), numbers({1600, 67})})
+        .timed(
+            BY_ROWS(numbers({8 * n, 64}), distinct_indices({4 * n}, 8 * n), numbers({4 * n, 64})))
         .refuses<tg::IndexError>({numbers({3}), indices_of({2}, {0, 3}), numbers({2})}, "is 3")
         .refuses<tg::ShapeError>({numbers({3, 2}), indices({2}, 0, 3), numbers({2, 3})}, "[2, 3]")
         .refuses<tg::DTypeError>({numbers({3}), float_index({1}), numbers({1})}, "Int32 or Int64");
@@ -179,6 +190,7 @@ void add_slice_writes() {
       row->sample({numbers({3, 3}), indices({4}, -3, 3), values(4, 3)})
           .sample({numbers({3, 3}), indices({0}, -3, 3), values(0, 3)})
           .large({numbers({300, 300}), indices({400}, -300, 300), values(400, 300)})
+          .timed(BY_ROWS(values(n, 500), distinct_indices({n / 2}, n), values(n / 2, 500)))
           .refuses<tg::IndexError>({numbers({3}), indices_of({2}, {0, -4}), numbers({2})}, "-4")
           .refuses<tg::ShapeError>({numbers({3}), indices({2}, 0, 3), numbers({3})}, "[3]")
           .refuses<tg::DTypeError>({numbers({3}), indices({1}, 0, 3), mask({1})}, "Bool");
@@ -187,6 +199,7 @@ void add_slice_writes() {
         .sample({numbers({3, 3}), indices_of({3}, {2, 0, -1}), numbers({})})
         .sample({numbers({3, 3}), indices({0}, -3, 3), numbers({1})})
         .large({numbers({300, 300}), indices({400}, -300, 300), numbers({})})
+        .timed(BY_ROWS(values(n, 500), distinct_indices({n / 2}, n), numbers({})))
         .refuses<tg::IndexError>({numbers({3}), indices_of({2}, {0, 3}), numbers({})}, "is 3")
         .refuses<tg::ShapeError>({numbers({3}), indices({2}, 0, 3), numbers({2})}, "[2]");
   }
@@ -200,6 +213,7 @@ void add_element_writes() {
       .sample({numbers({2, 2}), indices({3, 0}, 0, 1), numbers({3, 2, 2})})
       .sample({numbers({2, 3}), indices({0, 1}, 0, 1), numbers({0, 3})})
       .large({numbers({40, 40, 9}), indices({12000, 2}, -40, 40), numbers({12000, 9})})
+      .timed(BY_ROWS(numbers({8 * n, 64}), indices({8 * n, 1}, 0, 8 * n), numbers({8 * n, 64})))
       .refuses<tg::IndexError>({numbers({3}), indices_of({2, 1}, {0, 3}), numbers({2})}, "is 3")
       .refuses<tg::ShapeError>({numbers({3}), indices({2, 1}, 0, 3), numbers({1})}, "[1]")
       .refuses<tg::DTypeError>({numbers({3}), indices({1, 1}, 0, 3), mask({1})}, "Bool");
@@ -212,6 +226,7 @@ void add_element_writes() {
       .sample({indices({4, 1}, -2, 2), numbers({4, 3})})
       .sample({indices({0, 2}, -2, 2), numbers({0})})
       .large({indices({100000, 2}, -3, 3), numbers({100000}, 0, 1)})
+      .timed(BY_ROWS(indices({100 * n, 1}, 0, 30), numbers({100 * n, 3})))
       .refuses<tg::IndexError>({indices_of({2}, {0, 3}), numbers({})}, "is 3");
   for (const bool accumulate : {false, true}) {
     const Reduce reduce = accumulate ? Reduce::Add : Reduce::Assign;
@@ -226,6 +241,8 @@ void add_element_writes() {
         .sample({numbers({2, 3, 2}), mask({2, 3}), numbers({2})})
         .sample({numbers({3, 2}), indices({0}, -3, 3), numbers({})})
         .large({numbers({1000}), indices({100000}, -1000, 1000), numbers({100000})})
+        .timed(
+            BY_ROWS(numbers({500 * n}), distinct_indices({125 * n}, 500 * n), numbers({125 * n})))
         .refuses<tg::IndexError>({numbers({3}), indices_of({2}, {0, 3}), numbers({})}, "3")
         .refuses<tg::ShapeError>({numbers({3}), indices({2}, 0, 3), numbers({3})}, "[3]")
         .refuses<tg::DTypeError>({numbers({3}), float_index({1}), numbers({})}, "Int32");
@@ -236,6 +253,7 @@ void add_element_writes() {
       .sample({numbers({3, 4}), mask({4}), numbers({})})
       .sample({numbers({0, 4}), mask({4}), numbers({})})
       .large({numbers({263, 401}), mask({263, 401}), numbers({})})
+      .timed(BY_ROWS(numbers({n, 500}), mask({n, 500}), numbers({})))
       .refuses<tg::ShapeError>({numbers({4}), mask({2, 3}), numbers({})}, "[2, 3]")
       .refuses<tg::DTypeError>({numbers({3}), indices({3}, 0, 2), numbers({})}, "Bool");
   op(OP(masked_scatter, in[0], in[1], in[2]),
@@ -245,6 +263,7 @@ void add_element_writes() {
       .sample({numbers({2, 4}), mask({4}), numbers({8})})
       .sample({numbers({0, 4}), mask({4}), numbers({0})})
       .large({numbers({263, 401}), mask({263, 401}), numbers({60000})})
+      .timed(BY_ROWS(numbers({n, 500}), mask({n, 500}), numbers({500 * n})))
       .refuses<tg::ShapeError>({numbers({2}), fixed({2}, {1, 1}, DType::Bool), numbers({1})});
 }
 
@@ -275,6 +294,12 @@ void add_put_along_axis(const tg::PutAlongAxisOptions& options) {
   if (options.broadcast == options.include_self) {
     row.large({numbers({150, 300}), indices({200, 300}, -150, 150), numbers({200, 300}, -1, 1)});
   }
+  if (options.broadcast && options.include_self) {
+    const bool assigns = options.reduce == Reduce::Assign;
+    row.timed(BY_ROWS(numbers({n, 500}),
+                      assigns ? distinct_indices({n / 4, 500}, n) : indices({n / 4, 500}, 0, n),
+                      numbers({n / 4, 500})));
+  }
 }
 
 }  // namespace
@@ -289,7 +314,8 @@ OP_ROWS(indexing) {
       .sample({numbers({2, 3, 2}).adjusted(with_zeros)})
       .sample({numbers_of({}, {1})})
       .sample({numbers({0, 2})})
-      .large({numbers({263, 401}).adjusted(with_zeros)});
+      .large({numbers({263, 401}).adjusted(with_zeros)})
+      .timed(BY_ROWS(mask({n, 500})));
   add_slice_writes();
   add_element_writes();
   for (const Reduce reduce :

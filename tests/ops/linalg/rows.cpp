@@ -162,6 +162,9 @@ Row& with_square_samples(Row& row, int64_t shift) {
     row.sample({dominant(shape, shift)});
   }
   return row.large({dominant({6, 40, 40}, shift)})
+      .timed({positive_definite({64, 64})}, {positive_definite({500, 500})})
+      .timed({positive_definite({8, 32, 32})}, {positive_definite({256, 32, 32})})
+      .timed(BY_ROWS(positive_definite({5 * n, 4, 4})))
       .refuses<tg::ShapeError>({numbers({2, 3})}, "[2, 3]")
       .refuses<tg::ShapeError>({numbers({3})}, "square");
 }
@@ -171,6 +174,9 @@ Sample pair(const Shape& a, const Shape& b) {
 }
 
 void add_product_rows() {
+  const auto layer = [](int64_t batch, int64_t inputs, int64_t outputs) {
+    return Sample{numbers({batch, inputs}), numbers({outputs, inputs}), numbers({outputs})};
+  };
   op(OP(matmul, in[0], in[1]), [](const Arrays& in) { return plain_matmul(in[0], in[1]); })
       .excused(kPartialSums)
       .sample(pair({2, 3}, {3, 4}))
@@ -191,6 +197,14 @@ void add_product_rows() {
       .large(pair({23, 17, 29}, {23, 29, 19}))
       .large(pair({301, 307}, {307}))
       .large(pair({307}, {307, 301}))
+      .timed(pair({96, 128}, {128, 128}), pair({384, 768}, {768, 512}))
+      .timed(pair({200, 200}, {200, 200}), pair({1024, 1024}, {1024, 1024}))
+      .timed(pair({8, 32, 64}, {8, 64, 32}), pair({48, 128, 64}, {48, 64, 128}))
+      .timed(pair({500, 4, 4}, {500, 4, 4}), pair({50000, 4, 4}, {50000, 4, 4}))
+      .timed(BY_ROWS(numbers({n, 500}), numbers({500})))
+      .timed(BY_ROWS(numbers({n}), numbers({n, 500})))
+      .timed(BY_ROWS(numbers({500 * n}), numbers({500 * n})))
+      .timed(BY_ROWS(numbers({8 * n, 64}), numbers({64, 10})))
       .refuses<tg::ShapeError>(pair({2, 3}, {2, 3}), "3 and 2")
       .refuses<tg::ShapeError>(pair({}, {3}), "[]")
       .refuses<tg::ShapeError>(pair({2, 2, 2}, {3, 2, 2}), "broadcast");
@@ -202,6 +216,9 @@ void add_product_rows() {
       .sample({numbers({2, 0}), numbers({3, 0}), numbers({3})})
       .sample({numbers({0, 2}), numbers({3, 2}), numbers({3})})
       .large({numbers({61, 271}, -1, 1), numbers({70, 271}, -1, 1), numbers({70})})
+      .timed(layer(32, 256, 128), layer(128, 768, 1536))
+      .timed(layer(1, 256, 256), layer(1, 768, 3072))
+      .timed(layer(8, 256, 256), layer(8, 768, 3072))
       .refuses<tg::ShapeError>(pair({2, 3}, {3, 2}), "[3, 2]")
       .refuses<tg::ShapeError>({numbers({2, 3}), numbers({2, 3}), numbers({3})}, "bias");
   op(OP(outer, in[0], in[1]),
@@ -213,7 +230,8 @@ void add_product_rows() {
       .excused(kPartialSums)
       .sample(pair({3}, {2, 2}))
       .sample(pair({0}, {}))
-      .large(pair({263}, {301}));
+      .large(pair({263}, {301}))
+      .timed(BY_ROWS(numbers({n}), numbers({500})));
 }
 
 void add_factorization_rows() {
@@ -226,6 +244,11 @@ void add_factorization_rows() {
       .sample({dominant({2, 2}, 0), numbers({2, 0})})
       .sample({dominant({0, 0}, 0), numbers({0})})
       .large({dominant({3, 1, 40, 40}, 7), numbers({3, 40, 9})})
+      .timed({positive_definite({64, 64}), numbers({64, 16})},
+             {positive_definite({500, 500}), numbers({500, 100})})
+      .timed({positive_definite({64, 64}), numbers({64})},
+             {positive_definite({500, 500}), numbers({500})})
+      .timed(BY_ROWS(positive_definite({5 * n, 3, 3}), numbers({5 * n, 3, 1})))
       .refuses<tg::ValueError>({singular, numbers({2})}, "the matrix at [1] of a is singular")
       .refuses<tg::ShapeError>(pair({2, 2}, {3}), "[3]")
       .refuses<tg::ShapeError>(pair({2, 2, 2}, {3, 2, 2}), "broadcast");

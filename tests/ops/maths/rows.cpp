@@ -179,6 +179,7 @@ void add_choice_rows() {
       .sample({mask({5, 1}), numbers({3}), numbers({})})
       .sample({mask({0}), numbers({1}), numbers({2, 0})})
       .large({mask({263, 401}), numbers({263, 401}), numbers({401})})
+      .timed(BY_ROWS(mask({n, 500}), numbers({n, 500}), numbers({n, 500})))
       .refuses<tg::DTypeError>({numbers({2}), numbers({2}), numbers({2})}, "Bool")
       .refuses<tg::ShapeError>({mask({2}), numbers({3}), numbers({3})}, "[3]");
   const auto clipped = [](const Value* x, bool) {
@@ -190,6 +191,7 @@ void add_choice_rows() {
       .sample({numbers({4, 3}), numbers({4, 3}), numbers({3})})
       .sample({numbers({67}), numbers({}, -2, -1), numbers({}, 1, 2)})
       .sample({numbers({0}), numbers({}), numbers({})})
+      .timed(BY_ROWS(numbers({n, 500}), numbers({500}, -2, -1), numbers({500}, 1, 2)))
       .large({numbers({263, 401}), numbers({401}, -2, 0), numbers({}, 1, 2)});
   unary(OP(clip, in[0], 0, 2), REAL(std::clamp(x, 0.0, 2.0)), as_counted)
       .in_place(OP(clip_, in[0], 0, 2));
@@ -199,11 +201,13 @@ void add_choice_rows() {
       .sample({numbers({2, 3}), numbers({3})})
       .sample({numbers({0, 3}), numbers({})})
       .large({numbers({263, 401}), numbers({263, 1})})
+      .timed(BY_ROWS(numbers({n, 500}), numbers({n, 500})))
       .refuses<tg::ShapeError>({numbers({3}), numbers({2, 3})}, "[2, 3]");
   op(OP(fill_, in[0].clone(), in[1]), second)
       .sample({numbers({2, 3}), numbers({})})
       .sample({numbers({0}), numbers({1})})
       .large({numbers({263, 401}), numbers({})})
+      .timed(BY_ROWS(numbers({n, 500}), numbers({})))
       .refuses<tg::ShapeError>({numbers({3}), numbers({3})}, "one element");
 }
 

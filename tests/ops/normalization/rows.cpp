@@ -88,9 +88,12 @@ OP_ROWS(normalization) {
                                CALL(tg::layer_norm(in[0], {3}, {}, {}, {.eps = -1})), "eps is -1");
   layer_norm_row({83})
       .sample({numbers({2, 83})})
+      .timed(BY_ROWS(numbers({6 * n, 83}), numbers({83}), numbers({83})))
       .large({numbers({701, 83}), numbers({83}), numbers({83})});
   layer_norm_row({0}).sample({numbers({2, 0})});
-  batch_norm_row({}).refuses<tg::ShapeError>({numbers({1, 3})}, "more than one value");
+  batch_norm_row({})
+      .timed(BY_ROWS(numbers({n / 20, 3, 56, 56}), numbers({3}), numbers({3})))
+      .refuses<tg::ShapeError>({numbers({1, 3})}, "more than one value");
   batch_norm_row({-1, 0.5, 2, 0.25, 1, 3});
 }
 

@@ -61,13 +61,15 @@ void add_rows_of(const Reducer& reducer) {
   const auto large = [&](const Shape& shape) {
     return Sample{numbers(shape, reducer.low, reducer.high)};
   };
+  const auto timed = BY_ROWS(numbers({n, 500}, reducer.low, reducer.high));
   const auto small = [](const Shape& shape) { return Sample{numbers(shape, -1.9, 1.9)}; };
   row({-1}, false)
       .sample(small({2, 3}))
       .sample(small({19}))
       .sample(small({0, 3}))
-      .large(large({131, 601}));
-  Row& down = row({0}, true).sample(small({3, 19})).large(large({2101, 37}));
+      .large(large({131, 601}))
+      .timed(timed);
+  Row& down = row({0}, true).sample(small({3, 19})).large(large({2101, 37})).timed(timed);
   if (reducer.picks) {
     down.refuses<tg::ShapeError>(small({0, 3}), "axis 0");
   } else {
@@ -77,7 +79,7 @@ void add_rows_of(const Reducer& reducer) {
       .sample(small({2, 3, 2}))
       .refuses<tg::ShapeError>(small({2, 3}), "axis 2")
       .refuses<tg::ShapeError>(small({2, 3}), reducer.call({1, -1}, false).run, "1");
-  row({0, 1}, false).sample(small({3, 4})).large(large({263, 301}));
+  row({0, 1}, false).sample(small({3, 4})).large(large({263, 301})).timed(timed);
 }
 
 void add_fold_rows() {
@@ -120,7 +122,8 @@ void add_statistic_rows() {
         .sample({numbers({2, 3, 2})})
         .sample({numbers({3, 0, 2})})
         .sample({numbers({0, 3, 2})})
-        .large({numbers({31, 37, 67})});
+        .large({numbers({31, 37, 67})})
+        .timed(BY_ROWS(numbers({n / 20, 20, 500})));
   };
   row(OP(logsumexp, in[0], Axes{0, -1}, true), as_floating,
       [](const Line& x) { return shift_of(x) + shifted_log_sum(x); });

@@ -82,12 +82,15 @@ OP_ROWS(softmax) {
       for (const Shape& shape : {Shape{2, 3}, Shape{0, 19}, Shape{70, 2, 2}, Shape{2, 3, 19}}) {
         row->sample({numbers(shape)});
       }
-      row->dtypes(kReals).large({numbers({2, 139, 301})});
-      if (axis == -1) row->sample({numbers({})});
+      row->dtypes(kReals).large({numbers({2, 139, 301})}).timed(BY_ROWS(numbers({n, 500})));
+      if (axis == -1) row->sample({numbers({})}).timed(BY_ROWS(numbers({50 * n, 10})));
     }
   }
   cross_entropy_row({})
       .large({numbers({1201, 67}), indices({1201}, 0, 67)})
+      .timed(BY_ROWS(numbers({n / 2, 1000}), indices({n / 2}, 0, 1000)))
+      .timed(BY_ROWS(numbers({50 * n, 10}), indices({50 * n}, 0, 10)))
+      .timed(BY_ROWS(numbers({n / 100, 21, 48, 48}), indices({n / 100, 48, 48}, 0, 21)))
       .refuses<tg::IndexError>({numbers({2, 3}), indices_of({2}, {0, 3})}, "labels[1] is 3")
       .refuses<tg::ShapeError>({numbers({2, 3}), indices({3}, 0, 3)}, "[3]")
       .refuses<tg::ShapeError>({numbers({2, 3}), indices({2}, 0, 3), numbers({2})}, "weight")

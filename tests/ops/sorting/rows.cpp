@@ -47,6 +47,7 @@ OP_ROWS(sorting) {
         .sample({numbers({})})
         .sample({numbers({2, 0})})
         .large({numbers({40, 500})})
+        .timed(BY_ROWS(numbers({n / 4, 500})))
         .refuses<tg::ShapeError>({numbers({2})}, CALL(tg::sort(in[0], 1)), "axis 1");
     op(OP(argsort, in[0], axis, OPTION(descending, down)),
        [=](const Arrays& in) { return plain_sort(in[0], axis, down)[1]; })
@@ -54,13 +55,15 @@ OP_ROWS(sorting) {
         .sample({numbers({5, 2, 4})})
         .sample({numbers({300})})
         .sample({numbers({0})})
-        .large({numbers({40, 500})});
+        .large({numbers({40, 500})})
+        .timed(BY_ROWS(numbers({n / 4, 500})));
     op(OP(topk, in[0], 2, axis, OPTION(largest, down)),
        [=](const Arrays& in) { return plain_sort(in[0], axis, down, 2); })
         .sample({numbers({3, 4})})
         .sample({numbers({40})})
         .sample({numbers({2, 0, 2})})
         .large({numbers({200, 200})})
+        .timed(BY_ROWS(numbers({n, 500})))
         .refuses<tg::ShapeError>({numbers({1})}, "k is 2");
   }
 }

@@ -80,7 +80,7 @@ TEST(OpCoverage, EveryTestNamedInPlaceOfARowExists) {
   }
 }
 
-TEST(OpCoverage, EveryOpHasAnEmptyAndALargeSample) {
+TEST(OpCoverage, EveryOpHasAnEmptyALargeAndATimedSample) {
   const auto is_empty = [](const Sample& sample) {
     return std::any_of(sample.begin(), sample.end(),
                        [](const Input& input) { return input.shape.numel() == 0; });
@@ -88,9 +88,11 @@ TEST(OpCoverage, EveryOpHasAnEmptyAndALargeSample) {
   std::set<std::string> names;
   std::set<std::string> with_empty;
   std::set<std::string> with_large;
+  std::set<std::string> with_timed;
   for (const Row& row : op_table().rows) {
     names.insert(row.call.name);
     if (row.is_view || !row.large_samples.empty()) with_large.insert(row.call.name);
+    if (row.is_view || !row.timed_samples.empty()) with_timed.insert(row.call.name);
     if (std::any_of(row.samples.begin(), row.samples.end(), is_empty))
       with_empty.insert(row.call.name);
     for (const Refusal& refusal : row.refusals) {
@@ -100,6 +102,7 @@ TEST(OpCoverage, EveryOpHasAnEmptyAndALargeSample) {
   for (const std::string& name : names) {
     EXPECT_TRUE(with_empty.contains(name)) << name << " has no empty sample";
     EXPECT_TRUE(with_large.contains(name)) << name << " has no large sample";
+    EXPECT_TRUE(with_timed.contains(name)) << name << " has no timed sample";
   }
 }
 

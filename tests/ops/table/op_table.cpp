@@ -74,6 +74,16 @@ Input fixed(const Shape& shape, std::vector<double> values, DType dtype) {
           .fixed_dtype = dtype};
 }
 
+Input distinct_indices(const Shape& shape, int64_t high) {
+  Input input = indices(shape, 0, high);
+  input.pattern = Input::Pattern::Distinct;
+  return input;
+}
+
+Input positive_definite(const Shape& shape) {
+  return {.shape = shape, .low = -1, .high = 1, .pattern = Input::Pattern::PositiveDefinite};
+}
+
 Row& Row::sample(Sample inputs) {
   samples.push_back(std::move(inputs));
   return *this;
@@ -82,6 +92,15 @@ Row& Row::sample(Sample inputs) {
 Row& Row::large(Sample inputs) {
   large_samples.push_back(std::move(inputs));
   return *this;
+}
+
+Row& Row::timed(Sample cached, Sample large) {
+  timed_samples.emplace_back(std::move(cached), std::move(large));
+  return *this;
+}
+
+Row& Row::timed(const std::function<Sample(int64_t)>& by_rows) {
+  return timed(by_rows(100), by_rows(4000));
 }
 
 Row& Row::dtypes(DTypes set) {
@@ -147,7 +166,7 @@ Row& with_unary_samples(Row& row, double low, double high) {
   for (const Shape& shape : {Shape{2, 3}, Shape{}, Shape{0, 3}, Shape{67}}) {
     row.sample({numbers(shape, low, high)});
   }
-  return row.large({numbers({263, 401}, low, high)});
+  return row.large({numbers({263, 401}, low, high)}).timed(BY_ROWS(numbers({n, 500}, low, high)));
 }
 
 Row& with_binary_samples(Row& row, double low, double high, double first_low) {
@@ -163,6 +182,7 @@ Row& with_binary_samples(Row& row, double low, double high, double first_low) {
       .sample(pair({0, 3}, {1, 3}))
       .sample(pair({67}, {67}))
       .large(pair({263, 401}, {401}))
+      .timed(BY_ROWS(numbers({n, 500}, first_low), numbers({n, 500}, low, high)))
       .refuses<tg::ShapeError>(pair({2, 3}, {2}), "[2, 3]");
 }
 

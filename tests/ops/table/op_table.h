@@ -9,6 +9,7 @@
 //           .sample({numbers({4, 4}), indices({6}, -4, 4)})
 //           .sample({numbers({4, 4}), indices({0}, -4, 4)})
 //           .large({numbers({400, 400}), indices({500}, -400, 400)})
+//           .timed(BY_ROWS(numbers({n, 500}), indices({n}, 0, 100)))
 //           .refuses<tg::IndexError>({numbers({4, 4}), indices_of({1}, {7})}, "is 7");
 //     }
 //   }
@@ -18,7 +19,7 @@
 // check. extremes_test.cpp scales its samples to the edges of each dtype, so a reference must be
 // right there too. To run one family or one op: ops_tests --gtest_filter='*/maths_*' or '*_exp*'.
 // export.cpp hands the same calls to Python, which checks the binding, compares with the peers and
-// times the large samples.
+// times the timed samples.
 
 #include <tapegrad/tensor.h>
 
@@ -50,6 +51,7 @@ inline Tensor if_given(const Tensors& in, size_t place) {
 /// How to make one operand: see the functions below.
 struct Input {
   enum class Role { Numbers, Indices, Fixed };
+  enum class Pattern { Any, Distinct, PositiveDefinite };
 
   Role role = Role::Numbers;
   Shape shape = {};
@@ -58,6 +60,7 @@ struct Input {
   std::vector<double> listed = {};
   DType fixed_dtype = DType::Bool;
   std::function<void(Array&)> adjust = nullptr;
+  Pattern pattern = Pattern::Any;
 
   /// Changes the values once drawn, say to make a matrix well conditioned.
   Input adjusted(std::function<void(Array&)> change) const;
@@ -75,6 +78,13 @@ Input indices_of(const Shape& shape, std::vector<double> values);
 Input mask(const Shape& shape);
 /// Keeps its dtype and gets no gradient.
 Input fixed(const Shape& shape, std::vector<double> values, DType dtype);
+/// For timed samples only: indices in [0, high) that do not repeat along the first axis, and well
+/// conditioned Hermitian matrices.
+Input distinct_indices(const Shape& shape, int64_t high);
+Input positive_definite(const Shape& shape);
+
+/// A timed sample in terms of `n`, which is 100 for the cached size and 4,000 for the large one.
+#define BY_ROWS(...) [=](int64_t n) { return ::test::Sample{__VA_ARGS__}; }
 
 /// A set of dtypes. Join sets with `|`.
 using DTypes = unsigned;
@@ -136,20 +146,24 @@ struct Refusal {
   bool (*has_type)(const std::exception&);
 };
 
-/// One op with one choice of options. An op may have many rows; among them it needs a large sample
-/// and an empty one, which may be a refusal.
+/// One op with one choice of options. An op may have many rows; among them it needs a large sample,
+/// a timed one and an empty one, which may be a refusal.
 struct Row {
   /// Small operands: gradcheck visits every element.
   Row& sample(Sample inputs);
-  /// Operands big enough to be split among threads, such as 100,000 elements. These are timed.
+  /// Operands big enough to be split among threads, such as 100,000 elements.
   Row& large(Sample inputs);
+  /// Everyday operands for `scripts/bench --ops`, at a size that stays in cache and at one that
+  /// does not. Python draws them from their shapes and ranges, and no test runs them.
+  Row& timed(Sample cached, Sample large);
+  Row& timed(const std::function<Sample(int64_t)>& by_rows);
   /// What the `numbers` may be; all by default. The rest must throw DTypeError.
   Row& dtypes(DTypes set);
   /// Does the same to in[0] and returns it. Must throw if the result's dtype or shape is not x's.
   Row& in_place(OpCall call_in_place);
   /// The results are not tracked, although they are floating.
   Row& no_gradient();
-  /// The results may share memory with in[0], and no large sample is needed.
+  /// The results may share memory with in[0], and no large or timed sample is needed.
   Row& view();
   /// The test of extreme operands fails if none of the op's rows needs this.
   Row& excused(Excuse excuse);
@@ -179,6 +193,8 @@ struct Row {
   std::map<std::string, std::string> in_peers;
   std::vector<Sample> samples;
   std::vector<Sample> large_samples;
+  /// Pairs of a cached and a large size.
+  std::vector<std::pair<Sample, Sample>> timed_samples;
   std::vector<Refusal> refusals;
   std::vector<Excuse> excuses;
   DTypes accepted = kAllDTypes;

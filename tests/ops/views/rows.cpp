@@ -95,10 +95,14 @@ void add_reordering_rows() {
       .view()
       .refuses<tg::ShapeError>(x, "[2, 3]")
       .refuses<tg::ShapeError>({numbers({0})}, "[0]");
-  pieces_row(OP(split, in[0], 2, 1), {Slice(0, 2), Slice(2, 4)}).refuses<tg::ShapeError>(x, "3");
+  pieces_row(OP(split, in[0], 2, 1), {Slice(0, 2), Slice(2, 4)})
+      .timed(BY_ROWS(numbers({n, 500})))
+      .refuses<tg::ShapeError>(x, "3");
   pieces_row(OP(split, in[0], std::vector<int64_t>{1, -1, 9}, -1),
              {Slice(0, 1), Slice(1, 3), Slice(3, 4), Slice(4, 4)});
-  pieces_row(OP(unbind, in[0], 1), {0, 1, 2, 3}).refuses<tg::ShapeError>({numbers({3})}, "1");
+  pieces_row(OP(unbind, in[0], 1), {0, 1, 2, 3})
+      .timed(BY_ROWS(numbers({n, 4, 125})))
+      .refuses<tg::ShapeError>({numbers({3})}, "1");
 }
 
 void add_copying_rows() {

@@ -1,0 +1,45 @@
+"""The little that the Python benchmarks need to treat tapegrad and PyTorch alike."""
+
+import importlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+class Library:
+    """The libraries are imported by name, so that a process holds only the one that it times."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.module: Any = importlib.import_module(name)
+        self.is_ours = name == "tapegrad"
+
+    def set_threads(self, count: int) -> None:
+        self.module.set_num_threads(count)
+
+    def tensor(self, values: NDArray[Any], dtype: str = "", tracked: bool = False) -> Any:
+        """A copy. `dtype` is for floating and complex values, and the others keep their own."""
+        x = self.module.tensor(values)
+        if dtype and values.dtype.kind in "fc":
+            x = x.to(getattr(self.module, dtype))
+        return x.requires_grad_() if tracked else x
+
+    def numpy(self, x: Any) -> NDArray[Any]:
+        if not isinstance(x, self.module.Tensor):
+            return np.asarray(x)
+        x = x.detach()
+        if x.dtype in (self.module.float16, self.module.bfloat16):
+            x = x.to(self.module.float32)
+        return np.asarray(x.numpy() if self.is_ours else x.to_dense().numpy(force=True))
+
+    def gradients(self, outputs: Sequence[Any], inputs: Sequence[Any], seeds: Sequence[Any]) -> Any:
+        grad = self.module.grad if self.is_ours else self.module.autograd.grad
+        return grad(outputs, inputs, seeds, allow_unused=True)
+
+
+def flattened(result: Any) -> list[Any]:
+    if isinstance(result, (list, tuple)):
+        return [x for item in result for x in flattened(item)]
+    return [result]

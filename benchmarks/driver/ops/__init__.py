@@ -1,0 +1,1 @@
+"""Every public op beside PyTorch: `scripts/bench --ops`."""

@@ -1,0 +1,133 @@
+"""What the benchmarks promise that needs no peer and no clock."""
+
+import inspect
+
+import numpy as np
+import pytest
+
+import tapegrad as tg
+from driver.contest import Bench, Pace, Trial, agree, best_times, folded
+from driver.library import Library
+from driver.ops.operands import Operand, draw
+from driver.ops.plan import cases
+from driver.ops.report import sections
+from driver.ops.timings import Timing, Timings
+from driver.page import PAGE, fill_page
+
+# Public functions and classes that do no arithmetic of their own on tensors.
+NOT_OPS = """
+    declare_write default_generator element_size empty_cache from_dlpack get_num_threads grad
+    gradcheck gradgradcheck is_complex is_floating is_grad_enabled is_integer manual_seed
+    memory_stats promote_types reset_peak_memory row_grad set_num_threads set_row_grad tensor
+    to_graphviz cosine_schedule warmup_schedule Module Sequential Optimizer
+"""
+CASES = list(cases())
+
+
+def public_ops():
+    for module in tg, tg.nn, tg.nn.init, tg.optim:
+        for name in getattr(module, "__all__", dir(module)):
+            value = getattr(module, name)
+            is_op = callable(value) and not name.startswith(("_", "load_", "save_"))
+            if inspect.isclass(value):
+                is_op = issubclass(value, (tg.nn.Module, tg.optim.Optimizer))
+            if is_op and name not in NOT_OPS.split():
+                yield name, value
+
+
+def test_every_public_op_is_timed():
+    """Give a new op a `timed` sample on its row, or a line in written_calls.py."""
+    ops, timed = dict(public_ops()), {case.call.op for case in CASES}
+    aliases = {name for name, op in ops.items() if any(op is ops.get(other) for other in timed)}
+    assert {"exp", "add_", "LSTM", "Adam", "normal_"} <= ops.keys()
+    assert {name for name in ops if name.removesuffix("_grad") not in timed} - aliases == set()
+
+
+def test_every_family_is_timed_in_the_other_dtypes():
+    families = {case.call.family for case in CASES}
+    for dtype in "Float64", "Float16", "BFloat16":
+        assert {case.call.family for case in CASES if case.dtype == dtype} == families
+
+
+def test_no_two_cases_share_a_name():
+    assert len({(case.call.label, case.dtype) for case in CASES}) == len(CASES)
+
+
+def test_our_side_of_every_call_runs_forward_and_backward():
+    bench = Bench(Library("tapegrad"))
+    firsts = {case.call.label: case for case in reversed(CASES) if case.call.size == "cached"}
+    for case in firsts.values():
+        call, dtype = case.call, case.dtype.lower()
+        backward = call.has_backward and "int" not in dtype
+        [make] = call.makers(dtype, backward, bench.library)
+        trial = bench.try_out(make)
+        assert not trial.error and agree(trial, trial, dtype), (call.label, trial.error)
+        assert all(compile(source.expression, call.op, "eval") for source in call.in_torch)
+
+
+def test_patterns_of_operands():
+    index = draw(Operand((5, 7), 0, 5, "indices", "distinct"), 0)
+    assert all(len(set(column)) == 5 for column in index.T) and index.max() == 5
+    a = draw(Operand((3, 40, 40), -1, 1, pattern="positive definite"), 0, is_complex=True)
+    assert np.array_equal(a, a.conj().swapaxes(1, 2)) and np.linalg.eigvalsh(a).min() > 1
+
+
+def test_results_that_differ_are_caught():
+    def trial(*arrays):
+        return Trial("", [None if x is None else folded(x) for x in arrays])
+
+    x = draw(Operand((60, 60)), 0)
+    assert agree(trial(x, None), trial(x * (1 + 1e-5), 0 * x), "float32")
+    assert not agree(trial(x), trial(x * (1 + 1e-5)), "float64")
+    for wrong in x.T, x.ravel(), 1.01 * x, np.where(x > 2.9, np.nan, x), abs(x) * np.inf, None:
+        assert not agree(trial(x), trial(wrong), "float32")
+    assert not agree(trial(x), trial(x, x), "float32")
+
+
+def test_the_fastest_idiom_counts_and_hopeless_ones_drop_out():
+    class Scripted:
+        def __init__(self, **times):
+            self.times = times
+
+        def ask(self, method, idiom, threads, seconds):
+            return self.times[idiom].pop(0)
+
+    ours, peer = Scripted(only=[3, 2, 4]), Scripted(a=[5, 5, 5], b=[6, 4, 6], slow=[50])
+    teams = [(side, list(side.times)) for side in (ours, peer)]
+    assert best_times(teams, 1, Pace(3, 0, 100)) == [(2, "only"), (4, "b")]
+
+
+def timings_of(**ratios):
+    rows = [
+        Timing(op, "maths", op, "large", "Float32", "forward", 1, 1, r) for op, r in ratios.items()
+    ]
+    return Timings("A CPU.", rows)
+
+
+def test_the_report_lists_the_worst_first_and_the_distribution():
+    found = sections(timings_of(exp=8, log=0.5, sin=0.95, cos=4 / 0.95), worst=2)
+    cells = [line.replace("|", " ").split() for line in found["Slowest calls"].splitlines()[2:]]
+    assert [(line[0], line[-1]) for line in cells] == [("`log`", "**0.50**"), ("`sin`", "0.95")]
+    line = found["All ops"].splitlines()[-1].replace("|", " ").split()
+    assert line[:3] + line[6:] == ["all", "4", "2.00", "25.0%", "50.0%", "**0.50**", "`log`"]
+
+
+def test_runs_add_up_on_one_machine_only(tmp_path):
+    path = tmp_path / "new" / "ops.json"
+    timings_of(exp=1, log=2).add_to(path)
+    timings_of(log=3).add_to(path)
+    assert Timings.load(path) == timings_of(exp=1, log=3)
+    Timings("Another CPU.").add_to(path)
+    assert Timings.load(path).rows == []
+
+
+def test_publishing_fills_its_own_sections_alone(tmp_path):
+    page, found = tmp_path / "page.md", sections(timings_of(exp=123), worst=1)
+    page.write_text(PAGE.read_text())
+    fill_page(found, page)
+    assert all(
+        f"<!-- {title} -->\n{found[title]}\n<!-- end -->" in page.read_text() for title in found
+    )
+    assert page.read_text().partition("## Method")[2] == PAGE.read_text().partition("## Method")[2]
+    with pytest.raises(ValueError, match="not found"):
+        fill_page({"No such section": ""}, page)
