@@ -35,8 +35,14 @@ class Library:
         return np.asarray(x.numpy() if self.is_ours else x.to_dense().numpy(force=True))
 
     def gradients(self, outputs: Sequence[Any], inputs: Sequence[Any], seeds: Sequence[Any]) -> Any:
-        grad = self.module.grad if self.is_ours else self.module.autograd.grad
-        return grad(outputs, inputs, seeds, allow_unused=True)
+        """Finished ones, with memory of their own: torch.autograd.grad may give views of a seed."""
+        if self.is_ours:
+            return self.module.grad(outputs, inputs, seeds, allow_unused=True)
+        self.module.autograd.backward(outputs, seeds)
+        found = [x.grad for x in inputs]
+        for x in inputs:
+            x.grad = None
+        return found
 
 
 def flattened(result: Any) -> list[Any]:
