@@ -30,7 +30,7 @@ void check_matmul_shapes(const Shape& a, const Shape& b) {
 Tensor matmul(const Tensor& a, const Tensor& b) {
   const OpScope scope("matmul", {a, b});
   check_matmul_shapes(a.shape(), b.shape());
-  if (a.dtype() != b.dtype() || is_half(a.dtype())) {
+  if (a.dtype() != b.dtype()) {
     const DType dtype = promoted_dtype({a, b});
     return matmul(to_compute_dtype(a, dtype), to_compute_dtype(b, dtype)).to(dtype);
   }
@@ -47,14 +47,16 @@ Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
   }
   check_shape_if_defined("bias", bias, {weight.size(0)});
   const DType dtype = x.dtype();
-  if (weight.dtype() != dtype || (bias.defined() && bias.dtype() != dtype) || is_half(dtype)) {
+  if (weight.dtype() != dtype || (bias.defined() && bias.dtype() != dtype)) {
     const DType common = promoted_dtype({x, weight, if_defined(bias)});
     return linear(to_compute_dtype(x, common), to_compute_dtype(weight, common),
                   to_compute_dtype(bias, common))
         .to(common);
   }
-  if (bias.defined() && !is_floating(dtype)) return linear(x, weight) + bias;
-  Tensor out = kernels::matmul({x}, {weight, true}, kernels::as_contiguous(bias));
+  if (bias.defined() && !is_differentiable(dtype)) return linear(x, weight) + bias;
+  Tensor out =
+      kernels::matmul({x}, {weight, true},
+                      bias.defined() ? kernels::as_contiguous(bias, compute_dtype(dtype)) : bias);
   if (auto* node = record<LinearNode>(out, {x, weight, if_defined(bias)})) {
     node->save_factors(x, weight);
   }

@@ -1,3 +1,4 @@
+// Internal interface, open to ops/.
 #pragma once
 
 #include <tapegrad/dtype.h>

@@ -35,7 +35,7 @@ bool attend_blocks(T* out, const Attention& operands, const AttentionSizes& s) {
 
 template <class T>
 void gemm_skipping_zeros(const Product<T>& p) {
-  const auto element = [](Matrix<T> m, int64_t i, int64_t j) { return *m.from(i, j).data; };
+  const auto element = [](AnyMatrix m, int64_t i, int64_t j) { return *m.from(i, j).as<T>().data; };
   // The copy runs the same way as b, which decides the order of the sums.
   const Scratch<T> copy(p.depth * p.columns);
   Product<T> finite = p;

@@ -8,14 +8,27 @@
 
 #include "ops/src/common/rows-inl.h"
 #include "ops/src/linalg/kernels/gemm.h"
+#include "tensor/src/loops/half-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tapegrad::kernels::HWY_NAMESPACE {
 
-template <class T>
-HWY_INLINE void copy_lanes(T* to, const T* from, int64_t count) {
+using tapegrad::HWY_NAMESPACE::load_widened;
+
+/// Calls `visit(matrix)` with the typed form of m, which holds T or, for float, a 16-bit type.
+template <class T, class Visit>
+HWY_INLINE void visit_stored(const AnyMatrix& m, Visit visit) {
+  if constexpr (sizeof(T) == sizeof(float)) {
+    if (m.dtype == DType::BFloat16) return visit(m.as<BFloat16>());
+    if (m.dtype == DType::Float16) return visit(m.as<Float16>());
+  }
+  visit(m.as<T>());
+}
+
+template <class T, class Stored>
+HWY_INLINE void copy_lanes(T* to, const Stored* from, int64_t count) {
   const auto move = [=](auto d, int64_t i)
-                        HWY_ATTR { hn::StoreU(hn::LoadU(d, from + i), d, to + i); };
+                        HWY_ATTR { hn::StoreU(load_widened(d, from + i), d, to + i); };
   if (count < kLanes<T>) return for_lanes<T>(count, move);
   // The last vector overlaps the one before, so there is no tail.
   for (int64_t i = 0; i + kLanes<T> < count; i += kLanes<T>) move(Full<T>(), i);
@@ -29,11 +42,11 @@ template <class T>
 inline constexpr int64_t kSquare = 16 / sizeof(T);
 
 /// A vector made of runs of 16 bytes that lie `step` elements apart.
-template <class D, class T>
-HWY_INLINE hn::Vec<D> load_runs(D d, const T* from, int64_t step) {
-  constexpr auto kRuns = static_cast<int64_t>(hn::MaxLanes(D())) / kSquare<T>;
+template <class D, class Stored>
+HWY_INLINE hn::Vec<D> load_runs(D d, const Stored* from, int64_t step) {
+  constexpr auto kRuns = static_cast<int64_t>(hn::MaxLanes(D())) / kSquare<hn::TFromD<D>>;
   if constexpr (kRuns == 1) {
-    return hn::LoadU(d, from);
+    return load_widened(d, from);
   } else {
     const hn::Half<D> half;
     return hn::Combine(d, load_runs(half, from + kRuns / 2 * step, step),
@@ -42,8 +55,8 @@ HWY_INLINE hn::Vec<D> load_runs(D d, const T* from, int64_t step) {
 }
 
 /// Transposes kLanes source rows of kSquare elements into kSquare rows of kLanes.
-template <class T>
-HWY_INLINE void transpose_lanes(T* to, int64_t to_step, const T* from, int64_t from_step) {
+template <class T, class Stored>
+HWY_INLINE void transpose_lanes(T* to, int64_t to_step, const Stored* from, int64_t from_step) {
   constexpr int64_t kSide = kSquare<T>;
   const Full<T> d;
   hn::Vec<Full<T>> lines[kSide];
@@ -63,8 +76,8 @@ HWY_INLINE void transpose_lanes(T* to, int64_t to_step, const T* from, int64_t f
 
 #endif
 
-template <class T>
-HWY_NOINLINE void copy_matrix(T* to, int64_t to_step, Matrix<T> from, int64_t rows,
+template <class T, class Stored>
+HWY_NOINLINE void copy_matrix(T* to, int64_t to_step, Matrix<Stored> from, int64_t rows,
                               int64_t columns) {
   if (from.column_step == 1) {
     for (int64_t row = 0; row < rows; ++row) {
@@ -86,9 +99,17 @@ HWY_NOINLINE void copy_matrix(T* to, int64_t to_step, Matrix<T> from, int64_t ro
     return;
   }
 #endif
+  const Single<T> one;
   for (int64_t row = 0; row < rows; ++row) {
+    T* line = to + row * to_step;
+    if (from.column_step == 0 && columns > 0) {
+      const T value = hn::GetLane(load_widened(one, from.from(row, 0).data));
+      for_lanes<T>(columns,
+                   [=](auto d, int64_t i) HWY_ATTR { hn::StoreU(hn::Set(d, value), d, line + i); });
+      continue;
+    }
     for (int64_t column = 0; column < columns; ++column) {
-      to[row * to_step + column] = *from.from(row, column).data;
+      hn::StoreU(load_widened(one, from.from(row, column).data), one, line + column);
     }
   }
 }

@@ -1,89 +1,183 @@
+// Chooses a kernel for a real product, and shares the work among threads.
 #include "ops/src/linalg/kernels/gemm.h"
 
-#include <algorithm>
-#include <cmath>
+#include <bit>
 
-#include "tensor/src/threads/parallel.h"
+#include "ops/src/linalg/kernels/gemm_parts.h"
+#include "tensor/src/loops/half_casts.h"
+#include "tensor/src/memory/allocator.h"
 
 namespace tapegrad::kernels {
 namespace {
 
-// Tiles start at multiples of these, so that only the last has partial micro-tiles.
-constexpr int64_t kRowUnit = 6;
-constexpr int64_t kColumnUnit = 32;
+/// A result with no longer side than this has too few tiles for the threads.
+constexpr int64_t kFewTilesSide = 128;
 
-// A thread must be woken and must fetch the operands, so small products stay on one.
-constexpr double kTileNanoseconds = 15'000;
-
+/// The same product as one row if it is one column, and that makes b's rows contiguous.
 template <class T>
-bool suits_dots(const Product<T>& p) {
-  return std::min(p.rows, p.columns) <= 3 && p.depth >= 32 && p.row_offsets == nullptr &&
-         p.a.column_step == 1 && p.b.row_step == 1;
-}
-
-template <class T>
-Product<T> tile_of(Product<T> p, int64_t row, int64_t rows, int64_t column, int64_t columns) {
-  p.rows = std::min(rows, p.rows - row);
-  p.columns = std::min(columns, p.columns - column);
-  if (p.row_offsets != nullptr) {
-    p.row_offsets += row;
-  } else {
-    p.a = p.a.from(row, 0);
+Product<T> along_vectors(Product<T> p) {
+  if (p.columns == 1 && p.rows > 1 && p.a.row_step == 1 && p.out_row_step == 1 &&
+      p.bias == nullptr && p.row_offsets == nullptr) {
+    const AnyMatrix a = p.a;
+    p.a = p.b.transposed();
+    p.b = a.transposed();
+    p.columns = p.out_row_step = p.rows;
+    p.rows = 1;
   }
-  p.b = p.b.from(0, column);
-  p.out += row * p.out_row_step + column;
-  if (p.bias != nullptr) p.bias += column;
   return p;
 }
 
-struct TileSize {
-  int64_t rows;
-  int64_t columns;
-};
+template <class T>
+void one_small_product(const Product<T>& p) {
+  gemm_small(p, {});
+}
 
-/// The tile size, for at most `tiles` tiles, that makes the largest tile quickest, packing
-/// included.
-TileSize best_tile(int64_t rows, int64_t columns, int64_t tiles) {
-  const auto cost = [](TileSize tile) { return (tile.rows + 12) * (tile.columns + 8); };
-  TileSize best{rows, columns};
+template <class T>
+using ProductKernel = void (*)(const Product<T>&);
+
+template <class T>
+ProductKernel<T> kernel_for(const Product<T>& p) {
+  if (p.row_offsets != nullptr) return GemmKernels<T>::best().by_panels;
+  if (is_small(p.columns, p.depth)) {
+    const bool fits = !p.accumulate && p.a.dtype == dtype_of<T> && p.b.dtype == dtype_of<T>;
+    return fits ? one_small_product<T> : GemmKernels<T>::best().by_panels;
+  }
+  if (p.rows == 1 && p.columns == 1) return SkinnyKernels<T>::best().one_dot;
+  // Each dot product ends in a sum across a vector, which a long depth must pay for.
+  const auto suits_dots = [&](int64_t few, int64_t most) {
+    return few <= most && p.depth >= kLeastDotDepth * few;
+  };
+  if ((p.b.row_step == 1 && p.rows <= p.columns && suits_dots(p.rows, 20)) ||
+      (p.a.column_step == 1 && p.columns <= p.rows && suits_dots(p.columns, 12))) {
+    return SkinnyKernels<T>::best().by_dots;
+  }
+  const bool b_is_large = p.columns >= 64 && p.columns * p.depth >= 32'768;
+  if (p.b.column_step == 1 && p.rows <= (b_is_large ? kMostStreamedRows : 1) && p.columns >= 16) {
+    return SkinnyKernels<T>::best().by_rows;
+  }
+  return GemmKernels<T>::best().by_panels;
+}
+
+/// Into how many parts the depth is cut, each summed by itself.
+template <class T>
+int64_t depth_parts(const Product<T>& p) {
+  constexpr int64_t kLeastPart = 2048;
+  if (p.depth < 2 * kLeastPart || std::max(p.rows, p.columns) > kFewTilesSide) return 1;
+  const double worth = gemm_nanoseconds<T>(p.rows, p.columns, p.depth) / (2 * kTileNanoseconds);
+  const auto most =
+      std::min(p.depth / kLeastPart, static_cast<int64_t>(std::clamp(worth, 1., 16.)));
+  return static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(most)));
+}
+
+template <class T>
+void multiply_deep(const Product<T>& p, int64_t parts) {
+  const int64_t size = p.rows * p.columns;
+  const int64_t depth = p.depth / parts / kDepthBlock * kDepthBlock;
+  const Scratch<T> sums(parts * size);
+  split_work(parts, gemm_nanoseconds<T>(p.rows, p.columns, depth), [&](int64_t at, int64_t last) {
+    for (; at < last; ++at) {
+      const int64_t k = at * depth;
+      const bool indirect = p.row_offsets != nullptr;
+      const Product<T> part{.rows = p.rows,
+                            .columns = p.columns,
+                            .depth = at + 1 < parts ? depth : p.depth - k,
+                            .a = indirect ? p.a : p.a.from(0, k),
+                            .b = p.b.from(k, 0),
+                            .out = &sums[at * size],
+                            .out_row_step = p.columns,
+                            .row_offsets = p.row_offsets,
+                            .depth_offsets = indirect ? p.depth_offsets + k : nullptr};
+      kernel_for(part)(part);
+    }
+  });
+  for (int64_t at = 1; at < parts; ++at) {
+    for (int64_t i = 0; i < size; ++i) sums[i] += sums[at * size + i];
+  }
+  const Destination<T> to = destination_of(p, 0);
+  for (int64_t row = 0; row < p.rows; ++row) {
+    for (int64_t i = 0; i < p.columns; ++i) to.store(row, i, sums[row * p.columns + i]);
+  }
+}
+
+}  // namespace
+
+ProductTile first_tile(int64_t rows, int64_t columns, double nanoseconds) {
+  ProductTile best{0, 0, rows, columns};
+  const int threads = available_threads();
+  if (threads == 1) return best;
+  // Long products get spare tiles, which even out threads of unequal speed.
+  const double spare = std::clamp(nanoseconds / threads / (100 * kTileNanoseconds), 1.0, 4.0);
+  const auto tiles =
+      static_cast<int64_t>(std::min(nanoseconds / kTileNanoseconds, threads * std::floor(spare)));
+  // Tiles start at whole strips and panels. The largest is to be quickest, packing included.
+  const int64_t unit = std::max<int64_t>(GemmKernels<float>::best().panel_columns, 32);
+  const auto cost = [](const ProductTile& tile) { return (tile.rows + 12) * (tile.columns + 8); };
   for (int64_t across = 1; across <= tiles; ++across) {
-    const TileSize tile{std::min(rows, ceil_div(rows, tiles / across * kRowUnit) * kRowUnit),
-                        std::min(columns, ceil_div(columns, across * kColumnUnit) * kColumnUnit)};
+    const ProductTile tile{0, 0,
+                           std::min(rows, ceil_div(rows, tiles / across * kStripRows) * kStripRows),
+                           std::min(columns, ceil_div(columns, across * unit) * unit)};
     if (cost(tile) < cost(best)) best = tile;
   }
   return best;
 }
 
-}  // namespace
-
 template <class T>
-void gemm(const Product<T>& p) {
-  if (p.columns == 1 && p.rows > 1 && p.a.row_step == 1 && p.out_row_step == 1 &&
-      p.bias == nullptr && p.row_offsets == nullptr) {
-    // As one row, the result fills whole vectors.
-    return gemm<T>({1, p.rows, p.depth, p.b.transposed(), p.a.transposed(), p.out, p.rows, nullptr,
-                    p.accumulate});
-  }
-  const auto kernels = GemmKernels<T>::best();
-  const auto kernel = suits_dots(p) ? kernels.by_dots : kernels.by_panels;
-  const double time = gemm_nanoseconds<T>(p.rows, p.columns, p.depth);
-  const int threads = time < 2 * kTileNanoseconds ? 1 : available_threads();
-  if (threads == 1) return kernel(p);
+void gemm(const Product<T>& product) {
+  const Product<T> p = along_vectors(product);
+  if (const int64_t parts = depth_parts(p); parts > 1) return multiply_deep(p, parts);
+  const ProductKernel<T> kernel = kernel_for(p);
+  for_each_tile(p, [&](const ProductTile& tile) { kernel(part_of(p, tile)); });
+}
 
-  // Long products get spare tiles, which even out threads of unequal speed.
-  const double spare = std::clamp(time / threads / (100 * kTileNanoseconds), 1.0, 4.0);
-  const double tiles = std::min(time / kTileNanoseconds, threads * std::floor(spare));
-  const TileSize tile = best_tile(p.rows, p.columns, static_cast<int64_t>(tiles));
-  const int64_t down = ceil_div(p.rows, tile.rows);
-  const int64_t count = down * ceil_div(p.columns, tile.columns);
-  split_work(count, time / static_cast<double>(count), [&](int64_t first, int64_t last) {
-    for (int64_t at = first; at < last; ++at) {
-      kernel(tile_of(p, at % down * tile.rows, tile.rows, at / down * tile.columns, tile.columns));
+void gemm_rounded(const Product<float>& product, void* out, DType dtype) {
+  assert(product.out == nullptr && !product.accumulate);
+  const Product<float> p = along_vectors(product);
+  const CastLoop round = half_casts(dtype).round;
+  const auto compute = [&](const ProductTile& tile, ProductKernel<float> kernel, float* sums) {
+    Product<float> part = part_of(p, tile);
+    part.out = sums;
+    part.out_row_step = tile.columns;
+    kernel(part);
+    const int64_t lines = tile.columns == p.out_row_step ? 1 : tile.rows;
+    for (int64_t line = 0; line < lines; ++line) {
+      auto* to = static_cast<uint16_t*>(out) + (tile.row + line) * p.out_row_step + tile.column;
+      round(reinterpret_cast<std::byte*>(to),
+            reinterpret_cast<std::byte*>(sums + line * tile.columns),
+            tile.rows / lines * tile.columns);
+    }
+  };
+  if (depth_parts(p) > 1) {
+    return compute({0, 0, p.rows, p.columns}, gemm<float>,
+                   Scratch<float>(p.rows * p.columns).data());
+  }
+  // The Float32 sums of one piece of a tile wait in the cache until its depth is done.
+  constexpr int64_t kPieceRows = 384;
+  const ProductKernel<float> kernel = kernel_for(p);
+  const GemmKernels<float> kernels = GemmKernels<float>::best();
+  for_each_tile(p, [&](const ProductTile& tile) {
+    const int64_t rows = even_part(tile.rows, kPieceRows, kStripRows);
+    const int64_t columns =
+        even_part(tile.columns, kPieceRows / rows * kernels.block_columns, kernels.panel_columns);
+    const Scratch<float> sums(rows * columns);
+    for (int64_t column = 0; column < tile.columns; column += columns) {
+      for (int64_t row = 0; row < tile.rows; row += rows) {
+        compute({tile.row + row, tile.column + column, std::min(rows, tile.rows - row),
+                 std::min(columns, tile.columns - column)},
+                kernel, sums.data());
+      }
     }
   });
 }
 
+template <class T>
+void gemm_small(const Product<T>& first, const Series& series) {
+  assert(is_small(first.columns, first.depth) && !first.accumulate);
+  SkinnyKernels<T>::best().small(first, series);
+}
+
 template void gemm(const Product<float>&);
 template void gemm(const Product<double>&);
+template void gemm_small(const Product<float>&, const Series&);
+template void gemm_small(const Product<double>&, const Series&);
 
 }  // namespace tapegrad::kernels

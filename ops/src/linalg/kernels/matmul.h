@@ -10,31 +10,41 @@
 
 namespace tapegrad::kernels {
 
-/// An operand of a product, whose last two axes may be swapped without making a view.
+/// An operand of a product, which may be transposed and conjugated without a view or a copy.
 struct Factor {
   const Tensor& tensor;
+  /// Swaps the last two axes.
   bool transposed = false;
+  bool conjugated = false;
 };
 
-/// `matmul` of operands whose shapes fit, plus a contiguous bias for each row if that is defined.
-/// All share one dtype, which is not a 16-bit float, and is floating if there is a bias.
+/// `matmul` of operands of one dtype whose shapes fit, plus a bias for each row if that is defined.
+/// The bias is contiguous and of the compute dtype, which is then no integer.
 Tensor matmul(Factor a, Factor b, const Tensor& bias = {});
 
-/// Writes the products of contiguous Int64 or Complex128 stacks that share their batch axes.
-void matmul_on_eigen(const Tensor& out, const Tensor& a, const Tensor& b);
+/// The products of two stacks of matrices, summed over the batch axes along which `shape`
+/// broadcasts, in the compute dtype. None of the three is empty or of integers.
+Tensor summed_matmul(Factor a, Factor b, const Shape& shape);
+
+/// Writes the products of two stacks of integers or Bools that broadcast to `batch`.
+void integer_matmul(const Tensor& out, const Shape& batch, const Tensor& a, const Tensor& b);
 
 /// The matrix in x's last two axes at a row-major position in `batch`, to which the axes before
 /// those broadcast.
-template <class T>
-Matrix<T> matrix_at(const Tensor& x, const Shape& batch, int64_t position) {
+inline AnyMatrix any_matrix_at(const Tensor& x, const Shape& batch, int64_t position) {
   const int64_t* sizes = x.shape().end() - 2;
   const int64_t* strides = x.strides().end() - 2;
-  const T* data = elements<T>(x);
+  int64_t offset = 0;
   for (int64_t back = 1; back <= x.ndim() - 2; ++back) {
-    if (sizes[-back] != 1) data += position % sizes[-back] * strides[-back];
+    if (sizes[-back] != 1) offset += position % sizes[-back] * strides[-back];
     position /= batch.end()[-back];
   }
-  return {data, strides[0], strides[1]};
+  return {bytes_of(x) + offset * element_size(x.dtype()), strides[0], strides[1], x.dtype()};
+}
+
+template <class T>
+Matrix<T> matrix_at(const Tensor& x, const Shape& batch, int64_t position) {
+  return any_matrix_at(x, batch, position).as<T>();
 }
 
 }  // namespace tapegrad::kernels
