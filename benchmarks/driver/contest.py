@@ -11,13 +11,14 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
+from pathlib import Path
 from statistics import median_low
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .library import Library, flattened
+from .library import JaxLibrary, Library, flattened
 from .measure import HOPELESS
 from .worker import BenchmarkError, peak_bytes
 
@@ -88,10 +89,10 @@ class Bench:
         self.library = library
         self.steps: dict[str, Step] = {}
 
-    def load(self, build: Callable[[Library], Makers]) -> list[Trial]:
-        """On one thread, where the peers' writes to a repeated index have an order."""
+    def load(self, build: Callable[[Library], Makers], threads: int = 1) -> list[Trial]:
+        """Makes each step, in place of the last ones, and runs it once."""
         self.steps = {}
-        self.library.set_threads(1)
+        self.library.set_threads(threads)
         return [self.try_out(make) for make in build(self.library)]
 
     def try_out(self, make: Callable[[], Step]) -> Trial:
@@ -104,6 +105,12 @@ class Bench:
             return Trial("", [], f"{type(error).__name__}: {error}".splitlines()[0])
         self.steps[step.idiom] = step
         return Trial(step.idiom, digests)
+
+    def forget_peak(self) -> None:
+        """Peak memory starts anew, without what drawing the numbers and checking them took."""
+        if self.library.is_ours:
+            self.library.module.empty_cache()
+        Path("/proc/self/clear_refs").write_text("5", encoding="utf-8")
 
     def round(self, idiom: str, threads: int, seconds: float) -> float:
         """The median time of a run. The first finds cold caches, so a short step runs thrice."""
@@ -122,7 +129,7 @@ class Bench:
 def serve(pipe: Connection, name: str) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     warnings.simplefilter("ignore")
-    bench = Bench(Library(name))
+    bench = Bench(JaxLibrary() if name == "jax" else Library(name))
     with suppress(EOFError, BrokenPipeError):
         while True:
             method, *arguments = pipe.recv()

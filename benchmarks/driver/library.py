@@ -1,6 +1,7 @@
-"""The little that the Python benchmarks need to treat tapegrad and PyTorch alike."""
+"""The little that the Python benchmarks need to treat tapegrad and its peers alike."""
 
 import importlib
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -43,6 +44,22 @@ class Library:
         for x in inputs:
             x.grad = None
         return found
+
+
+class JaxLibrary(Library):
+    def __init__(self) -> None:
+        super().__init__("jax")
+        self.cores = sorted(os.sched_getaffinity(0))
+
+    def set_threads(self, count: int) -> None:
+        """JAX has no such setting. At its first op it starts a thread for each core it may use."""
+        os.sched_setaffinity(0, self.cores[:count])
+
+    def tensor(self, values: NDArray[Any], dtype: str = "", tracked: bool = False) -> Any:
+        return self.module.numpy.array(values, dtype if values.dtype.kind == "f" else None)
+
+    def numpy(self, x: Any) -> NDArray[Any]:
+        return np.asarray(x)
 
 
 def flattened(result: Any) -> list[Any]:

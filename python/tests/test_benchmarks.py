@@ -1,6 +1,7 @@
 """What the benchmarks promise that needs no peer and no clock."""
 
 import inspect
+from functools import partial
 
 import numpy as np
 import pytest
@@ -13,6 +14,10 @@ from driver.ops.plan import cases
 from driver.ops.report import sections
 from driver.ops.timings import Timing, Timings
 from driver.page import PAGE, fill_page
+from driver.steps import gpt, resnet, small
+from driver.steps.dialects import Dialect
+from driver.steps.report import Figures, Results
+from driver.steps.report import sections as step_sections
 
 # Public functions and classes that do no arithmetic of their own on tensors.
 NOT_OPS = """
@@ -131,3 +136,40 @@ def test_publishing_fills_its_own_sections_alone(tmp_path):
     assert page.read_text().partition("## Method")[2] == PAGE.read_text().partition("## Method")[2]
     with pytest.raises(ValueError, match="not found"):
         fill_page({"No such section": ""}, page)
+
+
+TINY_GPT = gpt.Gpt(layers=2, width=8, heads=2, symbols=11, positions=6)
+TINY_STEPS = {
+    "GPT": partial(gpt.training_step, model=TINY_GPT, batch=2, length=5, optimizer="AdamW"),
+    "ResNet": partial(resnet.training_step, batch=4, side=40, width=2),
+    "MLP": partial(small.mlp, batch=3, widths=(4, 5, 6)),
+    "recurrence": partial(small.recurrence, length=3, batch=2, width=4),
+}
+
+
+def ours():
+    return Dialect(Library("tapegrad"), "float64")
+
+
+@pytest.mark.parametrize("name", TINY_STEPS)
+def test_a_training_step_lowers_its_loss(name):
+    run = TINY_STEPS[name](ours())
+    (before, gradient), (after, _) = run(), run()
+    assert after < before and gradient.any()
+
+
+def test_a_token_is_decoded_again_and_again_at_one_position():
+    run = gpt.decoded_token(ours(), TINY_GPT, cached=2)
+    first = run()
+    assert first.shape == (1, 1, 11) and first.array_equal(run())
+
+
+def test_a_step_is_set_against_its_best_peer_and_16_bits_against_32():
+    def row(ours, megabytes, **peers):
+        return {name: Figures(t, megabytes << 20) for name, t in (peers | {"ours": ours}).items()}
+
+    rows = {"MLP @1": row(2, 1, **{"PyTorch": 8, "jax.jit": 3}), "GPT-2 step @1": row(1, 50)}
+    found = step_sections(Results("", rows | {"GPT-2 step, BFloat16 @1": row(1, 60)}), [1])
+    assert "Mean ratio: 1.50 on 1 thread" in found["Whole steps"]
+    assert "**120%**" in found["Peak memory of the models"]
+    assert all(f"<!-- {title} -->" in PAGE.read_text() for title in found)

@@ -1,0 +1,1 @@
+"""Whole steps and models of real size, from Python: `scripts/bench --steps`."""

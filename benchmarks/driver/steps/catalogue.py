@@ -1,0 +1,74 @@
+"""Every step, its sizes and its peers."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from numpy.typing import NDArray
+
+from ..contest import Digest, Makers, Step, folded
+from ..library import Library
+from . import gpt, resnet, small
+from .dialects import DIALECTS, Dialect, Function
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    build: Callable[[Dialect], Function]
+    peers: tuple[str, ...] = ("PyTorch",)
+    dtype: str = "float32"
+    gradient_tolerance: float = 0
+
+    def in_bfloat16(self, peers: tuple[str, ...]) -> "Workload":
+        return replace(self, name=f"{self.name}, BFloat16", dtype="bfloat16", peers=peers)
+
+    def makers(self, contestant: str, library: Library) -> Makers:
+        return [partial(self.step, contestant, library)]
+
+    def step(self, contestant: str, library: Library) -> Step:
+        """Runs once, so that what is compared is the second step, which follows an update."""
+        run = self.build(DIALECTS[contestant][1](library, self.dtype))
+        run()
+        return Step(contestant, run, digest=self.digest)
+
+    def digest(self, x: NDArray[Any]) -> Digest:
+        return replace(folded(x), least_tolerance=self.gradient_tolerance if x.ndim else 0)
+
+
+@dataclass(frozen=True)
+class Group:
+    title: str
+    mean_target: float
+    lowest_target: float
+    workloads: list[Workload]
+
+
+ALL_PEERS = ("PyTorch", "torch.compile", "jax.jit")
+TRANSFORMER = gpt.Gpt(layers=2, width=128, heads=4, symbols=256, positions=64)
+
+# fmt: off
+training = Workload("GPT-2 step", partial(
+    gpt.training_step, model=gpt.Gpt(layers=6), batch=2, length=128, optimizer="AdamW"))
+decoding = Workload("GPT-2 token", partial(gpt.decoded_token, model=gpt.Gpt(layers=12), cached=256))
+
+GROUPS = {
+    "models": Group("Models of real size", 1.25, 1, [
+        # Without BFloat16 instructions, PyTorch takes minutes for one such step.
+        training, training.in_bfloat16(peers=()),
+        decoding, decoding.in_bfloat16(decoding.peers),
+        # Rounding flips some ReLUs: PyTorch's own two layouts give gradients 1% apart.
+        Workload("ResNet-18 step", partial(resnet.training_step, batch=8, side=224),
+                 ("PyTorch", "channels last"), gradient_tolerance=0.05),
+    ]),
+    "whole": Group("Whole steps", 1, 0.35, [
+        Workload("MLP", partial(small.mlp, batch=128, widths=(784, 256, 128, 10)), ALL_PEERS),
+        Workload("transformer", partial(
+            gpt.training_step, model=TRANSFORMER, batch=16, length=64, optimizer="SGD"), ALL_PEERS),
+        Workload("recurrence", partial(small.recurrence, length=50, batch=32, width=64), ALL_PEERS),
+        Workload("13-op formula", partial(small.formula, count=1_000_000), ALL_PEERS),
+        Workload("300 stencil steps", partial(small.stencil, side=128, count=300), ALL_PEERS),
+    ]),
+}
+# fmt: on
