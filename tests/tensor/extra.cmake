@@ -1,1 +1,1 @@
-tapegrad_test_lower_isas(tensor Random.*:HalfCasts.*)
+tapegrad_test_lower_isas(tensor Random.*:HalfCasts.*:Copies.*)

@@ -4,7 +4,6 @@
 #include <cassert>
 #include <cmath>
 #include <cstring>
-#include <type_traits>
 
 #include "tensor/src/core/dtypes.h"
 #include "tensor/src/loops/copy_loops.h"
@@ -17,89 +16,11 @@ namespace {
 
 constexpr double kNanosecondsPerByte = 0.04;
 
-// Shorter rows are quicker in a loop than through a call to memcpy or memset.
-constexpr int64_t kLongRowBytes = 64;
-
-template <class T>
-void fill_row(T* to, int64_t count, T value) {
-  const T zero{};
-  if (std::memcmp(&value, &zero, sizeof value) == 0) {
-    std::memset(to, 0, static_cast<size_t>(count) * sizeof value);
-  } else {
-    for (int64_t i = 0; i < count; ++i) std::memcpy(to + i, &value, sizeof value);
-  }
-}
-
-template <class T>
-void copy_tile(const Tile& tile) {
-  const int64_t count = tile.columns;
-  const int64_t to_step = tile.step[0];
-  const int64_t from_step = tile.step[1];
-  const bool long_rows = to_step == 1 && count * int64_t{sizeof(T)} >= kLongRowBytes;
-  for (int64_t row = 0; row < tile.rows; ++row) {
-    T* to = tile.row<T>(0, row);
-    const T* from = tile.row<T>(1, row);
-    if (long_rows && from_step == 1) {
-      std::memcpy(to, from, static_cast<size_t>(count) * sizeof(T));
-    } else if (long_rows && from_step == 0) {
-      fill_row(to, count, *from);
-    } else {
-#pragma GCC unroll 4
-      for (int64_t i = 0; i < count; ++i) to[i * to_step] = from[i * from_step];
-    }
-  }
-}
-
-/// Casts through a float. False if that may have rounded an integer twice.
-template <class Half, class Integer>
-bool cast_small_integers(Half* to, const Integer* from, int64_t count) {
-  using Bits = std::make_unsigned_t<Integer>;
-  Bits seen = 0;
-  for (int64_t i = 0; i < count; ++i) {
-    seen |= static_cast<Bits>(from[i]) + (Bits{1} << 24);
-    to[i] = Half(static_cast<float>(static_cast<int32_t>(from[i])));
-  }
-  return seen >> 25 == 0;
-}
-
-template <class To, class From>
-void cast_run(std::byte* to, const std::byte* from, int64_t count) {
-  if constexpr (kIsHalf<To> && std::is_integral_v<From> && sizeof(From) >= 4) {
-    if (cast_small_integers(reinterpret_cast<To*>(to), reinterpret_cast<const From*>(from), count))
-      return;
-  }
-  using Read = std::conditional_t<std::is_same_v<From, bool>, uint8_t, From>;
-  for (int64_t i = 0; i < count; ++i) {
-    Read value = reinterpret_cast<const Read*>(from)[i];
-    // Borrowed memory may store true as any byte but zero.
-    if constexpr (std::is_same_v<From, bool>) value = std::min<uint8_t>(value, 1);
-    reinterpret_cast<To*>(to)[i] = convert<To>(value);
-  }
-}
-
-/// The cast loops take only contiguous runs, which keeps the code for 144 pairs of dtypes small.
-/// Strided rows pass through a buffer.
-void copy_with_cast(const Tensor& to, const Tensor& from) {
-  const auto cast_loop = cast_loop_for(to.dtype(), from.dtype());
-  const auto copy_in = copy_loop_for(from.dtype());
-  const auto copy_out = copy_loop_for(to.dtype());
-  const int64_t to_bytes = element_size(to.dtype());
-  const int64_t from_bytes = element_size(from.dtype());
-  for_each_tile({to, from}, 0.5, [&](const Tile& tile) {
-    constexpr int64_t kChunk = 256;
-    alignas(16) std::byte read[kChunk * 16];
-    alignas(16) std::byte converted[kChunk * 16];
-    for (int64_t row = 0; row < tile.rows; ++row) {
-      for (int64_t first = 0; first < tile.columns; first += kChunk) {
-        const int64_t count = std::min(kChunk, tile.columns - first);
-        std::byte* out = tile.data[0] + (row * tile.row_step[0] + first * tile.step[0]) * to_bytes;
-        std::byte* in = tile.data[1] + (row * tile.row_step[1] + first * tile.step[1]) * from_bytes;
-        if (tile.step[1] != 1) copy_in({{read, in}, {1, tile.step[1]}, {}, count, 1});
-        cast_loop(tile.step[0] != 1 ? converted : out, tile.step[1] != 1 ? read : in, count);
-        if (tile.step[0] != 1) copy_out({{out, converted}, {tile.step[0], 1}, {}, count, 1});
-      }
-    }
-  });
+void copy_strided(const Tensor& to, const LoopOperand& from, DType from_dtype) {
+  const int64_t bytes = std::max(element_size(to.dtype()), from.element_bytes);
+  StridedLoop(to.shape(), {to, from})
+      .run_in_whole_tiles(0.1 + kNanosecondsPerByte * static_cast<double>(bytes),
+                          TileCopier(to.dtype(), from_dtype));
 }
 
 /// `to` is contiguous. A null `from` stands for zeros.
@@ -119,7 +40,7 @@ void copy_same_dtype(const Tensor& to, const LoopOperand& from, bool from_is_con
   const double cost = kNanosecondsPerByte * static_cast<double>(from.element_bytes);
   const auto copy_loop = copy_loop_for(to.dtype());
   if (!to.is_contiguous() || !(from_is_contiguous || from_is_single)) {
-    return for_each_tile({to, from}, std::max(cost, 0.5), copy_loop);
+    return copy_strided(to, from, to.dtype());
   }
   if (static_cast<double>(to.numel()) * cost < kSerialNanoseconds) {
     return copy_loop(
@@ -136,21 +57,9 @@ void copy_same_dtype(const Tensor& to, const LoopOperand& from, bool from_is_con
 
 }  // namespace
 
-CopyLoop copy_loop_for(DType dtype) {
-  return visit_element_size(dtype, []<class T>() { return &copy_tile<T>; });
-}
-
-CastLoop cast_loop_for(DType to, DType from) {
-  if (to == DType::Float32 && is_half(from)) return half_casts(from).widen;
-  if (is_half(to) && from == DType::Float32) return half_casts(to).round;
-  return visit_dtype(to, [&]<class To>() {
-    return visit_dtype(from, []<class From>() { return &cast_run<To, From>; });
-  });
-}
-
 void copy(const Tensor& to, const Tensor& from) {
   assert(broadcasts_to(from.shape(), to.shape()) && !to.is_read_only());
-  if (to.dtype() != from.dtype()) return copy_with_cast(to, from);
+  if (to.dtype() != from.dtype()) return copy_strided(to, from, from.dtype());
   copy_same_dtype(to, from, from.is_contiguous() && from.numel() == to.numel(), from.numel() == 1);
 }
 

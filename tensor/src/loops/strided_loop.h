@@ -55,6 +55,10 @@ class StridedLoop {
   /// Visits the elements in any order on any threads; the first operand is the one written.
   void run_parallel(double nanoseconds_each, TileKernel kernel);
 
+  /// The same for a kernel that does its own blocking. If the second operand is contiguous along
+  /// another axis than the first, a tile has both axes.
+  void run_in_whole_tiles(double nanoseconds_each, TileKernel kernel);
+
   /// Visits the elements with row-major positions [begin, end) on this thread.
   void run_range(int64_t begin, int64_t end, TileKernel kernel) const;
 
@@ -77,6 +81,8 @@ class StridedLoop {
   };
 
   void merge_axes();
+  void sort_axes();
+  bool pair_with_contiguous_axis(int operand);
   bool reorder_for_cache();
   void move_start(int axis, int64_t steps);
 
