@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <type_traits>
 
 #include "tensor/src/loops/simd.h"
 #include "tensor/src/memory/allocator.h"
@@ -13,11 +14,15 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
+#include "tensor/src/loops/copy_bytes-inl.h"
+#include "tensor/src/loops/half-inl.h"
+
 HWY_BEFORE_NAMESPACE();
 namespace tapegrad::kernels::HWY_NAMESPACE {
 namespace {
 
-namespace hn = hwy::HWY_NAMESPACE;
+using tapegrad::HWY_NAMESPACE::load_widened;
+using tapegrad::HWY_NAMESPACE::store_rounded;
 
 constexpr int64_t kLine = kCacheLine;
 
@@ -49,41 +54,33 @@ void stream(std::byte* to, const std::byte* from, int64_t bytes) {
   hwy::FlushStream();
 }
 
+/// Only the head of a row: the hardware prefetcher follows from there.
+constexpr int64_t kPrefetchedBytes = 8 * kLine;
+
+HWY_INLINE void prefetch_head(const std::byte* row, int64_t head) {
+  __builtin_prefetch(row);
+  for (int64_t at = kLine; at < head - 1; at += kLine) __builtin_prefetch(row + at);
+  __builtin_prefetch(row + head - 1);
+}
+
 template <class Visit>
 HWY_INLINE void for_each_row(const RowPairs& rows, const Visit& visit) {
-  // Prefetch only the head of each row: the hardware prefetcher follows from there.
-  const int64_t head = std::min(rows.row_bytes, 8 * kLine);
-  const int64_t ahead = 64 * kLine / (head + kLine);
-  const auto prefetch = [&](const std::byte* row) {
-    for (int64_t at = 0; at < head; at += kLine) __builtin_prefetch(row + at);
-    if (head % kLine != 0) __builtin_prefetch(row + head - 1);
-  };
-  for (int64_t at = -std::min(ahead, rows.count); at < rows.count; ++at) {
-    if (const int64_t next = at + std::min(ahead, rows.count); next < rows.count) {
-      if (rows.to_is_scattered) prefetch(rows.to[next]);
-      if (rows.from_is_scattered) prefetch(rows.from[next]);
+  const int64_t count = rows.count;
+  const int64_t head = std::min(rows.row_bytes, kPrefetchedBytes);
+  const int64_t ahead = std::min(64 * kLine / (head + kLine), count);
+  std::byte* const* scattered = rows.to_is_scattered ? rows.to : rows.from;
+  const bool both_are = rows.to_is_scattered && rows.from_is_scattered;
+  for (int64_t at = -ahead; at < count; ++at) {
+    if (const int64_t next = at + ahead; next < count) {
+      prefetch_head(scattered[next], head);
+      if (both_are) prefetch_head(rows.from[next], head);
     }
     if (at >= 0) visit(rows.to[at], rows.from[at]);
   }
 }
 
-/// For rows of at least `Chunk` bytes. The last chunk may overlap the one before.
-template <int64_t Chunk>
-HWY_INLINE void copy_rows_in_chunks(const RowPairs& rows) {
-  const int64_t last = rows.row_bytes - Chunk;
-  for_each_row(rows, [last](std::byte* to, const std::byte* from) {
-    for (int64_t at = 0; at < last; at += Chunk) std::memcpy(to + at, from + at, Chunk);
-    std::memcpy(to + last, from + last, Chunk);
-  });
-}
-
 void copy_rows(const RowPairs& rows) {
-  const int64_t bytes = rows.row_bytes;
-  if (bytes < 4) return copy_rows_in_chunks<1>(rows);
-  if (bytes < 8) return copy_rows_in_chunks<4>(rows);
-  if (bytes < 32) return copy_rows_in_chunks<8>(rows);
-  if (bytes < 16 * kLine) return copy_rows_in_chunks<32>(rows);
-  for_each_row(rows, [bytes](std::byte* to, std::byte* from) { std::memcpy(to, from, bytes); });
+  visit_row_copy(rows.row_bytes, [&](auto copy_row) HWY_ATTR { for_each_row(rows, copy_row); });
 }
 
 void stream_rows(const RowPairs& rows) {
@@ -98,21 +95,67 @@ void stream_rows(const RowPairs& rows) {
 
 template <class T>
 void add_rows(const RowPairs& rows) {
-  const hn::ScalableTag<T> d;
-  const size_t count = static_cast<size_t>(rows.row_bytes) / sizeof(T);
-  for_each_row(rows, [&](std::byte* to_bytes, const std::byte* from_bytes) HWY_ATTR {
+  using Sum = std::conditional_t<sizeof(T) == 2, float, T>;
+  const auto count = rows.row_bytes / int64_t{sizeof(T)};
+  for_each_row(rows, [count](std::byte* to_bytes, const std::byte* from_bytes) HWY_ATTR {
     auto* to = reinterpret_cast<T*>(to_bytes);
     const auto* from = reinterpret_cast<const T*>(from_bytes);
-    size_t i = 0;
-    for (; i + hn::Lanes(d) <= count; i += hn::Lanes(d)) {
-      hn::StoreU(hn::Add(hn::LoadU(d, to + i), hn::LoadU(d, from + i)), d, to + i);
-    }
-    for (size_t lane = 1; lane < hn::Lanes(d) && i < count; ++lane, ++i) to[i] += from[i];
+    int64_t i = 0;
+    const auto add_vectors = [&](auto d) HWY_ATTR {
+      for (constexpr auto kLanes = static_cast<int64_t>(hn::MaxLanes(d)); i + kLanes <= count;
+           i += kLanes) {
+        store_rounded(hn::Add(load_widened(d, to + i), load_widened(d, from + i)), d, to + i);
+      }
+    };
+    add_vectors(hn::ScalableTag<Sum>());
+    add_vectors(hn::CappedTag<Sum, 1>());
   });
 }
 
+/// Sums kVectors at a time in registers, from `column` for as long as they fit. Returns the rest.
+template <int kVectors, class Half, class D>
+HWY_INLINE int64_t add_group_columns(D d, const RowGroups& groups, int64_t group, int64_t column) {
+  constexpr auto kLanes = static_cast<int64_t>(hn::MaxLanes(d));
+  for (; column + kVectors * kLanes <= groups.columns; column += kVectors * kLanes) {
+    Half* to = reinterpret_cast<Half*>(groups.to[group]) + column;
+    hn::Vec<D> sums[kVectors];
+    for (int v = 0; v < kVectors; ++v) sums[v] = load_widened(d, to + v * kLanes);
+    for (int64_t at = groups.starts[group]; at < groups.starts[group + 1]; ++at) {
+      const Half* from = reinterpret_cast<const Half*>(groups.from[at]) + column;
+      for (int v = 0; v < kVectors; ++v) {
+        sums[v] = hn::Add(sums[v], load_widened(d, from + v * kLanes));
+      }
+    }
+    for (int v = 0; v < kVectors; ++v) store_rounded(sums[v], d, to + v * kLanes);
+  }
+  return column;
+}
+
+template <class Half>
+void add_groups(const RowGroups& given, int64_t first, int64_t last) {
+  constexpr int64_t kAhead = 8;
+  const RowGroups groups = given;
+  const hn::ScalableTag<float> d;
+  const int64_t head = std::min(2 * groups.columns, kPrefetchedBytes);
+  int64_t prefetched = groups.starts[first];
+  for (int64_t group = first; group < last; ++group) {
+    if (group + kAhead < last) prefetch_head(groups.to[group + kAhead], head);
+    const int64_t wanted = std::min(groups.starts[group + 1] + 2 * kAhead, groups.starts[last]);
+    for (; prefetched < wanted; ++prefetched) prefetch_head(groups.from[prefetched], head);
+    int64_t column = add_group_columns<4, Half>(d, groups, group, 0);
+    column = add_group_columns<1, Half>(d, groups, group, column);
+    add_group_columns<1, Half>(hn::CappedTag<float, 1>(), groups, group, column);
+  }
+}
+
 void list_row_kernels(RowKernels* table) {
-  *table = {stream, copy_rows, stream_rows, add_rows<float>, add_rows<double>};
+  *table = {stream,
+            copy_rows,
+            stream_rows,
+            add_rows<float>,
+            add_rows<double>,
+            {add_rows<Float16>, add_groups<Float16>},
+            {add_rows<BFloat16>, add_groups<BFloat16>}};
 }
 
 }  // namespace

@@ -1,6 +1,8 @@
 // Internal interface, open to ops/.
 #pragma once
 
+#include <tapegrad/dtype.h>
+
 #include <cstddef>
 #include <cstdint>
 
@@ -26,6 +28,21 @@ struct RowPairs {
 
 using RowPairsKernel = void (*)(const RowPairs& rows);
 
+/// Contiguous rows of 16-bit floats, grouped by destination: `from[starts[i]]` and those after it,
+/// up to `starts[i + 1]`, go to `to[i]`.
+struct RowGroups {
+  int64_t columns;
+  std::byte* const* to;
+  const int64_t* starts;
+  const std::byte* const* from;
+};
+
+/// For one 16-bit dtype. They add in Float32 and round once.
+struct HalfRowKernels {
+  RowPairsKernel add_rows;
+  void (*add_groups)(const RowGroups& groups, int64_t first, int64_t last);
+};
+
 struct RowKernels {
   /// A null `from` stands for zeros.
   void (*stream)(std::byte* to, const std::byte* from, int64_t bytes);
@@ -34,6 +51,12 @@ struct RowKernels {
   RowPairsKernel stream_rows;
   RowPairsKernel add_float_rows;
   RowPairsKernel add_double_rows;
+  HalfRowKernels float16;
+  HalfRowKernels bfloat16;
+
+  const HalfRowKernels& of_half(DType half) const {
+    return half == DType::Float16 ? float16 : bfloat16;
+  }
 };
 
 const RowKernels& row_kernels();

@@ -8,20 +8,6 @@
 namespace tapegrad::kernels {
 namespace {
 
-struct Load {
-  template <class T>
-  static void apply(const T& indexed, T& dense) {
-    dense = indexed;
-  }
-};
-
-struct Store {
-  template <class T>
-  static void apply(T& indexed, const T& dense) {
-    indexed = dense;
-  }
-};
-
 template <class Step>
 IndexedKernel moving_kernel(DType dtype, const Offsets& offsets) {
   return visit_element_size(dtype, [&]<class T>() { return indexed_kernel<T, Step>(offsets); });
@@ -31,7 +17,7 @@ IndexedKernel moving_kernel(DType dtype, const Offsets& offsets) {
 
 Tensor gather(const Tensor& x, const Offsets& offsets) {
   Tensor out = allocate(offsets.layout.shape, x.dtype());
-  IndexedKernel kernel = moving_kernel<Load>(x.dtype(), offsets);
+  IndexedKernel kernel = moving_kernel<LoadElement>(x.dtype(), offsets);
   const bool is_large = out.numel() * element_size(x.dtype()) >= kStreamedBytes;
   kernel.contiguous_rows = is_large ? row_kernels().stream_rows : row_kernels().copy_rows;
   kernel.written = kDense;
@@ -41,7 +27,7 @@ Tensor gather(const Tensor& x, const Offsets& offsets) {
 
 void scatter(const Tensor& x, const Offsets& offsets, const Tensor& values) {
   assert(values.dtype() == x.dtype() && !x.is_read_only());
-  IndexedKernel kernel = moving_kernel<Store>(x.dtype(), offsets);
+  IndexedKernel kernel = moving_kernel<StoreElement>(x.dtype(), offsets);
   kernel.contiguous_rows = row_kernels().copy_rows;
   run_indexed(x, offsets, values, Order::RowMajor, kernel);
 }

@@ -15,7 +15,11 @@ Tensor gather(const Tensor& x, const Offsets& offsets);
 void scatter(const Tensor& x, const Offsets& offsets, const Tensor& values);
 
 /// Adds, with the same bits at any thread count. May throw only before it has written, and not at
-/// all if the offsets are distinct.
+/// all if the offsets are distinct. 16-bit floats are summed in Float32 and rounded once; a Float32
+/// x also takes 16-bit values.
 void scatter_add(const Tensor& x, const Offsets& offsets, const Tensor& values);
+
+/// A `scatter_add` that never allocates, and so never throws. It rounds after each addition.
+void add_in_order(const Tensor& x, const Offsets& offsets, const Tensor& values);
 
 }  // namespace tapegrad::kernels

@@ -3,6 +3,7 @@
 #include <bit>
 #include <cstdlib>
 
+#include "tensor/src/loops/copy_loops.h"
 #include "tensor/src/threads/parallel.h"
 
 namespace tapegrad::kernels {
@@ -15,21 +16,6 @@ constexpr double kNanosecondsPerPosition = 1;
 // Threads that divide a row take at least this much of it.
 constexpr int64_t kColumnBlockBytes = 1024;
 
-StridedLoop loop_over(const Tensor& x, const Offsets& offsets, const Tensor& dense) {
-  static constinit int32_t only_position = 0;
-  const Layout& layout = offsets.layout;
-  const Shape no_axes;
-  const int64_t start = layout.offset - layout_of(x).offset;
-  const LoopOperand indexed(bytes_of(x) + start * element_size(x.dtype()), layout.shape,
-                            layout.strides, x.dtype());
-  const LoopOperand positions =
-      offsets.positions.defined() ? LoopOperand(bytes_of(offsets.positions), layout.shape,
-                                                offsets.position_strides, offsets.positions.dtype())
-                                  : LoopOperand(reinterpret_cast<std::byte*>(&only_position),
-                                                no_axes, no_axes, DType::Int32);
-  return {layout.shape, {dense, indexed, positions}};
-}
-
 /// Elements at different points of a walked axis never share an offset.
 bool is_walked(const StridedLoop& loop, int axis) { return loop.stride(kIndexed, axis) != 0; }
 
@@ -39,13 +25,45 @@ struct TileRunner {
   Addressing addressing;
   int64_t element_bytes;
   bool wide_positions;
+  DType dtype;
+  DType dense_dtype;
 
   void operator()(const Tile& tile) const {
-    if (kernel.contiguous_rows == nullptr || tile.step[kPositions] != 0 || tile.step[kDense] != 1 ||
-        tile.step[kIndexed] != 1) {
-      return kernel.any_tile(tile, addressing);
-    }
+    constexpr int64_t kShortestBufferedRow = 8;
+    const bool needs_buffer = dense_dtype != dtype ||
+                              (has_rows(tile) && tile.step[kDense] != 1 &&
+                               kernel.written == kIndexed && tile.columns >= kShortestBufferedRow);
+    needs_buffer ? run_through_buffer(tile) : run_as_is(tile);
+  }
+
+  bool has_rows(const Tile& tile) const {
+    return kernel.contiguous_rows != nullptr && tile.step[kPositions] == 0 &&
+           tile.step[kIndexed] == 1;
+  }
+
+  void run_as_is(const Tile& tile) const {
+    if (!has_rows(tile) || tile.step[kDense] != 1) return kernel.any_tile(tile, addressing);
     wide_positions ? run_contiguous_rows<int64_t>(tile) : run_contiguous_rows<int32_t>(tile);
+  }
+
+  /// For a dense operand that is broadcast, strided or of another dtype.
+  [[gnu::noinline]] void run_through_buffer(const Tile& tile) const {
+    alignas(kCacheLine) std::byte buffer[8192];
+    const int64_t capacity = int64_t{sizeof buffer} / element_bytes;
+    const TileCopier copy(dtype, dense_dtype);
+    if (tile.row_step[kDense] == 0 && tile.columns <= capacity) {
+      Tile only_row = dense_to_buffer(tile, buffer);
+      only_row.rows = 1;
+      copy(only_row);
+      Tile repeated = with_dense_buffer(tile, buffer);
+      repeated.row_step[kDense] = 0;
+      return run_as_is(repeated);
+    }
+    const int64_t bytes[] = {element_size(dense_dtype), element_bytes, wide_positions ? 8 : 4};
+    for_each_block(tile, capacity, bytes, [&](const Tile& block) {
+      copy(dense_to_buffer(block, buffer));
+      run_as_is(with_dense_buffer(block, buffer));
+    });
   }
 
   template <class Position>
@@ -60,13 +78,16 @@ struct TileRunner {
     std::byte** dense = gathers ? rows.to : rows.from;
     const Addressing own = addressing;
     const Tile at = tile;
-    for (int64_t row = 0; row < at.rows;) {
+    const int64_t scale = own.scale * element_bytes;
+    const int64_t indexed_step = at.row_step[kIndexed] * element_bytes;
+    const int64_t dense_step = at.row_step[kDense] * element_bytes;
+    for (int64_t first = 0; first < at.rows; first += RowPairs::kCapacity) {
+      const int64_t last = std::min(first + RowPairs::kCapacity, at.rows);
       int64_t count = 0;
-      for (; row < at.rows && count < RowPairs::kCapacity; ++row) {
+      for (int64_t row = first; row < last; ++row) {
         const int64_t position = *at.row<Position>(kPositions, row);
-        const int64_t offset = row * at.row_step[kIndexed] + position * own.scale;
-        indexed[count] = at.data[kIndexed] + offset * element_bytes;
-        dense[count] = at.data[kDense] + row * at.row_step[kDense] * element_bytes;
+        indexed[count] = at.data[kIndexed] + (row * indexed_step + position * scale);
+        dense[count] = at.data[kDense] + row * dense_step;
         count += !skips || own.owns(position) ? 1 : 0;
       }
       rows.count = count;
@@ -100,13 +121,28 @@ void split_destinations(const StridedLoop& loop, TileRunner runner, int threads)
 
 }  // namespace
 
+StridedLoop indexed_loop(const Tensor& x, const Offsets& offsets, const Tensor& dense) {
+  static constinit int32_t only_position = 0;
+  const Layout& layout = offsets.layout;
+  const Shape no_axes;
+  const int64_t start = layout.offset - layout_of(x).offset;
+  const LoopOperand indexed(bytes_of(x) + start * element_size(x.dtype()), layout.shape,
+                            layout.strides, x.dtype());
+  const LoopOperand positions =
+      offsets.positions.defined() ? LoopOperand(bytes_of(offsets.positions), layout.shape,
+                                                offsets.position_strides, offsets.positions.dtype())
+                                  : LoopOperand(reinterpret_cast<std::byte*>(&only_position),
+                                                no_axes, no_axes, DType::Int32);
+  return {layout.shape, {dense, indexed, positions}};
+}
+
 void run_indexed(const Tensor& x, const Offsets& offsets, const Tensor& dense, Order order,
                  const IndexedKernel& kernel) {
-  StridedLoop loop = loop_over(x, offsets, dense);
+  StridedLoop loop = indexed_loop(x, offsets, dense);
   if (loop.numel() == 0) return;
   const int64_t element_bytes = element_size(x.dtype());
   const bool wide = offsets.positions.defined() && offsets.positions.dtype() == DType::Int64;
-  const TileRunner run_tile{kernel, {offsets.scale}, element_bytes, wide};
+  const TileRunner run_tile{kernel, {offsets.scale}, element_bytes, wide, x.dtype(), dense.dtype()};
   const bool has_slices = loop.stride(kPositions, 0) == 0;
   const double each = kNanosecondsPerByte * static_cast<double>(element_bytes) +
                       kNanosecondsPerPosition / static_cast<double>(has_slices ? loop.size(0) : 1);

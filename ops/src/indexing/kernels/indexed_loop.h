@@ -50,10 +50,65 @@ struct IndexedKernel {
 /// Which of several elements with one offset is visited first.
 enum class Order { Any, RowMajor, Reversed };
 
+/// The operands in the order of their numbers above.
+StridedLoop indexed_loop(const Tensor& x, const Offsets& offsets, const Tensor& dense);
+
 /// Runs `kernel` over `offsets` in x's storage. Threads never share an offset unless the order is
-/// Any, so the result does not depend on their number. Never allocates.
+/// Any, so the result does not depend on their number. Never allocates. A `dense` that is only
+/// read is cast to x's dtype on the way.
 void run_indexed(const Tensor& x, const Offsets& offsets, const Tensor& dense, Order order,
                  const IndexedKernel& kernel);
+
+/// Calls `visit` on blocks of at most `capacity` elements, in row-major order. `bytes` has the size
+/// of each operand's elements.
+template <class Visit>
+void for_each_block(const Tile& tile, int64_t capacity, const int64_t (&bytes)[3],
+                    const Visit& visit) {
+  const int64_t rows = std::max<int64_t>(capacity / tile.columns, 1);
+  Tile block = tile;
+  for (int64_t row = 0; row < tile.rows; row += rows) {
+    block.rows = std::min(rows, tile.rows - row);
+    for (int64_t column = 0; column < tile.columns; column += capacity) {
+      block.columns = std::min(capacity, tile.columns - column);
+      for (const int operand : {kDense, kIndexed, kPositions}) {
+        const int64_t offset = row * tile.row_step[operand] + column * tile.step[operand];
+        block.data[operand] = tile.data[operand] + offset * bytes[operand];
+      }
+      visit(block);
+    }
+  }
+}
+
+/// The same tile with a contiguous buffer for its dense operand.
+inline Tile with_dense_buffer(Tile tile, std::byte* buffer) {
+  tile.data[kDense] = buffer;
+  tile.step[kDense] = 1;
+  tile.row_step[kDense] = tile.columns;
+  return tile;
+}
+
+/// The tile that copies a tile's dense operand to a contiguous buffer.
+inline Tile dense_to_buffer(const Tile& tile, std::byte* buffer) {
+  return {{buffer, tile.data[kDense]},
+          {1, tile.step[kDense]},
+          {tile.columns, tile.row_step[kDense]},
+          tile.columns,
+          tile.rows};
+}
+
+struct LoadElement {
+  template <class T>
+  static void apply(const T& indexed, T& dense) {
+    dense = indexed;
+  }
+};
+
+struct StoreElement {
+  template <class T>
+  static void apply(T& indexed, const T& dense) {
+    indexed = dense;
+  }
+};
 
 /// A tile in which each row has one position.
 template <class T, class Position, class Step>

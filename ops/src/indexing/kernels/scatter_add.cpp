@@ -3,9 +3,9 @@
 #include <type_traits>
 
 #include "ops/src/indexing/kernels/gather_scatter.h"
+#include "ops/src/indexing/kernels/half_sums.h"
 #include "ops/src/indexing/kernels/indexed_loop.h"
 #include "tensor/src/core/dtypes.h"
-#include "tensor/src/indexing/selection.h"
 #include "tensor/src/loops/copy.h"
 #include "tensor/src/threads/parallel.h"
 
@@ -28,35 +28,12 @@ IndexedKernel adding_kernel(DType dtype, const Offsets& offsets) {
     if constexpr (detail::IntegerType<T>) {
       // Unsigned sums wrap to the same bits, without undefined behaviour.
       return indexed_kernel<std::make_unsigned_t<T>, Accumulate>(offsets);
+    } else if constexpr (kIsHalf<T>) {
+      return half_adding_kernel(dtype, offsets);
     } else {
       return indexed_kernel<T, Accumulate>(offsets);
     }
   });
-}
-
-Offsets offsets_from_tensor(const Tensor& list, bool distinct) {
-  Offsets offsets(Layout{list.shape(), filled_shape(list.ndim(), 0), 0});
-  offsets.positions = list;
-  offsets.position_strides = list.strides();
-  offsets.scale = 1;
-  offsets.distinct = distinct;
-  return offsets;
-}
-
-/// Sums 16-bit floats in Float32 and rounds once, at a cost proportional to the offsets, not to x.
-void add_widened(const Tensor& x, const Offsets& offsets, const Tensor& values) {
-  const Distinct touched = find_distinct(offsets.to_tensor());
-  const Offsets in_x = offsets_from_tensor(touched.values, true);
-  const Tensor sums = copy_of(gather(x, in_x), DType::Float32);
-  scatter_add(sums, offsets_from_tensor(touched.slots, false), copy_of(values, DType::Float32));
-  scatter(x, in_x, copy_of(sums, x.dtype()));
-}
-
-void add_in_order(const Tensor& x, const Offsets& offsets, const Tensor& values) {
-  IndexedKernel kernel = adding_kernel(x.dtype(), offsets);
-  if (x.dtype() == DType::Float32) kernel.contiguous_rows = row_kernels().add_float_rows;
-  if (x.dtype() == DType::Float64) kernel.contiguous_rows = row_kernels().add_double_rows;
-  run_indexed(x, offsets, values, Order::RowMajor, kernel);
 }
 
 /// Single elements and short rows give threads nothing to divide but the list of positions. Where x
@@ -109,10 +86,19 @@ void add_in_parts(const Tensor& x, const Offsets& offsets, const Tensor& values,
 
 }  // namespace
 
+void add_in_order(const Tensor& x, const Offsets& offsets, const Tensor& values) {
+  IndexedKernel kernel = adding_kernel(x.dtype(), offsets);
+  const DType part = real_dtype(x.dtype());
+  if (part == DType::Float32) kernel.contiguous_rows = row_kernels().add_float_rows;
+  if (part == DType::Float64) kernel.contiguous_rows = row_kernels().add_double_rows;
+  run_indexed(x, offsets, values, Order::RowMajor, kernel);
+}
+
 void scatter_add(const Tensor& x, const Offsets& offsets, const Tensor& values) {
-  assert(values.dtype() == x.dtype() && !x.is_read_only());
+  assert((values.dtype() == x.dtype() || compute_dtype(values.dtype()) == x.dtype()) &&
+         !x.is_read_only());
   if (is_half(x.dtype()) && offsets.positions.defined() && !offsets.distinct) {
-    return add_widened(x, offsets, values);
+    return add_halves_with_repeats(x, offsets, values);
   }
   const int64_t parts = partial_sum_count(x, offsets);
   parts > 1 ? add_in_parts(x, offsets, values, parts) : add_in_order(x, offsets, values);
