@@ -4,6 +4,7 @@
 #include "autograd/src/backward/backward_step.h"
 #include "autograd/src/tape/record.h"
 #include "grad_ops/src/convolution/kernels/convolution_grad.h"
+#include "ops/src/convolution/kernels/convolution.h"
 #include "ops/src/convolution/nodes.h"
 
 namespace tapegrad {
@@ -27,7 +28,7 @@ Tensor conv2d_grad(With respect_to, const Shape& shape, const Tensor& grad, cons
                    const Conv2dOptions& options) {
   const OpScope scope("conv2d_grad", {grad, other});
   const auto kernel =
-      respect_to == With::Input ? kernels::conv2d_input_grad : kernels::conv2d_weight_grad;
+      respect_to == With::Input ? kernels::convolve_transposed : kernels::conv2d_weight_grad;
   Tensor out = kernel(grad, other, shape, options);
   if (auto* node = record<Conv2dGradNode>(out, {grad, other}, respect_to, options)) {
     node->save_factors(grad, other);

@@ -116,6 +116,9 @@ Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias,
     fail<DTypeError>("got ", dtype, "; it needs floating or complex numbers, so convert with to()");
   }
   if (x.ndim() == 3) return squeeze(conv2d(unsqueeze(x, 0), weight, bias, options), 0).clone();
+  if (x.dtype() == dtype && weight.dtype() == dtype && is_floating(dtype)) {
+    return convolve_real(x, weight, bias, options);
+  }
   const auto convolve = is_complex(dtype) ? convolve_complex : convolve_real;
   return convolve(to_compute_dtype(x, dtype), to_compute_dtype(weight, dtype),
                   to_compute_dtype(bias, dtype), options)

@@ -2,12 +2,9 @@
 
 #include <tapegrad/convolution.h>
 
-// The gradients of kernels::convolve: see Note [Convolution as a product].
 namespace tapegrad::kernels {
 
-Tensor conv2d_input_grad(const Tensor& grad, const Tensor& weight, const Shape& x_shape,
-                         const Conv2dOptions& options);
-
+/// The gradient of `convolve` with respect to the weights.
 Tensor conv2d_weight_grad(const Tensor& grad, const Tensor& x, const Shape& weight_shape,
                           const Conv2dOptions& options);
 

@@ -1,163 +1,165 @@
 #include "ops/src/convolution/kernels/convolution.h"
 
+#include <algorithm>
+
 #include "ops/src/common/float_arrays.h"
-#include "ops/src/linalg/kernels/gemm.h"
 
 namespace tapegrad::kernels {
 namespace {
 
-template <class T>
-struct Operands {
-  T* out;
-  const T* x;
-  /// [groups, taps, channels].
-  const T* weight;
-  const T* bias;
+/// The most channels of the result that are summed at once.
+constexpr int64_t kMostSummed = 128;
+
+/// Channels in blocks of whole strips of the micro-kernel, if there are several blocks.
+int64_t channels_per_block(int64_t channels, int64_t blocks) {
+  return std::min(channels, ceil_div(channels, blocks * 8) * 8);
+}
+
+/// A convolution in either direction. An item of work is a block of a group's result channels, in
+/// one tile.
+class Convolver {
+ public:
+  Convolver(const Convolution& c, Direction direction, DType dtype)
+      : c_(c),
+        forward_(direction == Direction::Forward),
+        loops_(WindowLoops::of(dtype)),
+        sources_(forward_ ? c.in_channels : c.out_channels),
+        results_(forward_ ? c.out_channels : c.in_channels),
+        phases_(forward_ ? 1 : area(c.windows.period())),
+        staged_(even_part(sources_, kStagedTerms / ceil_div(c.taps, phases_))),
+        summed_(channels_per_block(
+            results_, ceil_div(results_, phases_ > 1 ? kMostSummed / 2 : kMostSummed))),
+        sweep_(c.windows, direction, c.batch, {staged_, summed_ * phases_, summed_ * c.taps},
+               loops_) {
+    // A few items must divide evenly among the threads.
+    const int64_t threads = available_threads();
+    for (int64_t count = blocks() + 1; items() < 8 * threads && items() % threads != 0 &&
+                                       summed_ >= 32 && nanoseconds() >= kSerialNanoseconds;
+         ++count) {
+      summed_ = channels_per_block(results_, count);
+    }
+  }
+
+  void run(const Tensor& result, const Tensor& source, const Tensor& weight,
+           const Tensor& bias) const {
+    if (!sweep_.down.covers_result() || !sweep_.across.covers_result()) fill(result, 0);
+    const Operands at{Cursor::to(result), Cursor::to(source), Cursor::to(weight),
+                      bias.defined() ? Cursor::to(bias) : Cursor()};
+    split_work(items(), nanoseconds(),
+               [&](int64_t first, int64_t last) { run_items(at, first, last); });
+  }
+
+ private:
+  struct Operands {
+    Cursor result;
+    Cursor source;
+    Cursor weight;
+    Cursor bias;
+  };
+
+  /// One thread's working space.
+  struct Space {
+    Stage stage;
+    /// A block of the weights, which keeps their order: a row for each output channel.
+    PaddedRows weights;
+    PaddedRows sums;
+    PoolVector<int64_t> row_offsets = {};
+    /// Phase after phase, and in each, channel after channel.
+    PoolVector<FactorOffsets> terms = {};
+    PoolVector<int64_t> taps_in_phase = {};
+  };
+
+  int64_t blocks() const { return ceil_div(results_, summed_); }
+  int64_t items() const { return sweep_.tiles() * c_.groups * blocks(); }
+  double nanoseconds() const {
+    return 50 + loops_.term_nanoseconds() * static_cast<double>(sweep_.most_positions()) *
+                    static_cast<double>((summed_ + 2) * (sources_ * c_.taps + 4));
+  }
+
+  void run_items(const Operands& at, int64_t first, int64_t last) const {
+    Space space{
+        {sweep_, loops_, staged_, c_.groups * sources_, c_.groups * results_},
+        {forward_ ? summed_ : staged_, (forward_ ? staged_ : summed_) * c_.taps, loops_.compute},
+        {phases_ * summed_, sweep_.most_positions(), loops_.compute}};
+    space.row_offsets.resize(static_cast<size_t>(summed_));
+    for (int64_t row = 0; row < summed_; ++row) {
+      space.row_offsets[row] = row * (forward_ ? space.weights.step() : c_.taps);
+    }
+    const int64_t per_group = blocks();
+    int64_t block = first % per_group;
+    int64_t group = first / per_group % c_.groups;
+    int64_t tile = first / per_group / c_.groups;
+    for (int64_t item = first; item < last; ++item) {
+      if (space.stage.move_to(tile)) list_terms(space);
+      sum_block(at, space, group, block * summed_);
+      if (++block == per_group) block = 0, ++group;
+      if (group == c_.groups) group = 0, ++tile;
+    }
+  }
+
+  void list_terms(Space& space) const {
+    const auto& taps = space.stage.taps();
+    space.taps_in_phase.assign(static_cast<size_t>(phases_), 0);
+    for (const Stage::Tap& tap : taps) ++space.taps_in_phase[tap.phase];
+    PoolVector<int64_t> next(static_cast<size_t>(phases_), 0);
+    for (int64_t phase = 1; phase < phases_; ++phase) {
+      next[phase] = next[phase - 1] + staged_ * space.taps_in_phase[phase - 1];
+    }
+    space.terms.resize(static_cast<size_t>(staged_ * c_.taps));
+    const int64_t weight_step = forward_ ? c_.taps : space.weights.step();
+    for (int64_t channel = 0; channel < staged_; ++channel) {
+      for (int64_t tap = 0; tap < c_.taps; ++tap) {
+        space.terms[next[taps[tap].phase]++] = {
+            channel * weight_step + tap, channel * space.stage.planes().step() + taps[tap].offset};
+      }
+    }
+  }
+
+  void sum_block(const Operands& at, const Space& space, int64_t group, int64_t first) const {
+    const int64_t rows = std::min(summed_, results_ - first);
+    const int64_t filter = c_.in_channels * c_.taps;
+    const int64_t source_plane = sweep_.down.source * sweep_.across.source;
+    const int64_t result_plane = sweep_.down.result * sweep_.across.result;
+    for (int64_t channel = 0; channel < sources_; channel += staged_) {
+      const int64_t count = std::min(staged_, sources_ - channel);
+      space.stage.load(at.source + (group * sources_ + channel) * source_plane, count);
+      const int64_t out = group * c_.out_channels + (forward_ ? first : channel);
+      loops_.load(space.weights.row(0),
+                  at.weight + (out * filter + (forward_ ? channel : first) * c_.taps),
+                  {{(forward_ ? count : rows) * c_.taps},
+                   {forward_ ? rows : count, space.weights.step(), filter}});
+      const FactorOffsets* terms = space.terms.data();
+      for (int64_t phase = 0; phase < phases_; ++phase) {
+        loops_.multiply({.rows = rows,
+                         .columns = space.stage.positions(),
+                         .depth = count * space.taps_in_phase[phase],
+                         .a = space.weights.row(0),
+                         .b = space.stage.planes().row(0),
+                         .row_offsets = space.row_offsets.data(),
+                         .terms = terms,
+                         .out = space.sums.row(phase * rows),
+                         .out_step = space.sums.step(),
+                         .accumulate = channel > 0,
+                         .bias = at.bias + (group * results_ + first)});
+        terms += staged_ * space.taps_in_phase[phase];
+      }
+    }
+    space.stage.store(at.result + (group * results_ + first) * result_plane, space.sums, rows);
+  }
+
+  const Convolution& c_;
+  bool forward_;
+  WindowLoops loops_;
+  /// Channels in a group, and in a block.
+  int64_t sources_;
+  int64_t results_;
+  int64_t phases_;
+  int64_t staged_;
+  int64_t summed_;
+  Sweep sweep_;
 };
 
-template <class T>
-void convolve_indirect(const Convolution& c, const WindowOffsets& offsets, Operands<T> at,
-                       int64_t first_item, int64_t last_item) {
-  const auto copy_matrix = GemmKernels<T>::best().copy_matrix;
-  const int64_t channels = c.out_channels;
-  PaddedImages<T> padded(c, offsets.images);
-  const Scratch<T> band(kBandPixels * channels);
-  for (int64_t item = first_item; item < last_item; ++item) {
-    const int64_t group = item % c.groups;
-    const int64_t first = item / c.groups * offsets.images;
-    const int64_t images = std::min(offsets.images, c.batch - first);
-    const T* source = padded.load(at.x, first, images, group);
-    const int64_t step = even_band(c.pixels);
-    for (int64_t pixel = 0; pixel < c.pixels; pixel += step) {
-      const int64_t count = std::min(step, c.pixels - pixel);
-      gemm<T>({.rows = images * count,
-               .columns = channels,
-               .depth = c.taps,
-               .a = {source, 0, 0},
-               .b = {at.weight + group * c.taps * channels, channels, 1},
-               .out = band.data(),
-               .out_row_step = channels,
-               .bias = at.bias ? at.bias + group * channels : nullptr,
-               .row_offsets = &offsets.of_pixels[pixel],
-               .depth_offsets = offsets.of_taps.data()});
-      for (int64_t image = 0; image < images; ++image) {
-        copy_matrix(at.out + c.output_at(first + image, group) + pixel, c.pixels,
-                    {&band[image * count * channels], 1, channels}, channels, count);
-      }
-    }
-  }
-}
-
-template <class T>
-void convolve_im2col(const Convolution& c, const WindowOffsets& offsets, Operands<T> at,
-                     int64_t first_item, int64_t last_item) {
-  const Size2d output = c.windows.output();
-  const int64_t channels = c.out_channels;
-  const int64_t band_rows = c.band_rows();
-  PaddedImages<T> padded(c, 1);
-  const Scratch<T> band(c.im2col_size());
-  for (int64_t item = first_item; item < last_item; ++item) {
-    const int64_t group = item % c.groups;
-    const T* source = padded.load(at.x, item / c.groups, 1, group);
-    T* out = at.out + c.output_at(item / c.groups, group);
-    for (int64_t channel = 0; at.bias != nullptr && channel < channels; ++channel) {
-      std::fill_n(out + channel * c.pixels, c.pixels, at.bias[group * channels + channel]);
-    }
-    for (int64_t row = 0; row < output.height; row += band_rows) {
-      const int64_t rows = std::min(band_rows, output.height - row);
-      const int64_t count = rows * output.width;
-      gemm<T>({.rows = channels,
-               .columns = count,
-               .depth = c.taps,
-               .a = {at.weight + group * c.taps * channels, 1, channels},
-               .b = im2col(band.data(), source, c, offsets, row, rows),
-               .out = out + row * output.width,
-               .out_row_step = c.pixels,
-               .accumulate = at.bias != nullptr});
-    }
-  }
-}
-
 }  // namespace
-
-Convolution::Convolution(const Shape& x, const Shape& weight, const Conv2dOptions& options)
-    : windows{plane_of(x), plane_of(weight), options.stride, options.padding, options.dilation},
-      batch(x[0]),
-      groups(options.groups),
-      in_channels(weight[1]),
-      out_channels(weight[0] / groups),
-      pixels(area(windows.output())),
-      taps(in_channels * area(windows.kernel)),
-      padded_size(in_channels * area(windows.padded())) {}
-
-WindowOffsets::WindowOffsets(const Convolution& c)
-    : images(c.uses_im2col() ? 1 : std::clamp<int64_t>(kBandPixels / c.pixels, 1, c.batch)) {
-  const Windows& w = c.windows;
-  const Size2d padded = w.padded();
-  const auto add_grid = [&](PoolVector<int64_t>& to, int64_t start, Size2d size, Size2d step) {
-    for (int64_t row = 0; row < size.height; ++row) {
-      for (int64_t column = 0; column < size.width; ++column) {
-        to.push_back(start + row * step.height * padded.width + column * step.width);
-      }
-    }
-  };
-  of_pixels.reserve(static_cast<size_t>(images * c.pixels));
-  const int64_t image_step = c.is_padded() ? c.padded_size : c.input_at(1, 0);
-  for (int64_t image = 0; image < images; ++image) {
-    add_grid(of_pixels, image * image_step, w.output(), w.stride);
-  }
-  of_taps.reserve(static_cast<size_t>(c.taps));
-  for (int64_t channel = 0; channel < c.in_channels; ++channel) {
-    add_grid(of_taps, channel * area(padded), w.kernel, w.dilation);
-  }
-}
-
-template <class T>
-PaddedImages<T>::PaddedImages(const Convolution& c, int64_t images)
-    : c_(c), planes_(c.is_padded() ? Shape{images, c.padded_size}.numel() : 1) {
-  if (c.is_padded()) std::fill_n(planes_.data(), images * c.padded_size, T{0});
-}
-
-template <class T>
-const T* PaddedImages<T>::load(const T* x, int64_t first, int64_t count, int64_t group) {
-  if (!c_.is_padded()) return x + c_.input_at(first, group);
-  const auto copy_matrix = GemmKernels<T>::best().copy_matrix;
-  const Size2d input = c_.windows.input;
-  const Size2d padded = c_.windows.padded();
-  int64_t corner = c_.windows.padding.height * padded.width + c_.windows.padding.width;
-  for (int64_t image = first; image < first + count; ++image) {
-    for (int64_t channel = 0; channel < c_.in_channels; ++channel, corner += area(padded)) {
-      copy_matrix(&planes_[corner], padded.width,
-                  {x + c_.input_at(image, group) + channel * area(input), input.width, 1},
-                  input.height, input.width);
-    }
-  }
-  return planes_.data();
-}
-
-template <class T>
-Matrix<T> im2col(T* to, const T* image, const Convolution& c, const WindowOffsets& offsets,
-                 int64_t first_row, int64_t rows) {
-  const auto copy_matrix = GemmKernels<T>::best().copy_matrix;
-  const int64_t width = c.windows.output().width;
-  if (c.is_pointwise()) return {image + first_row * width, c.pixels, 1};
-  const Size2d stride = c.windows.stride;
-  const Matrix<T> lines{image + offsets.of_pixels[first_row * width],
-                        stride.height * c.windows.padded().width, stride.width};
-  for (int64_t tap = 0; tap < c.taps; ++tap) {
-    copy_matrix(to + tap * rows * width, width,
-                {lines.data + offsets.of_taps[tap], lines.row_step, lines.column_step}, rows,
-                width);
-  }
-  return {to, rows * width, 1};
-}
-
-template class PaddedImages<float>;
-template class PaddedImages<double>;
-template Matrix<float> im2col(float*, const float*, const Convolution&, const WindowOffsets&,
-                              int64_t, int64_t);
-template Matrix<double> im2col(double*, const double*, const Convolution&, const WindowOffsets&,
-                               int64_t, int64_t);
 
 Tensor convolve(const Tensor& x, const Tensor& weight, const Tensor& bias,
                 const Conv2dOptions& options) {
@@ -165,24 +167,24 @@ Tensor convolve(const Tensor& x, const Tensor& weight, const Tensor& bias,
   const Size2d output = c.windows.output();
   Tensor out = allocate({c.batch, weight.size(0), output.height, output.width}, x.dtype());
   if (out.numel() == 0) return out;
-  if (c.taps == 0) {
+  if (c.in_channels == 0) {
     bias.defined() ? copy(out, reshaped_alias(as_contiguous(bias), {bias.numel(), 1, 1}))
                    : fill(out, 0);
     return out;
   }
-  const Tensor images = as_contiguous(x);
-  const Tensor biases = as_contiguous(bias);
-  const Tensor weights = contiguous_swapaxes(
-      reshaped_alias(as_contiguous(weight), {c.groups, c.out_channels, c.taps}), 1, 2);
-  const WindowOffsets offsets(c);
-  visit_float(x.dtype(), [&]<class T>() {
-    const Operands<T> at{elements<T>(out), elements<T>(images), elements<T>(weights),
-                         elements_or_null<T>(biases)};
-    const auto kernel = c.uses_im2col() ? convolve_im2col<T> : convolve_indirect<T>;
-    split_work(ceil_div(c.batch, offsets.images) * c.groups,
-               gemm_nanoseconds<T>(offsets.images * c.pixels, c.out_channels, c.taps + 8),
-               [&](int64_t first, int64_t last) { kernel(c, offsets, at, first, last); });
-  });
+  Convolver(c, Direction::Forward, x.dtype())
+      .run(out, as_contiguous(x), as_contiguous(weight),
+           bias.defined() ? as_contiguous(bias, compute_dtype(x.dtype())) : bias);
+  return out;
+}
+
+Tensor convolve_transposed(const Tensor& grad, const Tensor& weight, const Shape& x_shape,
+                           const Conv2dOptions& options) {
+  if (grad.numel() == 0 || x_shape.numel() == 0) return filled(x_shape, 0, grad.dtype());
+  const Convolution c(x_shape, weight.shape(), options);
+  Tensor out = allocate(x_shape, grad.dtype());
+  Convolver(c, Direction::Transposed, grad.dtype())
+      .run(out, as_contiguous(grad), as_contiguous(weight), {});
   return out;
 }
 

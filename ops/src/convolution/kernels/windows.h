@@ -2,7 +2,9 @@
 
 #include <tapegrad/convolution.h>
 
+#include <algorithm>
 #include <cstdint>
+#include <numeric>
 
 namespace tapegrad::kernels {
 
@@ -20,6 +22,11 @@ struct Windows {
   Size2d output() const {
     return {(padded().height - dilation.height * (kernel.height - 1) - 1) / stride.height + 1,
             (padded().width - dilation.width * (kernel.width - 1) - 1) / stride.width + 1};
+  }
+  /// Taps that are this far apart meet the same pixels. At most the kernel's size.
+  Size2d period() const {
+    return {std::min(kernel.height, stride.height / std::gcd(stride.height, dilation.height)),
+            std::min(kernel.width, stride.width / std::gcd(stride.width, dilation.width))};
   }
 };
 
