@@ -51,6 +51,18 @@ def atanh(x: Decimal) -> Decimal:
     return ((1 + x) / (1 - x)).ln() / 2
 
 
+def tan_over_angle(z: Decimal) -> Decimal:
+    """tan(x) / x, for z = x^2."""
+    return (1 + z * alternating_series(z, 3)) / (1 + z * alternating_series(z, 2))
+
+
+def atan(x: Decimal) -> Decimal:
+    """Halves the angle until the Taylor series is quick."""
+    if x > Decimal("0.1"):
+        return 2 * atan(x / (1 + (1 + x * x).sqrt()))
+    return sum((x * (-x * x) ** k / (2 * k + 1) for k in range(40)), Decimal(0))
+
+
 @dataclass
 class Fit:
     name: str
@@ -67,12 +79,21 @@ FITS = [
         lambda r: (r.exp() - 1 - r) / (r * r), abs, -0.3467, (0.3467, 0.3467), (5, 11)),
     Fit("kLog", "2 atanh(s) = 2 s + s^3 P(s^2), for |s| <= 3 - sqrt(8).",
         lambda z: 2 * (atanh(z.sqrt()) / z.sqrt() - 1) / z, abs, 0, (0.0295, 0.0295), (3, 7)),
+    Fit("kFineLog", "2 atanh(s) = 2 s + 2 s^3 / 3 + s^5 P(s^2), for |s| <= 3 - sqrt(8).",
+        lambda z: 2 * (atanh(z.sqrt()) / z.sqrt() - 1 - z / 3) / (z * z), lambda z: z * z,
+        0, (0.0295, 0.0295), (3, 7)),
     Fit("kTanh", "tanh(x) = x + x^3 P(x^2), for |x| <= 0.625.",
         lambda z: (tanh(z.sqrt()) / z.sqrt() - 1) / z, abs, 0, (0.3907, 0.3907), (5, 11)),
     Fit("kSin", "sin(r) = r + r^3 P(r^2), for |r| <= pi / 4.",
         lambda z: alternating_series(z, 3), abs, 0, (0.62, 0.62), (3, 6)),
     Fit("kCos", "cos(r) = 1 + r^2 P(r^2), for |r| <= pi / 4.",
         lambda z: alternating_series(z, 2), abs, 0, (0.62, 0.62), (4, 7)),
+    Fit("kTan", "tan(r) = r + r^3 P(r^2), for |r| <= pi / 4.",
+        lambda z: (tan_over_angle(z) - 1) / z, abs, 0, (0.62, 0.62), (7, 14)),
+    Fit("kAsin", "asin(x) = x + x^3 P(x^2), for |x| <= 1 / 2.",
+        lambda z: (atan((z / (1 - z)).sqrt()) / z.sqrt() - 1) / z, abs, 0, (0.25, 0.25), (5, 12)),
+    Fit("kAtan", "atan(x) = x + x^3 P(x^2), for |x| <= 1.",
+        lambda z: (atan(z.sqrt()) / z.sqrt() - 1) / z, abs, 0, (1, 1), (8, 20)),
     Fit("kErf", "erf(x) = x + x P(x^2), for |x| <= 1.",
         lambda z: erf(z.sqrt()) / z.sqrt() - 1, lambda _: Decimal(1), 0, (1, 1), (7, 12)),
     Fit("kErfTail", "erf(1 + u) = 1 - exp(P(u)), from u = 0 until that rounds to 1.",

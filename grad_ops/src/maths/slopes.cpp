@@ -75,9 +75,23 @@ Tensor base_slope_by_b(In g, In a, In b) {
   return g * power * (1 + b * log_of_base(base, lower, power));
 }
 
+Tensor clamped_to_gate(In x) {
+  return clip(x, -kernels::kGateSaturation, kernels::kGateSaturation);
+}
+
 Tensor gelu_slope_by_x(In g, In x, In /*unused*/) {
-  const Tensor squares = square(clip(x, -kernels::kGateSaturation, kernels::kGateSaturation));
+  const Tensor squares = square(clamped_to_gate(x));
   return g * (kernels::kNormalPeak * (2 - squares) * exp(-0.5 * squares));
+}
+
+/// The second derivative of `x * sigmoid(u)`, for `u = linear x + cubic x^3`.
+Tensor gated_curvature(In unclamped, double linear, double cubic) {
+  const Tensor x = clamped_to_gate(unclamped);
+  const Tensor bend = cubic * square(x);
+  const Tensor u = x * (linear + bend);
+  const Tensor open = sigmoid(u);
+  const Tensor shut = sigmoid(-u);
+  return open * shut * (2 * linear + 12 * bend + x * square(linear + 3 * bend) * (shut - open));
 }
 
 const SlopeRule kReciprocalSlope{"reciprocal_grad",
@@ -105,6 +119,13 @@ const SlopeRule kBaseSlope{
     &kernels::MathsGradKernels::base,
     {{[](In g, In a, In b) { return base_slope(g * b, base_of(a, b), b - 1); }, base_slope_by_b}}};
 const SlopeRule kGeluSlope{"gelu_grad", &kernels::MathsGradKernels::gelu, {{gelu_slope_by_x}}};
+const SlopeRule kGeluTanhSlope{
+    "gelu_grad", &kernels::MathsGradKernels::gelu_tanh, {{[](In g, In x, In) {
+      return g * gated_curvature(x, kernels::kGeluLinear, kernels::kGeluCubic);
+    }}}};
+const SlopeRule kSiluSlope{"silu_grad",
+                           &kernels::MathsGradKernels::silu,
+                           {{[](In g, In x, In) { return g * gated_curvature(x, 1, 0); }}}};
 
 }  // namespace
 
@@ -115,6 +136,8 @@ Tensor divisor_slope(In g, In a, In b) { return times_slope(kDivisorSlope, g, a,
 Tensor angle_slope(In g, In a, In b) { return times_slope(kAngleSlope, g, a, b); }
 Tensor base_slope(In g, In a, In b) { return times_slope(kBaseSlope, g, a, b); }
 Tensor gelu_slope(In g, In x) { return times_slope(kGeluSlope, g, x); }
+Tensor gelu_tanh_slope(In g, In x) { return times_slope(kGeluTanhSlope, g, x); }
+Tensor silu_slope(In g, In x) { return times_slope(kSiluSlope, g, x); }
 
 Tensor exponent_slope(In g, In a, In b) {
   const Tensor power = pow(a, b);

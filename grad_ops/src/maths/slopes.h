@@ -27,7 +27,9 @@ Tensor base_slope(const Tensor& g, const Tensor& a, const Tensor& b);
 /// `g a^b log(a)`, and zero where a power of zero or infinity is level. Made of ordinary ops.
 Tensor exponent_slope(const Tensor& g, const Tensor& a, const Tensor& b);
 
-/// g times the derivative of `gelu`.
+/// g times the derivative of `gelu`, of its tanh form, and of `silu`.
 Tensor gelu_slope(const Tensor& g, const Tensor& x);
+Tensor gelu_tanh_slope(const Tensor& g, const Tensor& x);
+Tensor silu_slope(const Tensor& g, const Tensor& x);
 
 }  // namespace tapegrad

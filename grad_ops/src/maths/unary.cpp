@@ -18,11 +18,6 @@ using In = const Tensor&;
 constexpr auto kInput = UnaryRule::Saves::Input;
 constexpr auto kResult = UnaryRule::Saves::Result;
 
-Tensor clamped(In x) { return clip(x, -kernels::kGateSaturation, kernels::kGateSaturation); }
-
-/// The slope of `x * gate`, for `gate = sigmoid(u)` and `rate = x * du/dx`.
-Tensor gated_slope(In gate, In rate) { return gate * (1 - gate) * rate + gate; }
-
 /// `g / sqrt(1 - x^2)`, accurate near both ends.
 Tensor asin_formula(In g, In x, double /*parameter*/) {
   return is_complex(x.dtype()) ? complex_arcsine_slope(g, x) : g * rsqrt((1 - x) * (1 + x));
@@ -55,13 +50,6 @@ Tensor complex_sign_formula(In g, In conjugate, double /*parameter*/) {
 Tensor elu_formula(In g, In x, double alpha) {
   const Tensor positive = x > 0;
   return where(positive, g, g * alpha * exp(where(positive, 0, x)));
-}
-
-Tensor gelu_tanh_formula(In g, In saved, double /*parameter*/) {
-  const Tensor x = clamped(saved);
-  const Tensor cubic = kernels::kGeluCubic * square(x);
-  return g * gated_slope(sigmoid(x * (kernels::kGeluLinear + cubic)),
-                         x * (kernels::kGeluLinear + 3 * cubic));
 }
 
 }  // namespace
@@ -105,13 +93,13 @@ const UnaryRule kReluRule{kResult, [](In g, In y, double) { return where(y <= 0,
 const UnaryRule kLeakyReluRule{kInput,
                                [](In g, In x, double slope) { return where(x > 0, g, g * slope); },
                                &Fused::leaky_relu, true};
-const UnaryRule kSiluRule{
-    kInput, [](In g, In x, double) { return g * gated_slope(sigmoid(x), clamped(x)); },
-    &Fused::silu};
+const UnaryRule kSiluRule{kInput, [](In g, In x, double) { return silu_slope(g, x); },
+                          &Fused::silu};
 const UnaryRule kEluRule{kInput, elu_formula, &Fused::elu, true};
 const UnaryRule kGeluRule{kInput, [](In g, In x, double) { return gelu_slope(g, x); },
                           &Fused::gelu};
-const UnaryRule kGeluTanhRule{kInput, gelu_tanh_formula, &Fused::gelu_tanh};
+const UnaryRule kGeluTanhRule{kInput, [](In g, In x, double) { return gelu_tanh_slope(g, x); },
+                              &Fused::gelu_tanh};
 
 void UnaryNode::backward(BackwardStep& step) {
   const Tensor value = unpack(saved.value);

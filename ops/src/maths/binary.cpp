@@ -46,6 +46,7 @@ Tensor power_of_number(const Tensor& base, double exponent, DType dtype) {
   if (exponent == 1) return compute(maths().multiply, dtype, {base, Scalar(1)});
   if (exponent == 2) return compute(maths().multiply, dtype, {base, base});
   if (exponent == 3) return compute(maths().cube, dtype, {base});
+  if (exponent == -2 && is_floating(dtype)) return compute(maths().inverse_square, dtype, {base});
   if (exponent == -1) return compute(maths().divide, dtype, {Scalar(1), base});
   if (exponent == 0.5) return compute(maths().sqrt, dtype, {base});
   if (exponent == -0.5) return compute(maths().rsqrt, dtype, {base});
@@ -72,7 +73,10 @@ Tensor subtract(const Operand& a, const Operand& b) {
 
 Tensor multiply(const Operand& a, const Operand& b) {
   const OpScope scope("multiply", {a, b});
-  Tensor out = arithmetic(maths().multiply, result_dtype(a, b), a, b);
+  const DType dtype = result_dtype(a, b);
+  // The 16-bit loops take a number second.
+  Tensor out = a.is_tensor() ? arithmetic(maths().multiply, dtype, a, b)
+                             : arithmetic(maths().multiply, dtype, b, a);
   if (!b.is_tensor()) {
     record<ScaleNode>(out, {a}, b.number());
   } else if (!a.is_tensor()) {

@@ -11,9 +11,9 @@ struct MathsGradKernels;
 
 /// The forward kernels of the element-wise ops: see Note [Element-wise kernels].
 struct MathsKernels {
-  MathsKernels();
-
-  ElementKernel add, subtract, multiply, divide, floor_divide, remainder, pow, cube, atan2;
+  ElementKernel add, subtract, multiply, divide, floor_divide, remainder, pow, atan2;
+  /// The powers 3 and -2.
+  ElementKernel cube, inverse_square;
   ElementKernel maximum, minimum, clip, where;
   ElementKernel negative, abs, sign, floor, ceil, round, trunc, conj, imag;
   ElementKernel sqrt, rsqrt, exp, expm1, log, log1p, log2, log10, erf;
@@ -28,21 +28,21 @@ struct MathsKernels {
   ElementKernel bitwise_and, bitwise_or, bitwise_xor, bitwise_not;
 };
 
-/// The Float32 and Float64 loops that are written for the instruction set in use.
+/// The loops that are written for the instruction set in use.
 void add_vector_loops(MathsKernels& kernels);
-/// The other loops of the functions with floating or complex results.
+/// The portable loops of the functions with floating or complex results.
 void add_function_loops(MathsKernels& kernels);
 /// All the rest.
 void add_arithmetic_loops(MathsKernels& kernels);
 
-inline MathsKernels::MathsKernels() {
-  add_vector_loops(*this);
-  add_function_loops(*this);
-  add_arithmetic_loops(*this);
-}
+/// The table without its vector loops, to which those hand the complex numbers that they doubt.
+const MathsKernels& portable_maths();
+
+/// A kernel keeps the first loop that it is given for a dtype.
+MathsKernels make_maths_kernels(bool with_vector_loops);
 
 inline const MathsKernels& maths() {
-  return once([] { return MathsKernels(); });
+  return once([] { return make_maths_kernels(/*with_vector_loops=*/true); });
 }
 
 /// The tanh form of gelu is `x * sigmoid(x * (kGeluLinear + kGeluCubic * x * x))`.

@@ -8,13 +8,12 @@
 #include <limits>
 #include <numbers>
 
+#include "tests/ops/maths/ulps.h"
 #include "tests/support/array.h"
 #include "tests/support/expect.h"
 
 namespace test {
 namespace {
-
-constexpr double kMostUlps = 2.5;
 
 struct Function {
   const char* name;
@@ -54,6 +53,19 @@ std::vector<Function> functions() {
           function("log", tg::log, [](auto x) { return std::log(x); }),
           function("sin", tg::sin, [](auto x) { return std::sin(x); }),
           function("cos", tg::cos, [](auto x) { return std::cos(x); }),
+          function("expm1", tg::expm1, [](auto x) { return std::expm1(x); }),
+          function("log1p", tg::log1p, [](auto x) { return std::log1p(x); }),
+          function("log2", tg::log2, [](auto x) { return std::log2(x); }),
+          function("log10", tg::log10, [](auto x) { return std::log10(x); }),
+          function("tan", tg::tan, [](auto x) { return std::tan(x); }),
+          function("sinh", tg::sinh, [](auto x) { return std::sinh(x); }),
+          function("cosh", tg::cosh, [](auto x) { return std::cosh(x); }),
+          function("asin", tg::asin, [](auto x) { return std::asin(x); }),
+          function("acos", tg::acos, [](auto x) { return std::acos(x); }),
+          function("atan", tg::atan, [](auto x) { return std::atan(x); }),
+          function(
+              "inverse_square", [](const Tensor& x) { return tg::pow(x, -2); },
+              [](auto x) { return 1 / (x * x); }),
           function("tanh", tg::tanh, [](auto x) { return std::tanh(x); }),
           function("erf", tg::erf, [](auto x) { return std::erf(x); }),
           function("sigmoid", tg::sigmoid, [](auto x) { return logistic(x); }),
@@ -99,7 +111,8 @@ std::vector<T> arguments(int64_t count) {
     const double miss = std::exp2(-Limits::digits * random.unit());
     values.push_back(static_cast<T>(quarter_turns * std::numbers::pi / 2 + miss));
   }
-  for (const T centre : {T{0}, Limits::min(), T{0.625}, T{1}, std::numbers::sqrt2_v<T>, edge, floor,
+  for (const T centre : {T{0}, Limits::min(), T{0.5}, T{0.625}, T{1}, T{80}, T{700},
+                         std::numbers::sqrt2_v<T>, edge, edge + std::numbers::ln2_v<T>, floor,
                          std::log(Limits::min()), Limits::infinity(), Limits::quiet_NaN()}) {
     for (const T towards : {-Limits::infinity(), Limits::infinity()}) {
       T x = centre;
@@ -108,21 +121,6 @@ std::vector<T> arguments(int64_t count) {
     }
   }
   return values;
-}
-
-/// Infinite where a NaN, an infinity or the sign of a zero is wrong.
-template <class T, class W>
-double ulps(T found, W exact, T scale) {
-  using Limits = std::numeric_limits<T>;
-  if (std::isnan(exact) || std::isnan(found)) {
-    return std::isnan(exact) && std::isnan(found) ? 0 : HUGE_VAL;
-  }
-  if (std::signbit(found) != std::signbit(exact)) return HUGE_VAL;
-  if (found == static_cast<T>(exact) && std::isinf(found)) return 0;
-  if (exact == 0 && scale == 0 && found != 0) return HUGE_VAL;
-  const W size = std::max({std::abs(exact), W{std::abs(scale)}, W{Limits::min()}});
-  const W unit = std::ldexp(W{Limits::epsilon()}, std::min(std::ilogb(size), Limits::max_exponent));
-  return static_cast<double>(std::abs(found - exact) / unit);
 }
 
 class Accuracy : public testing::TestWithParam<Function> {

@@ -11,45 +11,19 @@
 #include <hwy/foreach_target.h>
 
 #include "ops/src/maths/kernels/activations-inl.h"
-#include "ops/src/maths/kernels/vector_loop-inl.h"
+#include "ops/src/maths/kernels/half_loop-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tapegrad::HWY_NAMESPACE {
 namespace {
 
-/// Clamps x to the range beyond which the gate is 0 or 1.
+/// The slope of `x * sigmoid(u)`, for `rate = x * du/dx`.
 template <class D>
-HWY_INLINE hn::Vec<D> clamp_gate(D d, hn::Vec<D> x) {
-  return vector_maths::clamp_max(clamp_gate_below(d, x), hn::Set(d, kernels::kGateSaturation));
-}
-
-/// The slope of `x * gate`, for `gate = sigmoid(u)` and `rate = x * du/dx`.
-template <class D>
-HWY_INLINE hn::Vec<D> gated_slope(D d, hn::Vec<D> gate, hn::Vec<D> rate) {
-  return hn::MulAdd(hn::Mul(gate, hn::Sub(hn::Set(d, 1), gate)), rate, gate);
-}
-
-template <class D>
-HWY_INLINE hn::Mask<D> is_normal(D d, hn::Vec<D> x) {
-  using Limits = std::numeric_limits<hn::TFromD<D>>;
-  return hn::And(hn::Ge(hn::Abs(x), hn::Set(d, Limits::min())),
-                 hn::Le(hn::Abs(x), hn::Set(d, Limits::max())));
-}
-
-/// Has `careful` compute the lanes that are not `good`.
-template <class D, class T = hn::TFromD<D>>
-HWY_NOINLINE hn::Vec<D> with_careful_lanes(D d, hn::Mask<D> good, hn::Vec<D> quick, hn::Vec<D> g,
-                                           hn::Vec<D> a, hn::Vec<D> b, T (*careful)(T, T, T)) {
-  T lanes[5][hn::MaxLanes(d)];
-  hn::StoreU(quick, d, lanes[0]);
-  hn::StoreU(g, d, lanes[1]);
-  hn::StoreU(a, d, lanes[2]);
-  hn::StoreU(b, d, lanes[3]);
-  hn::StoreU(hn::IfThenElseZero(good, hn::Set(d, 1)), d, lanes[4]);
-  for (size_t i = 0; i < hn::Lanes(d); ++i) {
-    if (lanes[4][i] == 0) lanes[0][i] = careful(lanes[1][i], lanes[2][i], lanes[3][i]);
-  }
-  return hn::LoadU(d, lanes[0]);
+HWY_INLINE hn::Vec<D> gated_slope(D d, hn::Vec<D> u, hn::Vec<D> rate) {
+  const auto one = hn::Set(d, 1);
+  const auto gate = vector_maths::times_moderate_sigmoid(d, one, u);
+  const auto slope = hn::MulAdd(hn::Mul(gate, hn::Sub(one, gate)), rate, gate);
+  return vector_maths::with_lower_tail(d, slope, hn::Add(one, rate), u);
 }
 
 /// `g * slope`, for a slope that was computed by way of `step`. Both should be normal.
@@ -58,10 +32,20 @@ HWY_INLINE hn::Vec<D> checked_product(D d, hn::Vec<D> g, hn::Vec<D> a, hn::Vec<D
                                       hn::Vec<D> step, hn::Vec<D> slope, T (*careful)(T, T, T)) {
   // A zero in `a` is common, and its zero slope is exact.
   const auto is_zero = hn::And(hn::Eq(a, hn::Zero(d)), hn::Eq(slope, hn::Zero(d)));
-  const auto good = hn::Or(hn::And(is_normal(d, step), is_normal(d, slope)), is_zero);
-  const auto quick = hn::Mul(g, slope);
-  return HWY_LIKELY(hn::AllTrue(d, good)) ? quick
-                                          : with_careful_lanes(d, good, quick, g, a, b, careful);
+  const auto are_normal = hn::And(vector_maths::is_positive_normal(d, hn::Abs(step)),
+                                  vector_maths::is_positive_normal(d, hn::Abs(slope)));
+  return vector_maths::mended(d, hn::Or(are_normal, is_zero), hn::Mul(g, slope), careful, g, a, b);
+}
+
+/// Calls the forward loop, which is too large to compile twice.
+template <class D, class T = hn::TFromD<D>>
+HWY_INLINE hn::Vec<D> forward_power(D d, hn::Vec<D> a, hn::Vec<D> b) {
+  T lanes[2][hn::MaxLanes(D())];
+  hn::StoreU(a, d, lanes[0]);
+  hn::StoreU(b, d, lanes[1]);
+  const void* const inputs[] = {lanes[0], lanes[1]};
+  kernels::maths().pow[dtype_of<T>].run(lanes[0], inputs, hn::MaxLanes(d));
+  return hn::LoadU(d, lanes[0]);
 }
 
 void add_binary_slopes(kernels::MathsGradKernels& k) {
@@ -70,76 +54,74 @@ void add_binary_slopes(kernels::MathsGradKernels& k) {
     return checked_product(d, g, a, b, quotient, hn::Neg(hn::Div(quotient, b)),
                            kernels::careful_divisor_slope<hn::TFromD<D>>);
   });
-  define<3>(k.base, 10, []<class D>(D d, auto g, auto a, auto b) HWY_ATTR {
-    hn::TFromD<D> lanes[2][hn::MaxLanes(D())];
-    hn::StoreU(a, d, lanes[0]);
-    hn::StoreU(hn::Sub(b, hn::Set(d, 1)), d, lanes[1]);
-    for (size_t i = 0; i < hn::Lanes(d); ++i) lanes[0][i] = std::pow(lanes[0][i], lanes[1][i]);
-    const auto power = hn::LoadU(d, lanes[0]);
+  define<3>(k.base, 4 * kPolynomial, []<class D>(D d, auto g, auto a, auto b) HWY_ATTR {
+    const auto power = forward_power(d, a, hn::Sub(b, hn::Set(d, 1)));
     return checked_product(d, g, a, b, power, hn::Mul(b, power),
                            kernels::careful_base_slope<hn::TFromD<D>>);
   });
   define<3>(k.angle, kPolynomial, []<class D>(D d, auto g, auto a, auto b) HWY_ATTR {
-    const auto squares = hn::Add(hn::Mul(a, a), hn::Mul(b, b));
+    const auto squares = hn::MulAdd(b, b, hn::Mul(a, a));
     return checked_product(d, g, a, b, squares, hn::Div(a, squares),
                            kernels::careful_angle_slope<hn::TFromD<D>>);
   });
 }
 
 void add_function_slopes(kernels::MathsGradKernels& k) {
-  define<2>(k.abs, kStreaming, [](auto d, auto g, auto x) HWY_ATTR {
-    const auto unit = hn::CopySignToAbs(hn::Set(d, 1), x);
-    return hn::Mul(g, hn::IfThenElse(hn::Gt(hn::Abs(x), hn::Zero(d)), unit, hn::Abs(x)));
-  });
-  define<2>(k.square, kStreaming, [](auto, auto g, auto x) HWY_ATTR {
+  define_with_halves<HalfInputs<2>>(
+      k.abs, [](auto d, auto g, auto x) HWY_ATTR { return hn::Mul(g, sign_of(d, x)); });
+  define_with_halves<HalfInputs<2>>(k.square, [](auto, auto g, auto x) HWY_ATTR {
     const auto half = hn::Mul(g, x);
     return hn::Add(half, half);
   });
-  define<2>(k.sqrt, kStreaming,
-            [](auto, auto g, auto y) HWY_ATTR { return hn::Div(g, hn::Add(y, y)); });
-  define<2>(k.reciprocal, kStreaming,
-            [](auto, auto g, auto y) HWY_ATTR { return hn::Mul(hn::Mul(hn::Neg(g), y), y); });
-  define<2>(k.rsqrt, kStreaming, [](auto d, auto g, auto y) HWY_ATTR {
+  define_with_halves<HalfInputs<2>>(
+      k.sqrt, [](auto, auto g, auto y) HWY_ATTR { return hn::Div(g, hn::Add(y, y)); });
+  define_with_halves<HalfInputs<2>>(k.reciprocal, [](auto, auto g, auto y) HWY_ATTR {
+    return hn::Mul(hn::Mul(hn::Neg(g), y), y);
+  });
+  define_with_halves<HalfInputs<2>>(k.rsqrt, [](auto d, auto g, auto y) HWY_ATTR {
     return hn::Mul(hn::Mul(hn::Mul(g, hn::Mul(y, hn::Set(d, -0.5))), y), y);
   });
-  define<2>(k.tanh, kStreaming, [](auto d, auto g, auto y) HWY_ATTR {
+  define_with_halves<HalfInputs<2>>(k.tanh, [](auto d, auto g, auto y) HWY_ATTR {
     return hn::Mul(g, hn::NegMulAdd(y, y, hn::Set(d, 1)));
   });
 }
 
 void add_activation_slopes(kernels::MathsGradKernels& k) {
-  define<2>(k.sigmoid, kStreaming, [](auto d, auto g, auto y) HWY_ATTR {
+  define_with_halves<HalfInputs<2>>(k.sigmoid, [](auto d, auto g, auto y) HWY_ATTR {
     return hn::Mul(g, hn::Mul(y, hn::Sub(hn::Set(d, 1), y)));
   });
   define<2>(k.softplus, kPolynomial,
             [](auto d, auto g, auto x) HWY_ATTR { return hn::Mul(g, sigmoid_of(d, x)); });
   define<2>(k.log_sigmoid, kPolynomial,
             [](auto d, auto g, auto x) HWY_ATTR { return hn::Mul(g, sigmoid_of(d, hn::Neg(x))); });
-  define<2>(k.relu, kStreaming, [](auto d, auto g, auto y) HWY_ATTR {
+  define_with_halves<HalfInputs<2>>(k.relu, [](auto d, auto g, auto y) HWY_ATTR {
     return hn::IfThenZeroElse(hn::Le(y, hn::Zero(d)), g);
   });
-  define<3>(k.leaky_relu, kStreaming, [](auto d, auto g, auto x, auto slope) HWY_ATTR {
-    return hn::IfThenElse(hn::Gt(x, hn::Zero(d)), g, hn::Mul(g, slope));
-  });
+  define_with_halves<HalfInputs<2, 1>>(
+      k.leaky_relu, [](auto d, auto g, auto x, auto slope) HWY_ATTR {
+        return hn::IfThenElse(hn::Gt(x, hn::Zero(d)), g, hn::Mul(g, slope));
+      });
   define<3>(k.elu, kPolynomial, [](auto d, auto g, auto x, auto alpha) HWY_ATTR {
-    return hn::IfThenElse(hn::Gt(x, hn::Zero(d)), g, hn::Mul(hn::Mul(g, alpha), exp_of(d, x)));
+    const auto is_positive = hn::Gt(x, hn::Zero(d));
+    const auto slope = exp_of(d, hn::IfThenZeroElse(is_positive, x));
+    return hn::IfThenElse(is_positive, g, hn::Mul(hn::Mul(g, alpha), slope));
   });
   define<2>(k.silu, kPolynomial, [](auto d, auto g, auto x) HWY_ATTR {
-    return hn::Mul(g, gated_slope(d, sigmoid_of(d, x), clamp_gate(d, x)));
+    return hn::Mul(g, gated_slope(d, x, vector_maths::clamp_gate(d, x)));
   });
   define<2>(k.gelu, kPolynomial, [](auto d, auto g, auto x) HWY_ATTR {
-    const auto a = vector_maths::clamp_max(hn::Abs(x), hn::Set(d, kernels::kGateSaturation));
+    using namespace vector_maths;
+    const auto a = gelu_distance(d, x);
     const auto factor =
         hn::NegMulAdd(a, hn::Set(d, kernels::kNormalPeak), scaled_normal_tail(d, a));
     // The slopes at x and -x add up to one.
-    const auto below = hn::Mul(factor, gaussian_of(d, a));
+    const auto below = times_gaussian(d, factor, a);
     return hn::Mul(g, hn::IfThenElse(hn::Lt(x, hn::Zero(d)), below, hn::Sub(hn::Set(d, 1), below)));
   });
   define<2>(k.gelu_tanh, kPolynomial, [](auto d, auto g, auto x) HWY_ATTR {
+    using namespace vector_maths;
     x = clamp_gate(d, x);
-    const auto inner_slope = hn::MulAdd(hn::Mul(x, x), hn::Set(d, 3 * kernels::kGeluCubic),
-                                        hn::Set(d, kernels::kGeluLinear));
-    return hn::Mul(g, gated_slope(d, gelu_tanh_gate(d, x), hn::Mul(x, inner_slope)));
+    return hn::Mul(g, gated_slope(d, gelu_cubic(d, x), gelu_cubic<3>(d, x)));
   });
 }
 

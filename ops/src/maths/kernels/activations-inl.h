@@ -1,6 +1,6 @@
 // Internal interface, open to grad_ops/src/maths/.
-// What the activations' forward and backward kernels share. Include it after
-// <hwy/foreach_target.h>.
+// The activations, and what their forward and backward kernels share: see Note [Vector maths].
+// Include it after <hwy/foreach_target.h>.
 
 #if defined(TAPEGRAD_ACTIVATIONS_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef TAPEGRAD_ACTIVATIONS_INL_H
@@ -14,33 +14,153 @@
 
 HWY_BEFORE_NAMESPACE();
 namespace tapegrad::HWY_NAMESPACE {
+namespace vector_maths {
 
-/// Clamps x from below, where the gate is already 0. NaN passes through.
+/// `-abs(x)`, but no lower than where exp is moderate.
 template <class D>
-HWY_INLINE hn::Vec<D> clamp_gate_below(D d, hn::Vec<D> x) {
-  const auto limit = hn::Set(d, -kernels::kGateSaturation);
-  return hn::IfThenElse(hn::Lt(x, limit), limit, x);
+HWY_INLINE hn::Vec<D> moderate_depth(D d, hn::Vec<D> x) {
+  const auto lowest = hn::Set(d, -Constants<hn::TFromD<D>>::kExpModerate);
+  return clamp_min(hn::Or(x, hn::SignBit(d)), lowest);
+}
+
+/// y, or `factor * exp(x)` where x is below the `moderate_depth`.
+template <class D>
+HWY_INLINE hn::Vec<D> with_lower_tail(D d, hn::Vec<D> y, hn::Vec<D> factor, hn::Vec<D> x) {
+  const auto far = hn::Lt(x, hn::Set(d, -Constants<hn::TFromD<D>>::kExpModerate));
+  return with_far_exp(d, far, y, factor, x);
+}
+
+/// `factor * sigmoid(x)`, but for the lower tail.
+template <class D>
+HWY_INLINE hn::Vec<D> times_moderate_sigmoid(D d, hn::Vec<D> factor, hn::Vec<D> x) {
+  const auto one = hn::Set(d, 1);
+  const auto depth = moderate_depth(d, x);
+  const auto e = times_moderate_exp(d, one, depth);
+  const auto top =
+      hn::IfThenElse(hn::Lt(x, hn::Zero(d)), times_moderate_exp(d, factor, depth), factor);
+  const auto sum = hn::Add(one, e);
+  const auto quotient = hn::Div(top, sum);
+  // Compensates for the sum's rounding error; 1 - e / 2 is near enough to 1 / sum.
+  const auto rounding_error = hn::Sub(e, hn::Sub(sum, one));
+  const auto relative = hn::Mul(rounding_error, hn::NegMulAdd(e, hn::Set(d, 0.5), one));
+  return hn::NegMulAdd(quotient, relative, quotient);
+}
+
+/// Clamps x to the range beyond which the gate is 0 or 1.
+template <class D>
+HWY_INLINE hn::Vec<D> clamp_gate(D d, hn::Vec<D> x) {
+  return clamp_max(clamp_min(x, hn::Set(d, -kernels::kGateSaturation)),
+                   hn::Set(d, kernels::kGateSaturation));
+}
+
+/// The argument of the sigmoid in the tanh form of gelu, or for a `Cubic` of 3, x times its slope.
+template <int Cubic = 1, class D>
+HWY_INLINE hn::Vec<D> gelu_cubic(D d, hn::Vec<D> x) {
+  return hn::Mul(x, hn::MulAdd(square_unless_tiny(d, x), hn::Set(d, Cubic * kernels::kGeluCubic),
+                               hn::Set(d, kernels::kGeluLinear)));
+}
+
+/// `abs(x)`, but no more than where gelu has levelled off on that side.
+template <class D>
+HWY_INLINE hn::Vec<D> gelu_distance(D d, hn::Vec<D> x) {
+  return hn::Abs(clamp_max(clamp_min(x, hn::Set(d, -40)), hn::Set(d, 10)));
 }
 
 /// `Q(x) / exp(-x^2 / 2)` for x >= 0, where Q is the standard normal tail probability. GELU and its
 /// derivative are each that exponential times a smooth factor.
 template <class D>
 HWY_INLINE hn::Vec<D> scaled_normal_tail(D d, hn::Vec<D> x) {
-  const auto w = hn::Div(x, hn::Add(x, hn::Set(d, 3)));
-  const auto p = vector_maths::polynomial(d, w, Polynomials<hn::TFromD<D>>::kNormalTail);
+  const auto w = hn::Div(unless_tiny(d, x), hn::Add(x, hn::Set(d, 3)));
+  const auto p = long_polynomial(d, w, Polynomials<hn::TFromD<D>>::kNormalTail);
   return hn::NegMulAdd(w, p, p);
 }
 
+/// `factor * exp(-x^2 / 2)`.
 template <class D>
-HWY_INLINE hn::Vec<D> gaussian_of(D d, hn::Vec<D> x) {
-  return exp_of(d, hn::Mul(hn::Mul(x, x), hn::Set(d, -0.5)));
+HWY_INLINE hn::Vec<D> times_gaussian(D d, hn::Vec<D> factor, hn::Vec<D> x) {
+  return times_exp(d, factor, hn::Mul(square_unless_tiny(d, x), hn::Set(d, -0.5)));
+}
+
+}  // namespace vector_maths
+
+template <class D>
+HWY_INLINE hn::Vec<D> sign_of(D d, hn::Vec<D> x) {
+  const auto size = hn::Abs(x);
+  return hn::IfThenElse(hn::Gt(size, hn::Zero(d)), hn::CopySignToAbs(hn::Set(d, 1), x), size);
 }
 
 template <class D>
-HWY_INLINE hn::Vec<D> gelu_tanh_gate(D d, hn::Vec<D> x) {
-  const auto scale =
-      hn::MulAdd(hn::Mul(x, x), hn::Set(d, kernels::kGeluCubic), hn::Set(d, kernels::kGeluLinear));
-  return sigmoid_of(d, hn::Mul(x, scale));
+HWY_INLINE hn::Vec<D> relu_of(D d, hn::Vec<D> x) {
+  return hn::IfThenZeroElse(hn::Le(x, hn::Zero(d)), x);
+}
+
+template <class D>
+HWY_INLINE hn::Vec<D> sigmoid_of(D d, hn::Vec<D> x) {
+  using namespace vector_maths;
+  const auto one = hn::Set(d, 1);
+  return with_lower_tail(d, times_moderate_sigmoid(d, one, x), one, x);
+}
+
+/// `x * sigmoid(u)`, for a u of x's sign that is at least as large. Not computed as that product,
+/// since the sigmoid underflows before the result does.
+template <class D>
+HWY_INLINE hn::Vec<D> gated(D d, hn::Vec<D> x, hn::Vec<D> u) {
+  using namespace vector_maths;
+  const auto saturation = hn::Set(d, kernels::kGateSaturation);
+  const auto a = clamp_max(hn::Abs(x), saturation);
+  const auto size = with_lower_tail(d, times_moderate_sigmoid(d, a, u), a, u);
+  return hn::IfThenElse(hn::Gt(x, saturation), x, hn::CopySignToAbs(size, x));
+}
+
+template <class D>
+HWY_INLINE hn::Vec<D> softplus_of(D d, hn::Vec<D> x) {
+  using namespace vector_maths;
+  const auto one = hn::Set(d, 1);
+  const auto excess = finite_log1p_of(d, times_moderate_exp(d, one, moderate_depth(d, x)));
+  return with_lower_tail(d, hn::Add(relu_of(d, x), excess), one, x);
+}
+
+template <class D>
+HWY_INLINE hn::Vec<D> elu_of(D d, hn::Vec<D> x, hn::Vec<D> alpha) {
+  using namespace vector_maths;
+  const auto below =
+      hn::CopySign(times_moderate_exp<-1>(d, hn::Set(d, 1), moderate_depth(d, x)), x);
+  return hn::IfThenElse(hn::Gt(x, hn::Zero(d)), x, hn::Mul(alpha, below));
+}
+
+template <class D>
+HWY_INLINE hn::Vec<D> gelu_of(D d, hn::Vec<D> x) {
+  using namespace vector_maths;
+  const auto a = gelu_distance(d, x);
+  const auto shortfall = times_gaussian(d, hn::Mul(a, scaled_normal_tail(d, a)), a);
+  const auto is_negative = hn::Lt(x, hn::Zero(d));
+  const auto above = hn::Sub(x, hn::IfThenZeroElse(is_negative, shortfall));
+  return hn::CopySign(hn::IfThenElse(is_negative, shortfall, above), x);
+}
+
+template <class D>
+HWY_INLINE hn::Vec<D> tanh_of(D d, hn::Vec<D> x) {
+  using namespace vector_maths;
+  const auto one = hn::Set(d, 1);
+  const auto a = clamp_max(hn::Abs(x), hn::Set(d, 20));
+  const auto z = square_unless_tiny(d, a);
+  const auto inner =
+      hn::MulAdd(hn::Mul(a, z), polynomial(d, z, Polynomials<hn::TFromD<D>>::kTanh), a);
+  const auto outer =
+      hn::Sub(one, hn::Div(hn::Set(d, 2), times_moderate_exp<1>(d, one, hn::Add(a, a))));
+  return hn::CopySignToAbs(hn::IfThenElse(hn::Lt(a, hn::Set(d, 0.625)), inner, outer), x);
+}
+
+template <class D>
+HWY_INLINE hn::Vec<D> erf_of(D d, hn::Vec<D> x) {
+  using namespace vector_maths;
+  using C = Constants<hn::TFromD<D>>;
+  const auto one = hn::Set(d, 1);
+  // Beyond this it rounds to one.
+  const auto a = clamp_max(hn::Abs(x), hn::Set(d, C::kIsFloat ? 4 : 6));
+  const auto inner = hn::MulAdd(a, polynomial(d, square_unless_tiny(d, a), C::kErf), a);
+  const auto tail = times_moderate_exp(d, one, long_polynomial(d, hn::Sub(a, one), C::kErfTail));
+  return hn::CopySignToAbs(hn::IfThenElse(hn::Lt(a, one), inner, hn::Sub(one, tail)), x);
 }
 
 }  // namespace tapegrad::HWY_NAMESPACE

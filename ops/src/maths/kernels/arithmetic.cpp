@@ -2,6 +2,7 @@
 
 #include "ops/src/common/long_double.h"
 #include "ops/src/maths/function_table.h"
+#include "ops/src/maths/kernels/floor_division.h"
 #include "ops/src/maths/kernels/scalar_loop.h"
 
 namespace tapegrad::kernels {
@@ -13,7 +14,8 @@ constexpr float kDividing = 8;
 
 constexpr Types<bool, int32_t, int64_t> kIntegral;
 constexpr Types<bool, int32_t, int64_t, float, double> kOrdered;
-constexpr Types<bool, int32_t, int64_t, float, double, Complex> kAll;
+constexpr Types<bool, uint8_t, int32_t, int64_t> kIntegralOrByte;
+constexpr Types<std::complex<float>, Complex> kBothComplex;
 
 /// Integer arithmetic is done unsigned, where overflow is defined.
 template <class T>
@@ -25,52 +27,10 @@ auto wrapping(T x) {
   }
 }
 
-template <class T>
-bool is_nan(T x) {
-  if constexpr (std::is_floating_point_v<T>) return std::isnan(x);
-  return false;
-}
-
-template <class T>
-T larger(T a, T b) {
-  const T ordered = a > b ? a : b;
-  return is_nan(a) ? a : ordered;
-}
-
-template <class T>
-T smaller(T a, T b) {
-  const T ordered = a < b ? a : b;
-  return is_nan(a) ? a : ordered;
-}
-
-/// The op has refused a divisor of zero.
-int64_t floor_remainder(int64_t a, int64_t b) {
-  if (b == -1) return 0;
-  const int64_t rest = a % b;
-  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
-}
-
-int64_t floor_quotient(int64_t a, int64_t b) {
-  if (b == -1) return static_cast<int64_t>(-wrapping(a));
-  return a / b - (a % b != 0 && (a < 0) != (b < 0) ? 1 : 0);
-}
-
-template <class T>
-T floor_remainder(T a, T b) {
-  const T rest = std::fmod(a, b);
-  if (rest == 0) return std::copysign(T{0}, b);
-  return (rest < 0) != (b < 0) ? rest + b : rest;
-}
-
-/// Built on the exact remainder: `floor(a / b)` would give 10 for 1 and 0.1.
-template <class T>
-T floor_quotient(T a, T b) {
-  if (b == 0) return a / b;
-  const T rest = std::fmod(a, b);
-  const T nearly_whole = (a - rest) / b - (rest != 0 && (rest < 0) != (b < 0) ? 1 : 0);
-  if (nearly_whole == 0) return std::copysign(T{0}, a / b);
-  const T below = std::floor(nearly_whole);
-  return nearly_whole - below > T{0.5} ? below + 1 : below;
+/// Many processors divide 32 bits several times quicker than 64.
+bool are_short(int64_t a, int64_t b) {
+  constexpr uint64_t kReach = uint64_t{1} << 30;
+  return ((wrapping(a) + kReach) | (wrapping(b) + kReach)) < 2 * kReach;
 }
 
 /// A negative exponent gives the true power, truncated.
@@ -100,45 +60,57 @@ Complex complex_sign(Complex z) {
 }
 
 void add_operators(MathsKernels& k) {
-  constexpr Types<bool, int32_t, int64_t, Complex> kUnvectorised;
-  define(k.add, kUnvectorised, kCheap, [](auto a, auto b) { return wrapping(a) + wrapping(b); });
-  define(k.multiply, kUnvectorised, kCheap,
-         [](auto a, auto b) { return wrapping(a) * wrapping(b); });
-  define(k.subtract, Types<int32_t, int64_t, Complex>(), kCheap,
+  const auto sum = [](auto a, auto b) { return wrapping(a) + wrapping(b); };
+  const auto product = [](auto a, auto b) { return wrapping(a) * wrapping(b); };
+  constexpr Types<uint8_t, int32_t, int64_t, std::complex<float>, Complex> kUnvectorised;
+  define(k.add, Types<bool>(), kCheap, sum);
+  define(k.add, kUnvectorised, kMemoryBound, sum);
+  define(k.subtract, kUnvectorised, kMemoryBound,
          [](auto a, auto b) { return wrapping(a) - wrapping(b); });
-  define(k.negative, Types<int32_t, int64_t, float, double, Complex>(), kCheap,
-         [](auto x) { return -wrapping(x); });
+  define(k.negative, kUnvectorised, kMemoryBound, [](auto x) { return -wrapping(x); });
+  define(k.multiply, kIntegralOrByte, kMemoryBound, product);
+  define(k.multiply, kComplex, kCheap, product);
   define(k.divide, kComplex, kDividing, [](auto a, auto b) { return complex_quotient(a, b); });
 
-  constexpr Types<int64_t, float, double> kDivisible;
+  constexpr Types<int32_t, float, double> kDivisible;
   define(k.floor_divide, kDivisible, kDividing,
          [](auto a, auto b) { return floor_quotient(a, b); });
+  define(k.floor_divide, Types<int64_t>(), kDividing, [](int64_t a, int64_t b) {
+    return are_short(a, b) ? floor_quotient(static_cast<int32_t>(a), static_cast<int32_t>(b))
+                           : floor_quotient(a, b);
+  });
   define(k.remainder, kDivisible, kDividing, [](auto a, auto b) { return floor_remainder(a, b); });
+  define(k.remainder, Types<int64_t>(), kDividing, [](int64_t a, int64_t b) {
+    return are_short(a, b) ? floor_remainder(static_cast<int32_t>(a), static_cast<int32_t>(b))
+                           : floor_remainder(a, b);
+  });
   define(k.pow, Types<int64_t>(), kDividing, [](auto a, auto b) { return integer_power(a, b); });
-  define(k.cube, Types<float, double, Complex>(), kCheap, [](auto x) { return x * x * x; });
+  define(k.cube, kComplex, kCheap, [](auto x) { return x * x * x; });
 
-  define(k.bitwise_and, kIntegral, kCheap,
+  define(k.bitwise_and, kIntegralOrByte, kMemoryBound,
          [](auto a, auto b) { return wrapping(a) & wrapping(b); });
-  define(k.bitwise_or, kIntegral, kCheap, [](auto a, auto b) { return wrapping(a) | wrapping(b); });
-  define(k.bitwise_xor, kIntegral, kCheap,
+  define(k.bitwise_or, kIntegralOrByte, kMemoryBound,
+         [](auto a, auto b) { return wrapping(a) | wrapping(b); });
+  define(k.bitwise_xor, kIntegralOrByte, kMemoryBound,
          [](auto a, auto b) { return wrapping(a) ^ wrapping(b); });
-  define(k.bitwise_not, Types<bool>(), kCheap, [](bool x) { return !x; });
-  define(k.bitwise_not, Types<int32_t, int64_t>(), kCheap, [](auto x) { return ~wrapping(x); });
+  define(k.bitwise_not, Types<bool>(), kMemoryBound, [](bool x) { return !x; });
+  define(k.bitwise_not, Types<uint8_t, int32_t, int64_t>(), kMemoryBound,
+         [](auto x) { return ~wrapping(x); });
 }
 
 void add_parts(MathsKernels& k) {
-  define(k.abs, kIntegral, kCheap, [](auto x) { return +x < 0 ? -wrapping(x) : wrapping(x); });
-  define(k.abs, Types<float, double, Complex>(), kCheap, [](auto x) { return std::abs(x); });
-  define(k.sign, kOrdered, kCheap, []<class T>(T x) {
-    const auto sign = static_cast<T>(int{x > T{}} - int{x < T{}});
-    return is_nan(x) ? x : sign;
-  });
+  define(k.abs, kIntegral, kMemoryBound,
+         [](auto x) { return +x < 0 ? -wrapping(x) : wrapping(x); });
+  define(k.abs, kComplex, kDividing, [](auto x) { return std::abs(x); });
+  define(k.sign, kIntegral, kMemoryBound,
+         []<class T>(T x) { return static_cast<T>(int{x > T{}} - int{x < T{}}); });
   define(k.sign, kComplex, kDividing, [](Complex z) { return complex_sign(z); });
-  define(k.conj, kComplex, kCheap, [](Complex z) { return std::conj(z); });
-  define(k.imag, kComplex, kCheap, [](Complex z) { return z.imag(); });
+  define(k.conj, kBothComplex, kMemoryBound, [](auto z) { return std::conj(z); });
+  define(k.imag, kBothComplex, kCheap, [](auto z) { return z.imag(); });
 
+  const auto same = [](auto x) { return x; };
   for (ElementKernel* rounding : {&k.floor, &k.ceil, &k.round, &k.trunc}) {
-    define(*rounding, kIntegral, kCheap, [](auto x) { return x; });
+    define(*rounding, kIntegral, kCheap, same);
   }
   define(k.floor, kFloating, kRounding, [](auto x) { return std::floor(x); });
   define(k.ceil, kFloating, kRounding, [](auto x) { return std::ceil(x); });
@@ -146,33 +118,53 @@ void add_parts(MathsKernels& k) {
   define(k.trunc, kFloating, kRounding, [](auto x) { return std::trunc(x); });
 }
 
-template <class... T>
-void add_where(ElementKernel& where, Types<T...> /*types*/) {
+/// `where` only moves bits, so one loop serves all the dtypes of a size.
+template <class Bits>
+void add_where(ElementKernel& where, std::initializer_list<DType> dtypes) {
   const auto choose = [](bool condition, auto a, auto b) { return condition ? a : b; };
-  (where.add(dtype_of<T>, scalar_loop<decltype(choose), T, bool, T, T>(kCheap)), ...);
+  const ElementLoop loop = scalar_loop<decltype(choose), Bits, bool, Bits, Bits>(kMemoryBound);
+  for (const DType dtype : dtypes) {
+    where.add(dtype, {loop.run, loop.nanoseconds, dtype, {DType::Bool, dtype, dtype}});
+  }
 }
 
 void add_choices(MathsKernels& k) {
-  add_where(k.where, kAll);
-  define(k.maximum, kOrdered, kCheap, [](auto a, auto b) { return larger(a, b); });
-  define(k.minimum, kOrdered, kCheap, [](auto a, auto b) { return smaller(a, b); });
-  define(k.relu, kIntegral, kCheap, []<class T>(T x) { return larger(x, T{}); });
-  define(k.clip, kOrdered, kCheap,
-         [](auto x, auto low, auto high) { return smaller(larger(x, low), high); });
-  define(k.is_unclipped, kFloating, kCheap, [](auto x, auto low, auto high) {
-    return (int{is_nan(x)} | (int{x >= low} & int{x <= high})) != 0;
+  using enum DType;
+  add_where<bool>(k.where, {Bool});
+  add_where<uint8_t>(k.where, {UInt8, Int8});
+  add_where<int16_t>(k.where, {Int16, Float16, BFloat16});
+  add_where<int32_t>(k.where, {Int32, Float32});
+  add_where<int64_t>(k.where, {Int64, Float64, Complex64});
+  add_where<Complex>(k.where, {Complex128});
+  define(k.maximum, kIntegral, kMemoryBound, [](auto a, auto b) { return a > b ? a : b; });
+  define(k.minimum, kIntegral, kMemoryBound, [](auto a, auto b) { return a < b ? a : b; });
+  define(k.relu, kIntegral, kCheap, []<class T>(T x) { return x > T{} ? x : T{}; });
+  define(k.clip, kIntegral, kMemoryBound, [](auto x, auto low, auto high) {
+    const auto raised = x > low ? x : low;
+    return raised < high ? raised : high;
+  });
+  define(k.is_unclipped, kFloating, kMemoryBound, [](auto x, auto low, auto high) {
+    return (int{std::isnan(x)} | (int{x >= low} & int{x <= high})) != 0;
   });
 }
 
 void add_tests(MathsKernels& k) {
-  define(k.equal, kAll, kCheap, [](auto a, auto b) { return a == b; });
-  define(k.not_equal, kAll, kCheap, [](auto a, auto b) { return a != b; });
-  define(k.less, kOrdered, kCheap, [](auto a, auto b) { return a < b; });
-  define(k.less_equal, kOrdered, kCheap, [](auto a, auto b) { return a <= b; });
+  const auto equal = [](auto a, auto b) { return a == b; };
+  const auto not_equal = [](auto a, auto b) { return a != b; };
+  define(k.equal, kOrdered, kMemoryBound, equal);
+  define(k.equal, kBothComplex, kCheap, equal);
+  define(k.not_equal, kOrdered, kMemoryBound, not_equal);
+  define(k.not_equal, kBothComplex, kCheap, not_equal);
+  define(k.less, kOrdered, kMemoryBound, [](auto a, auto b) { return a < b; });
+  define(k.less_equal, kOrdered, kMemoryBound, [](auto a, auto b) { return a <= b; });
 
-  define(k.isnan, kOrdered, kCheap, [](auto x) { return std::isnan(x); });
-  define(k.isinf, kOrdered, kCheap, [](auto x) { return std::isinf(x); });
-  define(k.isfinite, kOrdered, kCheap, [](auto x) { return std::isfinite(x); });
+  const auto never = [](auto) { return false; };
+  define(k.isnan, kIntegral, kCheap, never);
+  define(k.isinf, kIntegral, kCheap, never);
+  define(k.isfinite, kIntegral, kCheap, [](auto) { return true; });
+  define(k.isnan, kFloating, kMemoryBound, [](auto x) { return std::isnan(x); });
+  define(k.isinf, kFloating, kMemoryBound, [](auto x) { return std::isinf(x); });
+  define(k.isfinite, kFloating, kMemoryBound, [](auto x) { return std::isfinite(x); });
   define(k.isnan, kComplex, kCheap,
          [](Complex z) { return std::isnan(z.real()) || std::isnan(z.imag()); });
   define(k.isinf, kComplex, kCheap,

@@ -201,6 +201,17 @@ class TileFeeder {
   strided.run_parallel(loop.nanoseconds + (buffered ? kBufferingNanoseconds : 0), feeder);
 }
 
+const ElementLoop& fitting_half_loop(const ElementLoop& loop, DType result, Inputs inputs) {
+  const auto is_read_as = [](const Input& input, DType dtype) {
+    return dtype == (input.tensor != nullptr ? input.tensor->dtype() : DType::Float32);
+  };
+  for (const ElementLoop& half : loop.half_loops) {
+    if (half.writes != result) continue;
+    if (std::equal(inputs.begin(), inputs.end(), half.reads.begin(), is_read_as)) return half;
+  }
+  return loop;
+}
+
 }  // namespace
 
 void ElementKernel::add(DType dtype, const ElementLoop& loop) {
@@ -224,7 +235,9 @@ void ElementKernel::refuse(DType dtype) const {
 
 void map(const ElementLoop& loop, const Tensor& out, Inputs inputs) {
   assert(loop.run != nullptr && inputs.size() <= kMaxInputs && !out.is_read_only());
-  if (!try_map_in_one_call(loop, out, inputs)) map_in_tiles(loop, out, inputs);
+  const ElementLoop& best =
+      is_half(out.dtype()) ? fitting_half_loop(loop, out.dtype(), inputs) : loop;
+  if (!try_map_in_one_call(best, out, inputs)) map_in_tiles(best, out, inputs);
 }
 
 }  // namespace tapegrad::kernels

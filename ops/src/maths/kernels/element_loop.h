@@ -5,6 +5,7 @@
 
 #include <array>
 #include <initializer_list>
+#include <span>
 
 #include "tensor/src/core/dtypes.h"
 
@@ -40,6 +41,9 @@ struct ElementLoop {
   float nanoseconds = 0;
   DType writes = DType::Bool;
   std::array<DType, kMaxInputs> reads = {};
+  /// Loops that give the same bits, but read or write 16-bit floats without a buffer. `map` runs
+  /// the one that fits its operands, if any does.
+  std::span<const ElementLoop> half_loops = {};
 };
 
 /// An op's loop for each dtype that it takes.

@@ -65,4 +65,16 @@ void add_function_loops(MathsKernels& k) {
   define(k.sigmoid, kComplex, kCall, [](Complex z) { return complex_sigmoid(z); });
 }
 
+MathsKernels make_maths_kernels(bool with_vector_loops) {
+  MathsKernels kernels;
+  if (with_vector_loops) add_vector_loops(kernels);
+  add_function_loops(kernels);
+  add_arithmetic_loops(kernels);
+  return kernels;
+}
+
+const MathsKernels& portable_maths() {
+  return once([] { return make_maths_kernels(/*with_vector_loops=*/false); });
+}
+
 }  // namespace tapegrad::kernels

@@ -16,7 +16,7 @@ HWY_BEFORE_NAMESPACE();
 namespace tapegrad::kernels::HWY_NAMESPACE {
 namespace {
 
-using tapegrad::HWY_NAMESPACE::log1p_of_fraction;
+using tapegrad::HWY_NAMESPACE::finite_log1p_of;
 
 /// Writes `exp(x - largest)` for each row, and passes that largest element to `note(row, largest)`.
 template <class T, class Note>
@@ -123,7 +123,7 @@ bool softmax_columns(T* out, const T* x, ColumnBand band, bool logarithmic) {
     if (logarithmic) sum = hn::Add(sum, hn::Sub(hn::LoadU(full, ones + i), one));
     dominated =
         hn::Or(dominated, hn::Lt(sum, hn::Set(full, 1 / kDominantShare - (logarithmic ? 1 : 0))));
-    hn::StoreU(logarithmic ? log1p_of_fraction(full, sum) : hn::Div(one, sum), full, totals + i);
+    hn::StoreU(logarithmic ? finite_log1p_of(full, sum) : hn::Div(one, sum), full, totals + i);
   }
   for (int64_t row = 0; row < band.length; ++row) {
     prefetch_ahead(logarithmic ? x : out, row, band);

@@ -1,0 +1,102 @@
+// Internal interface, open to grad_ops/src/maths/.
+// Loops that convert 16-bit floats in registers, for formulas so cheap that a pass through a buffer
+// would cost more than they do. Include it after <hwy/foreach_target.h>.
+
+#if defined(TAPEGRAD_HALF_LOOP_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef TAPEGRAD_HALF_LOOP_INL_H
+#undef TAPEGRAD_HALF_LOOP_INL_H
+#else
+#define TAPEGRAD_HALF_LOOP_INL_H
+#endif
+
+#include "ops/src/maths/kernels/vector_loop-inl.h"
+#include "tensor/src/loops/half-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tapegrad::HWY_NAMESPACE {
+
+template <class Formula, class Half>
+struct HalfStep {
+  using D = hn::ScalableTag<float>;
+  static constexpr size_t kSize = hn::MaxLanes(D());
+
+  template <class... In>
+  static HWY_INLINE void run(Half* out, const In*... in) {
+    store_rounded(Formula()(D(), load_widened(D(), in)...), D(), out);
+  }
+};
+
+#if HWY_NATIVE_FMA
+/// A lane holds two BFloat16. Computing the even elements and then the odd ones needs no shuffle.
+template <class Formula>
+struct HalfStep<Formula, BFloat16> {
+  using D = hn::ScalableTag<float>;
+  using Bits = hn::RebindToUnsigned<D>;
+  static constexpr size_t kSize = 2 * hn::MaxLanes(D());
+
+  template <bool Odd>
+  static HWY_INLINE hn::Vec<D> load(const BFloat16* from) {
+    const hn::Repartition<uint16_t, D> d16;
+    const auto pairs = hn::BitCast(Bits(), hn::LoadU(d16, &from->bits));
+    return hn::BitCast(
+        D(), Odd ? hn::And(pairs, hn::Set(Bits(), 0xFFFF0000U)) : hn::ShiftLeft<16>(pairs));
+  }
+
+  /// A NaN loses its payload, which might round up into the exponent. That of a BFloat16 cannot.
+  template <bool Odd>
+  static HWY_INLINE hn::Vec<D> load(const float* from) {
+    hn::Vec<D> parts[2];
+    hn::LoadInterleaved2(D(), from, parts[0], parts[1]);
+    const hn::Vec<D> x = parts[Odd ? 1 : 0];
+    return hn::IfThenElse(hn::Eq(x, x), x, hn::Set(D(), std::numeric_limits<float>::quiet_NaN()));
+  }
+
+  /// Rounds the upper half to the nearest, and ties to even.
+  static HWY_INLINE hn::Vec<Bits> rounded(hn::Vec<D> x) {
+    const auto bits = hn::BitCast(Bits(), x);
+    const auto odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(Bits(), 1));
+    return hn::Add(hn::Add(bits, hn::Set(Bits(), 0x7FFF)), odd);
+  }
+
+  template <class... In>
+  static HWY_INLINE void run(BFloat16* out, const In*... in) {
+    const hn::Repartition<uint16_t, D> d16;
+    const auto even = hn::ShiftRight<16>(rounded(Formula()(D(), load<false>(in)...)));
+    const auto odd = rounded(Formula()(D(), load<true>(in)...));
+    const auto pairs = hn::OrAnd(even, odd, hn::Set(Bits(), 0xFFFF0000U));
+    hn::StoreU(hn::BitCast(d16, pairs), d16, &out->bits);
+  }
+};
+#endif
+
+/// The inputs of a 16-bit loop: so many 16-bit tensors, and then so many numbers in Float32.
+template <size_t Tensors, size_t Numbers = 0>
+struct HalfInputs {
+  static constexpr size_t kCount = Tensors + Numbers;
+
+  template <class Formula, class Half, size_t... I>
+  static constexpr kernels::ElementLoop loop(std::index_sequence<I...> /*positions*/) {
+    return SteppedLoop<HalfStep<Formula, Half>, Half,
+                       std::conditional_t<(I < Tensors), Half, float>...>::at_cost(kStreaming);
+  }
+};
+
+/// `define` for a memory-bound formula, with 16-bit loops for each of some `HalfInputs`.
+template <class... Inputs, class Formula>
+void define_with_halves(kernels::ElementKernel& kernel, Formula formula) {
+  constexpr size_t kCount = std::max({Inputs::kCount...});
+  if constexpr (HWY_NATIVE_FMA) {
+    constexpr auto kPositions = std::make_index_sequence<kCount>();
+    static constexpr kernels::ElementLoop kLoops[] = {
+        Inputs::template loop<Formula, Float16>(kPositions)...,
+        Inputs::template loop<Formula, BFloat16>(kPositions)...};
+    define<kCount>(kernel, kStreaming, formula, kLoops);
+  } else {
+    define<kCount>(kernel, kStreaming, formula);
+  }
+}
+
+}  // namespace tapegrad::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
