@@ -6,7 +6,6 @@
 #include "ops/src/sorting/kernels/argsort.h"
 #include "tensor/src/loops/copy.h"
 
-// The values are read by take_along_axis, which supplies the gradient.
 namespace tapegrad {
 namespace {
 
@@ -16,27 +15,31 @@ int64_t length_along(const Tensor& x, int64_t axis) {
   return x.ndim() == 0 ? 1 : x.size(axis);
 }
 
-Tensor first_positions(const Tensor& x, int64_t axis, int64_t count, bool descending) {
-  if (x.ndim() == 0) return kernels::filled(count == 1 ? Shape() : Shape{0}, 0, DType::Int64);
-  return kernels::first_in_order(x, checked_axis(axis, x.shape()), count, descending);
-}
-
-Tensor values_at(const Tensor& x, const Tensor& positions, int64_t axis) {
-  if (positions.ndim() == 0) return x.clone();
-  return take_along_axis(x.ndim() == 0 ? reshape_or_copy(x, {1}) : x, positions, axis,
-                         {.broadcast = false});
+TopkResult first_sorted(const Tensor& x, int64_t axis, int64_t count, bool descending) {
+  if (x.ndim() == 0 && count == 1) return {x.clone(), kernels::filled({}, 0, DType::Int64)};
+  const Tensor rows = x.ndim() == 0 ? reshape_or_copy(x, {1}) : x;
+  axis = checked_axis(axis, rows.shape());
+  const bool recorded = is_recorded({rows});
+  TopkResult first = kernels::first_in_order(rows, axis, count, descending, !recorded);
+  // This supplies the gradient.
+  if (recorded) first.values = take_along_axis(rows, first.indices, axis, {.broadcast = false});
+  return first;
 }
 
 }  // namespace
 
 Tensor argsort(const Tensor& x, int64_t axis, const SortOptions& options) {
   const OpScope scope("argsort", {x});
-  return first_positions(x, axis, length_along(x, axis), options.descending);
+  const int64_t length = length_along(x, axis);
+  if (x.ndim() == 0) return kernels::filled({}, 0, DType::Int64);
+  return kernels::first_in_order(x, checked_axis(axis, x.shape()), length, options.descending,
+                                 false)
+      .indices;
 }
 
 Tensor sort(const Tensor& x, int64_t axis, const SortOptions& options) {
   const OpScope scope("sort", {x});
-  return values_at(x, argsort(x, axis, options), axis);
+  return first_sorted(x, axis, length_along(x, axis), options.descending).values;
 }
 
 TopkResult topk(const Tensor& x, int64_t k, int64_t axis, const TopkOptions& options) {
@@ -46,8 +49,7 @@ TopkResult topk(const Tensor& x, int64_t k, int64_t axis, const TopkOptions& opt
     fail<ShapeError>("k is ", k, ", outside [0, ", length, "] for axis ", axis, " of shape ",
                      x.shape());
   }
-  const Tensor indices = first_positions(x, axis, k, options.largest);
-  return {values_at(x, indices, axis), indices};
+  return first_sorted(x, axis, k, options.largest);
 }
 
 }  // namespace tapegrad

@@ -2,128 +2,138 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <cmath>
 #include <numeric>
 
-#include "tensor/src/core/dtypes.h"
-#include "tensor/src/core/raw.h"
-#include "tensor/src/loops/copy.h"
+#include "ops/src/common/float_arrays.h"
+#include "ops/src/sorting/kernels/key_order.h"
 #include "tensor/src/memory/allocator.h"
 #include "tensor/src/threads/parallel.h"
 
 namespace tapegrad::kernels {
 namespace {
 
-// A key is unsigned and orders as its element does, so one sort serves all real dtypes.
+/// Contiguous rows, and where their first `count` go: into tensors of shape [outer, count, inner].
+struct SortJob {
+  const std::byte* rows;
+  DType dtype;
+  int64_t length;
+  int64_t count;
+  int64_t inner;
+  bool descending;
+  int64_t* positions;
+  /// May be null.
+  std::byte* values;
 
-template <class Bits, class T>
-Bits floating_key(T value) {
-  constexpr Bits kSign = Bits{1} << (8 * sizeof(T) - 1);
-  if (std::isnan(value)) return ~Bits{0};
-  const auto bits = std::bit_cast<Bits>(value + T{0});  // Adding zero turns -0 into 0.
-  return (bits & kSign) != 0 ? ~bits : bits | kSign;
-}
+  int64_t start_of(int64_t row) const {
+    return inner == 1 ? row * count : row / inner * count * inner + row % inner;
+  }
 
-/// `flip` is all ones to reverse the order, else zero.
-uint64_t key_of(float value, uint64_t flip) { return floating_key<uint32_t>(value) ^ flip; }
-uint64_t key_of(double value, uint64_t flip) { return floating_key<uint64_t>(value) ^ flip; }
-uint64_t key_of(int64_t value, uint64_t flip) {
-  return static_cast<uint64_t>(value) ^ (uint64_t{1} << 63) ^ flip;
-}
+  /// `order` may already be the row's place in `positions`.
+  void store(int64_t row, const int64_t* order) const {
+    const int64_t start = start_of(row);
+    if (int64_t* to = positions + start; to != order) {
+      for (int64_t i = 0, end = count, step = inner; i < end; ++i) to[i * step] = order[i];
+    }
+    if (values == nullptr) return;
+    visit_element_size(dtype, [&]<class T>() {
+      const T* from = reinterpret_cast<const T*>(rows) + row * length;
+      T* to = reinterpret_cast<T*>(values) + start;
+      split_work(count, 1, [=, step = inner](int64_t first, int64_t last) {
+        gather_in_order(to + first * step, step, from, order + first, last - first);
+      });
+    });
+  }
 
-/// As in NumPy, a NaN in either part puts the number after all that have none.
-std::array<uint64_t, 3> key_of(std::complex<double> value, uint64_t flip) {
-  const uint64_t nans = (std::isnan(value.real()) ? 2 : 0) + (std::isnan(value.imag()) ? 1 : 0);
-  return {nans ^ flip, key_of(value.real(), flip), key_of(value.imag(), flip)};
-}
-
-template <class Key>
-struct Entry {
-  Key key;
-  int64_t position;
-
-  bool operator<(const Entry& other) const {
-    return key != other.key ? key < other.key : position < other.position;
+  template <class T>
+  static void gather_in_order(T* to, int64_t step, const T* from, const int64_t* order,
+                              int64_t size) {
+    for (int64_t i = 0; i < size; ++i) to[i * step] = from[order[i]];
   }
 };
 
-/// From this length on, a radix sort beats a comparison sort.
-constexpr int64_t kLongRow = 128;
-
-/// Returns whichever of the two arrays ends up sorted. Bytes that all keys share are skipped.
-Entry<uint64_t>* radix_sort(Entry<uint64_t>* from, Entry<uint64_t>* to, int64_t length) {
-  uint64_t differing = 0;
-  for (int64_t i = 0; i < length; ++i) differing |= from[i].key ^ from[0].key;
-  for (int shift = 0; shift < 64; shift += 8) {
-    if ((differing >> shift & 255) == 0) continue;
-    std::array<int64_t, 256> next{};
-    for (int64_t i = 0; i < length; ++i) ++next[from[i].key >> shift & 255];
-    int64_t start = 0;
-    for (int64_t& place : next) start += std::exchange(place, start);
-    for (int64_t i = 0; i < length; ++i) to[next[from[i].key >> shift & 255]++] = from[i];
-    std::swap(from, to);
-  }
-  return from;
-}
-
-/// Returns the first `count` entries in order. `entries` has room for twice `length`.
 template <class Key>
-const Entry<Key>* order(Entry<Key>* entries, int64_t length, int64_t count) {
-  if (count <= length / 16) {
-    std::partial_sort(entries, entries + count, entries + length);
-    return entries;
-  }
-  if constexpr (std::is_same_v<Key, uint64_t>) {
-    if (length >= kLongRow) return radix_sort(entries, entries + length, length);
-  }
-  std::sort(entries, entries + length);
-  return entries;
-}
-
-/// `rows` is contiguous and sorted along its last axis; `out` is [outer, count, inner].
-template <class T>
-void rank_rows(const Tensor& rows, int64_t* out, int64_t count, int64_t inner, bool descending) {
-  const T* values = elements<T>(rows);
-  const int64_t length = rows.size(-1);
-  const uint64_t flip = descending ? ~uint64_t{0} : 0;
-  const double cost = static_cast<double>(length + 15 * count);
-  split_work(rows.numel() / length, cost, [=](int64_t begin, int64_t end) {
-    const Scratch<Entry<decltype(key_of(T{}, flip))>> entries(2 * length);
-    for (int64_t row = begin; row < end; ++row) {
-      for (int64_t i = 0; i < length; ++i) entries[i] = {key_of(values[row * length + i], flip), i};
-      const auto* sorted = order(entries.data(), length, count);
-      int64_t* to = out + row / inner * count * inner + row % inner;
-      for (int64_t i = 0; i < count; ++i) to[i * inner] = sorted[i].position;
+void sort_real_rows(const SortJob& job, int64_t first, int64_t last) {
+  const SortKeyKernels<Key> vector = best_sort_key_kernels<Key>();
+  const int64_t length = job.length;
+  const int64_t size = element_size(job.dtype);
+  // Short rows get their keys a band at a time.
+  const int64_t band = std::clamp<int64_t>(512 / length, 1, last - first);
+  const bool is_direct = job.inner == 1 && job.count == length;
+  const Scratch<Key> keys(band * length);
+  const Scratch<int64_t> spare(is_direct ? 1 : length);
+  for (int64_t top = first; top < last; top += band) {
+    const int64_t rows = std::min(band, last - top);
+    vector.make(keys.data(), job.rows + top * length * size, job.dtype, rows * length,
+                job.descending);
+    for (int64_t row = 0; row < rows; ++row) {
+      int64_t* order = is_direct ? job.positions + (top + row) * length : spare.data();
+      order_keys(vector, order, &keys[row * length], length, job.count);
+      job.store(top + row, order);
     }
-  });
+  }
 }
 
-/// One of four dtypes that holds every value of `dtype`.
-DType key_dtype(DType dtype) {
-  if (is_complex(dtype)) return DType::Complex128;
-  return is_floating(dtype) ? compute_dtype(dtype) : DType::Int64;
+/// For complex numbers, which have a key for each part, and rows too long for `order_keys`.
+template <class Key>
+void sort_rows_by_comparing(const SortJob& job, int64_t first, int64_t last) {
+  const DType part = real_dtype(job.dtype);
+  const int64_t parts = is_complex(job.dtype) ? 2 : 1;
+  const SortKeyKernels<Key> vector = best_sort_key_kernels<Key>();
+  const Scratch<Key> keys(parts * job.length);
+  const Scratch<int64_t> order(job.length);
+  // All bits set make a NaN of any floating dtype.
+  const int64_t nan = -1;
+  Key nan_key = 0;
+  vector.make(&nan_key, reinterpret_cast<const std::byte*>(&nan), part, 1, job.descending);
+  // As in NumPy, a NaN in either part puts a complex number after all that have none.
+  const auto rank = [&](int64_t i) -> std::array<int64_t, 4> {
+    if (parts == 1) return {keys[i], i};
+    const int64_t nans = (keys[2 * i] == nan_key ? 2 : 0) + (keys[2 * i + 1] == nan_key ? 1 : 0);
+    return {job.descending ? -nans : nans, keys[2 * i], keys[2 * i + 1], i};
+  };
+  const auto before = [&](int64_t a, int64_t b) { return rank(a) < rank(b); };
+  for (int64_t row = first; row < last; ++row) {
+    vector.make(keys.data(), job.rows + row * job.length * element_size(job.dtype), part,
+                parts * job.length, job.descending);
+    int64_t* const end = order.data() + job.length;
+    std::iota(order.data(), end, 0);
+    std::nth_element(order.data(), order.data() + job.count, end, before);
+    std::sort(order.data(), order.data() + job.count, before);
+    job.store(row, order.data());
+  }
 }
 
 }  // namespace
 
-Tensor first_in_order(const Tensor& x, int64_t axis, int64_t count, bool descending) {
+TopkResult first_in_order(const Tensor& x, int64_t axis, int64_t count, bool descending,
+                          bool with_values) {
   Shape shape = x.shape();
   shape[axis] = count;
-  Tensor out = allocate(shape, DType::Int64);
-  if (out.numel() == 0) return out;
+  TopkResult out{with_values ? allocate(shape, x.dtype()) : Tensor(),
+                 allocate(shape, DType::Int64)};
+  if (out.indices.numel() == 0) return out;
   Shape axis_last = shape;
   std::iota(axis_last.begin(), axis_last.end(), 0);
   std::rotate(axis_last.begin() + axis, axis_last.begin() + axis + 1, axis_last.end());
-  Tensor rows = alias(x, permuted(layout_of(x), axis_last));
-  const DType dtype = key_dtype(x.dtype());
-  if (!rows.is_contiguous() || dtype != x.dtype()) rows = copy_of(rows, dtype);
+  const Tensor rows = as_contiguous(alias(x, permuted(layout_of(x), axis_last)));
+  const int64_t length = x.size(axis);
+  const SortJob job{.rows = bytes_of(rows),
+                    .dtype = x.dtype(),
+                    .length = length,
+                    .count = count,
+                    .inner = out.indices.strides()[axis],
+                    .descending = descending,
+                    .positions = elements<int64_t>(out.indices),
+                    .values = with_values ? bytes_of(out.values) : nullptr};
 
-  auto* rank = &rank_rows<int64_t>;
-  if (dtype == DType::Float32) rank = &rank_rows<float>;
-  if (dtype == DType::Float64) rank = &rank_rows<double>;
-  if (dtype == DType::Complex128) rank = &rank_rows<std::complex<double>>;
-  rank(rows, elements<int64_t>(out), count, out.strides()[axis], descending);
+  const bool is_wide = element_size(real_dtype(x.dtype())) == sizeof(int64_t);
+  auto* sort_rows = is_wide ? sort_real_rows<int64_t> : sort_real_rows<int32_t>;
+  if (is_complex(x.dtype()) || length > kMostSortKeys) {
+    sort_rows = is_wide ? sort_rows_by_comparing<int64_t> : sort_rows_by_comparing<int32_t>;
+  }
+  split_work(rows.numel() / length, 20 + 0.5 * static_cast<double>(length + 12 * count),
+             [&](int64_t first, int64_t last) { sort_rows(job, first, last); });
   return out;
 }
 

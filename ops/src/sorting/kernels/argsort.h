@@ -1,10 +1,11 @@
 #pragma once
 
-#include <tapegrad/tensor.h>
+#include <tapegrad/sorting.h>
 
 namespace tapegrad::kernels {
 
-/// A new Int64 tensor of the first `count` positions along `axis` in a stable sort of x.
-Tensor first_in_order(const Tensor& x, int64_t axis, int64_t count, bool descending);
+/// The first `count` positions along `axis` in a stable sort of x, and if asked their values.
+TopkResult first_in_order(const Tensor& x, int64_t axis, int64_t count, bool descending,
+                          bool with_values);
 
 }  // namespace tapegrad::kernels
