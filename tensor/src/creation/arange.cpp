@@ -3,36 +3,65 @@
 #include <algorithm>
 #include <cmath>
 #include <optional>
+#include <utility>
 
 #include "tensor/src/core/dtypes.h"
 #include "tensor/src/core/tensor_impl.h"
 #include "tensor/src/diagnostics/fail.h"
 #include "tensor/src/diagnostics/op_scope.h"
+#include "tensor/src/loops/copy_loops.h"
 #include "tensor/src/threads/parallel.h"
 
 namespace tapegrad {
 namespace {
 
-/// The 1-D tensor of `term(i)`, which is computed at full width and is monotonic, so only its ends
-/// need a range check.
-template <class Term>
-Tensor sequence(int64_t count, DType dtype, const Term& term) {
+/// Terms are computed at full width, this many at a time, and then cast.
+constexpr int kTermBlock = 512;
+
+/// The 1-D tensor whose terms `write(to, first, length)` gives. They are monotonic, so only the
+/// ends need a range check.
+template <class Term, class Write>
+Tensor sequence(int64_t count, DType dtype, const Write& write) {
   if (dtype == DType::Bool) fail<DTypeError>("cannot count in Bool; use a numeric dtype");
-  if (count > 0) {
-    for (const auto end : {term(0), term(count - 1)}) {
-      const Scalar number = end;
-      const bool is_real = is_complex(number.dtype()) && std::imag(end) == 0;
-      check_fits(is_real ? Scalar(std::real(end)) : number, dtype);
-    }
+  for (int64_t side = 0; count > 0 && side < 2; ++side) {
+    Term end{};
+    write(&end, side * (count - 1), 1);
+    check_fits(kIsComplex<Term> && std::imag(end) == 0 ? Scalar(std::real(end)) : Scalar(end),
+               dtype);
   }
   Tensor out = allocate({count}, dtype);
-  visit_dtype(dtype, [&]<class T>() {
-    T* values = elements<T>(out);
-    split_work(count, 0.5, [values, term](int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i) values[i] = convert<T>(term(i));
-    });
+  std::byte* const bytes = bytes_of(out);
+  const kernels::CastLoop cast = kernels::cast_loop_for(dtype, dtype_of<Term>);
+  split_work(ceil_div(count, kTermBlock), 0.4 * kTermBlock, [&](int64_t begin, int64_t end) {
+    alignas(64) std::byte terms[kTermBlock * sizeof(Term)];
+    for (int64_t block = begin; block < end; ++block) {
+      const int64_t first = block * kTermBlock;
+      const auto length = static_cast<int>(std::min<int64_t>(kTermBlock, count - first));
+      std::byte* const to = bytes + first * element_size(dtype);
+      write(reinterpret_cast<Term*>(dtype == dtype_of<Term> ? to : terms), first, length);
+      if (dtype != dtype_of<Term>) cast(to, terms, length);
+    }
   });
   return out;
+}
+
+/// Term i is `scale * (start + i * step)`.
+template <class Term>
+void write_progression(Term* to, int64_t first, int length, Term start, Term step, double scale) {
+  // Small offsets, since every instruction set converts vectors of those.
+  const auto base = static_cast<double>(first);
+  for (int i = 0; i < length; ++i) to[i] = scale * (start + (base + i) * step);
+}
+
+/// Term i is `start + i * stride`, which wraps around.
+template <class Term>
+Tensor integer_progression(uint64_t start, uint64_t stride, int64_t count, DType dtype) {
+  using Bits = std::make_unsigned_t<Term>;
+  return sequence<Term>(count, dtype, [=](Term* to, int64_t first, int length) {
+    const auto step = static_cast<Bits>(stride);
+    auto term = static_cast<Bits>(start + static_cast<uint64_t>(first) * stride);
+    for (int i = 0; i < length; ++i, term += step) to[i] = static_cast<Term>(term);
+  });
 }
 
 [[noreturn]] void fail_too_long(const Scalar& start, const Scalar& stop, const Scalar& step) {
@@ -55,12 +84,18 @@ Tensor integer_linspace(int64_t start, int64_t stop, int64_t count, DType dtype)
   const __int128_t distance = __int128_t{stop} - start;
   const auto rest = static_cast<uint64_t>((distance % steps + steps) % steps);
   const auto stride = static_cast<uint64_t>((distance - rest) / steps);
-  return sequence(count, dtype, [=](int64_t i) {
-    const auto position = static_cast<uint64_t>(i);
-    const auto carried = steps <= UINT32_MAX
-                             ? position * rest / steps
-                             : static_cast<uint64_t>(__uint128_t{position} * rest / steps);
-    return static_cast<int64_t>(start + position * stride + carried);
+  return sequence<int64_t>(count, dtype, [=](int64_t* to, int64_t first, int length) {
+    const auto divisor = static_cast<uint64_t>(steps);
+    const __uint128_t owed = __uint128_t{rest} * static_cast<uint64_t>(first);
+    auto term = static_cast<uint64_t>(start) + static_cast<uint64_t>(first) * stride +
+                static_cast<uint64_t>(owed / divisor);
+    auto fraction = static_cast<uint64_t>(owed % divisor);
+    for (int i = 0; i < length; ++i) {
+      to[i] = static_cast<int64_t>(term);
+      const bool carries = fraction + rest >= divisor;
+      term += stride + static_cast<uint64_t>(carries);
+      fraction += carries ? rest - divisor : rest;
+    }
   });
 }
 
@@ -73,9 +108,11 @@ Tensor integer_range(int64_t start, int64_t stop, int64_t step, DType dtype) {
   if (step > 0 && stop > start) count = (distance - 1) / stride + 1;
   if (step < 0 && stop < start) count = (-distance - 1) / -stride + 1;
   if (count > INT64_MAX) fail_too_long(start, stop, step);
-  return sequence(static_cast<int64_t>(count), dtype, [=](int64_t i) {
-    return static_cast<int64_t>(first + static_cast<uint64_t>(i) * stride);
-  });
+  // Narrow terms are quicker to make and to cast.
+  const bool is_narrow =
+      dtype != DType::Int64 && std::in_range<int32_t>(start) && std::in_range<int32_t>(stop);
+  const auto make = is_narrow ? integer_progression<int32_t> : integer_progression<int64_t>;
+  return make(first, stride, static_cast<int64_t>(count), dtype);
 }
 
 /// `stop - start`, without first rounding two integers to doubles.
@@ -90,8 +127,25 @@ Tensor floating_range(const Scalar& start, const Scalar& stop, double step, DTyp
   const double count = std::max(std::ceil(distance_between(start, stop) / step), 0.0);
   const auto first = start.to<double>();
   if (count >= 0x1p63) fail_too_long(start, stop, step);
-  return sequence(static_cast<int64_t>(count), dtype,
-                  [=](int64_t i) { return first + static_cast<double>(i) * step; });
+  return sequence<double>(static_cast<int64_t>(count), dtype,
+                          [=](double* to, int64_t at, int length) {
+                            write_progression(to, at, length, first, step, 1);
+                          });
+}
+
+template <class Term>
+Tensor floating_linspace(Term start, Term stop, int64_t count, DType dtype) {
+  // Computed on halved values, so that the distance cannot overflow.
+  const Term half_start = start / 2.0;
+  const auto steps = static_cast<double>(std::max<int64_t>(count - 1, 1));
+  const Term half_step = (stop / 2.0 - half_start) / steps;
+  return sequence<Term>(count, dtype, [=](Term* to, int64_t first, int length) {
+    write_progression(to, first, length, half_start, half_step, 2);
+    if (count > 1 && first + length == count) to[length - 1] = stop;
+    for (int i = 0; is_integer(dtype) && i < length; ++i) {
+      to[i] = to[i] - std::real(to[i]) + std::floor(std::real(to[i]));
+    }
+  });
 }
 
 void check_finite(const char* name, const Scalar& number) {
@@ -138,17 +192,9 @@ Tensor linspace(const Scalar& start, const Scalar& stop, int64_t count,
   if (is_integer(result) && whole(start) && whole(stop)) {
     return integer_linspace(start.to<int64_t>(), stop.to<int64_t>(), count, result);
   }
-  // Computed on halved values, so that the distance cannot overflow.
-  const auto half_first = start.to<std::complex<double>>() / 2.0;
-  const auto last = stop.to<std::complex<double>>();
-  const auto steps = static_cast<double>(std::max<int64_t>(count - 1, 1));
-  const auto half_step = (last / 2.0 - half_first) / steps;
-  return sequence(count, result, [=](int64_t i) {
-    auto value =
-        i > 0 && i == count - 1 ? last : 2.0 * (half_first + static_cast<double>(i) * half_step);
-    if (is_integer(result)) value.real(std::floor(value.real()));
-    return value;
-  });
+  if (!complex) return floating_linspace(start.to<double>(), stop.to<double>(), count, result);
+  return floating_linspace(start.to<std::complex<double>>(), stop.to<std::complex<double>>(), count,
+                           result);
 }
 
 }  // namespace tapegrad

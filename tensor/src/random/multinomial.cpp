@@ -1,6 +1,8 @@
 #include <tapegrad/random.h>
 
 #include <algorithm>
+#include <atomic>
+#include <cfloat>
 #include <cmath>
 #include <numeric>
 #include <span>
@@ -15,14 +17,24 @@
 namespace tapegrad {
 namespace {
 
-void check_row(std::span<const double> weights, int64_t row, int64_t needed) {
+bool is_valid_weight(double weight) { return weight >= 0 && weight <= DBL_MAX; }
+
+/// How many weights are positive, or -1 if one is not valid.
+int64_t count_positive(std::span<const double> weights) {
   int64_t positive = 0;
   for (const double weight : weights) {
-    if (!std::isfinite(weight) || weight < 0) {
-      fail<ValueError>("row ", row, " has weight ", weight,
-                       "; weights must be finite and not negative");
-    }
-    positive += weight > 0 ? 1 : 0;
+    if (!is_valid_weight(weight)) return -1;
+    positive += static_cast<int64_t>(weight > 0);
+  }
+  return positive;
+}
+
+void check_row(std::span<const double> weights, int64_t row, int64_t needed) {
+  const int64_t positive = count_positive(weights);
+  if (positive < 0) {
+    fail<ValueError>("row ", row, " has weight ",
+                     *std::ranges::find_if_not(weights, is_valid_weight),
+                     "; weights must be finite and not negative");
   }
   if (positive < needed) {
     fail<ValueError>("row ", row, " has ", positive, " positive weights; it needs ", needed,
@@ -34,26 +46,43 @@ void check_row(std::span<const double> weights, int64_t row, int64_t needed) {
 void sample_with_replacement(std::span<double> weights, const double* uniform,
                              std::span<int64_t> out) {
   // Scaled, so that the total neither overflows nor is subnormal.
-  const double largest = *std::max_element(weights.begin(), weights.end());
+  const double largest = std::reduce(weights.begin(), weights.end(), 0.0,
+                                     [](double a, double b) { return std::max(a, b); });
   double total = 0;
   for (double& weight : weights) weight = total += weight / largest;
   for (int64_t& pick : out) {
-    pick = std::upper_bound(weights.begin(), weights.end(), *uniform++ * total) - weights.begin();
+    // A binary search for the first sum above the target, with no branch to mispredict.
+    const double target = *uniform++ * total;
+    size_t below = 0;
+    for (size_t size = weights.size(); size > 1; size -= size / 2) {
+      below += size / 2 * static_cast<size_t>(weights[below + size / 2 - 1] <= target);
+    }
+    pick = static_cast<int64_t>(below);
   }
 }
 
 /// The exponential race: each index draws a time from Exp(weight), and the smallest times are
-/// picked.
-void sample_without_replacement(std::span<double> weights, const double* uniform, int64_t* order,
+/// picked. Overwrites the weights of those that may win with the logarithms of their times.
+void sample_without_replacement(std::span<double> weights, const double* uniform, int64_t* runners,
                                 std::span<int64_t> out) {
   const std::span<double> log_times = weights;
-  for (size_t i = 0; i < weights.size(); ++i) {
-    log_times[i] =
-        weights[i] > 0 ? std::log(-std::log1p(-uniform[i])) - std::log(weights[i]) : HUGE_VAL;
+  const auto earlier = [&](int64_t a, int64_t b) { return log_times[a] < log_times[b]; };
+  const int64_t count = std::ssize(out);
+  int64_t entered = 0;
+  // A time is at least `uniform / weight`, which rules most out before any logarithm is taken.
+  double limit = HUGE_VAL;
+  for (int64_t i = 0; i < std::ssize(weights); ++i) {
+    if (weights[i] == 0 || uniform[i] > limit * weights[i]) continue;
+    log_times[i] = std::log(-std::log1p(-uniform[i])) - std::log(weights[i]);
+    runners[entered++] = i;
+    if (entered < 2 * count) continue;
+    std::nth_element(runners, runners + count - 1, runners + entered, earlier);
+    entered = count;
+    limit = std::exp(log_times[runners[count - 1]]) * (1 + 1e-9) + DBL_MIN;
   }
-  std::iota(order, order + weights.size(), 0);
-  std::partial_sort_copy(order, order + weights.size(), out.begin(), out.end(),
-                         [&](int64_t a, int64_t b) { return log_times[a] < log_times[b]; });
+  std::nth_element(runners, runners + count, runners + entered, earlier);
+  std::sort(runners, runners + count, earlier);
+  std::copy_n(runners, count, out.begin());
 }
 
 }  // namespace
@@ -75,23 +104,31 @@ Tensor multinomial(const Tensor& weights, int64_t count, const MultinomialOption
   const auto weights_of = [&, first = elements<double>(table)](int64_t row) {
     return std::span(first + row * choices, static_cast<size_t>(choices));
   };
-  for (int64_t row = 0; row < rows; ++row) check_row(weights_of(row), row, distinct ? count : 1);
+  const int64_t needed = distinct ? count : 1;
+  std::atomic<bool> valid = true;
+  split_work(rows, static_cast<double>(choices), [&](int64_t begin, int64_t end) {
+    for (int64_t row = begin; row < end; ++row) {
+      if (count_positive(weights_of(row)) < needed) valid = false;
+    }
+  });
+  for (int64_t row = 0; !valid && row < rows; ++row) check_row(weights_of(row), row, needed);
 
   Tensor out =
       allocate(with_axis_removed(weights.shape(), weights.ndim() - 1) + Shape{count}, DType::Int64);
   auto* picks = elements<int64_t>(out);
   const int64_t draws = distinct ? choices : count;
-  const Scratch<double> uniform(rows * draws);
+  const Tensor drawn = allocate({rows, draws}, DType::Float64);
+  const double* uniform = elements<double>(drawn);
   const Scratch<int64_t> order(distinct ? rows * choices : 1);
-  kernels::draw_uniform(next_stream(generator), uniform.data(), rows * draws);
+  kernels::draw_uniform(next_stream(generator), drawn);
   split_work(rows, static_cast<double>(2 * choices + 30 * draws), [&](int64_t begin, int64_t end) {
     for (int64_t row = begin; row < end; ++row) {
       const std::span to(picks + row * count, static_cast<size_t>(count));
       if (distinct) {
-        sample_without_replacement(weights_of(row), uniform.data() + row * draws,
-                                   &order[row * choices], to);
+        sample_without_replacement(weights_of(row), uniform + row * draws, &order[row * choices],
+                                   to);
       } else {
-        sample_with_replacement(weights_of(row), uniform.data() + row * draws, to);
+        sample_with_replacement(weights_of(row), uniform + row * draws, to);
       }
     }
   });

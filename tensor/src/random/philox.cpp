@@ -9,6 +9,10 @@
 #include <numbers>
 #include <type_traits>
 
+#include "tensor/src/core/dtypes.h"
+#include "tensor/src/core/raw.h"
+#include "tensor/src/loops/copy.h"
+#include "tensor/src/loops/copy_loops.h"
 #include "tensor/src/loops/simd.h"
 #include "tensor/src/threads/parallel.h"
 
@@ -40,28 +44,40 @@ HWY_INLINE Words paired(Words low, Words high) {
   return hn::Or(hn::And(low, hn::Set(Lanes(), UINT32_MAX)), hn::ShiftLeft<32>(high));
 }
 
-/// Each element of `out` holds two words, and has room for `count` blocks rounded up to 8.
+/// Each element of `out` holds two words, and has room for `count` blocks rounded up to 32.
 void philox(Stream stream, uint64_t first, int64_t count, uint64_t* HWY_RESTRICT out) {
+  // Each round waits for the products of the last, so several vectors go through side by side.
+  constexpr int kChains = HWY_TARGET == HWY_SCALAR ? 1 : 4;
   const Lanes lanes;
   const auto width = static_cast<int64_t>(hn::Lanes(lanes));
-  Words counter = hn::Add(hn::Set(lanes, first), hn::Iota(lanes, 0));
-  for (int64_t block = 0; block < count; block += width) {
-    Words a = counter;
-    Words b = hn::ShiftRight<32>(counter);
-    Words c = hn::Set(lanes, stream.offset);
-    Words d = hn::Set(lanes, stream.offset >> 32);
+  for (int64_t block = 0; block < count; block += kChains * width) {
+    Words a[kChains];
+    Words b[kChains];
+    Words c[kChains];
+    Words d[kChains];
+    for (int v = 0; v < kChains; ++v) {
+      a[v] = hn::Add(hn::Set(lanes, first + static_cast<uint64_t>(block + v * width)),
+                     hn::Iota(lanes, 0));
+      b[v] = hn::ShiftRight<32>(a[v]);
+      c[v] = hn::Set(lanes, stream.offset);
+      d[v] = hn::Set(lanes, stream.offset >> 32);
+    }
     for (uint64_t round = 0; round < 10; ++round) {
       const Words low_key = hn::Set(lanes, stream.seed + round * 0x9E3779B9);
       const Words high_key = hn::Set(lanes, (stream.seed >> 32) + round * 0xBB67AE85);
-      const Words from_a = wide_product(a, 0xD2511F53);
-      const Words from_c = wide_product(c, 0xCD9E8D57);
-      a = hn::Xor(hn::ShiftRight<32>(from_c), hn::Xor(b, low_key));
-      c = hn::Xor(hn::ShiftRight<32>(from_a), hn::Xor(d, high_key));
-      b = from_c;
-      d = from_a;
+      for (int v = 0; v < kChains; ++v) {
+        const Words from_a = wide_product(a[v], 0xD2511F53);
+        const Words from_c = wide_product(c[v], 0xCD9E8D57);
+        a[v] = hn::Xor(hn::ShiftRight<32>(from_c), hn::Xor(b[v], low_key));
+        c[v] = hn::Xor(hn::ShiftRight<32>(from_a), hn::Xor(d[v], high_key));
+        b[v] = from_c;
+        d[v] = from_a;
+      }
     }
-    hn::StoreInterleaved2(paired(a, b), paired(c, d), lanes, out + 2 * block);
-    counter = hn::Add(counter, hn::Set(lanes, static_cast<uint64_t>(width)));
+    for (int v = 0; v < kChains; ++v) {
+      hn::StoreInterleaved2(paired(a[v], b[v]), paired(c[v], d[v]), lanes,
+                            out + 2 * (block + v * width));
+    }
   }
 }
 
@@ -76,10 +92,33 @@ void to_uniform(const Word* HWY_RESTRICT words, float* HWY_RESTRICT out, int64_t
   }
 }
 
-template <class T>
-HWY_INLINE void to_flags(const Word* HWY_RESTRICT words, T* HWY_RESTRICT out, int64_t count,
-                         uint32_t highest) {
-  for (int64_t i = 0; i < count; ++i) out[i] = words[i] <= highest ? T{1} : T{0};
+/// The nearest floating number. Few instruction sets convert vectors of 64-bit integers, so each
+/// half of one is planted in the fraction of a double.
+HWY_INLINE double nearest_to(int64_t x) {
+  const auto bits = static_cast<uint64_t>(x);
+  const auto high = __builtin_bit_cast(double, (bits >> 32) ^ 0x4530'0000'8000'0000);
+  const auto low = __builtin_bit_cast(double, (bits & UINT32_MAX) | 0x4330'0000'0000'0000);
+  return high - (0x1p84 + 0x1p63 + 0x1p52) + low;
+}
+HWY_INLINE float nearest_to(int32_t x) { return static_cast<float>(x); }
+
+void to_uniform_doubles(const uint64_t* HWY_RESTRICT words, double* HWY_RESTRICT out,
+                        int64_t count) {
+  for (int64_t i = 0; i < count; ++i) {
+    out[i] = nearest_to(static_cast<int64_t>(words[i] >> 11)) * 0x1p-53;
+  }
+}
+
+void to_flags(const Word* HWY_RESTRICT words, float* HWY_RESTRICT out, int64_t count,
+              uint32_t highest) {
+  for (int64_t i = 0; i < count; ++i) out[i] = words[i] <= highest ? 1.0F : 0.0F;
+}
+
+/// Replaces each chance with whether its draw falls below it.
+void to_outcomes(const uint64_t* HWY_RESTRICT words, double* HWY_RESTRICT chances, int64_t count) {
+  for (int64_t i = 0; i < count; ++i) {
+    chances[i] = nearest_to(static_cast<int64_t>(words[i] >> 11)) * 0x1p-53 < chances[i] ? 1 : 0;
+  }
 }
 
 /// The sum of `Term(i) * x^i` for i in [First, Count).
@@ -115,17 +154,17 @@ HWY_INLINE void to_normal(const void* HWY_RESTRICT words, T* HWY_RESTRICT out, i
     std::memcpy(&second, static_cast<const Bits*>(words) + 2 * i + 1, sizeof second);
 
     // u = mantissa * 2^exponent lies in (0, 1], with the mantissa within a factor √2 of one.
-    const T u = (static_cast<T>(static_cast<Signed>(first >> 1)) + T{0.5}) * kUnit;
+    const T u = (nearest_to(static_cast<Signed>(first >> 1)) + T{0.5}) * kUnit;
     const Signed exponent = (__builtin_bit_cast(Signed, u) - kRootHalf) >> kFraction;
     const T mantissa =
         __builtin_bit_cast(T, __builtin_bit_cast(Signed, u) - (exponent << kFraction));
     const T ratio = (mantissa - 1) / (mantissa + 1);
-    const T log_u = static_cast<T>(exponent) * std::numbers::ln2_v<T> +
+    const T log_u = nearest_to(exponent) * std::numbers::ln2_v<T> +
                     2 * ratio * series<atanh_term, kTerms>(ratio * ratio);
     const T radius = std::sqrt(-2 * variance * log_u);
 
     // An angle within 45° of the x axis. Two spare bits mirror it into the other quarters.
-    const T angle = static_cast<T>(static_cast<Signed>(second & ~Bits{3}) + 2) *
+    const T angle = nearest_to(static_cast<Signed>(second & ~Bits{3}) + 2) *
                     (kUnit * std::numbers::pi_v<T> / 4);
     const Bits sign = second << (kWidth - 1);
     const T cosine = series<cos_term, kTerms>(angle * angle);
@@ -136,14 +175,6 @@ HWY_INLINE void to_normal(const void* HWY_RESTRICT words, T* HWY_RESTRICT out, i
     out[2 * i] = __builtin_bit_cast(T, x ^ swap);
     out[2 * i + 1] = __builtin_bit_cast(T, y ^ swap);
   }
-}
-
-void to_bools(const Word* words, bool* out, int64_t count, uint32_t highest) {
-  to_flags(words, out, count, highest);
-}
-
-void to_float_flags(const Word* words, float* out, int64_t count, uint32_t highest) {
-  to_flags(words, out, count, highest);
 }
 
 void to_normal_floats(const void* words, float* out, int64_t pairs, float variance) {
@@ -164,8 +195,9 @@ namespace {
 
 HWY_EXPORT(philox);
 HWY_EXPORT(to_uniform);
-HWY_EXPORT(to_bools);
-HWY_EXPORT(to_float_flags);
+HWY_EXPORT(to_uniform_doubles);
+HWY_EXPORT(to_flags);
+HWY_EXPORT(to_outcomes);
 HWY_EXPORT(to_normal_floats);
 HWY_EXPORT(to_normal_doubles);
 
@@ -174,39 +206,42 @@ using Run = std::array<uint64_t, 2 * kRunBlocks>;
 
 const uint32_t* words_of(const Run& run) { return reinterpret_cast<const uint32_t*>(run.data()); }
 
-/// Calls `use(run, out, count)` for pieces of the output; an element takes `words_each` words.
+/// Calls `use(run, to, first, length)` for pieces of `out`, to write each as T. An element takes
+/// `words_each` words, and the parts of a complex one count as elements if `by_parts`.
 template <class T, class Use>
-void for_each_run(Stream stream, T* out, int64_t count, int64_t words_each, const Use& use) {
+void for_each_run(Stream stream, const Tensor& out, bool by_parts, int64_t words_each,
+                  const Use& use) {
+  const DType dtype = by_parts ? real_dtype(out.dtype()) : out.dtype();
+  const int64_t size = element_size(dtype);
+  const int64_t count = out.numel() * (dtype == out.dtype() ? 1 : 2);
+  const CastLoop cast = dtype == dtype_of<T> ? nullptr : cast_loop_for(dtype, dtype_of<T>);
   const int64_t run_length = 4 * kRunBlocks / words_each;
   const auto generate = TAPEGRAD_DISPATCH(philox);
+  std::byte* const bytes = bytes_of(out);
   split_work(ceil_div(count, run_length), 4 * kRunBlocks, [&](int64_t begin, int64_t end) {
     alignas(64) Run run;
+    alignas(64) T uncast[sizeof run / sizeof(T)];
     for (int64_t index = begin; index < end; ++index) {
-      const int64_t length = std::min(run_length, count - index * run_length);
+      const int64_t first = index * run_length;
+      const int64_t length = std::min(run_length, count - first);
       generate(stream, static_cast<uint64_t>(index * kRunBlocks), ceil_div(length * words_each, 4),
                run.data());
-      use(run, out + index * run_length, length);
+      use(run, cast ? uncast : reinterpret_cast<T*>(bytes) + first, first, length);
+      if (cast) cast(bytes + first * size, reinterpret_cast<const std::byte*>(uncast), length);
     }
   });
 }
 
 template <class T, class Transform>
-void draw_pairs(Stream stream, T* out, int64_t count, T variance, Transform transform) {
-  for_each_run(stream, out, count, sizeof(T) / 4, [&](const Run& run, T* to, int64_t length) {
+void draw_pairs(Stream stream, const Tensor& out, Transform transform) {
+  const T variance = is_complex(out.dtype()) ? 0.5 : 1;
+  constexpr int64_t kWords = sizeof(T) / 4;
+  for_each_run<T>(stream, out, true, kWords, [&](const Run& run, T* to, int64_t, int64_t length) {
     transform(run.data(), to, length / 2, variance);
     if (length % 2 == 0) return;
     T last[2];
-    transform(words_of(run) + (length - 1) * int64_t{sizeof(T) / 4}, last, 1, variance);
+    transform(words_of(run) + (length - 1) * kWords, last, 1, variance);
     to[length - 1] = last[0];
-  });
-}
-
-template <class T, class Transform>
-void draw_flags(Stream stream, T* out, int64_t count, double p, Transform transform) {
-  const int64_t hits = std::llround(p * 0x1p32);
-  if (hits == 0) return std::fill(out, out + count, T{0});
-  for_each_run(stream, out, count, 1, [&](const Run& run, T* to, int64_t length) {
-    transform(words_of(run), to, length, static_cast<uint32_t>(hits - 1));
   });
 }
 
@@ -219,56 +254,71 @@ uint64_t scale_to_range(uint64_t range, const uint64_t* fraction) {
 
 }  // namespace
 
-void draw_uniform(Stream stream, float* out, int64_t count, int bits) {
-  for_each_run(stream, out, count, 1, [&](const Run& run, float* to, int64_t length) {
-    TAPEGRAD_DISPATCH(to_uniform)(words_of(run), to, length, bits);
-  });
+void draw_uniform(Stream stream, const Tensor& out, int bits) {
+  if (real_dtype(out.dtype()) == DType::Float64) {
+    return for_each_run<double>(stream, out, true, 2,
+                                [](const Run& run, double* to, int64_t, int64_t length) {
+                                  TAPEGRAD_DISPATCH(to_uniform_doubles)(run.data(), to, length);
+                                });
+  }
+  for_each_run<float>(stream, out, true, 1,
+                      [=](const Run& run, float* to, int64_t, int64_t length) {
+                        TAPEGRAD_DISPATCH(to_uniform)(words_of(run), to, length, bits);
+                      });
 }
 
-void draw_uniform(Stream stream, double* out, int64_t count) {
-  for_each_run(stream, out, count, 2, [](const Run& run, double* to, int64_t length) {
-    for (int64_t i = 0; i < length; ++i) to[i] = static_cast<double>(run[i] >> 11) * 0x1p-53;
-  });
+void draw_normal(Stream stream, const Tensor& out) {
+  if (real_dtype(out.dtype()) == DType::Float64) {
+    return draw_pairs<double>(stream, out, TAPEGRAD_DISPATCH(to_normal_doubles));
+  }
+  draw_pairs<float>(stream, out, TAPEGRAD_DISPATCH(to_normal_floats));
 }
 
-void draw_normal(Stream stream, float* out, int64_t count, double variance) {
-  draw_pairs(stream, out, count, static_cast<float>(variance), TAPEGRAD_DISPATCH(to_normal_floats));
+void draw_bernoulli(Stream stream, const Tensor& out, double p) {
+  const int64_t hits = std::llround(p * 0x1p32);
+  if (hits == 0) return fill(out, 0);
+  const auto draw = [=](const Run& run, float* to, int64_t /*first*/, int64_t length) {
+    TAPEGRAD_DISPATCH(to_flags)(words_of(run), to, length, static_cast<uint32_t>(hits - 1));
+  };
+  for_each_run<float>(stream, out, false, 1, draw);
 }
 
-void draw_normal(Stream stream, double* out, int64_t count, double variance) {
-  draw_pairs(stream, out, count, variance, TAPEGRAD_DISPATCH(to_normal_doubles));
+void draw_bernoulli(Stream stream, const Tensor& out, const Tensor& chances) {
+  const CastLoop widen = cast_loop_for(DType::Float64, chances.dtype());
+  const std::byte* const from = bytes_of(chances);
+  const int64_t size = element_size(chances.dtype());
+  const auto draw = [=](const Run& run, double* to, int64_t first, int64_t length) {
+    widen(reinterpret_cast<std::byte*>(to), from + first * size, length);
+    TAPEGRAD_DISPATCH(to_outcomes)(run.data(), to, length);
+  };
+  for_each_run<double>(stream, out, false, 2, draw);
 }
 
-void draw_bernoulli(Stream stream, bool* out, int64_t count, double p) {
-  draw_flags(stream, out, count, p, TAPEGRAD_DISPATCH(to_bools));
-}
-
-void draw_bernoulli(Stream stream, float* out, int64_t count, double p) {
-  draw_flags(stream, out, count, p, TAPEGRAD_DISPATCH(to_float_flags));
-}
-
-void draw_integers(Stream stream, int64_t* out, int64_t count, int64_t low, int64_t high) {
+void draw_integers(Stream stream, const Tensor& out, int64_t low, int64_t high) {
   const auto lowest = static_cast<uint64_t>(low);
   const uint64_t range = static_cast<uint64_t>(high) - lowest;
-  for_each_run(stream, out, count, 4, [=](const Run& run, int64_t* to, int64_t length) {
+  const auto draw = [=](const Run& run, int64_t* HWY_RESTRICT to, int64_t, int64_t length) {
     for (int64_t i = 0; i < length; ++i) {
       to[i] = static_cast<int64_t>(lowest + scale_to_range(range, &run[2 * i]));
     }
-  });
+  };
+  for_each_run<int64_t>(stream, out, false, 4, draw);
 }
 
-void draw_permutation(Stream stream, int64_t* out, int64_t count) {
-  // Fisher and Yates's shuffle, inside out. `out[i]` first holds the index to swap i with.
-  for_each_run(stream, out, count, 4, [=](const Run& run, int64_t* to, int64_t length) {
+void draw_permutation(Stream stream, const Tensor& out) {
+  // Fisher and Yates's shuffle, inside out. `order[i]` first holds the index to swap i with.
+  const auto draw = [](const Run& run, int64_t* to, int64_t first, int64_t length) {
     for (int64_t i = 0; i < length; ++i) {
-      to[i] = static_cast<int64_t>(
-          scale_to_range(static_cast<uint64_t>(to - out + i + 1), &run[2 * i]));
+      to[i] =
+          static_cast<int64_t>(scale_to_range(static_cast<uint64_t>(first + i + 1), &run[2 * i]));
     }
-  });
-  for (int64_t i = 0; i < count; ++i) {
-    const int64_t partner = out[i];
-    out[i] = out[partner];
-    out[partner] = i;
+  };
+  for_each_run<int64_t>(stream, out, false, 4, draw);
+  auto* const order = elements<int64_t>(out);
+  for (int64_t i = 0, count = out.numel(); i < count; ++i) {
+    const int64_t partner = order[i];
+    order[i] = order[partner];
+    order[partner] = i;
   }
 }
 

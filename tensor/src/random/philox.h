@@ -16,23 +16,25 @@ using Stream = GeneratorState;
 /// Advances `generator`. Call it once nothing else can throw.
 Stream next_stream(Generator& generator);
 
+// Each fills a contiguous `out`, and cannot fail.
 namespace kernels {
 
-/// Multiples of 2^-bits in [0, 1).
-void draw_uniform(Stream stream, float* out, int64_t count, int bits);
-void draw_uniform(Stream stream, double* out, int64_t count);
+/// Multiples of 2^-bits in [0, 1), for each part of a complex number. A Float64 takes all 53.
+void draw_uniform(Stream stream, const Tensor& out, int bits = 53);
 
-void draw_normal(Stream stream, float* out, int64_t count, double variance);
-void draw_normal(Stream stream, double* out, int64_t count, double variance);
+/// Of variance one.
+void draw_normal(Stream stream, const Tensor& out);
 
 /// `p` is in [0, 1], and is rounded to a multiple of 2^-32.
-void draw_bernoulli(Stream stream, bool* out, int64_t count, double p);
-void draw_bernoulli(Stream stream, float* out, int64_t count, double p);
+void draw_bernoulli(Stream stream, const Tensor& out, double p);
+/// `chances` is contiguous and floating.
+void draw_bernoulli(Stream stream, const Tensor& out, const Tensor& chances);
 
 /// Uniform on [low, high), which is not empty.
-void draw_integers(Stream stream, int64_t* out, int64_t count, int64_t low, int64_t high);
+void draw_integers(Stream stream, const Tensor& out, int64_t low, int64_t high);
 
-void draw_permutation(Stream stream, int64_t* out, int64_t count);
+/// `out` is Int64.
+void draw_permutation(Stream stream, const Tensor& out);
 
 }  // namespace kernels
 }  // namespace tapegrad

@@ -1,6 +1,10 @@
 #include <tapegrad/detail/fork_safe_mutex.h>
 #include <tapegrad/random.h>
 
+#include <algorithm>
+#include <atomic>
+#include <bit>
+#include <cstring>
 #include <mutex>
 
 #include "tensor/src/core/dtypes.h"
@@ -8,9 +12,9 @@
 #include "tensor/src/diagnostics/fail.h"
 #include "tensor/src/diagnostics/op_scope.h"
 #include "tensor/src/loops/copy.h"
-#include "tensor/src/loops/function_ref.h"
 #include "tensor/src/random/philox.h"
 #include "tensor/src/threads/once.h"
+#include "tensor/src/threads/parallel.h"
 
 namespace tapegrad {
 namespace {
@@ -18,24 +22,11 @@ namespace {
 // One lock for all generators: it is held for a few instructions a call.
 constinit detail::ForkSafeMutex generator_mutex;
 
-/// A result that `draw` writes in the dtype `drawn`.
-Tensor draw_as(const Shape& shape, DType dtype, DType drawn, Generator& generator,
-               FunctionRef<void(Stream, const Tensor&)> draw) {
-  Tensor out = allocate(shape, dtype);
-  const Tensor values = drawn == dtype ? out : allocate(shape, drawn);
-  draw(next_stream(generator), values);
-  if (drawn != dtype) kernels::copy(out, values);
-  return out;
-}
-
 void check_inexact(DType dtype) {
   if (!is_differentiable(dtype)) {
     fail<DTypeError>("got ", dtype, "; it needs a floating or complex dtype (or use randint)");
   }
 }
-
-/// A complex element counts as two.
-int64_t real_count(const Tensor& x) { return x.numel() * (is_complex(x.dtype()) ? 2 : 1); }
 
 int significant_bits(DType dtype) {
   switch (real_dtype(dtype)) {
@@ -62,6 +53,30 @@ void check_holds(int64_t lowest, int64_t highest, DType dtype) {
 
 void check_probability(double p) {
   if (!(p >= 0 && p <= 1)) fail<ValueError>("got probability ", p, "; it must be in [0, 1]");
+}
+
+/// Whether each element of a contiguous, floating x is from +0 to 1. Those order as their bits do.
+bool are_plainly_probabilities(const Tensor& x) {
+  std::atomic<bool> all = true;
+  const auto scan = [&]<class Bits>(Bits one) {
+    const std::byte* const bytes = bytes_of(x);
+    split_work(x.numel(), 0.2, [&](int64_t first, int64_t last) {
+      Bits seen = 0;
+      for (int64_t i = first; i < last; ++i) {
+        Bits bits = 0;
+        std::memcpy(&bits, bytes + i * int64_t{sizeof bits}, sizeof bits);
+        seen |= static_cast<Bits>(bits | (one - bits));
+      }
+      if (seen >> (8 * sizeof seen - 1) != 0) all = false;
+    });
+  };
+  switch (x.dtype()) {
+    case DType::Float16: scan(Float16(1.0F).bits); break;
+    case DType::BFloat16: scan(BFloat16(1.0F).bits); break;
+    case DType::Float32: scan(std::bit_cast<uint32_t>(1.0F)); break;
+    default: scan(std::bit_cast<uint64_t>(1.0));
+  }
+  return all;
 }
 
 }  // namespace
@@ -95,60 +110,45 @@ void manual_seed(uint64_t seed) { default_generator().manual_seed(seed); }
 Tensor rand(const Shape& shape, DType dtype, Generator& generator) {
   const OpScope scope("rand");
   check_inexact(dtype);
-  return draw_as(shape, dtype, compute_dtype(dtype), generator,
-                 [&](Stream stream, const Tensor& to) {
-                   if (real_dtype(dtype) == DType::Float64) {
-                     kernels::draw_uniform(stream, elements<double>(to), real_count(to));
-                   } else {
-                     // No more bits than the dtype has, or rounding could give 1.
-                     kernels::draw_uniform(stream, elements<float>(to), real_count(to),
-                                           significant_bits(dtype));
-                   }
-                 });
+  Tensor out = allocate(shape, dtype);
+  // No more bits than the dtype has, or rounding could give 1.
+  kernels::draw_uniform(next_stream(generator), out, significant_bits(dtype));
+  return out;
 }
 
 Tensor randn(const Shape& shape, DType dtype, Generator& generator) {
   const OpScope scope("randn");
   check_inexact(dtype);
-  const double variance = is_complex(dtype) ? 0.5 : 1;
-  return draw_as(shape, dtype, compute_dtype(dtype), generator,
-                 [&](Stream stream, const Tensor& to) {
-                   if (real_dtype(dtype) == DType::Float64) {
-                     kernels::draw_normal(stream, elements<double>(to), real_count(to), variance);
-                   } else {
-                     kernels::draw_normal(stream, elements<float>(to), real_count(to), variance);
-                   }
-                 });
+  Tensor out = allocate(shape, dtype);
+  kernels::draw_normal(next_stream(generator), out);
+  return out;
 }
 
 Tensor randint(int64_t low, int64_t high, const Shape& shape, DType dtype, Generator& generator) {
   const OpScope scope("randint");
   if (low >= high) fail<ValueError>("[", low, ", ", high, ") is empty; high must be above low");
   check_holds(low, high - 1, dtype);
-  return draw_as(shape, dtype, DType::Int64, generator, [&](Stream stream, const Tensor& to) {
-    kernels::draw_integers(stream, elements<int64_t>(to), to.numel(), low, high);
-  });
+  Tensor out = allocate(shape, dtype);
+  kernels::draw_integers(next_stream(generator), out, low, high);
+  return out;
 }
 
 Tensor randperm(int64_t n, DType dtype, Generator& generator) {
   const OpScope scope("randperm");
   if (n > 0) check_holds(0, n - 1, dtype);
-  return draw_as({n}, dtype, DType::Int64, generator, [&](Stream stream, const Tensor& to) {
-    kernels::draw_permutation(stream, elements<int64_t>(to), n);
-  });
+  Tensor out = allocate({n}, dtype);
+  const Tensor order = dtype == DType::Int64 ? out : allocate({n}, DType::Int64);
+  kernels::draw_permutation(next_stream(generator), order);
+  if (dtype != DType::Int64) kernels::copy(out, order);
+  return out;
 }
 
 Tensor bernoulli(const Shape& shape, double p, DType dtype, Generator& generator) {
   const OpScope scope("bernoulli");
   check_probability(p);
-  const DType drawn = dtype == DType::Float32 ? dtype : DType::Bool;
-  return draw_as(shape, dtype, drawn, generator, [&](Stream stream, const Tensor& to) {
-    if (drawn == DType::Bool) {
-      kernels::draw_bernoulli(stream, elements<bool>(to), to.numel(), p);
-    } else {
-      kernels::draw_bernoulli(stream, elements<float>(to), to.numel(), p);
-    }
-  });
+  Tensor out = allocate(shape, dtype);
+  kernels::draw_bernoulli(next_stream(generator), out, p);
+  return out;
 }
 
 Tensor bernoulli(const Tensor& probabilities, Generator& generator) {
@@ -156,16 +156,15 @@ Tensor bernoulli(const Tensor& probabilities, Generator& generator) {
   if (!is_floating(probabilities.dtype())) {
     fail<DTypeError>("got ", probabilities.dtype(), " probabilities; they must be floating");
   }
-  const Tensor wide = kernels::copy_of(probabilities, DType::Float64);
-  const double* p = elements<double>(wide);
-  const int64_t count = wide.numel();
-  for (int64_t i = 0; i < count; ++i) check_probability(p[i]);
-  return draw_as(wide.shape(), probabilities.dtype(), DType::Float64, generator,
-                 [&](Stream stream, const Tensor& to) {
-                   auto* values = elements<double>(to);
-                   kernels::draw_uniform(stream, values, count);
-                   for (int64_t i = 0; i < count; ++i) values[i] = values[i] < p[i] ? 1 : 0;
-                 });
+  const Tensor chances =
+      probabilities.is_contiguous() ? probabilities : kernels::copy_of(probabilities);
+  if (!are_plainly_probabilities(chances)) {
+    const Tensor wide = kernels::copy_of(chances, DType::Float64);
+    std::for_each_n(elements<double>(wide), wide.numel(), check_probability);
+  }
+  Tensor out = allocate(chances.shape(), chances.dtype());
+  kernels::draw_bernoulli(next_stream(generator), out, chances);
+  return out;
 }
 
 Tensor rand_like(const Tensor& x, std::optional<DType> dtype, Generator& generator) {
