@@ -16,10 +16,6 @@ void check_square(const Tensor& a) {
   }
 }
 
-DType factoring_dtype(DType dtype) {
-  return is_complex(dtype) ? DType::Complex128 : DType::Float64;
-}
-
 std::string name_of_matrix(const Tensor& a, int64_t position) {
   if (a.ndim() == 2) return "a";
   Shape index = batch_of(a);
@@ -30,27 +26,30 @@ std::string name_of_matrix(const Tensor& a, int64_t position) {
   return join("the matrix at ", index, " of a");
 }
 
-Tensor solve_matrices(const Tensor& a, const Tensor& b) {
-  const DType dtype = float_if_integral(promoted_dtype({a, b}));
-  const DType wide = factoring_dtype(dtype);
-  const Shape batch = broadcast_shapes(batch_of(a), batch_of(b));
-  Tensor out = allocate(batch + Shape{b.size(-2), b.size(-1)}, wide);
-  if (out.numel() > 0) {
-    kernels::copy(out, b);
-    if (const auto failure = kernels::solve_in_place(kernels::as_contiguous(a, wide), out)) {
-      fail<ValueError>(name_of_matrix(a, *failure),
-                       " is singular; add a small multiple of eye(n) if it should not be");
-    }
+/// Unrecorded, and in the compute dtype.
+Tensor checked_solution(const Tensor& a, kernels::LuFactors& lu, const Tensor& b, DType dtype,
+                        kernels::SolveForm form) {
+  const kernels::Factored solution = kernels::solve(a, lu, b, dtype, form);
+  if (solution.failure) {
+    fail<ValueError>(name_of_matrix(a, *solution.failure),
+                     " is singular; add a small multiple of eye(n) if it should not be");
   }
-  out = kernels::as_contiguous(out, compute_dtype(dtype));
-  if (auto* node = record<SolveNode>(out, {a, b})) {
-    node->saved.a.save(a);
-    if (node->tracks(0)) node->saved.solution.save_result(out);
-  }
-  return out.to(dtype);
+  return kernels::as_contiguous(solution.values, compute_dtype(dtype));
 }
 
 }  // namespace
+
+Tensor solve_matrices(const Tensor& a, kernels::LuFactors lu, const Tensor& b,
+                      kernels::SolveForm form) {
+  const OpScope scope("solve", {a, b});
+  const DType dtype = float_if_integral(promoted_dtype({a, b}));
+  const Tensor out = checked_solution(a, lu, b, dtype, form);
+  if (auto* node = record<SolveNode>(out, {a, b}, form.adjoint)) {
+    node->save_lu(a, lu);
+    if (node->tracks(0)) node->saved.result.save_result(out);
+  }
+  return out.to(dtype);
+}
 
 Tensor solve(const Tensor& a, const Tensor& b) {
   const OpScope scope("solve", {a, b});
@@ -60,26 +59,31 @@ Tensor solve(const Tensor& a, const Tensor& b) {
     fail<ShapeError>("got shapes ", a.shape(), " and ", b.shape(), "; b needs [", a.size(-1),
                      "] or [..., ", a.size(-1), ", k], with leading axes that broadcast with a's");
   }
-  if (b.ndim() > 1) return solve_matrices(a, b);
-  return squeeze(solve_matrices(a, unsqueeze(b, 1)), -1).clone();
+  if (b.ndim() > 1) return solve_matrices(a, {}, b, {});
+  return squeeze(solve_matrices(a, {}, unsqueeze(b, 1), {}), -1).clone();
 }
 
 Tensor inv(const Tensor& a) {
   const OpScope scope("inv", {a});
   check_square(a);
-  return solve_matrices(a, eye(a.size(-1), a.dtype()));
+  const DType dtype = float_if_integral(a.dtype());
+  kernels::LuFactors lu;
+  const Tensor identity = eye(a.size(-1), compute_dtype(dtype));
+  const Tensor out = checked_solution(a, lu, identity, dtype, {.scaled_identity = true});
+  if (auto* node = record<InverseNode>(out, {a})) node->saved.result.save_result(out);
+  return out.to(dtype);
 }
 
 Tensor cholesky(const Tensor& a) {
   const OpScope scope("cholesky", {a});
   check_square(a);
   const DType dtype = float_if_integral(a.dtype());
-  Tensor out = kernels::copy_of(a, factoring_dtype(dtype));
-  if (const auto failure = out.numel() > 0 ? kernels::cholesky_in_place(out) : std::nullopt) {
-    fail<ValueError>(name_of_matrix(a, *failure),
+  const kernels::Factored factor = kernels::cholesky(a, dtype);
+  if (factor.failure) {
+    fail<ValueError>(name_of_matrix(a, *factor.failure),
                      " is not positive definite; add a small multiple of eye(n) if it should be");
   }
-  out = kernels::as_contiguous(out, compute_dtype(dtype));
+  const Tensor out = kernels::as_contiguous(factor.values, compute_dtype(dtype));
   if (auto* node = record<CholeskyNode>(out, {a})) node->saved.result.save_result(out);
   return out.to(dtype);
 }
@@ -88,17 +92,14 @@ SignAndLogDet slogdet(const Tensor& a) {
   const OpScope scope("slogdet", {a});
   check_square(a);
   const DType dtype = float_if_integral(a.dtype());
-  const DType wide = factoring_dtype(dtype);
-  Tensor sign = kernels::filled(batch_of(a), 1, wide);
-  Tensor logabsdet = kernels::filled(batch_of(a), 0, DType::Float64);
-  if (a.numel() > 0) kernels::slogdet(sign, logabsdet, kernels::as_contiguous(a, wide));
-  sign = kernels::as_contiguous(sign, dtype);
-  logabsdet = kernels::as_contiguous(logabsdet, real_dtype(dtype));
-  if (auto* node = record<LogAbsDetNode>(logabsdet, {a})) node->saved.x.save(a);
+  const kernels::Determinants found = kernels::slogdet(a, dtype);
+  const Tensor sign = kernels::as_contiguous(found.sign, dtype);
+  const Tensor logabsdet = kernels::as_contiguous(found.logabsdet, real_dtype(dtype));
+  if (auto* node = record<LogAbsDetNode>(logabsdet, {a})) node->save_lu(a, found.lu);
   if (!is_complex(dtype)) {
     record<ZeroGradientNode>(sign, {a});
   } else if (auto* node = record<DetSignNode>(sign, {a})) {
-    node->saved.x.save(a);
+    node->save_lu(a, found.lu);
     node->saved.result.save_result(sign);
   }
   return {sign, logabsdet};

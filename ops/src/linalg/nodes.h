@@ -5,17 +5,44 @@
 #include <tapegrad/views.h>
 
 #include "autograd/src/tape/node.h"
+#include "ops/src/linalg/kernels/factorization.h"
 
 namespace tapegrad {
 
-struct SolveSaved {
-  SavedTensor a;
-  /// Only if `a` is tracked.
-  SavedTensor solution;
+struct SavedLu {
+  /// The factors are enough for a gradient, but that gradient depends on `a`.
+  SavedTensor a, triangles, pivots;
+  /// Only if the rule needs it.
+  SavedTensor result;
 };
 
-/// The right-hand side is a stack of matrices.
-struct SolveNode final : NodeOf<2, SolveSaved> {
+/// The base of a node whose rule solves with the matrices that its op factored.
+template <size_t Inputs>
+struct LuNode : NodeOf<Inputs, SavedLu> {
+  void save_lu(const Tensor& a, const kernels::LuFactors& lu) {
+    this->saved.a.save(a);
+    if (!lu.triangles.defined()) return;
+    this->saved.triangles.save(lu.triangles);
+    this->saved.pivots.save(lu.pivots);
+  }
+  kernels::LuFactors unpack_lu() {
+    return {this->unpack_if_saved(this->saved.triangles),
+            this->unpack_if_saved(this->saved.pivots)};
+  }
+};
+
+/// `solve` for a stack of matrices b. `lu` holds the factors of `a`, or is empty.
+Tensor solve_matrices(const Tensor& a, kernels::LuFactors lu, const Tensor& b,
+                      kernels::SolveForm form);
+
+struct SolveNode final : LuNode<2> {
+  explicit SolveNode(bool with_adjoint) : solved_adjoint(with_adjoint) {}
+  void backward(BackwardStep& step) override;
+
+  bool solved_adjoint;
+};
+
+struct InverseNode final : NodeOf<1, SavedResult> {
   void backward(BackwardStep& step) override;
 };
 
@@ -23,12 +50,12 @@ struct CholeskyNode final : NodeOf<1, SavedResult> {
   void backward(BackwardStep& step) override;
 };
 
-struct LogAbsDetNode final : NodeOf<1, SavedInput> {
+struct LogAbsDetNode final : LuNode<1> {
   void backward(BackwardStep& step) override;
 };
 
 /// The sign of a complex determinant.
-struct DetSignNode final : NodeOf<1, SavedInputAndResult> {
+struct DetSignNode final : LuNode<1> {
   void backward(BackwardStep& step) override;
 };
 

@@ -1,210 +1,344 @@
-// Eigen is slow to compile, so it sees few element types and one kind of matrix.
 #include "ops/src/linalg/kernels/factorization.h"
 
-#include <Eigen/Cholesky>
-#include <Eigen/LU>
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 #include <complex>
-#include <mutex>
 #include <numeric>
 
+#include "ops/src/common/float_arrays.h"
 #include "ops/src/common/long_double.h"
-#include "ops/src/linalg/kernels/matmul.h"
-#include "tensor/src/core/dtypes.h"
+#include "ops/src/linalg/kernels/elimination.h"
+#include "tensor/src/loops/magnitudes.h"
 #include "tensor/src/memory/allocator.h"
-#include "tensor/src/threads/parallel.h"
 
 namespace tapegrad::kernels {
 namespace {
 
-template <class T>
-using Dense = Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic>;
+/// Up to this size, double precision costs little more.
+constexpr int64_t kLargestAlwaysDouble = 32;
+/// In single precision, a pivot that is this much smaller than others has too few digits left.
+constexpr double kLeastPivotShare = 0x1p-14;
 
-/// A copy of a row-major matrix. Eigen's bits depend on alignment, and a copy's is always the same.
 template <class T>
-class Workspace {
+constexpr bool kIsLongDouble = std::is_same_v<PartOf<T>, long double>;
+/// The element type of the tensors that go with factors of type T.
+template <class T>
+using StoredFor = std::conditional_t<
+    !kIsLongDouble<T>, T,
+    std::conditional_t<std::is_floating_point_v<T>, double, std::complex<double>>>;
+
+/// Calls `visit.template operator()<T>()` with the element type of `dtype`, or its `Extended`.
+template <class Visit>
+auto visit_precision(DType dtype, bool extended, const Visit& visit) {
+  if (dtype == DType::Float32) return visit.template operator()<float>();
+  if (dtype == DType::Complex64) return visit.template operator()<std::complex<float>>();
+  if (is_complex(dtype)) {
+    return extended ? visit.template operator()<std::complex<long double>>()
+                    : visit.template operator()<std::complex<double>>();
+  }
+  return extended ? visit.template operator()<long double>() : visit.template operator()<double>();
+}
+
+template <class Visit>
+auto visit_precision(const LuFactors& lu, const Visit& visit) {
+  return visit_precision(lu.triangles.dtype(), lu.triangles.size(-1) > lu.triangles.size(-2),
+                         visit);
+}
+
+Shape leading_axes(const Tensor& a) { return subshape(a.shape(), 0, a.ndim() - 2); }
+
+/// The lowest of the positions that threads report.
+class FirstFailure {
  public:
-  Workspace(int64_t rows, int64_t columns)
-      : space_(rows * columns), matrix_(Eigen::Map<Dense<T>>(space_.data(), rows, columns)) {}
-
-  Eigen::Ref<Dense<T>>& matrix() { return matrix_; }
-
-  /// Row i of `from` goes to row `permutation[i]`, or to row i.
-  template <class Stored>
-  void load(const Stored* from, const int* permutation = nullptr) {
-    for (int64_t i = 0; i < matrix_.rows(); ++i) {
-      for (int64_t j = 0; j < matrix_.cols(); ++j)
-        matrix_(permutation ? permutation[i] : i, j) = *from++;
+  void report(int64_t position) {
+    int64_t known = first_;
+    while (position < known && !first_.compare_exchange_weak(known, position)) {
     }
   }
-
-  template <class Stored>
-  void store(Stored* to) const {
-    for (int64_t i = 0; i < matrix_.rows(); ++i) {
-      for (int64_t j = 0; j < matrix_.cols(); ++j) *to++ = static_cast<Stored>(matrix_(i, j));
-    }
+  std::optional<int64_t> position() const {
+    return first_ == INT64_MAX ? std::nullopt : std::optional<int64_t>(first_);
   }
 
  private:
-  Scratch<T> space_;
-  Eigen::Ref<Dense<T>> matrix_;
+  std::atomic<int64_t> first_ = INT64_MAX;
 };
 
-/// Factors its matrix in place.
-template <class T>
-using Lu = Eigen::PartialPivLU<Eigen::Ref<Dense<T>>>;
-
-template <class T>
-bool has_zero_pivot(const Eigen::Ref<Dense<T>>& factors) {
-  for (int64_t i = 0; i < factors.rows(); ++i) {
-    if (factors(i, i) == T{0}) return true;
+/// Whether a row of `wide`, which is `a` in double precision, is so far from 1 that products of its
+/// elements may leave the range.
+bool has_extreme_row(const Tensor& a, const Tensor& wide) {
+  const bool was_narrow = real_dtype(a.dtype()) != DType::Float64;
+  if (is_within(wide, {was_narrow ? 0 : 0x1p-400, 0x1p400})) return false;
+  const int64_t length = wide.size(-1) * (is_complex(wide.dtype()) ? 2 : 1);
+  for (int64_t row = 0; row < wide.numel() / wide.size(-1); ++row) {
+    const double* values = elements<double>(wide) + row * length;
+    double size = 0;
+    for (int64_t i = 0; i < length; ++i) size = std::max(size, std::abs(values[i]));
+    if (size > 0x1p400 || (size > 0 && size < 0x1p-400)) return true;
   }
   return false;
 }
 
-/// Runs `body(first, last)`, which returns the position at which it failed, or else `last`.
-template <class Body>
-std::optional<int64_t> first_failure(int64_t count, int64_t n, int64_t columns, const Body& body) {
-  std::mutex mutex;
-  std::optional<int64_t> failure;
-  const double each = 200 + 0.2 * static_cast<double>(n * n) * static_cast<double>(n + columns);
-  split_work(count, each, [&](int64_t first, int64_t last) {
-    const int64_t stopped = body(first, last);
-    if (stopped == last) return;
-    const std::scoped_lock lock(mutex);
-    failure = std::min(stopped, failure.value_or(stopped));
-  });
-  return failure;
-}
-
-/// T is a's element type, and Work what it is factored in.
-template <class T, class Work>
-std::optional<int64_t> solve_each(const Tensor& a, const Tensor& b) {
-  const int64_t n = a.size(-1);
-  const int64_t columns = b.size(-1);
-  const Shape batch = subshape(b.shape(), 0, b.ndim() - 2);
-  const auto failure = first_failure(batch.numel(), n, columns, [&](int64_t at, int64_t last) {
-    Workspace<Work> factors(n, n);
-    Workspace<Work> solution(n, columns);
-    while (at < last) {
-      const T* matrix = matrix_at<T>(a, batch, at).data;
-      factors.load(matrix);
-      const Lu<Work> lu(factors.matrix());
-      if (has_zero_pivot<Work>(factors.matrix())) break;
-      for (; at < last && matrix_at<T>(a, batch, at).data == matrix; ++at) {
-        T* values = elements<T>(b) + at * n * columns;
-        solution.load(values, lu.permutationP().indices().data());
-        factors.matrix().template triangularView<Eigen::UnitLower>().solveInPlace(
-            solution.matrix());
-        factors.matrix().template triangularView<Eigen::Upper>().solveInPlace(solution.matrix());
-        solution.store(values);
-      }
-    }
-    return at;
-  });
-  if (!failure) return failure;
-  return (matrix_at<T>(a, batch, *failure).data - elements<T>(a)) / (n * n);
-}
-
-/// Sets the lower triangle to that of `(a + a^H) / 2`, which neither overflows nor loses a
-/// subnormal.
 template <class T>
-void make_hermitian(T* a, int64_t n) {
+bool has_safe_pivots(MatrixRows<T> factors, int64_t n) {
+  constexpr bool kIsSingle = std::is_same_v<PartOf<T>, float>;
+  if constexpr (kIsLongDouble<T>) return true;
+  PartOf<T> least = INFINITY;
+  PartOf<T> most = 0;
   for (int64_t i = 0; i < n; ++i) {
-    for (int64_t j = 0; j <= i; ++j) {
-      T& lower = a[i * n + j];
-      const T upper = a[j * n + i];
-      if constexpr (kIsComplex<T>) {
-        lower = {std::midpoint(lower.real(), upper.real()),
-                 std::midpoint(lower.imag(), -upper.imag())};
-      } else {
-        lower = std::midpoint(lower, upper);
-      }
-    }
+    const PartOf<T> size = size_of(factors[i][i]);
+    if (!kIsSingle && size == 0) continue;
+    least = std::min(least, size);
+    most = std::max(most, size);
   }
+  if (kIsSingle) return least >= kLeastPivotShare * most && least > 0x1p-40 && most < 0x1p40;
+  return least > 0x1p-450 && most < 0x1p450;
 }
 
-template <class T, class Work>
-std::optional<int64_t> cholesky_each(const Tensor& a) {
-  const int64_t n = a.size(-1);
-  return first_failure(a.numel() / (n * n), n, 0, [&](int64_t at, int64_t last) {
-    Workspace<Work> factor(n, n);
-    for (; at < last; ++at) {
-      T* values = elements<T>(a) + at * n * n;
-      make_hermitian(values, n);
-      factor.load(values);
-      const Eigen::LLT<Eigen::Ref<Dense<Work>>> llt(factor.matrix());
-      // A NaN passes Eigen's test, and spreads to the last pivot.
-      if (llt.info() != Eigen::Success || std::isnan(std::real(factor.matrix()(n - 1, n - 1))))
-        break;
-      factor.store(values);
-      for (int64_t i = 0; i < n; ++i) std::fill_n(values + i * n + i + 1, n - i - 1, T{0});
-    }
-    return at;
-  });
-}
-
-template <class T, class Work>
-void slogdet_each(T* signs, double* logs, const Tensor& a) {
-  const int64_t n = a.size(-1);
-  first_failure(a.numel() / (n * n), n, 0, [&](int64_t at, int64_t last) {
-    Workspace<Work> factors(n, n);
-    for (; at < last; ++at) {
-      factors.load(elements<T>(a) + at * n * n);
-      const Lu<Work> lu(factors.matrix());
-      Work sign = static_cast<double>(lu.permutationP().determinant());
-      logs[at] = 0;
-      for (int64_t i = 0; i < n; ++i) {
-        const Work pivot = factors.matrix()(i, i);
-        const auto size = std::abs(pivot);
-        sign *= std::isinf(size) ? Work(std::signbit(std::real(pivot)) ? -1 : 1) : pivot / size;
-        logs[at] += static_cast<double>(std::log(size));
+/// Factors `values`, a new contiguous tensor, in place or else in long double. Gives nothing if the
+/// pivots call for more precision.
+std::optional<LuFactors> try_lu(const Tensor& values, bool extended) {
+  const int64_t n = values.size(-1);
+  const Shape rows = subshape(values.shape(), 0, values.ndim() - 1);
+  constexpr int64_t kDoublesEach = sizeof(long double) / sizeof(double);
+  LuFactors lu{extended ? allocate(rows + Shape{n * kDoublesEach}, values.dtype()) : values,
+               allocate(rows, DType::Int32)};
+  std::atomic<bool> safe = true;
+  visit_precision(values.dtype(), extended, [&]<class T>() {
+    T* triangles = reinterpret_cast<T*>(bytes_of(lu.triangles));
+    int32_t* pivots = elements<int32_t>(lu.pivots);
+    if (extended) std::copy_n(elements<StoredFor<T>>(values), values.numel(), triangles);
+    split_matrices(values.numel() / (n * n), n, 0, [&](int64_t first, int64_t last) {
+      for (int64_t at = first; at < last && safe; ++at) {
+        const MatrixRows<T> matrix{triangles + at * n * n, n};
+        eliminate_lu(matrix, n, pivots + at * n);
+        if (!has_safe_pivots(matrix, n)) safe = false;
       }
-      signs[at] = has_zero_pivot<Work>(factors.matrix()) ? T{0} : static_cast<T>(sign);
-    }
-    return at;
+    });
   });
+  return safe ? std::optional(std::move(lu)) : std::nullopt;
 }
 
-/// Eigen squares complex pivots and takes reciprocals of real ones, which fails far from 1.
+/// See Note [Precision of factors].
+LuFactors factor_lu(const Tensor& a, DType dtype, bool try_single) {
+  if (try_single) {
+    if (auto lu = try_lu(copy_of(a, compute_dtype(dtype)), false)) return std::move(*lu);
+  }
+  const DType wide = double_precision(dtype);
+  if (const Tensor values = copy_of(a, wide); !has_extreme_row(a, values)) {
+    if (auto lu = try_lu(values, false)) return std::move(*lu);
+  }
+  return try_lu(copy_of(a, wide), true).value_or(LuFactors());
+}
+
+/// Swaps the columns of x as the factoring swapped rows, in reverse.
 template <class T>
-bool has_extreme_row(const Tensor& a) {
-  const int64_t n = a.size(-1);
-  const T* const end = elements<T>(a) + a.numel();
-  for (const T* row = elements<T>(a); row != end; row += n) {
-    const double size = Eigen::Map<const Eigen::Matrix<T, Eigen::Dynamic, 1>>(row, n).squaredNorm();
-    if (size > 0x1p800) return true;
-    if (size < 0x1p-800 && std::any_of(row, row + n, [](T x) { return x != T{0}; })) return true;
-  }
-  return false;
+void unswap_columns(MatrixRows<T> x, int64_t n, const int32_t* pivots) {
+  constexpr int64_t kBand = 8;
+  split_work(ceil_div(n, kBand), 4.0 * static_cast<double>(n), [=](int64_t first, int64_t last) {
+    for (int64_t top = first * kBand; top < std::min(last * kBand, n); top += kBand) {
+      const int64_t bottom = std::min(top + kBand, n);
+      for (int64_t j = n - 2; j >= 0; --j) {
+        for (int64_t i = top; i < bottom; ++i) std::swap(x[i][j], x[i][pivots[j]]);
+      }
+    }
+  });
 }
 
-/// Calls `visit.template operator()<T, Work>()`.
-template <class Visit>
-auto visit_factoring(const Tensor& a, const Visit& visit) {
-  const auto choose = [&]<class T>() {
-    return has_extreme_row<T>(a) ? visit.template operator()<T, Extended<T>>()
-                                 : visit.template operator()<T, T>();
+template <class T>
+void solve_with_lu(Matrix<T> factors, const int32_t* pivots, int64_t n, MatrixRows<T> x,
+                   int64_t columns, SolveForm form) {
+  const Triangle<T> lower{.matrix = factors, .size = n, .unit = true};
+  const Triangle<T> upper{.matrix = factors, .size = n, .upper = true};
+  const auto swap_row = [&](int64_t i) {
+    T* const other = x[pivots[i]];
+    for (int64_t j = 0; j < columns; ++j) std::swap(x[i][j], other[j]);
   };
-  return is_complex(a.dtype()) ? choose.template operator()<std::complex<double>>()
-                               : choose.template operator()<double>();
+  // A multiple of the identity commutes with the swaps, which can then wait.
+  const bool skips_zeros = form.scaled_identity && n > kLargestAlwaysDouble;
+  for (int64_t i = 0; !form.adjoint && !skips_zeros && i + 1 < n; ++i) swap_row(i);
+  const Triangle<T> first = form.adjoint ? upper.adjoint() : lower;
+  skips_zeros ? solve_triangle_for_lower(first, x) : solve_triangle(first, x, columns);
+  solve_triangle(form.adjoint ? lower.adjoint() : upper, x, columns);
+  for (int64_t i = n - 2; form.adjoint && i >= 0; --i) swap_row(i);
+  if (!form.adjoint && skips_zeros) unswap_columns(x, n, pivots);
+}
+
+/// The position in `from` of what is at `position` once that is broadcast to `to`.
+int64_t position_before_broadcast(const Shape& from, const Shape& to, int64_t position) {
+  int64_t source = 0;
+  for (int64_t back = 1, step = 1; back <= from.ndim(); step *= from[-back++]) {
+    source += position % from[-back] * step;
+    position /= to[-back];
+  }
+  return source;
+}
+
+Factored solve_each(const LuFactors& lu, const Tensor& b, const Shape& shape, SolveForm form) {
+  const int64_t n = shape[-2];
+  const int64_t columns = shape[-1];
+  const Tensor out = allocate(shape, lu.triangles.dtype());
+  copy(out, b);
+  const Shape own_batch = leading_axes(lu.triangles);
+  const Shape batch = leading_axes(out);
+  const bool broadcasts = own_batch.numel() != batch.numel();
+  FirstFailure failure;
+  visit_precision(lu, [&]<class T>() {
+    const T* triangles = reinterpret_cast<const T*>(bytes_of(lu.triangles));
+    const int32_t* pivots = elements<int32_t>(lu.pivots);
+    auto* const solutions = elements<StoredFor<T>>(out);
+    split_matrices(batch.numel(), n, columns, [&](int64_t first, int64_t last) {
+      for (int64_t at = first; at < last; ++at) {
+        const int64_t source = broadcasts ? position_before_broadcast(own_batch, batch, at) : at;
+        const Matrix<T> factors{triangles + source * n * n, n, 1};
+        for (int64_t i = 0; i < n; ++i) {
+          if (*factors.from(i, i).data == T{0}) return failure.report(source);
+        }
+        auto* const x = solutions + at * n * columns;
+        if constexpr (kIsLongDouble<T>) {
+          const ExtendedRow<StoredFor<T>> longer(x, n * columns);
+          solve_with_lu<T>(factors, pivots + source * n, n, {longer.data(), columns}, columns,
+                           form);
+          longer.store(x);
+        } else {
+          solve_with_lu<T>(factors, pivots + source * n, n, {x, columns}, columns, form);
+        }
+      }
+    });
+  });
+  return {out, failure.position()};
+}
+
+/// False if the matrix is not positive definite, or too nearly so for single precision.
+template <class T>
+bool cholesky_of_hermitian_part(MatrixRows<T> a, int64_t n) {
+  for_mirrored_pairs(
+      a, n, [](T& lower, const T& upper) { lower = (lower + conjugated(upper)) * PartOf<T>{0.5}; });
+  if constexpr (std::is_same_v<PartOf<T>, float>) {
+    const Scratch<double> least(n);
+    for (int64_t i = 0; i < n; ++i) least[i] = kLeastPivotShare * std::real(a[i][i]);
+    if (!eliminate_cholesky(a, n)) return false;
+    for (int64_t i = 0; i < n; ++i) {
+      if (std::norm(a[i][i]) < least[i]) return false;
+    }
+  } else if (!eliminate_cholesky(a, n)) {
+    return false;
+  }
+  for (int64_t i = 0; i + 1 < n; ++i) std::fill(a[i] + i + 1, a[i] + n, T{0});
+  return true;
+}
+
+/// Factors `values`, a new contiguous tensor, in place.
+Factored cholesky_each(const Tensor& values, bool extended) {
+  const int64_t n = values.size(-1);
+  FirstFailure failure;
+  visit_precision(values.dtype(), extended, [&]<class T>() {
+    auto* const matrices = elements<StoredFor<T>>(values);
+    split_matrices(values.numel() / (n * n), n, 0, [&](int64_t first, int64_t last) {
+      for (int64_t at = first; at < last; ++at) {
+        auto* const a = matrices + at * n * n;
+        if constexpr (kIsLongDouble<T>) {
+          const ExtendedRow<StoredFor<T>> longer(a, n * n);
+          if (!cholesky_of_hermitian_part<T>({longer.data(), n}, n)) return failure.report(at);
+          longer.store(a);
+        } else if (!cholesky_of_hermitian_part<T>({a, n}, n)) {
+          return failure.report(at);
+        }
+      }
+    });
+  });
+  return {values, failure.position()};
+}
+
+/// Returns the sign and the logarithm of the magnitude.
+template <class T>
+std::pair<T, double> determinant_of(const T* factors, const int32_t* pivots, int64_t n) {
+  T sign = 1;
+  double logarithm = 0;
+  // Safe pivots are multiplied up for as long as that is safe too, to save on logarithms.
+  PartOf<T> product = 1;
+  bool is_singular = false;
+  for (int64_t i = 0; i < n; ++i) {
+    const T pivot = factors[i * n + i];
+    PartOf<T> size = 0;
+    if constexpr (std::is_floating_point_v<T> || kIsLongDouble<T>) {
+      size = std::abs(pivot);
+    } else {
+      size = std::sqrt(pivot.real() * pivot.real() + pivot.imag() * pivot.imag());
+    }
+    const T unit = std::isinf(size) ? std::copysign(PartOf<T>{1}, std::real(pivot)) : pivot / size;
+    sign *= unit * static_cast<PartOf<T>>(1 - 2 * static_cast<int>(pivots[i] != i));
+    is_singular = is_singular || size == 0;
+    product *= size;
+    if (i + 1 < n && product > 0x1p-60F && product < 0x1p60F) continue;
+    logarithm += static_cast<double>(std::log(std::common_type_t<PartOf<T>, double>{product}));
+    product = 1;
+  }
+  return {is_singular ? T{0} : sign, logarithm};
 }
 
 }  // namespace
 
-std::optional<int64_t> solve_in_place(const Tensor& a, const Tensor& b) {
-  return visit_factoring(a, [&]<class T, class Work>() { return solve_each<T, Work>(a, b); });
+DType double_precision(DType dtype) {
+  return is_complex(dtype) ? DType::Complex128 : DType::Float64;
 }
 
-std::optional<int64_t> cholesky_in_place(const Tensor& a) {
-  return visit_factoring(a, [&]<class T, class Work>() { return cholesky_each<T, Work>(a); });
+bool suits_single_precision(DType dtype, const Tensor& a, const Tensor& b) {
+  // A floating or complex operand is then no wider than the result.
+  const auto is_safe = [](const Tensor& x) {
+    return !x.defined() || !is_differentiable(x.dtype()) || is_moderate(x, 2);
+  };
+  return real_dtype(dtype) != DType::Float64 && a.size(-1) > kLargestAlwaysDouble && is_safe(a) &&
+         is_safe(b);
 }
 
-void slogdet(const Tensor& sign, const Tensor& logabsdet, const Tensor& a) {
-  visit_factoring(a, [&]<class T, class Work>() {
-    slogdet_each<T, Work>(elements<T>(sign), elements<double>(logabsdet), a);
+Factored solve(const Tensor& a, LuFactors& lu, const Tensor& b, DType dtype, SolveForm form) {
+  const Shape shape =
+      broadcast_shapes(leading_axes(a), leading_axes(b)) + Shape{b.size(-2), b.size(-1)};
+  if (shape.numel() == 0) return {allocate(shape, dtype), {}};
+  const auto is_single = [&] { return real_dtype(lu.triangles.dtype()) == DType::Float32; };
+  if (!lu.triangles.defined()) {
+    lu = factor_lu(a, dtype, suits_single_precision(dtype, a, b));
+  } else if (is_single() && !is_moderate(b, 2)) {
+    lu = factor_lu(a, dtype, false);
+  }
+  Factored solution = solve_each(lu, b, shape, form);
+  if (!is_single() || all_finite(solution.values)) return solution;
+  lu = factor_lu(a, dtype, false);
+  return solve_each(lu, b, shape, form);
+}
+
+Factored cholesky(const Tensor& a, DType dtype) {
+  if (a.numel() == 0) return {allocate(a.shape(), dtype), {}};
+  if (suits_single_precision(dtype, a)) {
+    Factored single = cholesky_each(copy_of(a, compute_dtype(dtype)), false);
+    if (!single.failure) return single;
+  }
+  const Tensor values = copy_of(a, double_precision(dtype));
+  return cholesky_each(values, has_extreme_row(a, values));
+}
+
+Determinants slogdet(const Tensor& a, DType dtype) {
+  const Shape batch = leading_axes(a);
+  if (a.numel() == 0) return {filled(batch, 1, dtype), filled(batch, 0, DType::Float64), {}};
+  LuFactors lu = factor_lu(a, dtype, suits_single_precision(dtype, a));
+  const Tensor sign = allocate(batch, lu.triangles.dtype());
+  const Tensor logabsdet = allocate(batch, DType::Float64);
+  const int64_t n = a.size(-1);
+  visit_precision(lu, [&]<class T>() {
+    const T* triangles = reinterpret_cast<const T*>(bytes_of(lu.triangles));
+    const int32_t* pivots = elements<int32_t>(lu.pivots);
+    auto* const signs = elements<StoredFor<T>>(sign);
+    auto* const logarithms = elements<double>(logabsdet);
+    split_work(batch.numel(), static_cast<double>(10 + 3 * n), [=](int64_t first, int64_t last) {
+      for (int64_t at = first; at < last; ++at) {
+        const auto found = determinant_of(triangles + at * n * n, pivots + at * n, n);
+        signs[at] = static_cast<StoredFor<T>>(found.first);
+        logarithms[at] = found.second;
+      }
+    });
   });
+  return {sign, logabsdet, std::move(lu)};
 }
 
 }  // namespace tapegrad::kernels

@@ -1,3 +1,4 @@
+// Internal interface, open to grad_ops/src/linalg/.
 #pragma once
 
 #include <tapegrad/tensor.h>
@@ -5,17 +6,55 @@
 #include <cstdint>
 #include <optional>
 
-// Each takes contiguous stacks of Float64 or Complex128 matrices that are not empty. Those that can
-// fail return the row-major position of the first matrix that did.
+// Factorizations of stacks of square matrices, of any dtype and strides. `dtype` is the result's,
+// which is floating or complex; values come back in whichever dtype they were computed in.
+//
+// Note [Precision of factors]
+// Matrices are factored in double precision, unless they are large, the result is single precision
+// or less, and that is safe: no element is extreme, and no pivot has lost most of its digits. A row
+// or a pivot that is extreme even for a double calls for long double.
 namespace tapegrad::kernels {
 
-/// Turns each matrix of b into the solution. The batch axes of `a` broadcast to b's.
-std::optional<int64_t> solve_in_place(const Tensor& a, const Tensor& b);
+/// Float64 or Complex128.
+DType double_precision(DType dtype);
 
-/// Turns each matrix into the lower triangular factor of its Hermitian part.
-std::optional<int64_t> cholesky_in_place(const Tensor& a);
+/// Whether to try single precision on these matrices, with b as the other operand if it is defined.
+bool suits_single_precision(DType dtype, const Tensor& a, const Tensor& b = {});
 
-/// `sign` has a's dtype, and `logabsdet` is Float64.
-void slogdet(const Tensor& sign, const Tensor& logabsdet, const Tensor& a);
+/// What `eliminate_lu` leaves.
+struct LuFactors {
+  /// [..., n, n]. No dtype holds a long double, so those lie in rows of more than n doubles.
+  Tensor triangles;
+  /// Int32 [..., n].
+  Tensor pivots;
+};
+
+struct Factored {
+  Tensor values;
+  /// The row-major position in a's batch of the first matrix that failed.
+  std::optional<int64_t> failure;
+};
+
+struct SolveForm {
+  /// Solves with the adjoint of `a`.
+  bool adjoint = false;
+  /// Each matrix of b is a multiple of the identity, which saves a third of the work.
+  bool scaled_identity = false;
+};
+
+/// The x with `a x = b`, whose batch axes broadcast. `lu` holds the factors of `a`, or else is
+/// empty, and is left with those that were used.
+Factored solve(const Tensor& a, LuFactors& lu, const Tensor& b, DType dtype, SolveForm form);
+
+/// The lower triangular factor of the Hermitian part.
+Factored cholesky(const Tensor& a, DType dtype);
+
+struct Determinants {
+  Tensor sign;
+  Tensor logabsdet;
+  LuFactors lu;
+};
+
+Determinants slogdet(const Tensor& a, DType dtype);
 
 }  // namespace tapegrad::kernels
