@@ -1,18 +1,28 @@
 #include <tapegrad/arrays.h>
+#include <tapegrad/maths.h>
 #include <tapegrad/views.h>
 
 #include "autograd/src/backward/backward_step.h"
 #include "autograd/src/upcalls.h"
 #include "autograd/src/views/view.h"
 #include "ops/src/arrays/nodes.h"
+#include "ops/src/arrays/padding.h"
 
 namespace tapegrad {
 
-void ConstantPadNode::backward(BackwardStep& step) {
-  const auto interior = [&](const Layout& whole) {
-    return padded_interior(whole, starts, step.input_shape(0));
-  };
-  step.send(0, make_view(step.grad(), interior));
+void PadNode::backward(BackwardStep& step) {
+  const bool copies = padding.mode != PadMode::Constant && shape().numel() > 0;
+  const Tensor sum = copies ? step.gradient().take_owned() : step.grad();
+  const PoolVector<Border> borders = copies ? padding.borders(sum.shape()) : PoolVector<Border>();
+  for (auto border = borders.rbegin(); border != borders.rend(); ++border) {
+    const Tensor source =
+        make_view(sum, [&](const Layout& whole) { return padding.source_of(*border, whole); });
+    const Tensor copied =
+        make_view(sum, [&](const Layout& whole) { return padding.place_of(*border, whole); });
+    add_(source,
+         copied.shape() == source.shape() ? copied : upcalls::sum_to(copied, source.shape()));
+  }
+  step.send(0, make_view(sum, [&](const Layout& whole) { return padding.interior(whole); }));
 }
 
 void TileNode::backward(BackwardStep& step) {

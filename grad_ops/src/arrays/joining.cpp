@@ -17,7 +17,10 @@ void ConcatNode::backward(BackwardStep& step) {
 void StackNode::backward(BackwardStep& step) {
   for (int64_t input = 0; input < std::ssize(edges()); ++input) {
     if (!step.needs(input)) continue;
-    const auto part = [&](const Layout& whole) { return stacked_part(whole, axis, input); };
+    const auto part = [&](const Layout& whole) {
+      return Layout{with_axis_removed(whole.shape, axis), with_axis_removed(whole.strides, axis),
+                    whole.offset + input * whole.strides[axis]};
+    };
     step.send(input, make_view(step.grad(), part));
   }
 }

@@ -2,19 +2,68 @@
 #include <tapegrad/indexing.h>
 
 #include <algorithm>
+#include <atomic>
 
 #include "autograd/src/tape/record.h"
 #include "tensor/src/loops/copy.h"
+#include "tensor/src/threads/parallel.h"
 
 namespace tapegrad {
 namespace {
 
-/// A contiguous Int64 copy.
+/// As contiguous Int64.
 Tensor checked_labels(const char* name, const Tensor& x) {
   if (is_differentiable(x.dtype())) {
     fail<DTypeError>(name, " is ", x.dtype(), "; it needs an integer dtype such as Int32 or Int64");
   }
-  return kernels::copy_of(x, DType::Int64);
+  return x.dtype() == DType::Int64 && x.is_contiguous() ? x : kernels::copy_of(x, DType::Int64);
+}
+
+/// Read as unsigned, so that a negative label is the highest. 0 if there are none.
+uint64_t highest_label(const int64_t* labels, int64_t count) {
+  std::atomic<uint64_t> result = 0;
+  split_work(count, 0.3, [&](int64_t first, int64_t last) {
+    // Subtraction vectorises where a maximum does not, and few blocks hold a new highest.
+    constexpr int64_t kBlock = 256;
+    uint64_t highest = 0;
+    for (; first < last; first += kBlock) {
+      const int64_t end = std::min(first + kBlock, last);
+      uint64_t excess = 0;
+      for (int64_t i = first; i < end; ++i) {
+        const auto label = static_cast<uint64_t>(labels[i]);
+        excess |= label | (highest - label);
+      }
+      for (int64_t i = first; excess >> 63 != 0 && i < end; ++i) {
+        highest = std::max(highest, static_cast<uint64_t>(labels[i]));
+      }
+    }
+    uint64_t known = result;
+    while (known < highest && !result.compare_exchange_weak(known, highest)) {
+    }
+  });
+  return result;
+}
+
+/// Where the bins are few, each thread counts its share of the labels apart.
+Tensor count_labels(const int64_t* labels, int64_t count, int64_t bins) {
+  Tensor out = kernels::filled({bins}, 0, DType::Int64);
+  const int64_t most = count / 8 / std::max<int64_t>(bins, 4096);
+  const int64_t parts = most < 2 ? 1 : std::min<int64_t>(most, available_threads());
+  // The gap keeps the parts in cache lines of their own.
+  const int64_t stride = bins + 8;
+  PoolVector<int64_t> others(static_cast<size_t>((parts - 1) * stride));
+  auto* totals = elements<int64_t>(out);
+  split_work(parts, kSerialNanoseconds, [&](int64_t first, int64_t last) {
+    int64_t* counts = first == 0 ? totals : others.data() + first * stride - bins;
+    const int64_t* end = labels + count * last / parts;
+    for (const int64_t* label = labels + count * first / parts; label < end; ++label)
+      ++counts[*label];
+  });
+  for (int64_t part = 1; part < parts; ++part) {
+    const int64_t* counts = others.data() + part * stride - bins;
+    for (int64_t bin = 0; bin < bins; ++bin) totals[bin] += counts[bin];
+  }
+  return out;
 }
 
 }  // namespace
@@ -33,9 +82,11 @@ Tensor one_hot(const Tensor& labels, int64_t classes, DType dtype) {
   Tensor out = kernels::filled(labels.shape() + Shape{classes}, 0, dtype);
   const Tensor one = kernels::filled({}, 1, dtype);
   visit_element_size(dtype, [&]<class T>() {
-    const T value = *elements<T>(one);
     T* rows = elements<T>(out);
-    for (int64_t i = 0; i < count; ++i) rows[i * classes + label[i]] = value;
+    split_work(count, 1,
+               [rows, label, classes, value = *elements<T>(one)](int64_t first, int64_t last) {
+                 for (int64_t i = first; i < last; ++i) rows[i * classes + label[i]] = value;
+               });
   });
   return out;
 }
@@ -52,21 +103,19 @@ Tensor bincount(const Tensor& x, const BincountOptions& options) {
     fail<ShapeError>("minlength is ", options.minlength, "; use 0 or more");
   const auto* bin = elements<int64_t>(indices);
   const int64_t count = indices.numel();
-  int64_t last = options.minlength - 1;
-  for (int64_t i = 0; i < count; ++i) {
-    if (bin[i] < 0) fail<IndexError>("x[", i, "] is ", bin[i], "; bins start at 0");
-    last = std::max(last, bin[i]);
+  const auto highest = static_cast<int64_t>(highest_label(bin, count));
+  if (highest < 0) {
+    const int64_t* bad = std::find_if(bin, bin + count, [](int64_t label) { return label < 0; });
+    fail<IndexError>("x[", bad - bin, "] is ", *bad, "; bins start at 0");
   }
+  const int64_t last = std::max(options.minlength - 1, count > 0 ? highest : -1);
   // INT64_MAX + 1 would overflow here. Clamped, the size is still refused as too large.
   const Shape shape{std::min(last, INT64_MAX - 1) + 1};
   if (weights.defined()) {
     const DType dtype = is_differentiable(weights.dtype()) ? weights.dtype() : DType::Int64;
     return index_add(kernels::filled(shape, 0, dtype), indices, 0, weights.to(dtype));
   }
-  Tensor out = kernels::filled(shape, 0, DType::Int64);
-  auto* counts = elements<int64_t>(out);
-  for (int64_t i = 0; i < count; ++i) ++counts[bin[i]];
-  return out;
+  return count_labels(bin, count, shape[0]);
 }
 
 }  // namespace tapegrad

@@ -1,8 +1,11 @@
 #include <tapegrad/arrays.h>
 
+#include <utility>
+
 #include "autograd/src/tape/record.h"
+#include "ops/src/arrays/kernels/join.h"
 #include "ops/src/arrays/nodes.h"
-#include "tensor/src/loops/copy.h"
+#include "tensor/src/core/raw.h"
 
 namespace tapegrad {
 namespace {
@@ -40,15 +43,13 @@ Tensor concat(const std::vector<Tensor>& tensors, int64_t axis) {
   if (tensors[0].ndim() == 0) fail<ShapeError>("0-d tensors have no axis to join along; use stack");
   axis = checked_axis(axis, tensors[0].shape());
   Tensor out = allocate(concatenated_shape(tensors, axis), dtype);
-  PoolVector<int64_t> starts;
-  starts.reserve(tensors.size());
-  int64_t start = 0;
-  for (const Tensor& x : tensors) {
-    kernels::copy(alias(out, narrowed(layout_of(out), axis, start, x.size(axis))), x);
-    starts.push_back(start);
-    start += x.size(axis);
+  kernels::join_columns(out, tensors, axis);
+  if (auto* node = record_list<ConcatNode>(out, tensors, axis)) {
+    node->starts.reserve(tensors.size());
+    int64_t start = 0;
+    for (const Tensor& x : tensors)
+      node->starts.push_back(std::exchange(start, start + x.size(axis)));
   }
-  if (auto* node = record_list<ConcatNode>(out, tensors, axis)) node->starts = std::move(starts);
   return out;
 }
 
@@ -65,9 +66,7 @@ Tensor stack(const std::vector<Tensor>& tensors, int64_t axis) {
     }
   }
   Tensor out = allocate(with_axis_inserted(shape, axis, count), dtype);
-  for (int64_t i = 0; i < count; ++i) {
-    kernels::copy(alias(out, stacked_part(layout_of(out), axis, i)), tensors[i]);
-  }
+  kernels::join_columns(out, tensors, axis);
   record_list<StackNode>(out, tensors, axis);
   return out;
 }

@@ -4,25 +4,16 @@
 #include <utility>
 
 #include "autograd/src/tape/node.h"
-#include "tensor/src/core/layout.h"
+#include "ops/src/arrays/padding.h"
 
 namespace tapegrad {
 
-struct ConstantPadNode final : NodeOf<1> {
-  explicit ConstantPadNode(Shape corner) : starts(std::move(corner)) {}
+struct PadNode final : NodeOf<1> {
+  explicit PadNode(Padding how) : padding(std::move(how)) {}
   void backward(BackwardStep& step) override;
 
-  /// Where the input starts along each axis of the result.
-  Shape starts;
+  Padding padding;
 };
-
-/// The part of a padded layout that holds the input.
-inline Layout padded_interior(Layout whole, const Shape& starts, const Shape& sizes) {
-  for (int64_t axis = 0; axis < sizes.ndim(); ++axis) {
-    whole = narrowed(std::move(whole), axis, starts[axis], sizes[axis]);
-  }
-  return whole;
-}
 
 struct TileNode final : NodeOf<1> {
   TileNode(Shape all, Shape one) : all_copies(std::move(all)), one_copy(std::move(one)) {}
@@ -56,12 +47,6 @@ struct CumsumNode final : NodeOf<1> {
 
   int64_t axis;
 };
-
-/// Where an input of `stack` lies in a layout of the result's shape.
-inline Layout stacked_part(const Layout& whole, int64_t axis, int64_t position) {
-  return {with_axis_removed(whole.shape, axis), with_axis_removed(whole.strides, axis),
-          whole.offset + position * whole.strides[axis]};
-}
 
 struct ConcatNode final : ListNode {
   explicit ConcatNode(int64_t joined_axis) : axis(joined_axis) {}

@@ -118,7 +118,9 @@ void add_joining_rows() {
         .sample({sized(2, 3), sized(0, 3), sized(1, 3)})
         .sample({sized(2, 0), sized(1, 0)})
         .sample({numbers({3})})
+        .sample({numbers({2, 3, 2}), numbers({2, 3, 2})})
         .large({sized(300, 200), sized(201, 200)})
+        .large({sized(1, 5000), sized(3, 5000), sized(2, 5000)})
         .timed(BY_ROWS(numbers({n, 250}), numbers({n, 250})))
         .refuses<tg::ShapeError>({sized(2, 3), sized(2, 4)}, "tensor 1 has shape")
         .refuses<tg::ShapeError>({numbers({2, 2}), numbers({2})}, "tensor 1 has shape")
@@ -144,6 +146,7 @@ void add_pad_rows() {
                   [=](const Arrays& in) { return plain_pad(in[0], widths, mode); })
                    .sample({numbers({2, 3})})
                    .sample({numbers({1, 2})})
+                   .sample({numbers({2, 1})})
                    .timed(BY_ROWS(numbers({n, 500})))
                    .refuses<tg::ShapeError>({numbers({2})}, "2 widths");
     if (mode == Constant || mode == Reflect) row.large({numbers({300, 300})});
@@ -207,6 +210,7 @@ void add_rearranging_rows() {
       row.sample({numbers({3})})
           .sample({numbers({2, 0})})
           .large({numbers({8, 400, 30})})
+          .large({numbers({1100, 5, 4})})
           .timed({numbers({224, 224})}, {numbers({8, 500, 500})})
           .refuses<tg::ShapeError>({numbers({})}, "0-d");
     }
