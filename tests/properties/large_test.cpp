@@ -49,6 +49,30 @@ TEST_F(LargeOperands, AreGatheredInRowsOfAnyLength) {
   }
 }
 
+TEST_F(LargeOperands, AreJoinedWithStreamingStores) {
+  const Tensor left = tg::randint(0, 256, {3, kStreamed / 6 + 1}, DType::UInt8);
+  const Tensor right = tg::randint(0, 256, {3, kStreamed / 6 + 6}, DType::UInt8);
+  const Tensor joined = tg::concat({left, right}, 1);
+  for (int64_t row = 0; row < 3; ++row) {
+    const uint8_t* found = joined[row].data<uint8_t>();
+    EXPECT_EQ(std::memcmp(found, left[row].data<uint8_t>(), left.size(1)), 0);
+    EXPECT_EQ(std::memcmp(found + left.size(1), right[row].data<uint8_t>(), right.size(1)), 0);
+  }
+}
+
+TEST_F(LargeOperands, HaveEveryIndexChecked) {
+  const Tensor x = tg::zeros({10});
+  for (const int64_t bad : {int64_t{10}, int64_t{-11}, int64_t{1} << 32, INT64_MIN, INT64_MAX}) {
+    for (const int64_t at : {0, 37, 66}) {
+      const Tensor index = tg::randint(-10, 10, {67});
+      index.at(at) = bad;
+      EXPECT_TRUE(
+          throws<tg::IndexError>([&] { tg::index_fill_(x, index, 0, 1); }, {std::to_string(bad)}));
+    }
+  }
+  EXPECT_TRUE(has_values(x, std::vector<double>(10)));
+}
+
 TEST_F(LargeOperands, AreSummedInPartsIntoAView) {
   constexpr int64_t kCount = 200'003;
   const Tensor index = tg::randint(0, 9, {kCount}, DType::Int32);

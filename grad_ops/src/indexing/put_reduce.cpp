@@ -106,4 +106,16 @@ void ReduceRowsNode::backward(BackwardStep& step) {
   step.send(1, std::move(grads.values_grad));
 }
 
+void ReduceSlicesNode::backward(BackwardStep& step) {
+  const Tensor share = step.grad() / terms.to(compute_dtype(dtype()));
+  const auto where_given = [](const Tensor& mask, const Tensor& gradient) {
+    return mask.defined() ? where(mask, gradient, 0) : gradient;
+  };
+  if (step.needs(0)) step.send(0, where_given(x_takes_part, share));
+  if (!step.needs(1)) return;
+  // The gradient of a broadcast is summed before it is rounded.
+  const Tensor source = step.input_shape(1) == selection->shape ? share.to(dtype()) : share;
+  step.send(1, where_given(unpack_if_saved(saved.values_take_part), read(source, selection)));
+}
+
 }  // namespace tapegrad

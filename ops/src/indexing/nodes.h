@@ -37,4 +37,22 @@ struct ReduceRowsNode final : NodeOf<2, ReduceRowsSaved> {
   kernels::RowReduction reduction;
 };
 
+struct ReduceSlicesSaved {
+  /// Bool, shaped like the selection. Not saved if all take part.
+  SavedTensor values_take_part;
+};
+
+/// The terms that take part in an element of the result share its gradient equally.
+struct ReduceSlicesNode final : NodeOf<2, ReduceSlicesSaved> {
+  ReduceSlicesNode(Ref<Selection> selected, Tensor counts)
+      : selection(std::move(selected)), terms(std::move(counts)) {}
+  void backward(BackwardStep& step) override;
+
+  Ref<Selection> selection;
+  /// How many take part. This and the mask broadcast to the result.
+  Tensor terms;
+  /// Undefined if all do.
+  Tensor x_takes_part;
+};
+
 }  // namespace tapegrad

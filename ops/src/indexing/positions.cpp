@@ -7,6 +7,7 @@
 #include <cstring>
 #include <numeric>
 
+#include "ops/src/indexing/kernels/index_digits.h"
 #include "tensor/src/diagnostics/fail.h"
 #include "tensor/src/indexing/selection.h"
 #include "tensor/src/loops/copy.h"
@@ -16,52 +17,35 @@
 namespace tapegrad {
 namespace {
 
-struct IndexRange {
-  uint64_t extent;
-  /// Added to a negative index: the extent, or 0 if those are refused.
-  uint64_t wrap;
-  bool is_first;
-};
+using kernels::IndexRange;
 
-/// Computes `position * extent + index` for each position. False if an index is out of range.
-/// Branch-free and unsigned, so that it vectorises and a wild index overflows harmlessly.
+/// `AppendDigits` for positions of either width and an index of any strides.
 template <class Position, class Integer>
-bool append_index_tile(const Tile& tile, const IndexRange& range) {
-  using Wide =
-      std::conditional_t<sizeof(Position) == 4 && sizeof(Integer) == 4, uint32_t, uint64_t>;
-  constexpr int kSignBit = sizeof(Wide) * 8 - 1;
-  const auto extent = static_cast<Wide>(range.extent);
-  const auto wrap = static_cast<Wide>(range.wrap);
+bool append_index_tile(const Tile& tile, const IndexRange& given) {
+  const IndexRange range = given;
   const int64_t columns = tile.columns;
-  Wide faults = 0;
-  const auto digit = [&](Integer index) {
-    auto value = static_cast<Wide>(index);
-    value += -(value >> kSignBit) & wrap;
-    // The sign bit is set if the value is negative or at least the extent.
-    faults |= value | (extent - 1 - value);
-    return value;
-  };
+  const int64_t step = tile.step[1];
+  const bool in_vectors = sizeof(Position) == 4 && step == 1 && columns >= 16;
+  bool in_range = true;
   for (int64_t row = 0; row < tile.rows; ++row) {
-    Position* __restrict positions = tile.row<Position>(0, row);
-    const Integer* __restrict index = tile.row<Integer>(1, row);
-    if (range.is_first && tile.step[1] == 1) {
-      for (int64_t i = 0; i < columns; ++i) positions[i] = static_cast<Position>(digit(index[i]));
-      continue;
-    }
-    if (tile.step[1] == 1) {
-      for (int64_t i = 0; i < columns; ++i) {
-        using Digits = std::make_unsigned_t<Position>;
-        const Digits higher = static_cast<Digits>(positions[i]) * static_cast<Digits>(extent);
-        positions[i] = static_cast<Position>(higher + static_cast<Digits>(digit(index[i])));
-      }
+    auto* positions = tile.row<Position>(0, row);
+    const auto* index = tile.row<Integer>(1, row);
+    if (in_vectors) {
+      in_range &= kernels::append_digits_for(dtype_of<Integer>)(
+          tile.row<int32_t>(0, row), reinterpret_cast<const std::byte*>(index), columns, range);
       continue;
     }
     for (int64_t i = 0; i < columns; ++i) {
-      const Wide higher = range.is_first ? 0 : static_cast<Wide>(positions[i]) * extent;
-      positions[i] = static_cast<Position>(higher + digit(index[i * tile.step[1]]));
+      // Unsigned, so that a wild index overflows harmlessly.
+      auto digit = static_cast<uint64_t>(index[i * step]);
+      digit += -(digit >> 63) & range.wrap;
+      in_range &= digit < range.extent;
+      const uint64_t higher =
+          range.is_first ? 0 : static_cast<uint64_t>(positions[i]) * range.extent;
+      positions[i] = static_cast<Position>(higher + digit);
     }
   }
-  return faults >> kSignBit == 0;
+  return in_range;
 }
 
 [[noreturn]] void fail_out_of_range(const AxisIndex& given, const Shape& source) {

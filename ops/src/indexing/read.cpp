@@ -13,6 +13,35 @@
 #include "tensor/src/threads/parallel.h"
 
 namespace tapegrad {
+namespace {
+
+/// The positions increase, so it divides only when one leaves the row of the one before.
+template <class Position>
+void list_coordinates(const Tensor& positions, const Shape& shape, int64_t* out) {
+  const Position* flat = elements<Position>(positions);
+  const int64_t* sizes = shape.begin();
+  const int64_t last = shape.ndim() - 1;
+  split_work(positions.numel(), static_cast<double>(last + 1), [=](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end;) {
+      const int64_t* leader = out + i * (last + 1);
+      Position rest = flat[i];
+      for (int64_t axis = last; axis > 0; rest /= static_cast<Position>(sizes[axis--])) {
+        out[i * (last + 1) + axis] = rest % static_cast<Position>(sizes[axis]);
+      }
+      out[i * (last + 1)] = rest;
+      const int64_t row_start = flat[i] - leader[last];
+      const int64_t row_end = row_start + sizes[last];
+      for (++i; i < end && flat[i] < row_end; ++i) {
+        int64_t* coordinates = out + i * (last + 1);
+        coordinates[0] = rest;
+        for (int64_t axis = 1; axis < last; ++axis) coordinates[axis] = leader[axis];
+        coordinates[last] = flat[i] - row_start;
+      }
+    }
+  });
+}
+
+}  // namespace
 
 Tensor read(const Tensor& x, Ref<Selection> selection) {
   if (!selection) return x.clone();
@@ -76,22 +105,17 @@ Tensor embedding(const Tensor& index, const Tensor& table, const EmbeddingOption
 
 Tensor nonzero(const Tensor& x) {
   const OpScope scope("nonzero", {x});
-  const Tensor positions = kernels::copy_of(
-      true_positions(x.dtype() == DType::Bool ? x : kernels::copy_of(x, DType::Bool)),
-      DType::Int64);
-  const int64_t rank = x.ndim();
-  Tensor out = allocate({positions.numel(), rank}, DType::Int64);
-  const int64_t* sizes = x.shape().begin();
-  const auto* flat = elements<int64_t>(positions);
-  auto* coordinates = elements<int64_t>(out);
-  split_work(positions.numel(), 3.0 * static_cast<double>(rank), [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i) {
-      int64_t rest = flat[i];
-      for (int64_t axis = rank - 1; axis >= 0; rest /= sizes[axis--]) {
-        coordinates[i * rank + axis] = rest % sizes[axis];
-      }
-    }
-  });
+  const Tensor positions =
+      true_positions(x.dtype() == DType::Bool ? x : kernels::copy_of(x, DType::Bool));
+  Tensor out = allocate({positions.numel(), x.ndim()}, DType::Int64);
+  if (out.numel() == 0) return out;
+  if (x.ndim() == 1) {
+    kernels::copy(alias(out, layout_of(positions)), positions);
+  } else if (positions.dtype() == DType::Int32) {
+    list_coordinates<int32_t>(positions, x.shape(), elements<int64_t>(out));
+  } else {
+    list_coordinates<int64_t>(positions, x.shape(), elements<int64_t>(out));
+  }
   return out;
 }
 

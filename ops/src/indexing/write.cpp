@@ -6,6 +6,7 @@
 #include "ops/src/indexing/assign.h"
 #include "ops/src/indexing/put_reduce.h"
 #include "ops/src/indexing/read.h"
+#include "ops/src/indexing/reduce_slices.h"
 #include "ops/src/indexing/select.h"
 #include "ops/src/indexing/write_plan.h"
 #include "tensor/src/loops/copy.h"
@@ -17,7 +18,7 @@ namespace {
 Tensor written_copy(const Tensor& x, const WritePlan& plan, const Operand& given) {
   const Tensor values = plan.used_values(given, x.dtype());
   if (plan.reduce != Reduce::Assign && plan.reduce != Reduce::Add) {
-    return reduce_along_axis(x, plan, values);
+    return (can_reduce_slices(x, plan) ? reduce_slices : reduce_along_axis)(x, plan, values);
   }
   Tensor out = x.clone();
   if (plan.reduce == Reduce::Assign) {
@@ -29,10 +30,23 @@ Tensor written_copy(const Tensor& x, const WritePlan& plan, const Operand& given
   return out;
 }
 
-/// Reduces into a copy of just the elements addressed, then writes those back. So the write is one
-/// step, keeps the old values that its gradient needs, and costs only the elements addressed.
+/// Reduces into a copy, then writes the elements addressed back. So the write is one step, and
+/// keeps the old values that its gradient needs. Where those elements are few, only they are
+/// copied.
 void reduce_in_place(const Tensor& x, const WritePlan& plan, const Tensor& values, CallSite site) {
-  check_write(x, {values});
+  // Finding the distinct elements costs more than this many copies of one.
+  constexpr int64_t kSparsestWholeCopy = 16;
+  const bool recorded = check_write(x, {values});
+  if (x.numel() / kSparsestWholeCopy < plan.selection->shape.numel()) {
+    const WritePlan whole{plan.selection, plan.reduce, plan.include_self};
+    if (recorded) {
+      const Tensor reduced = written_copy(x.clone(), whole, values.clone());
+      return assign(x, plan.selection, read(reduced, plan.selection), site);
+    }
+    const Tensor reduced = written_copy(x, whole, values);
+    return write_in_place(x, plan.selection, nullptr, values, site,
+                          [&] { kernels::copy(x, reduced); });
+  }
   const Tensor addressed = plan.selection->offsets_in(contiguous_layout(x.shape())).to_tensor();
   const Shape flat = {addressed.numel()};
   const Distinct touched = find_distinct(reshape(addressed, flat));

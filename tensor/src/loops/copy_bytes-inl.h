@@ -55,10 +55,11 @@ HWY_INLINE void visit_row_copy(int64_t bytes, const Visit& visit) {
                 copy_chunk<kChunk>(to + last, from + last);
               });
   };
-  if (bytes > 64) {
+  if (bytes > 128) {
     return visit([bytes](std::byte* to, const std::byte* from)
                      HWY_ATTR { copy_long_row(to, from, bytes); });
   }
+  if (bytes > 64) return in_two.template operator()<64>();
   if (bytes > 32) return in_two.template operator()<32>();
   if (bytes > 16) return in_two.template operator()<16>();
   if (bytes > 8) return in_two.template operator()<8>();

@@ -280,6 +280,7 @@ void add_put_along_axis(const tg::PutAlongAxisOptions& options) {
   row.in_place(OP(put_along_axis_, in[0], in[1], in[2], 0, how))
       .sample({numbers({3, 2}), indices({4, 2}, -3, 3), numbers({4, 2})})
       .sample({numbers({3, 2}), indices({2, 1}, -1, 1), numbers({2, 2})})
+      .sample({numbers({50}), indices({3}, 7, 9), numbers({3})})
       .sample({numbers({}), indices({}, -1, 1), numbers({})})
       .sample({numbers({3, 2}), indices({0, 2}, -3, 3), numbers({1, 2})})
       .refuses<tg::IndexError>({numbers({2}), indices_of({2}, {0, 10}), numbers({2})}, "10")
@@ -287,7 +288,8 @@ void add_put_along_axis(const tg::PutAlongAxisOptions& options) {
       .refuses<tg::DTypeError>({numbers({3}), float_index({1}), numbers({1})}, "Int32 or Int64");
   if (options.reduce == Reduce::Amin || options.reduce == Reduce::Amax) row.dtypes(kReals);
   if (options.broadcast) {
-    row.sample({numbers({3, 2}), indices({4, 1}, -3, 3), numbers({2})});
+    row.sample({numbers({3, 2}), indices({4, 1}, -3, 3), numbers({2})})
+        .sample({numbers({3, 19}), indices({3, 1}, 0, 2), numbers({3, 19})});
   } else {
     row.refuses<tg::ShapeError>({numbers({2, 2}), indices({1, 2}, 0, 2), numbers({2})}, "[2]");
   }
@@ -299,6 +301,9 @@ void add_put_along_axis(const tg::PutAlongAxisOptions& options) {
     row.timed(BY_ROWS(numbers({n, 500}),
                       assigns ? distinct_indices({n / 4, 500}, n) : indices({n / 4, 500}, 0, n),
                       numbers({n / 4, 500})));
+    if (options.reduce == Reduce::Amax || options.reduce == Reduce::Mean) {
+      row.large({numbers({50, 70}), indices({1200, 1}, -50, 50), numbers({1200, 70})});
+    }
   }
 }
 

@@ -19,7 +19,8 @@ void scatter(const Tensor& x, const Offsets& offsets, const Tensor& values);
 /// x also takes 16-bit values.
 void scatter_add(const Tensor& x, const Offsets& offsets, const Tensor& values);
 
-/// A `scatter_add` that never allocates, and so never throws. It rounds after each addition.
+/// A `scatter_add` that never allocates, and so never throws. It takes values of any dtype,
+/// and rounds after each addition.
 void add_in_order(const Tensor& x, const Offsets& offsets, const Tensor& values);
 
 }  // namespace tapegrad::kernels

@@ -1,0 +1,98 @@
+#include "ops/src/indexing/reduce_slices.h"
+
+#include <tapegrad/maths.h>
+
+#include <cmath>
+
+#include "autograd/src/tape/record.h"
+#include "ops/src/indexing/kernels/gather_scatter.h"
+#include "ops/src/indexing/kernels/slice_extremes.h"
+#include "ops/src/indexing/nodes.h"
+#include "tensor/src/loops/copy.h"
+
+namespace tapegrad {
+namespace {
+
+/// The offsets in `x`, which is shaped like the destination or has a last axis of one.
+Offsets slices_in(const Tensor& x, const Selection& selection) {
+  Offsets offsets = selection.offsets_in(layout_of(x));
+  offsets.layout.shape[-1] = x.size(-1);
+  return offsets;
+}
+
+void set_slices(const Tensor& x, const Selection& selection, const Scalar& value) {
+  kernels::scatter(x, slices_in(x, selection), kernels::filled({}, value, x.dtype()));
+}
+
+Tensor unaddressed(const Shape& shape, const Selection& selection) {
+  Tensor mask = kernels::filled(shape, true, DType::Bool);
+  set_slices(mask, selection, false);
+  return mask;
+}
+
+/// For each element of the result, how many terms take part in it.
+Tensor count_terms(const Tensor& x_takes_part, const Selection& selection,
+                   const Tensor& values_take_part) {
+  Tensor counts = kernels::copy_of(x_takes_part, DType::Int32);
+  kernels::add_in_order(counts, slices_in(counts, selection), values_take_part);
+  return counts;
+}
+
+Tensor slice_means(const Tensor& x, const WritePlan& plan, const Tensor& values) {
+  const Selection& selection = *plan.selection;
+  Shape column = x.shape();
+  column[-1] = 1;
+  const Tensor x_takes_part = plan.include_self ? kernels::filled(column, true, DType::Bool)
+                                                : unaddressed(column, selection);
+  const Tensor counts = count_terms(x_takes_part, selection, kernels::filled({}, 1, DType::Int32));
+  // No sum of narrower floats overflows in Float64.
+  const Tensor sums = kernels::copy_of(x, DType::Float64);
+  if (!plan.include_self) set_slices(sums, selection, 0);
+  kernels::add_in_order(sums, slices_in(sums, selection), values);
+  Tensor out = kernels::copy_of(sums / counts, x.dtype());
+  if (auto* node = record<ReduceSlicesNode>(out, {x, values}, plan.selection, counts)) {
+    if (!plan.include_self) node->x_takes_part = x_takes_part;
+  }
+  return out;
+}
+
+Tensor slice_extremes(const Tensor& x, const WritePlan& plan, const Tensor& values) {
+  const Selection& selection = *plan.selection;
+  Tensor out = kernels::copy_of(x);
+  if (!plan.include_self) {
+    set_slices(out, selection, plan.reduce == Reduce::Amax ? -HUGE_VAL : HUGE_VAL);
+  }
+  const Offsets offsets = slices_in(out, selection);
+  kernels::scatter_slice_extremes(out, offsets, values, plan.reduce);
+  if (!is_recorded({x, values})) return out;
+
+  // A NaN can only be among the terms if the result is NaN.
+  const auto ties = [](const Tensor& terms, const Tensor& extremes) {
+    return logical_or(equal(terms, extremes), isnan(terms));
+  };
+  const Tensor x_ties = plan.include_self ? ties(x, out) : unaddressed(x.shape(), selection);
+  const Tensor value_ties = ties(values, kernels::gather(out, offsets));
+  auto* node = record<ReduceSlicesNode>(out, {x, values}, plan.selection,
+                                        count_terms(x_ties, selection, value_ties));
+  if (node->tracks(0)) node->x_takes_part = x_ties;
+  if (node->tracks(1)) node->saved.values_take_part.save(value_ties);
+  return out;
+}
+
+}  // namespace
+
+bool can_reduce_slices(const Tensor& x, const WritePlan& plan) {
+  const Selection& selection = *plan.selection;
+  const bool has_kernel =
+      plan.reduce == Reduce::Mean ? x.dtype() != DType::Float64 : plan.reduce != Reduce::Mul;
+  return has_kernel && is_floating(x.dtype()) && x.ndim() > 1 && x.size(-1) > 1 &&
+         selection.shape[-1] == x.size(-1) && selection.picked_axes[0] != x.ndim() - 1 &&
+         selection.position_strides[-1] == 0 && selection.positions.dtype() == DType::Int32 &&
+         selection.shape[selection.picked_axes[0]] < INT32_MAX;
+}
+
+Tensor reduce_slices(const Tensor& x, const WritePlan& plan, const Tensor& values) {
+  return (plan.reduce == Reduce::Mean ? slice_means : slice_extremes)(x, plan, values);
+}
+
+}  // namespace tapegrad
