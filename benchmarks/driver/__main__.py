@@ -13,7 +13,7 @@ from .measure import compare, machine_limit
 from .page import PAGE, describe_cpu, fill_page, print_sections
 from .report import Report, duration, figure, on
 from .results import Results, key
-from .worker import BenchmarkError
+from .worker import BenchmarkError, run_command
 
 PARTS = [*SUITES, "costs"]
 
@@ -129,7 +129,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except BenchmarkError as error:
-        sys.exit(f"bench: {error}")
+    run_command(main)

@@ -2,13 +2,23 @@
 
 import signal
 import subprocess
-from collections.abc import Mapping
+import sys
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 
 class BenchmarkError(Exception):
     """A worker failed, or the two libraries disagree."""
+
+
+def run_command(main: Callable[[], None]) -> None:
+    """Unwinds when it is told to end, or the workers that it keeps stopped would stay for good."""
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        main()
+    except BenchmarkError as error:
+        sys.exit(f"bench: {error}")
 
 
 def peak_bytes(pid: int) -> int:

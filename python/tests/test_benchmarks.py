@@ -1,13 +1,14 @@
 """What the benchmarks promise that needs no peer and no clock."""
 
 import inspect
+from contextlib import closing
 from functools import partial
 
 import numpy as np
 import pytest
 
 import tapegrad as tg
-from driver.contest import Bench, Pace, Trial, agree, best_times, folded
+from driver.contest import Bench, Pace, Side, Trial, agree, best_times, folded
 from driver.library import Library
 from driver.ops.operands import Operand, draw
 from driver.ops.plan import cases
@@ -58,16 +59,41 @@ def test_no_two_cases_share_a_name():
     assert len({(case.call.label, case.dtype) for case in CASES}) == len(CASES)
 
 
-def test_our_side_of_every_call_runs_forward_and_backward():
-    bench = Bench(Library("tapegrad"))
+def trials_of_each_call(library):
+    """At the cached size, in its first dtype, and with backward if it has one."""
+    bench = Bench(Library(library))
     firsts = {case.call.label: case for case in reversed(CASES) if case.call.size == "cached"}
     for case in firsts.values():
         call, dtype = case.call, case.dtype.lower()
-        backward = call.has_backward and "int" not in dtype
-        [make] = call.makers(dtype, backward, bench.library)
-        trial = bench.try_out(make)
+        makers = call.makers(dtype, call.has_backward and "int" not in dtype, bench.library)
+        yield call, dtype, [bench.try_out(make) for make in makers]
+
+
+def test_our_side_of_every_call_runs_and_gives_finite_results():
+    for call, dtype, [trial] in trials_of_each_call("tapegrad"):
         assert not trial.error and agree(trial, trial, dtype), (call.label, trial.error)
-        assert all(compile(source.expression, call.op, "eval") for source in call.in_torch)
+
+
+@pytest.mark.peers
+def test_each_idiom_of_pytorch_computes_what_we_do():
+    pairs = zip(trials_of_each_call("tapegrad"), trials_of_each_call("torch"), strict=True)
+    differing = {
+        call.op
+        for (call, dtype, [ours]), (_, _, theirs) in pairs
+        if not all(agree(ours, trial, dtype) and not trial.error for trial in theirs)
+    }
+    # PyTorch has no derivative of the first two, and the last takes no real numbers.
+    assert differing == {"bincount", "floor_divide", "imag"}
+
+
+def test_a_side_answers_from_its_own_process_and_reports_errors():
+    call = next(case.call for case in CASES if case.call.op == "relu")
+    with closing(Side("tapegrad")) as side:
+        [trial] = side.ask("load", partial(call.makers, "float32", False))
+        expected = folded(np.maximum(draw(call.operands["x0"], 0), 0))
+        assert agree(trial, Trial("", [expected]), "float32")
+        [trial] = side.ask("load", partial(call.makers, "complex64", False))
+        assert trial.error.startswith("DTypeError: relu")
 
 
 def test_patterns_of_operands():

@@ -11,7 +11,7 @@ from pathlib import Path
 from ..contest import Pace, Side, Trial, agree, best_times
 from ..costs import ROOT
 from ..page import describe_cpu, fill_page, print_sections
-from ..worker import BenchmarkError
+from ..worker import BenchmarkError, run_command
 from .call import SIZES, Call
 from .plan import DTYPES, Case, cases
 from .report import sections
@@ -148,7 +148,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except BenchmarkError as error:
-        sys.exit(f"bench: {error}")
+    run_command(main)

@@ -26,7 +26,7 @@ IDIOMS = {
     "to": ["{self}.to({dtype!s})"],
     "squeeze": ["{x}.squeeze()"],
     "unsqueeze": ["{x}[None, ..., None]"],
-    "transpose": ["{x}.T"],
+    "transpose": ["{x}.permute(2, 1, 0)"],
     "split": ["{x}.chunk({sections}, {axis})"],
     "sort": ["{x}.sort({axis}, {descending})[0]"],
     "max": ["{x}.amax({axes}, {keepdim})"],

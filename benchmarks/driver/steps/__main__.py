@@ -13,7 +13,7 @@ from ..costs import ROOT
 from ..page import describe_cpu, fill_page, print_sections
 from ..report import on
 from ..results import key
-from ..worker import BenchmarkError
+from ..worker import BenchmarkError, run_command
 from .catalogue import GROUPS, Workload
 from .dialects import DIALECTS
 from .report import Figures, Results, Row, sections
@@ -107,7 +107,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except BenchmarkError as error:
-        sys.exit(f"bench: {error}")
+    run_command(main)
