@@ -22,6 +22,7 @@ void bind_everything(const nb::module_& module) {
   bind_subscripts(bind);
   bind_creation(bind);
   bind_maths(bind);
+  bind_fuse(bind);
   bind_indexing(bind);
   bind_views(bind);
   bind_arrays(bind);

@@ -182,5 +182,14 @@ TEST_F(ReleasedOps, ProductsAndLayers) {
                      tg::avg_pool2d(image, 2, averaged)});
 }
 
+TEST_F(ReleasedOps, Fusion) {
+  const tg::ElementwiseFunction product = [](const std::vector<Tensor>& in) {
+    return in[0] * in[1];
+  };
+  const tg::FusedFunction fused = tg::fuse(product);
+  expect_all_shaped({2, 2}, {fused({x, g}), fused(std::vector{x, g}),
+                             tg::fuse([](const auto& in) { return -in[0]; })({x})});
+}
+
 }  // namespace
 }  // namespace test

@@ -2,9 +2,11 @@
 
 #include "autograd/src/upcalls.h"
 #include "autograd/src/views/view.h"
+#include "ops/src/fuse/loop_recorder.h"
 #include "ops/src/indexing/kernels/gather_scatter.h"
 #include "ops/src/indexing/nodes.h"
 #include "ops/src/indexing/write_plan.h"
+#include "ops/src/maths/function_table.h"
 #include "tensor/src/loops/copy.h"
 
 namespace tapegrad {
@@ -56,6 +58,7 @@ void upcalls::assign_raw(const Tensor& x, const Offsets& offsets, const Tensor& 
 }
 
 void upcalls::add_raw(const Tensor& x, const Offsets& offsets, const Tensor& values) {
+  if (is_lowering()) return kernels::map(kernels::maths().add[x.dtype()], x, {x, values});
   kernels::scatter_add(x, offsets, values);
 }
 

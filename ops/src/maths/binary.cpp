@@ -56,6 +56,7 @@ Tensor power_of_number(const Tensor& base, double exponent, DType dtype) {
 }  // namespace
 
 Tensor add(const Operand& a, const Operand& b) {
+  if (is_tracing()) return trace(add, a, b);
   const OpScope scope("add", {a, b});
   Tensor out = compute(maths().add, result_dtype(a, b), {a, b});
   record<AddNode>(out, {a, b});
@@ -65,6 +66,7 @@ Tensor add(const Operand& a, const Operand& b) {
 Tensor upcalls::add(const Tensor& a, const Tensor& b) { return tapegrad::add(a, b); }
 
 Tensor subtract(const Operand& a, const Operand& b) {
+  if (is_tracing()) return trace(subtract, a, b);
   const OpScope scope("subtract", {a, b});
   Tensor out = compute(maths().subtract, result_dtype(a, b), {a, b});
   record<SubtractNode>(out, {a, b});
@@ -72,6 +74,7 @@ Tensor subtract(const Operand& a, const Operand& b) {
 }
 
 Tensor multiply(const Operand& a, const Operand& b) {
+  if (is_tracing()) return trace(multiply, a, b);
   const OpScope scope("multiply", {a, b});
   const DType dtype = result_dtype(a, b);
   // The 16-bit loops take a number second.
@@ -88,6 +91,7 @@ Tensor multiply(const Operand& a, const Operand& b) {
 }
 
 Tensor divide(const Operand& a, const Operand& b) {
+  if (is_tracing()) return trace(divide, a, b);
   const OpScope scope("divide", {a, b});
   Tensor out = arithmetic(maths().divide, float_if_integral(result_dtype(a, b)), a, b);
   if (!b.is_tensor()) {
@@ -100,6 +104,7 @@ Tensor divide(const Operand& a, const Operand& b) {
 }
 
 Tensor floor_divide(const Operand& a, const Operand& b) {
+  if (is_tracing()) return trace(floor_divide, a, b);
   const OpScope scope("floor_divide", {a, b});
   Tensor out = arithmetic(maths().floor_divide, floor_division_dtype(a, b), a, b);
   record<ZeroGradientNode>(out, {a, b});
@@ -107,6 +112,7 @@ Tensor floor_divide(const Operand& a, const Operand& b) {
 }
 
 Tensor remainder(const Operand& a, const Operand& b) {
+  if (is_tracing()) return trace(remainder, a, b);
   const OpScope scope("remainder", {a, b});
   const DType dtype = floor_division_dtype(a, b);
   if (is_recorded({b})) return apply(maths().remainder, kRemainderRule, dtype, a, b);
@@ -116,6 +122,7 @@ Tensor remainder(const Operand& a, const Operand& b) {
 }
 
 Tensor pow(const Operand& base, const Operand& exponent) {
+  if (is_tracing()) return trace(pow, base, exponent);
   const OpScope scope("pow", {base, exponent});
   const DType dtype = fitting_dtype({base, exponent});
   if (exponent.is_tensor() || is_complex(exponent.number().dtype())) {
@@ -138,21 +145,25 @@ Tensor pow(const Operand& base, const Operand& exponent) {
 }
 
 Tensor maximum(const Operand& a, const Operand& b) {
+  if (is_tracing()) return trace(maximum, a, b);
   const OpScope scope("maximum", {a, b});
   return choose(maths().maximum, kMaximumRule, a, b);
 }
 
 Tensor minimum(const Operand& a, const Operand& b) {
+  if (is_tracing()) return trace(minimum, a, b);
   const OpScope scope("minimum", {a, b});
   return choose(maths().minimum, kMinimumRule, a, b);
 }
 
 Tensor atan2(const Operand& y, const Operand& x) {
+  if (is_tracing()) return trace(atan2, y, x);
   const OpScope scope("atan2", {y, x});
   return apply(maths().atan2, kAtan2Rule, float_if_integral(result_dtype(y, x)), y, x);
 }
 
 Tensor where(const Tensor& condition, const Operand& a, const Operand& b) {
+  if (is_tracing()) return trace(where, condition, a, b);
   const OpScope scope("where", {condition, a, b});
   if (condition.dtype() != DType::Bool) {
     fail<DTypeError>("the condition is ", condition.dtype(),
@@ -165,6 +176,7 @@ Tensor where(const Tensor& condition, const Operand& a, const Operand& b) {
 }
 
 Tensor clip(const Tensor& x, const Operand& low, const Operand& high) {
+  if (is_tracing()) return trace(clip, x, low, high);
   const OpScope scope("clip", {x, low, high});
   const DType dtype = fitting_dtype({x, low, high});
   Tensor out =

@@ -13,6 +13,10 @@ namespace tapegrad {
 namespace {
 
 Tensor test(const char* name, const Tensor& x, const ElementKernel& kernel) {
+  if (is_tracing()) {
+    return trace_with([name, kernel = &kernel](const Tensor& y) { return test(name, y, *kernel); },
+                      x);
+  }
   const OpScope scope(name, {x});
   return compute(kernel[x.dtype()], DType::Bool, {x});
 }
@@ -58,7 +62,7 @@ Tensor compare(const ElementKernel& kernel, const Operand& a, const Operand& b) 
       return compute(kernel[holds_both], DType::Bool, {a, b});
     }
     const auto rounded = [&](const Tensor& x) {
-      return x.dtype() == dtype || kernel[dtype].reads[0] == dtype ? x : kernels::copy_of(x, dtype);
+      return x.dtype() == dtype || kernel[dtype].reads[0] == dtype ? x : converted(x, dtype);
     };
     return compute(kernel[dtype], DType::Bool, {rounded(a.tensor()), rounded(b.tensor())});
   }
@@ -84,71 +88,85 @@ Tensor isinf(const Tensor& x) { return test("isinf", x, maths().isinf); }
 Tensor isfinite(const Tensor& x) { return test("isfinite", x, maths().isfinite); }
 
 Tensor equal(const Operand& a, const Operand& b) {
+  if (is_tracing()) return trace(equal, a, b);
   const OpScope scope("equal", {a, b});
   return compare(maths().equal, a, b);
 }
 
 Tensor not_equal(const Operand& a, const Operand& b) {
+  if (is_tracing()) return trace(not_equal, a, b);
   const OpScope scope("not_equal", {a, b});
   return compare(maths().not_equal, a, b);
 }
 
 Tensor less(const Operand& a, const Operand& b) {
+  if (is_tracing()) return trace(less, a, b);
   const OpScope scope("less", {a, b});
   return compare(maths().less, a, b);
 }
 
 Tensor less_equal(const Operand& a, const Operand& b) {
+  if (is_tracing()) return trace(less_equal, a, b);
   const OpScope scope("less_equal", {a, b});
   return compare(maths().less_equal, a, b);
 }
 
 Tensor greater(const Operand& a, const Operand& b) {
+  if (is_tracing()) return trace(greater, a, b);
   const OpScope scope("greater", {a, b});
   return compare(maths().less, b, a);
 }
 
 Tensor greater_equal(const Operand& a, const Operand& b) {
+  if (is_tracing()) return trace(greater_equal, a, b);
   const OpScope scope("greater_equal", {a, b});
   return compare(maths().less_equal, b, a);
 }
 
 Tensor logical_and(const Operand& a, const Operand& b) {
+  if (is_tracing()) return trace(logical_and, a, b);
   const OpScope scope("logical_and", {a, b});
   return compute(maths().bitwise_and, DType::Bool, {a, b});
 }
 
 Tensor logical_or(const Operand& a, const Operand& b) {
+  if (is_tracing()) return trace(logical_or, a, b);
   const OpScope scope("logical_or", {a, b});
   return compute(maths().bitwise_or, DType::Bool, {a, b});
 }
 
 Tensor logical_xor(const Operand& a, const Operand& b) {
+  if (is_tracing()) return trace(logical_xor, a, b);
   const OpScope scope("logical_xor", {a, b});
   return compute(maths().bitwise_xor, DType::Bool, {a, b});
 }
 
 Tensor logical_not(const Tensor& x) {
+  if (is_tracing()) return trace(logical_not, x);
   const OpScope scope("logical_not", {x});
   return compute(maths().bitwise_not, DType::Bool, {x});
 }
 
 Tensor bitwise_and(const Operand& a, const Operand& b) {
+  if (is_tracing()) return trace(bitwise_and, a, b);
   const OpScope scope("bitwise_and", {a, b});
   return compute(maths().bitwise_and, result_dtype(a, b), {a, b});
 }
 
 Tensor bitwise_or(const Operand& a, const Operand& b) {
+  if (is_tracing()) return trace(bitwise_or, a, b);
   const OpScope scope("bitwise_or", {a, b});
   return compute(maths().bitwise_or, result_dtype(a, b), {a, b});
 }
 
 Tensor bitwise_xor(const Operand& a, const Operand& b) {
+  if (is_tracing()) return trace(bitwise_xor, a, b);
   const OpScope scope("bitwise_xor", {a, b});
   return compute(maths().bitwise_xor, result_dtype(a, b), {a, b});
 }
 
 Tensor bitwise_not(const Tensor& x) {
+  if (is_tracing()) return trace(bitwise_not, x);
   const OpScope scope("bitwise_not", {x});
   return compute(maths().bitwise_not, x.dtype(), {x});
 }

@@ -4,6 +4,8 @@
 #include <cstring>
 
 #include "ops/src/common/long_double.h"
+#include "ops/src/fuse/loop_recorder.h"
+#include "ops/src/maths/kernels/scalar_loop.h"
 #include "tensor/src/core/raw.h"
 #include "tensor/src/loops/copy.h"
 
@@ -29,6 +31,23 @@ Tensor allocate_result(Inputs inputs, DType dtype) {
     shape = &input.tensor->shape();
   }
   return shape != nullptr ? allocate(*shape, dtype) : allocate_broadcast(inputs, dtype);
+}
+
+/// Whether Float32 holds a number, without rounding it to infinity or robbing it of digits.
+struct FitsFloat32 {
+  bool operator()(std::complex<double> number) const {
+    const double size = kernels::size_of(number);
+    return (size >= 0x1p-126 && size < 0x1p127) || size == 0 || !std::isfinite(size);
+  }
+};
+
+/// Whether x stands for values that only a fused program will see.
+bool is_unknown(const Tensor& x) { return is_lowering() && loop_recorder->is_variable(x); }
+
+void check_element_fits(const Tensor& x, DType dtype) {
+  if (!is_unknown(x)) return check_fits(x.item<int64_t>(), dtype);
+  if (promote_types(x.dtype(), dtype) == dtype) return;
+  is_all_true(compute(maths().equal[DType::Int64], DType::Bool, {x, converted(x, dtype)}));
 }
 
 }  // namespace
@@ -60,7 +79,7 @@ DType fitting_dtype(Inputs inputs) {
     if (input.tensor == nullptr) {
       check_fits(*input.number, dtype);
     } else if (input.tensor->ndim() == 0) {
-      check_fits(input.tensor->item<int64_t>(), dtype);
+      check_element_fits(*input.tensor, dtype);
     }
   }
   return dtype;
@@ -68,9 +87,17 @@ DType fitting_dtype(Inputs inputs) {
 
 DType dtype_that_holds_number(const Scalar& number, DType dtype) {
   if (!is_differentiable(number.dtype())) return dtype;
-  const double size = kernels::size_of(number.to<std::complex<double>>());
-  const bool fits = (size >= 0x1p-126 && size < 0x1p127) || size == 0 || !std::isfinite(size);
-  return fits ? dtype : promote_types(dtype, DType::Float64);
+  return FitsFloat32()(number.to<std::complex<double>>()) ? dtype
+                                                          : promote_types(dtype, DType::Float64);
+}
+
+DType dtype_that_holds_element(const Tensor& x, DType dtype) {
+  if (!is_unknown(x)) return dtype_that_holds_number(x.item<std::complex<double>>(), dtype);
+  if (is_differentiable(x.dtype()) && promote_types(dtype, DType::Float64) != dtype) {
+    is_all_true(compute(kernels::scalar_loop<FitsFloat32, kernels::Complex, kernels::Complex>(1),
+                        DType::Bool, {x}));
+  }
+  return dtype;
 }
 
 void Passed::round_to(DType dtype) {
@@ -79,7 +106,7 @@ void Passed::round_to(DType dtype) {
     number_ = dtype == DType::Float16 ? Scalar(exact.to<Float16>()) : Scalar(exact.to<BFloat16>());
     input_ = number_;
   } else if (element_size(input_.tensor->dtype()) > element_size(dtype)) {
-    copy_ = kernels::copy_of(*input_.tensor, dtype);
+    copy_ = converted(*input_.tensor, dtype);
     input_ = copy_;
   }
 }
@@ -90,7 +117,18 @@ Tensor compute(const kernels::ElementLoop& loop, DType result, Inputs inputs) {
   return out;
 }
 
+Tensor converted(const Tensor& x, DType dtype) {
+  if (!is_unknown(x)) return kernels::copy_of(x, dtype);
+  Tensor out = allocate(x.shape(), dtype);
+  loop_recorder->record_cast(out, x);
+  return out;
+}
+
 bool is_all_true(const Tensor& flags) {
+  if (is_unknown(flags)) {
+    loop_recorder->record_check(flags);
+    return true;
+  }
   return flags.numel() == 0 ||
          std::memchr(bytes_of(flags), 0, static_cast<size_t>(flags.numel())) == nullptr;
 }

@@ -3,6 +3,7 @@
 
 #include <complex>
 
+#include "ops/src/fuse/trace.h"
 #include "ops/src/maths/function_table.h"
 #include "tensor/src/core/dtypes.h"
 
@@ -38,6 +39,7 @@ constexpr DType float_if_integral(DType dtype) {
 DType fitting_dtype(Inputs inputs);
 
 DType dtype_that_holds_number(const Scalar& number, DType dtype);
+DType dtype_that_holds_element(const Tensor& x, DType dtype);
 
 /// The dtype to compute in, for a result of `dtype`. It is wider if the operand is a number or a
 /// 0-d tensor that Float32 would round to infinity or rob of digits, as in `x * 1e40`.
@@ -45,7 +47,7 @@ inline DType dtype_that_holds(const Operand& operand, DType dtype) {
   if (!operand.is_tensor()) return dtype_that_holds_number(operand.number(), dtype);
   const Tensor& x = operand.tensor();
   if (x.dtype() == dtype || x.ndim() > 0) return dtype;
-  return dtype_that_holds_number(x.item<std::complex<double>>(), dtype);
+  return dtype_that_holds_element(x, dtype);
 }
 
 /// An operand that an op passes through to a result of `dtype`. A 16-bit one is converted here,
@@ -75,7 +77,11 @@ inline Tensor compute(const ElementKernel& kernel, DType dtype, Inputs inputs) {
   return compute(kernel[dtype], dtype, inputs);
 }
 
-/// Whether a contiguous Bool tensor has no false element.
+/// `kernels::copy_of`, in a form that `fuse` can follow.
+Tensor converted(const Tensor& x, DType dtype);
+
+/// Whether a contiguous Bool tensor has no false element. Within `fuse` it is, until the program
+/// finds otherwise: see Note [Fusion].
 bool is_all_true(const Tensor& flags);
 
 }  // namespace tapegrad

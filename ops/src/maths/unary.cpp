@@ -11,18 +11,35 @@ namespace {
 /// A unary op whose result is floating or complex.
 Tensor function_of(const char* name, const Tensor& x, const ElementKernel& kernel,
                    const UnaryRule& rule) {
+  if (is_tracing()) {
+    return trace_with([name, kernel = &kernel, rule = &rule](
+                          const Tensor& y) { return function_of(name, y, *kernel, *rule); },
+                      x);
+  }
   const OpScope scope(name, {x});
   return record_unary(compute(kernel, float_if_integral(x.dtype()), {x}), x, rule);
 }
 
 Tensor function_of(const char* name, const Tensor& x, double parameter, const ElementKernel& kernel,
                    const UnaryRule& rule) {
+  if (is_tracing()) {
+    return trace_with(
+        [name, parameter, kernel = &kernel, rule = &rule](const Tensor& y) {
+          return function_of(name, y, parameter, *kernel, *rule);
+        },
+        x);
+  }
   const OpScope scope(name, {x});
   Tensor out = compute(kernel, float_if_integral(x.dtype()), {x, Scalar(parameter)});
   return record_unary(std::move(out), x, rule, parameter);
 }
 
 Tensor piecewise_constant(const char* name, const Tensor& x, const ElementKernel& kernel) {
+  if (is_tracing()) {
+    return trace_with(
+        [name, kernel = &kernel](const Tensor& y) { return piecewise_constant(name, y, *kernel); },
+        x);
+  }
   const OpScope scope(name, {x});
   Tensor out = compute(kernel, x.dtype(), {x});
   record<ZeroGradientNode>(out, {x});
@@ -32,6 +49,7 @@ Tensor piecewise_constant(const char* name, const Tensor& x, const ElementKernel
 }  // namespace
 
 Tensor negative(const Tensor& x) {
+  if (is_tracing()) return trace(negative, x);
   const OpScope scope("negative", {x});
   Tensor out = compute(maths().negative, x.dtype(), {x});
   record<ScaleNode>(out, {x}, -1);
@@ -39,6 +57,7 @@ Tensor negative(const Tensor& x) {
 }
 
 Tensor abs(const Tensor& x) {
+  if (is_tracing()) return trace(abs, x);
   const OpScope scope("abs", {x});
   Tensor out = compute(maths().abs[x.dtype()], real_dtype(x.dtype()), {x});
   return record_unary(std::move(out), x, kAbsRule);
@@ -50,11 +69,13 @@ Tensor sign(const Tensor& x) {
 }
 
 Tensor square(const Tensor& x) {
+  if (is_tracing()) return trace(square, x);
   const OpScope scope("square", {x});
   return record_unary(compute(maths().multiply, x.dtype(), {x, x}), x, kSquareRule);
 }
 
 Tensor reciprocal(const Tensor& x) {
+  if (is_tracing()) return trace(reciprocal, x);
   const OpScope scope("reciprocal", {x});
   Tensor out = compute(maths().divide, float_if_integral(x.dtype()), {Scalar(1), x});
   return record_unary(std::move(out), x, kReciprocalRule);
@@ -109,6 +130,7 @@ Tensor softplus(const Tensor& x) {
 Tensor silu(const Tensor& x) { return function_of("silu", x, maths().silu, kSiluRule); }
 
 Tensor relu(const Tensor& x) {
+  if (is_tracing()) return trace(relu, x);
   const OpScope scope("relu", {x});
   return record_unary(compute(maths().relu, x.dtype(), {x}), x, kReluRule);
 }
@@ -135,6 +157,7 @@ Tensor trunc(const Tensor& x) { return piecewise_constant("trunc", x, maths().tr
 
 Tensor conj(const Tensor& x) {
   if (x.defined() && !is_complex(x.dtype())) return x;
+  if (is_tracing()) return trace(conj, x);
   const OpScope scope("conj", {x});
   Tensor out = compute(maths().conj, x.dtype(), {x});
   record<ConjNode>(out, {x});
@@ -143,11 +166,13 @@ Tensor conj(const Tensor& x) {
 
 Tensor real(const Tensor& x) {
   if (x.defined() && !is_complex(x.dtype())) return x;
+  if (is_tracing()) return trace(real, x);
   const OpScope scope("real", {x});
   return x.to(real_dtype(x.dtype()));
 }
 
 Tensor imag(const Tensor& x) {
+  if (is_tracing()) return trace(imag, x);
   const OpScope scope("imag", {x});
   if (!is_complex(x.dtype())) {
     Tensor zeros = kernels::filled(x.shape(), 0, x.dtype());

@@ -8,6 +8,7 @@
 #include "ops/src/common/float_arrays.h"
 #include "ops/src/common/operands.h"
 #include "ops/src/common/scaling.h"
+#include "ops/src/fuse/loop_recorder.h"
 #include "ops/src/reductions/kernels/reduce.h"
 #include "ops/src/reductions/nodes.h"
 #include "tensor/src/loops/magnitudes.h"
@@ -118,6 +119,8 @@ Tensor divided_total(const Tensor& x, double divisor) {
 }
 
 Tensor upcalls::sum_to(const Tensor& x, const Shape& shape) {
+  // A fused backward leaves every sum to its end.
+  if (is_lowering()) return alias(x, contiguous_layout(shape));
   const OpScope scope("sum", {x});
   if (!broadcasts_to(shape, x.shape())) {
     fail<ShapeError>("cannot sum shape ", x.shape(), " to ", shape, ", which must broadcast to it");

@@ -1,15 +1,17 @@
 #include <tapegrad/tensor.h>
 
 #include "autograd/src/tape/record.h"
+#include "ops/src/maths/elementwise.h"
 #include "ops/src/views/nodes.h"
-#include "tensor/src/loops/copy.h"
 
 namespace tapegrad {
 namespace {
 
 Tensor copy_as(const char* op, const Tensor& x, DType dtype) {
+  if (is_tracing())
+    return trace_with([dtype](const Tensor& y) { return copy_as("to", y, dtype); }, x);
   const OpScope scope(op, {x});
-  Tensor out = kernels::copy_of(x, dtype);
+  Tensor out = converted(x, dtype);
   record<CopyNode>(out, {x});
   return out;
 }

@@ -2,6 +2,7 @@
 
 #include <nanobind/ndarray.h>
 #include <tapegrad/creation.h>
+#include <tapegrad/fuse.h>
 #include <tapegrad/maths.h>
 #include <tapegrad/reductions.h>
 
@@ -153,6 +154,7 @@ void mark_as_copy(nb::handle capsule) {
 }
 
 nb::object share(const Tensor& x) {
+  detail::refuse_if_tracing("numpy");
   const std::vector<size_t> shape(x.shape().begin(), x.shape().end());
   // Consumers take a null pointer for a missing array, even when it has no elements.
   alignas(16) static char nothing[16];

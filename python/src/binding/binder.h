@@ -119,6 +119,7 @@ void bind_copying(const Binder& bind);
 void bind_subscripts(const Binder& bind);
 void bind_creation(const Binder& bind);
 void bind_maths(const Binder& bind);
+void bind_fuse(const Binder& bind);
 void bind_indexing(const Binder& bind);
 void bind_views(const Binder& bind);
 void bind_arrays(const Binder& bind);

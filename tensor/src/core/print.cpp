@@ -10,6 +10,7 @@
 #include "tensor/src/core/dtypes.h"
 #include "tensor/src/core/tensor_impl.h"
 #include "tensor/src/diagnostics/fail.h"
+#include "tensor/src/diagnostics/op_interceptor.h"
 
 namespace tapegrad {
 namespace {
@@ -187,6 +188,7 @@ bool is_literal_dtype(DType dtype) {
 
 std::string to_string(const Tensor& x) {
   if (!x.defined()) return "tensor(undefined)";
+  if (is_tracing()) op_interceptor->refuse("to_string");
   std::string text(kOpening);
   const bool is_empty = x.numel() == 0;
   if (is_empty) {

@@ -6,6 +6,7 @@
 #include "tensor/src/core/dtypes.h"
 #include "tensor/src/core/tensor_impl.h"
 #include "tensor/src/diagnostics/fail.h"
+#include "tensor/src/diagnostics/op_interceptor.h"
 #include "tensor/src/diagnostics/op_scope.h"
 #include "tensor/src/loops/copy.h"
 
@@ -111,16 +112,19 @@ Tensor empty_like(const Tensor& x, std::optional<DType> dtype) {
 }
 
 Tensor zeros_like(const Tensor& x, std::optional<DType> dtype) {
+  if (is_tracing()) return op_interceptor->full_like(x, 0, dtype.value_or(x.dtype()));
   const OpScope scope("zeros_like", {x});
   return kernels::filled(x.shape(), 0, dtype.value_or(x.dtype()));
 }
 
 Tensor ones_like(const Tensor& x, std::optional<DType> dtype) {
+  if (is_tracing()) return op_interceptor->full_like(x, 1, dtype.value_or(x.dtype()));
   const OpScope scope("ones_like", {x});
   return kernels::filled(x.shape(), 1, dtype.value_or(x.dtype()));
 }
 
 Tensor full_like(const Tensor& x, const Scalar& value, std::optional<DType> dtype) {
+  if (is_tracing()) return op_interceptor->full_like(x, value, dtype.value_or(x.dtype()));
   const OpScope scope("full_like", {x});
   return checked_fill(x.shape(), value, dtype.value_or(x.dtype()));
 }

@@ -5,6 +5,7 @@
 
 #include "tensor/src/diagnostics/fail.h"
 #include "tensor/src/diagnostics/log.h"
+#include "tensor/src/diagnostics/op_interceptor.h"
 #include "tensor/src/diagnostics/profile_span.h"
 #include "tensor/src/loops/copy.h"
 #include "tensor/src/memory/allocator.h"
@@ -57,6 +58,7 @@ struct OpScope::Watch : Pooled {
 };
 
 OpScope::Watch* OpScope::enter_slow_path(const char* name, std::span<const Argument> arguments) {
+  if (op_interceptor != nullptr) op_interceptor->refuse(name);
   const ScopedValue op(thread_state.op, name);
   for (const Argument argument : arguments) {
     if (argument.tensor != nullptr && !argument.tensor->defined()) detail::fail_undefined();

@@ -3,23 +3,17 @@
 #include <algorithm>
 #include <cassert>
 
+#include "ops/src/fuse/loop_recorder.h"
+#include "ops/src/maths/kernels/steps.h"
 #include "tensor/src/core/dtypes.h"
 #include "tensor/src/diagnostics/fail.h"
-#include "tensor/src/loops/copy_loops.h"
-#include "tensor/src/loops/strided_loop.h"
 #include "tensor/src/memory/allocator.h"
 #include "tensor/src/threads/parallel.h"
 
 namespace tapegrad::kernels {
 namespace {
 
-static_assert(kMaxInputs + 1 == kMaxOperands);
-
 constexpr int64_t kBufferBytes = 4096;
-constexpr int64_t kWidestElement = 16;
-// A row this short costs less to copy than to give a call of its own.
-constexpr int64_t kShortRow = 32;
-constexpr double kBufferingNanoseconds = 0.3;
 
 struct alignas(kCacheLine) Buffer {
   std::byte bytes[kBufferBytes];
@@ -33,6 +27,19 @@ void fill_with(std::byte* to, int64_t count, T value) {
 void repeat_number(std::byte* to, int64_t count, const Scalar& number, DType dtype) {
   if (dtype == DType::Float32) return fill_with(to, count, number.to<float>());
   visit_dtype(dtype, [&]<class T>() { fill_with(to, count, number.to<T>()); });
+}
+
+/// The first 16-bit loop that needs no cast, or else the loop itself. A number suits only Float32.
+const ElementLoop& variant_for(const ElementLoop& loop, const Tensor& out, Inputs inputs) {
+  const auto needs_no_cast = [](const Input& input, DType read) {
+    return read == (input.tensor != nullptr ? input.tensor->dtype() : DType::Float32);
+  };
+  for (const ElementLoop& variant : loop.half_loops) {
+    if (variant.writes == out.dtype() &&
+        std::equal(inputs.begin(), inputs.end(), variant.reads.begin(), needs_no_cast))
+      return variant;
+  }
+  return loop;
 }
 
 /// One call of the loop, if no tensor needs a buffer and there is too little work for threads.
@@ -61,155 +68,91 @@ bool try_map_in_one_call(const ElementLoop& loop, const Tensor& out, Inputs inpu
   return true;
 }
 
-/// How an operand is copied and cast between its own memory and the loop's buffer.
-struct OperandAccess {
-  int64_t element_bytes = 0;
-  CopyLoop copy = nullptr;
-  /// Null if the operand has the loop's dtype.
-  CastLoop cast = nullptr;
-};
-
-/// The part of one operand that a call of the loop takes.
-struct Patch {
-  std::byte* data;
-  int64_t step;
-  int64_t row_step;
-  int64_t columns;
-  int64_t rows;
-
-  int64_t count() const { return rows * columns; }
-  bool is_contiguous() const { return step == 1 && (rows == 1 || row_step == columns); }
-};
-
-void read_block(const OperandAccess& access, const Patch& from, std::byte* to) {
-  Buffer unconverted;
-  std::byte* contiguous = from.data;
-  if (!from.is_contiguous()) {
-    contiguous = access.cast != nullptr ? unconverted.bytes : to;
-    const bool is_one_value = from.step == 0 && from.row_step == 0;
-    access.copy({{contiguous, from.data},
-                 {1, from.step},
-                 {from.columns, from.row_step},
-                 is_one_value ? from.count() : from.columns,
-                 is_one_value ? 1 : from.rows});
-  }
-  if (access.cast != nullptr) access.cast(to, contiguous, from.count());
-}
-
-void write_block(const OperandAccess& access, std::byte* from, const Patch& to) {
-  Buffer converted;
-  if (access.cast != nullptr) {
-    if (to.is_contiguous()) return access.cast(to.data, from, to.count());
-    access.cast(converted.bytes, from, to.count());
-    from = converted.bytes;
-  }
-  access.copy({{to.data, from}, {to.step, 1}, {to.row_step, to.columns}, to.columns, to.rows});
-}
-
-/// Feeds tiles to a loop, a buffer's worth at a time. Operand 0 is the result.
-class TileFeeder {
+/// The steps of one op: its loop, and a cast for each operand of another dtype.
+class OneLoop {
  public:
-  explicit TileFeeder(ContiguousLoop run) : run_(run) {}
-
-  void add_operand(DType stored, DType used) {
-    OperandAccess& access =
-        operand_access_[operands_] = {element_size(stored), copy_loop_for(stored)};
-    if (stored != used) {
-      access.cast = operands_ == 0 ? cast_loop_for(stored, used) : cast_loop_for(used, stored);
+  OneLoop(const ElementLoop& loop, const Tensor& out, Inputs inputs)
+      : nanoseconds_(loop.nanoseconds) {
+    const auto is_array = [](const Input& x) {
+      return x.tensor != nullptr && x.tensor->numel() != 1;
+    };
+    first_single_ =
+        1 + static_cast<uint32_t>(std::count_if(inputs.begin(), inputs.end(), is_array));
+    first_temporary_ = 1 + static_cast<uint32_t>(inputs.size());
+    add_array(out);
+    Step step = {Step::Kind::Loop, loop.writes, 0, {}, loop.run};
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      const Input& input = inputs.begin()[i];
+      step.in[i] = is_array(input) ? read_array(*input.tensor, loop.reads[i])
+                                   : read_single(input, loop.reads[i]);
     }
-    widest_ = std::max({widest_, element_size(stored), element_size(used)});
-    ++operands_;
+    if (loop.writes != out.dtype()) step.out = add_temporary(loop.writes);
+    body_[steps_++] = step;
+    if (loop.writes != out.dtype()) add_cast(0, out.dtype(), step.out, loop.writes);
   }
 
-  void operator()(const Tile& tile) const {
-    const int64_t capacity = kBufferBytes / widest_;
-    const int64_t rows =
-        should_merge_rows(tile) ? std::max<int64_t>(capacity / tile.columns, 1) : 1;
-    Buffer buffers[kMaxOperands];
-    Patch cached[kMaxOperands] = {};
-    for (int64_t row = 0; row < tile.rows; row += rows) {
-      for (int64_t column = 0; column < tile.columns; column += capacity) {
-        const auto block_of = [&](int operand) {
-          const int64_t offset = row * tile.row_step[operand] + column * tile.step[operand];
-          return Patch{tile.data[operand] + offset * operand_access_[operand].element_bytes,
-                       tile.step[operand], tile.row_step[operand],
-                       std::min(capacity, tile.columns - column), std::min(rows, tile.rows - row)};
-        };
-        const void* contiguous[kMaxInputs];
-        for (int operand = 1; operand < operands_; ++operand) {
-          contiguous[operand - 1] =
-              fetch(operand, block_of(operand), buffers[operand], cached[operand]);
-        }
-        const Patch out = block_of(0);
-        const bool direct = out.is_contiguous() && operand_access_[0].cast == nullptr;
-        run_(direct ? out.data : buffers[0].bytes, contiguous, out.count());
-        if (!direct) write_block(operand_access_[0], buffers[0].bytes, out);
-      }
-    }
+  void run(const Shape& shape) const {
+    const StepList list = {{setup_, singles_},
+                           {body_, steps_},
+                           {temporary_bytes_, temporaries_},
+                           1,
+                           block_capacity(bytes_, nanoseconds_),
+                           nanoseconds_};
+    run_steps(list, shape, {headers_, arrays_}, {addresses_, singles_});
   }
 
  private:
-  /// Several rows go into one call, unless that means copying long rows that could be used as is.
-  bool should_merge_rows(const Tile& tile) const {
-    if (tile.rows == 1) return false;
-    if (tile.columns <= kShortRow) return true;
-    for (int operand = 0; operand < operands_; ++operand) {
-      const int64_t row_step = tile.row_step[operand];
-      if (tile.step[operand] == 1 && row_step != 0 && row_step != tile.columns) return false;
-    }
-    return true;
+  uint32_t add_array(const Tensor& x) {
+    bytes_ += element_size(x.dtype());
+    headers_[arrays_] = &header_of(x);
+    return arrays_++;
   }
 
-  /// Skips the copy if the buffer already holds the block, as it often does for a broadcast
-  /// operand.
-  const void* fetch(int operand, const Patch& block, Buffer& buffer, Patch& cached) const {
-    if (block.is_contiguous() && operand_access_[operand].cast == nullptr) return block.data;
-    if (block.data != cached.data || block.count() > cached.count()) {
-      read_block(operand_access_[operand], block, buffer.bytes);
-      cached = block;
-    }
-    return buffer.bytes;
+  uint32_t add_temporary(DType dtype) {
+    bytes_ += temporary_bytes_[temporaries_] = static_cast<uint8_t>(element_size(dtype));
+    return first_temporary_ + temporaries_++;
   }
 
-  ContiguousLoop run_;
-  OperandAccess operand_access_[kMaxOperands];
-  int operands_ = 0;
-  int64_t widest_ = 1;
+  void add_cast(uint32_t out, DType to, uint32_t in, DType from) {
+    body_[steps_++] = {Step::Kind::Cast, to, out, {in}, nullptr, cast_loop_for(to, from)};
+    nanoseconds_ += kCastNanoseconds;
+  }
+
+  uint32_t read_array(const Tensor& x, DType dtype) {
+    const uint32_t slot = add_array(x);
+    if (x.dtype() == dtype) return slot;
+    const uint32_t converted = add_temporary(dtype);
+    add_cast(converted, dtype, slot, x.dtype());
+    return converted;
+  }
+
+  uint32_t read_single(const Input& input, DType dtype) {
+    std::byte* value = values_[singles_];
+    if (input.tensor == nullptr) {
+      repeat_number(value, 1, *input.number, dtype);
+    } else {
+      cast_loop_for(dtype, input.tensor->dtype())(value, bytes_of(*input.tensor), 1);
+    }
+    addresses_[singles_] = value;
+    setup_[singles_] = {
+        Step::Kind::Repeat, dtype, add_temporary(dtype), {first_single_ + singles_}};
+    return setup_[singles_++].out;
+  }
+
+  alignas(kWidestElement) std::byte values_[kMaxInputs][kWidestElement];
+  const std::byte* addresses_[kMaxInputs];
+  const detail::TensorHeader* headers_[kMaxInputs + 1];
+  Step setup_[kMaxInputs];
+  Step body_[kMaxInputs + 2];
+  uint8_t temporary_bytes_[kMaxInputs + 1];
+  uint32_t arrays_ = 0, singles_ = 0, temporaries_ = 0, steps_ = 0;
+  uint32_t first_single_, first_temporary_;
+  int64_t bytes_ = 0;
+  double nanoseconds_;
 };
 
-[[gnu::noinline]] void map_in_tiles(const ElementLoop& loop, const Tensor& out, Inputs inputs) {
-  const Shape no_axes;
-  alignas(kWidestElement) std::byte numbers[kMaxInputs][kWidestElement];
-  TileFeeder feeder(loop.run);
-  feeder.add_operand(out.dtype(), loop.writes);
-  bool buffered = !out.is_contiguous() || out.dtype() != loop.writes;
-  const auto operand = [&](size_t i) -> LoopOperand {
-    if (i < inputs.size()) {
-      const Input& input = inputs.begin()[i];
-      if (const Tensor* x = input.tensor) {
-        feeder.add_operand(x->dtype(), loop.reads[i]);
-        buffered = buffered || x->dtype() != loop.reads[i] ||
-                   (x->ndim() > 0 && x->strides().end()[-1] != 1 && x->strides().end()[-1] != 0);
-        return *x;
-      }
-      feeder.add_operand(loop.reads[i], loop.reads[i]);
-      repeat_number(numbers[i], 1, *input.number, loop.reads[i]);
-    }
-    return {numbers[i], no_axes, no_axes, loop.reads[i]};
-  };
-  StridedLoop strided(out.shape(), {out, operand(0), operand(1), operand(2)});
-  strided.run_parallel(loop.nanoseconds + (buffered ? kBufferingNanoseconds : 0), feeder);
-}
-
-const ElementLoop& fitting_half_loop(const ElementLoop& loop, DType result, Inputs inputs) {
-  const auto is_read_as = [](const Input& input, DType dtype) {
-    return dtype == (input.tensor != nullptr ? input.tensor->dtype() : DType::Float32);
-  };
-  for (const ElementLoop& half : loop.half_loops) {
-    if (half.writes != result) continue;
-    if (std::equal(inputs.begin(), inputs.end(), half.reads.begin(), is_read_as)) return half;
-  }
-  return loop;
+[[gnu::noinline]] void map_in_blocks(const ElementLoop& loop, const Tensor& out, Inputs inputs) {
+  OneLoop(loop, out, inputs).run(out.shape());
 }
 
 }  // namespace
@@ -233,11 +176,11 @@ void ElementKernel::refuse(DType dtype) const {
   fail<DTypeError>("got ", dtype, "; it needs ", kinds, " operands, so convert with to()");
 }
 
-void map(const ElementLoop& loop, const Tensor& out, Inputs inputs) {
-  assert(loop.run != nullptr && inputs.size() <= kMaxInputs && !out.is_read_only());
-  const ElementLoop& best =
-      is_half(out.dtype()) ? fitting_half_loop(loop, out.dtype(), inputs) : loop;
-  if (!try_map_in_one_call(best, out, inputs)) map_in_tiles(best, out, inputs);
+void map(const ElementLoop& general, const Tensor& out, Inputs inputs) {
+  assert(general.run != nullptr && inputs.size() <= kMaxInputs && !out.is_read_only());
+  const ElementLoop& loop = is_half(out.dtype()) ? variant_for(general, out, inputs) : general;
+  if (is_lowering() && loop_recorder->record_loop(loop, out, inputs)) return;
+  if (!try_map_in_one_call(loop, out, inputs)) map_in_blocks(loop, out, inputs);
 }
 
 }  // namespace tapegrad::kernels

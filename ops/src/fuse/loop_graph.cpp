@@ -1,0 +1,233 @@
+#include "ops/src/fuse/loop_graph.h"
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+
+namespace tapegrad {
+
+using kernels::Step;
+
+namespace {
+
+/// A step with one operand. The others repeat it, so that every `in` names a value.
+Step unary_step(Step::Kind kind, DType dtype, LoopGraph::Id operand) {
+  Step step = {kind, dtype, 0, {}};
+  step.in.fill(operand);
+  return step;
+}
+
+Step cast_step(DType to, DType from, LoopGraph::Id operand) {
+  Step step = unary_step(Step::Kind::Cast, to, operand);
+  step.cast = kernels::cast_loop_for(to, from);
+  return step;
+}
+
+}  // namespace
+
+LoopGraph::Id LoopGraph::add(const Value& value) {
+  values_.push_back(value);
+  return static_cast<Id>(values_.size() - 1);
+}
+
+LoopGraph::Id LoopGraph::input(DType dtype, bool is_single) {
+  return add({Origin::Input, is_single, {{}, dtype, 0, {}}, 0, {}, input_count_++});
+}
+
+LoopGraph::Id LoopGraph::constant(DType dtype, const void* element) {
+  Value value = {Origin::Constant, true, {{}, dtype, 0, {}}};
+  std::memcpy(value.constant.bytes, element, static_cast<size_t>(element_size(dtype)));
+  const auto [known, is_new] =
+      by_constant_.try_emplace({dtype, std::bit_cast<std::array<uint64_t, 2>>(value.constant)});
+  if (is_new) known->second = add(value);
+  return known->second;
+}
+
+LoopGraph::Id LoopGraph::computed(const Step& step, bool is_single, float nanoseconds) {
+  const auto [known, is_new] = by_step_.try_emplace(
+      {step.kind, step.dtype, reinterpret_cast<uintptr_t>(step.loop), step.in});
+  if (is_new) known->second = add({Origin::Computed, is_single, step, nanoseconds});
+  return known->second;
+}
+
+LoopGraph::Id LoopGraph::repeated(Id value) {
+  if (!values_[value].is_single) return value;
+  return computed(unary_step(Step::Kind::Repeat, dtype(value), value), false, 0);
+}
+
+LoopGraph::Id LoopGraph::loop(const kernels::ElementLoop& loop, std::span<const Id> operands) {
+  const bool is_single =
+      std::all_of(operands.begin(), operands.end(), [&](Id x) { return values_[x].is_single; });
+  Step step = {Step::Kind::Loop, loop.writes, 0, {}, loop.run};
+  for (size_t i = 0; i < step.in.size(); ++i) {
+    const Id operand = operands[i < operands.size() ? i : 0];
+    step.in[i] = is_single ? operand : repeated(operand);
+  }
+  return computed(step, is_single, loop.nanoseconds);
+}
+
+LoopGraph::Id LoopGraph::cast(Id value, DType to) {
+  if (dtype(value) == to) return value;
+  const Step step = cast_step(to, dtype(value), value);
+  if (values_[value].origin != Origin::Constant) {
+    return computed(step, values_[value].is_single, kernels::kCastNanoseconds);
+  }
+  Program::Constant converted = {};
+  step.cast(converted.bytes, values_[value].constant.bytes, 1);
+  return constant(to, converted.bytes);
+}
+
+void LoopGraph::check(Id flags) {
+  checks_.push_back(
+      computed(unary_step(Step::Kind::Check, DType::Bool, flags), values_[flags].is_single, 0));
+}
+
+LoopGraph::Id LoopGraph::unrounded(Id value) const {
+  const Step& step = values_[value].step;
+  const bool was_rounded = values_[value].origin == Origin::Computed &&
+                           step.kind == Step::Kind::Cast && is_half(step.dtype) &&
+                           dtype(step.in[0]) == DType::Float32;
+  return was_rounded ? step.in[0] : value;
+}
+
+void LoopGraph::hand_over(Wanted wanted, bool may_share, Program& program, std::vector<Id>& roots) {
+  using From = Program::Result::From;
+  Id value = wanted.value;
+  const DType type = dtype(value);
+  if (wanted.is_total) {
+    Step sum = unary_step(Step::Kind::Sum, compute_dtype(type),
+                          repeated(cast(value, compute_dtype(type))));
+    sum.out = static_cast<uint32_t>(program.totals);
+    roots.push_back(add({Origin::Computed, false, sum, kernels::kCastNanoseconds}));
+    return program.results.push_back({From::Total, type, program.totals++});
+  }
+  const bool is_array = !values_[value].is_single;
+  const auto same = std::find(outputs_.begin(), outputs_.end(), value);
+  if (may_share && is_array && values_[value].origin == Origin::Input) {
+    program.reads |= InputSet{1} << values_[value].position;
+    return program.results.push_back({From::Input, type, values_[value].position});
+  }
+  if (may_share && same != outputs_.end()) {
+    return program.results.push_back(
+        {From::Output, type, static_cast<size_t>(same - outputs_.begin())});
+  }
+  if (!is_array || values_[value].origin != Origin::Computed || same != outputs_.end()) {
+    value = add({Origin::Computed, false, cast_step(type, type, repeated(value)),
+                 kernels::kCastNanoseconds});
+  }
+  program.results.push_back({From::Output, type, outputs_.size()});
+  outputs_.push_back(value);
+  roots.push_back(value);
+}
+
+/// Hands out a program's temporaries.
+class LoopGraph::Slots {
+ public:
+  Slots(std::vector<uint8_t>& temporaries, uint32_t first) : bytes_(temporaries), first_(first) {}
+
+  uint32_t take_new(int64_t bytes) {
+    bytes_.push_back(static_cast<uint8_t>(bytes));
+    return first_ + static_cast<uint32_t>(bytes_.size() - 1);
+  }
+
+  /// The one that was freed last is the likeliest to be in the cache.
+  uint32_t take(int64_t bytes) {
+    const auto fits = std::find_if(free_.rbegin(), free_.rend(),
+                                   [&](uint32_t slot) { return bytes_[slot - first_] == bytes; });
+    if (fits == free_.rend()) return take_new(bytes);
+    const uint32_t slot = *fits;
+    free_.erase(std::next(fits).base());
+    return slot;
+  }
+
+  void release(uint32_t slot) { free_.push_back(slot); }
+
+ private:
+  std::vector<uint8_t>& bytes_;
+  uint32_t first_;
+  std::vector<uint32_t> free_;
+};
+
+Program LoopGraph::compile(std::span<const Wanted> wanted, bool may_share) {
+  Program program;
+  std::vector<Id> roots = checks_;
+  program.has_checks = !checks_.empty();
+  for (const Wanted& result : wanted) hand_over(result, may_share, program, roots);
+
+  // The last step that reads each value. A root outlives them all.
+  constexpr Id kNever = 0;
+  constexpr Id kForever = UINT32_MAX;
+  const auto count = static_cast<Id>(values_.size());
+  std::vector<Id> last_use(count, kNever);
+  for (const Id root : roots) last_use[root] = kForever;
+  for (Id id = count; id-- > 0;) {
+    if (last_use[id] == kNever || values_[id].origin != Origin::Computed) continue;
+    for (const Id operand : values_[id].step.in)
+      last_use[operand] = std::max(last_use[operand], id);
+  }
+
+  constexpr uint32_t kNoSlot = UINT32_MAX;
+  std::vector<uint32_t> slot_of(count, kNoSlot);
+  uint32_t slots = 0;
+  int64_t bytes = 0;
+  const auto place = [&](Id id) {
+    slot_of[id] = slots++;
+    last_use[id] = kForever;
+    if (!values_[id].is_single) bytes += element_size(dtype(id));
+  };
+  program.outputs = outputs_.size();
+  for (const Id output : outputs_) place(output);
+  for (const bool singles : {false, true}) {
+    for (Id id = 0; id < count; ++id) {
+      const Value& value = values_[id];
+      if (last_use[id] == kNever || value.origin == Origin::Computed || value.is_single != singles)
+        continue;
+      place(id);
+      if (value.origin == Origin::Constant) {
+        program.constants.push_back(value.constant);
+      } else {
+        (singles ? program.single_inputs : program.array_inputs).push_back(value.position);
+        program.reads |= InputSet{1} << value.position;
+      }
+    }
+  }
+
+  Slots temporaries(program.temporaries, slots);
+  for (Id id = 0; id < count; ++id) {
+    const Value& value = values_[id];
+    if (last_use[id] == kNever || value.origin != Origin::Computed) continue;
+    Step step = value.step;
+    for (uint32_t& operand : step.in) operand = slot_of[operand];
+    // A loop may write over an operand of its own dtype.
+    const auto release_operands = [&](bool only_overwritable) {
+      for (const Id operand : value.step.in) {
+        if (last_use[operand] != id || (only_overwritable && dtype(operand) != step.dtype))
+          continue;
+        temporaries.release(slot_of[operand]);
+        last_use[operand] = kForever;
+      }
+    };
+    const bool is_setup = value.is_single || step.kind == Step::Kind::Repeat;
+    if (step.kind == Step::Kind::Loop) release_operands(true);
+    if (is_setup) {
+      slot_of[id] = temporaries.take_new(value.is_single ? 0 : element_size(step.dtype));
+      last_use[id] = kForever;
+    } else if (slot_of[id] == kNoSlot && step.kind != Step::Kind::Check &&
+               step.kind != Step::Kind::Sum) {
+      slot_of[id] = temporaries.take(element_size(step.dtype));
+    }
+    release_operands(false);
+    if (step.kind != Step::Kind::Sum) step.out = slot_of[id];
+    (is_setup ? program.setup : program.body).push_back(step);
+    if (!is_setup) program.nanoseconds += value.nanoseconds;
+  }
+
+  for (const uint8_t each : program.temporaries) bytes += each;
+  if (outputs_.size() + program.array_inputs.size() <= kernels::kMaxArrays &&
+      slots + program.temporaries.size() <= kernels::kMaxSlots) {
+    program.capacity = kernels::block_capacity(bytes, program.nanoseconds);
+  }
+  return program;
+}
+
+}  // namespace tapegrad

@@ -1,0 +1,36 @@
+// Internal interface, open to grad_ops/src/fuse/.
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "autograd/src/tape/record.h"
+#include "ops/src/fuse/recipe.h"
+
+namespace tapegrad {
+
+/// A call of a fused function. Its backward computes again what it needs, so it saves only inputs,
+/// and of those only the ones that the gradients depend on.
+struct FusedNode final : ListNode {
+  explicit FusedNode(size_t inputs) : saved(inputs) { may_save = true; }
+
+  void backward(BackwardStep& step) override;
+  void for_each_saved(SavedVisitor visit) override {
+    for (SavedTensor& input : saved) visit(input);
+  }
+
+  std::shared_ptr<const Recipe> recipe;
+  /// For the gradients of all the tracked inputs.
+  Goal goal;
+  /// What the inputs broadcast to.
+  Shape elements;
+  /// What a summed result was divided by.
+  double divisor = 1;
+  PoolVector<SavedTensor> saved;
+};
+
+/// The recipe's output, recorded as one node. With a divisor, its sum over that instead.
+Tensor call_fused(const std::shared_ptr<const Recipe>& recipe, const std::vector<Tensor>& inputs,
+                  std::optional<double> divisor = std::nullopt);
+
+}  // namespace tapegrad
