@@ -13,6 +13,7 @@
 #include "autograd/src/backward/backward_step.h"
 #include "grad_ops/src/attention/kernels/attention_grad.h"
 #include "ops/src/attention/nodes.h"
+#include "ops/src/common/operands.h"
 #include "ops/src/common/scaling.h"
 #include "tensor/src/core/raw.h"
 #include "tensor/src/loops/magnitudes.h"
@@ -100,7 +101,11 @@ void AttentionNode::backward(BackwardStep& step) {
   if (grad.numel() == 0 || in.key.size(-2) == 0) return;
   // The gradient of a mask is as large as all the weights, which the kernel never holds.
   if (thread_state.grad_enabled || step.needs(kMask)) {
-    if (suits_plain_formula(in, grad)) return send_recorded(in, grad, step);
+    const auto wide = [&](const Tensor& x) { return to_compute_dtype(x, grad.dtype()); };
+    const kernels::Attention plain{wide(in.query), wide(in.key), wide(in.value),
+                                   wide(in.mask),  scale,        is_causal};
+    const Tensor plain_grad = wide(grad);
+    if (suits_plain_formula(plain, plain_grad)) return send_recorded(plain, plain_grad, step);
     return send_recorded({widest(in.query), widest(in.key), widest(in.value), widest(in.mask),
                           scale, is_causal, true},
                          widest(grad), step);
@@ -109,7 +114,9 @@ void AttentionNode::backward(BackwardStep& step) {
   const Shape batch = subshape(grad.shape(), 0, grad.ndim() - 2);
   const auto allocate_grad = [&](int64_t input, const Tensor& x) {
     if (!step.needs(input) || x.numel() == 0) return Tensor();
-    return allocate(batch + Shape{x.size(-2), x.size(-1)}, x.dtype());
+    // The terms of a broadcast operand's gradient are not rounded before they are summed.
+    const Shape shape = batch + Shape{x.size(-2), x.size(-1)};
+    return allocate(shape, shape.numel() == x.numel() ? x.dtype() : compute_dtype(x.dtype()));
   };
   Tensor gradients[] = {allocate_grad(kQuery, in.query), allocate_grad(kKey, in.key),
                         allocate_grad(kValue, in.value)};

@@ -28,7 +28,8 @@ Shape checked_batch(const Tensor& query, const Tensor& key, const Tensor& value)
   return *batch;
 }
 
-/// The mask as a bias to add to the scores, broadcast to their last two sizes.
+/// The mask as a bias to add to the scores, broadcast to their last two sizes. `dtype` is that of
+/// the other operands.
 Tensor additive_mask(const Tensor& mask, const Shape& scores, DType dtype) {
   if (!mask.defined()) return mask;
   if (mask.dtype() != DType::Bool && !is_floating(mask.dtype())) {
@@ -39,7 +40,8 @@ Tensor additive_mask(const Tensor& mask, const Shape& scores, DType dtype) {
   }
   const Tensor term = mask.dtype() == DType::Bool ? where(mask, kernels::filled({}, 0, dtype),
                                                           -std::numeric_limits<double>::infinity())
-                                                  : mask.to(dtype);
+                      : mask.dtype() == dtype     ? mask
+                                                  : mask.to(compute_dtype(dtype));
   return broadcast_to(term, batch_of(mask) + Shape{scores[-2], scores[-1]});
 }
 
@@ -54,15 +56,16 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
   const auto length = static_cast<double>(std::max<int64_t>(query.size(-1), 1));
   const double scale = options.scale.value_or(1 / std::sqrt(length));
   if (!std::isfinite(scale)) fail<ValueError>("scale is ", scale, "; pass a finite number");
-  const kernels::Attention in{
-      to_compute_dtype(query, dtype),
-      to_compute_dtype(key, dtype),
-      to_compute_dtype(value, dtype),
-      additive_mask(options.mask, rows + Shape{key.size(-2)}, compute_dtype(dtype)),
-      scale,
-      options.is_causal};
+  const bool is_uniform = query.dtype() == key.dtype() && key.dtype() == value.dtype();
+  const DType stored = is_uniform ? dtype : compute_dtype(dtype);
+  const kernels::Attention in{query.to(stored),
+                              key.to(stored),
+                              value.to(stored),
+                              additive_mask(options.mask, rows + Shape{key.size(-2)}, stored),
+                              scale,
+                              options.is_causal};
 
-  const Tensor out = allocate(rows + Shape{value.size(-1)}, compute_dtype(dtype));
+  const Tensor out = allocate(rows + Shape{value.size(-1)}, stored);
   if (key.size(-2) == 0) {
     kernels::fill(out, 0);
   } else if (out.numel() > 0) {

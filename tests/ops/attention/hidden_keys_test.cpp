@@ -64,6 +64,24 @@ TEST(Extremes, HiddenKeysAndValuesHaveNoEffect) {
   }
 }
 
+TEST(Extremes, TheUnfilledPartOfACacheHasNoEffectOnDecoding) {
+  tg::manual_seed(2);
+  for (const DType dtype : {DType::BFloat16, DType::Float32, DType::Float64}) {
+    const Tensor query = tg::randn({2, 1, 16}).to(dtype).requires_grad_();
+    const Tensor clean = tg::randn({2, 2, kLength, 16}).to(dtype);
+    const Tensor spoilt = clean.clone();
+    spoilt.at({Slice(), Slice(), Slice(3, 9)}) = NAN;
+    const Tensor visible = (tg::arange(kLength) < 3) | (tg::arange(kLength) >= 9);
+    const auto decode = [&](const Tensor& cache) {
+      const Tensor out =
+          tg::scaled_dot_product_attention(query, cache[0], cache[1], {.mask = visible});
+      return Tensors{out.detach(), tg::grad(tg::sum(out), query)[0]};
+    };
+    const Tensors found = decode(spoilt), expected = decode(clean);
+    for (size_t i = 0; i < 2; ++i) EXPECT_TRUE(is_identical(found[i], expected[i])) << dtype;
+  }
+}
+
 TEST(Extremes, AVisibleNanStillShows) {
   const Tensor ones = tg::ones({3, 2});
   const Tensor spoilt = tg::tensor({{1.0, 1.0}, {double{NAN}, 1.0}, {1.0, HUGE_VAL}});
@@ -79,6 +97,8 @@ TEST(Extremes, AttentionOutlivesItsScores) {
     const Tensor keys = tg::tensor({{2e30}, {1e30}});
     EXPECT_TRUE(has_values(tg::scaled_dot_product_attention(tg::tensor({{query}}), keys, values),
                            {query > 0 ? 1.0 : 0.0}));
+    EXPECT_TRUE(has_values(tg::scaled_dot_product_attention(tg::full({9, 1}, query), keys, values),
+                           std::vector(9, query > 0 ? 1.0 : 0.0)));
   }
   const double rest = std::exp(-17);
   expect_digits(

@@ -67,6 +67,15 @@ Sample one_query(int64_t keys) {
   return heads({1, 12, 1, 64}, {1, 12, keys, 64}, {1, 12, keys, 64});
 }
 
+/// A mask that hides all keys but the first `count`, and some of those.
+Input padding(const Shape& shape, int64_t count) {
+  return mask(shape).adjusted([=](Array& visible) {
+    for (const Position& at : positions(visible.shape)) {
+      if (at[-1] >= count) visible.at(at) = 0;
+    }
+  });
+}
+
 Row& attention_row(bool is_causal, std::optional<double> scale) {
   return op(OP(scaled_dot_product_attention, in[0], in[1], in[2],
                OPTION(is_causal, is_causal) + OPTION(mask, if_given(in, 3)) + OPTION(scale, scale)),
@@ -90,6 +99,8 @@ OP_ROWS(attention) {
       .sample(heads({2, 3}, {0, 3}, {0, 2}))
       .sample(heads({2, 0}, {3, 0}, {3, 2}))
       .sample(heads({2, 3}, {2, 3}, {2, 0}))
+      .large(heads({3, 1, 32}, {3, 300, 32}, {3, 300, 40}, {padding({3, 1, 300}, 290)}))
+      .large(heads({260, 4}, {40, 4}, {40, 4}, {padding({40}, 21)}))
       .large(heads({70, 19}, {300, 19}, {300, 21}))
       .timed(Sample(3, numbers({1, 4, 64, 64}, -1, 1)), Sample(3, numbers({2, 8, 256, 64}, -1, 1)))
       .timed(one_query(128), one_query(2048))

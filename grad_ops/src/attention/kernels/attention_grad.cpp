@@ -1,8 +1,8 @@
 #include "grad_ops/src/attention/kernels/attention_grad.h"
 
 #include <algorithm>
+#include <array>
 #include <atomic>
-#include <utility>
 
 #include "ops/src/attention/kernels/query_block.h"
 #include "ops/src/common/float_arrays.h"
@@ -12,12 +12,16 @@
 namespace tapegrad::kernels {
 namespace {
 
+/// Those of query, key and value.
+using AttentionGradients = std::array<Tensor, 3>;
+
 /// A query whose result gets no gradient passes none on, whatever it saw.
 template <class T>
-void drop_idle_queries(const QueryBlock<T>& block, Matrix<T> out_grad, int64_t length) {
+void drop_idle_queries(const QueryBlock<T>& block, const AnyMatrix& out_grad, int64_t length) {
+  const Scratch<T> row(length);
   for (int64_t query = 0; query < block.count; ++query) {
-    bool is_idle = true;
-    for (int64_t i = 0; is_idle && i < length; ++i) is_idle = *out_grad.from(query, i).data == 0;
+    GemmKernels<T>::best().copy_matrix(row.data(), length, out_grad.from(query, 0), 1, length);
+    const bool is_idle = std::all_of(row.data(), row.data() + length, [](T x) { return x == 0; });
     for (int64_t key = 0; is_idle && key < block.keys; ++key)
       block.weights()[key * block.width + query] = 0;
   }
@@ -25,24 +29,33 @@ void drop_idle_queries(const QueryBlock<T>& block, Matrix<T> out_grad, int64_t l
 
 /// Returns whether the gradients are finite.
 template <class T>
-bool differentiate_items(T* query_grad, T* key_grad, T* value_grad, const Attention& operands,
-                         const Tensor& grad, const AttentionSizes& s) {
+bool differentiate_items(const AttentionGradients& gradients, const Attention& operands,
+                         const Tensor& grad) {
+  const AttentionSizes s(operands, grad);
   const double each = 2.5 * static_cast<double>(s.blocks) * s.block_nanoseconds<T>();
   const auto softmax_grad = AttentionGradKernels<T>::best().softmax;
+  const int64_t key_size = s.keys * s.key_length;
+  const int64_t value_size = s.keys * s.value_length;
   std::atomic<bool> finite = true;
   split_work(s.batch.numel(), each, [&](int64_t item, int64_t last) {
     QueryBlock<T> block(operands, s);
-    const Scratch<T> scores_grad(s.keys * kBlockQueries);
+    const Scratch<T> scores_grad(s.keys * padded_to_units(s.block_queries));
+    WideSums<T> query_sums(gradients[0], s.block_queries * s.key_length);
+    WideSums<T> key_sums(gradients[1], key_size);
+    WideSums<T> value_sums(gradients[2], value_size);
     for (; item < last; ++item) {
-      for (int64_t first = 0; first < s.queries; first += kBlockQueries) {
+      T* key_grad = key_sums.begin(item * key_size);
+      T* value_grad = value_sums.begin(item * value_size);
+      for (int64_t first = 0; first < s.queries; first += s.block_queries) {
         block.compute(item, first);
-        const auto add_for_keys = [&](T* sums, const T* shares, Matrix<T> rows, int64_t length) {
-          sums += item * s.keys * length;
+        const auto add_for_keys = [&](T* sums, const T* shares, const AnyMatrix& rows,
+                                      int64_t length) {
           if (first == 0) std::fill(sums + block.keys * length, sums + s.keys * length, T{0});
           block.weigh({block.keys, length, block.count, block.by_key(shares), rows, sums, length,
                        nullptr, first > 0});
         };
-        const Matrix<T> out_grad = matrix_at<T>(grad, s.batch, item).from(first, 0);
+        const AnyMatrix out_grad = any_matrix_at(grad, s.batch, item).from(first, 0);
+        T* query_grad = query_sums.begin((item * s.queries + first) * s.key_length);
         if (operands.careful) drop_idle_queries(block, out_grad, s.value_length);
         if (value_grad) add_for_keys(value_grad, block.weights(), out_grad, s.value_length);
         if (query_grad == nullptr && key_grad == nullptr) continue;
@@ -52,45 +65,45 @@ bool differentiate_items(T* query_grad, T* key_grad, T* value_grad, const Attent
         if (key_grad) add_for_keys(key_grad, scores_grad.data(), block.query, s.key_length);
         if (query_grad == nullptr) continue;
         block.weigh({block.count, s.key_length, block.keys, block.by_query(scores_grad.data()),
-                     block.key, query_grad + (item * s.queries + first) * s.key_length,
-                     s.key_length});
+                     block.key, query_grad, s.key_length});
+        if (!query_sums.finish(block.count * s.key_length)) finite = false;
       }
-      for (const auto& [all, size] : {std::pair{query_grad, s.queries * s.key_length},
-                                      std::pair{key_grad, s.keys * s.key_length},
-                                      std::pair{value_grad, s.keys * s.value_length}}) {
-        if (all != nullptr && !is_within(all + item * size, size, {})) finite = false;
-      }
+      if (!key_sums.finish(key_size)) finite = false;
+      if (!value_sums.finish(value_size)) finite = false;
     }
   });
   return finite;
+}
+
+void differentiate_attention(const AttentionGradients& gradients, const Attention& operands,
+                             const Tensor& grad) {
+  const DType dtype = compute_dtype(grad.dtype());
+  const bool finite = visit_float(
+      dtype, [&]<class T>() { return differentiate_items<T>(gradients, operands, grad); });
+  if (finite || (operands.careful && dtype == DType::Float64)) return;
+  AttentionGradients again;
+  for (size_t i = 0; i < again.size(); ++i) {
+    if (!gradients[i].defined()) continue;
+    again[i] = allocate(gradients[i].shape(), operands.careful ? DType::Float64 : dtype);
+  }
+  if (operands.careful) {
+    differentiate_attention(again, widest_operands(operands), copy_of(grad, DType::Float64));
+  } else {
+    Attention with_care = operands;
+    with_care.careful = true;
+    differentiate_attention(again, with_care, grad);
+  }
+  for (size_t i = 0; i < again.size(); ++i) {
+    if (!gradients[i].defined()) continue;
+    operands.careful ? mend_from(gradients[i], again[i]) : copy(gradients[i], again[i]);
+  }
 }
 
 }  // namespace
 
 void attend_grad(const Tensor& query_grad, const Tensor& key_grad, const Tensor& value_grad,
                  const Attention& operands, const Tensor& grad) {
-  const bool finite = visit_float(grad.dtype(), [&]<class T>() {
-    return differentiate_items(elements_or_null<T>(query_grad), elements_or_null<T>(key_grad),
-                               elements_or_null<T>(value_grad), operands, grad,
-                               AttentionSizes(operands, grad));
-  });
-  if (finite) return;
-  if (!operands.careful) {
-    Attention again = operands;
-    again.careful = true;
-    attend_grad(query_grad, key_grad, value_grad, again, grad);
-  } else if (grad.dtype() == DType::Float32) {
-    const Tensor narrow[] = {query_grad, key_grad, value_grad};
-    Tensor wide[3];
-    for (size_t i = 0; i < 3; ++i) {
-      if (narrow[i].defined()) wide[i] = allocate(narrow[i].shape(), DType::Float64);
-    }
-    attend_grad(wide[0], wide[1], wide[2], widest_operands(operands),
-                copy_of(grad, DType::Float64));
-    for (size_t i = 0; i < 3; ++i) {
-      if (narrow[i].defined()) mend_from(narrow[i], wide[i]);
-    }
-  }
+  differentiate_attention({query_grad, key_grad, value_grad}, operands, grad);
 }
 
 }  // namespace tapegrad::kernels

@@ -8,6 +8,7 @@
 namespace tapegrad::kernels {
 
 /// The gradients have the batch axes of `grad`. They are contiguous, or undefined if not wanted.
+/// Each has the operands' dtype or their compute dtype.
 void attend_grad(const Tensor& query_grad, const Tensor& key_grad, const Tensor& value_grad,
                  const Attention& operands, const Tensor& grad);
 

@@ -14,18 +14,20 @@ namespace {
 
 /// Returns whether the result is finite.
 template <class T>
-bool attend_blocks(T* out, const Attention& operands, const AttentionSizes& s) {
+bool attend_blocks(const Tensor& out, const Attention& operands) {
+  const AttentionSizes s(operands, out);
   std::atomic<bool> finite = true;
   split_work(s.batch.numel() * s.blocks, s.block_nanoseconds<T>(), [&](int64_t at, int64_t last) {
-    QueryBlock<T> block(operands, s);
+    QueryBlock<T> block(operands, s, s.queries <= kQueryUnit / 2);
+    WideSums<T> sums(out, s.block_queries * s.value_length);
     for (; at < last; ++at) {
       const int64_t item = at / s.blocks;
-      const int64_t first = at % s.blocks * kBlockQueries;
+      const int64_t first = at % s.blocks * s.block_queries;
       block.compute(item, first);
-      T* rows = out + (item * s.queries + first) * s.value_length;
       block.weigh({block.count, s.value_length, block.keys, block.by_query(block.weights()),
-                   block.value, rows, s.value_length});
-      if (!is_within(rows, block.count * s.value_length, {})) finite = false;
+                   block.value, sums.begin((item * s.queries + first) * s.value_length),
+                   s.value_length});
+      if (!sums.finish(block.count * s.value_length)) finite = false;
     }
   });
   return finite;
@@ -35,19 +37,27 @@ bool attend_blocks(T* out, const Attention& operands, const AttentionSizes& s) {
 
 template <class T>
 void gemm_skipping_zeros(const Product<T>& p) {
-  const auto element = [](AnyMatrix m, int64_t i, int64_t j) { return *m.from(i, j).as<T>().data; };
+  const auto element = [](const AnyMatrix& m, int64_t i, int64_t j) {
+    T value = 0;
+    GemmKernels<T>::best().copy_matrix(&value, 1, m.from(i, j), 1, 1);
+    return value;
+  };
   // The copy runs the same way as b, which decides the order of the sums.
+  const bool down = p.b.row_step == 1;
+  const int64_t line = down ? p.depth : p.columns;
   const Scratch<T> copy(p.depth * p.columns);
+  GemmKernels<T>::best().copy_matrix(copy.data(), line, down ? p.b.transposed() : p.b,
+                                     down ? p.columns : p.depth, line);
   Product<T> finite = p;
-  finite.b =
-      p.b.row_step == 1 ? Matrix<T>{copy.data(), 1, p.depth} : Matrix<T>{copy.data(), p.columns, 1};
+  finite.b = {copy.data(), down ? 1 : line, down ? line : 1};
   PoolVector<int64_t> odd_rows;
   for (int64_t k = 0; k < p.depth; ++k) {
     bool is_odd = false;
     for (int64_t j = 0; j < p.columns; ++j) {
-      const T value = element(p.b, k, j);
-      is_odd |= !std::isfinite(value);
-      copy[k * finite.b.row_step + j * finite.b.column_step] = std::isfinite(value) ? value : 0;
+      T& value = copy[k * finite.b.row_step + j * finite.b.column_step];
+      if (std::isfinite(value)) continue;
+      is_odd = true;
+      value = 0;
     }
     if (is_odd) odd_rows.push_back(k);
   }
@@ -90,14 +100,14 @@ void mend_from(const Tensor& x, const Tensor& wide) {
 
 void attend(const Tensor& out, const Attention& operands) {
   assert(out.is_contiguous() && out.numel() > 0 && operands.key.size(-2) > 0);
-  const bool finite = visit_float(out.dtype(), [&]<class T>() {
-    return attend_blocks(elements<T>(out), operands, AttentionSizes(operands, out));
-  });
-  if (finite) return;
+  const DType dtype = compute_dtype(out.dtype());
+  if (visit_float(dtype, [&]<class T>() { return attend_blocks<T>(out, operands); })) return;
   if (!operands.careful) {
     Attention again = operands;
     again.careful = true;
-    attend(out, again);
+    const Tensor sums = is_half(out.dtype()) ? allocate(out.shape(), dtype) : out;
+    attend(sums, again);
+    if (is_half(out.dtype())) copy(out, sums);
   } else if (out.dtype() == DType::Float32) {
     const Tensor wide = allocate(out.shape(), DType::Float64);
     attend(wide, widest_operands(operands));

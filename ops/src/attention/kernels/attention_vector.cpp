@@ -3,6 +3,7 @@
 
 #include "ops/src/attention/kernels/attention.h"
 #include "tensor/src/loops/simd.h"
+#include "tensor/src/threads/parallel.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "ops/src/attention/kernels/attention_vector.cpp"
@@ -62,9 +63,41 @@ void softmax_columns(T* scores, const T* mask, int64_t keys, int64_t width, int6
   }
 }
 
+template <class T>
+void softmax_of_query(T* scores, const T* mask, int64_t keys, int64_t visible) {
+  constexpr T kMinusInfinity = -std::numeric_limits<T>::infinity();
+  // Counts the visible scores of -inf, and leaves every hidden one at that.
+  const T lost = sum_lanes<T>(visible, [=](auto d, int64_t i, auto count) HWY_ATTR {
+    const auto term = mask != nullptr ? hn::LoadU(d, mask + i) : hn::Zero(d);
+    const auto hidden = hn::Eq(term, hn::Set(d, kMinusInfinity));
+    const auto score = hn::IfThenElse(hidden, term, hn::Add(hn::LoadU(d, scores + i), term));
+    hn::StoreU(score, d, scores + i);
+    const auto is_lost = hn::AndNot(hidden, hn::Eq(score, hn::Set(d, kMinusInfinity)));
+    return hn::Add(count, hn::IfThenElseZero(is_lost, hn::Set(d, 1)));
+  });
+  const T largest = extreme_of_row<true>(scores, visible);
+  const T shift = largest == kMinusInfinity ? 0 : largest;
+  const Full<T> full;
+  const int64_t padded = ceil_div(visible, kLanes<T>) * kLanes<T>;
+  std::fill(scores + visible, scores + padded, kMinusInfinity);
+  for (int64_t i = 0; i < padded; i += kLanes<T>) {
+    const auto distance = hn::Sub(hn::LoadU(full, scores + i), hn::Set(full, shift));
+    hn::StoreU(exp_of(full, distance), full, scores + i);
+  }
+  const T total = sum_row(scores, visible);
+  T factor = total == 0 ? 0 : 1 / total;
+  if (lost > 0 && (sizeof(T) == sizeof(float) || largest == kMinusInfinity)) {
+    factor = std::numeric_limits<T>::quiet_NaN();
+  }
+  for (int64_t i = 0; i < padded; i += kLanes<T>) {
+    hn::StoreU(hn::Mul(hn::LoadU(full, scores + i), hn::Set(full, factor)), full, scores + i);
+  }
+  std::fill(scores + visible, scores + keys, T{0});
+}
+
 void list_attention_kernels(AttentionKernels<float>* narrow, AttentionKernels<double>* wide) {
-  if (narrow != nullptr) *narrow = {softmax_columns<float>};
-  if (wide != nullptr) *wide = {softmax_columns<double>};
+  if (narrow != nullptr) *narrow = {softmax_columns<float>, softmax_of_query<float>};
+  if (wide != nullptr) *wide = {softmax_columns<double>, softmax_of_query<double>};
 }
 
 }  // namespace

@@ -6,14 +6,15 @@
 
 #include "ops/src/attention/kernels/attention.h"
 #include "ops/src/linalg/kernels/matmul.h"
+#include "tensor/src/core/dtypes.h"
 #include "tensor/src/core/layout.h"
+#include "tensor/src/loops/half_casts.h"
+#include "tensor/src/loops/magnitudes.h"
 #include "tensor/src/memory/allocator.h"
 #include "tensor/src/threads/parallel.h"
 
 // See Note [Attention].
 namespace tapegrad::kernels {
-
-inline constexpr int64_t kBlockQueries = 2 * kQueryUnit;
 
 struct AttentionSizes {
   AttentionSizes(const Attention& operands, const Tensor& result)
@@ -22,12 +23,20 @@ struct AttentionSizes {
         keys(operands.key.size(-2)),
         key_length(operands.key.size(-1)),
         value_length(result.size(-1)),
-        blocks(ceil_div(queries, kBlockQueries)) {}
+        block_queries(std::min(queries, most_in_block(queries))),
+        blocks(ceil_div(queries, block_queries)) {}
+
+  /// A wide block fills the micro-kernel's tile, but computes more of what a causal query hides.
+  static int64_t most_in_block(int64_t queries) {
+    constexpr int64_t kNarrow = 2 * kQueryUnit;
+    return queries < 8 * kNarrow ? kNarrow
+                                 : std::max(kNarrow, GemmKernels<float>::best().panel_columns);
+  }
 
   template <class T>
   double block_nanoseconds() const {
     constexpr int64_t kSoftmaxAsDepth = 32;
-    return gemm_nanoseconds<T>(keys, kBlockQueries, key_length + value_length + kSoftmaxAsDepth);
+    return gemm_nanoseconds<T>(keys, block_queries, key_length + value_length + kSoftmaxAsDepth);
   }
 
   Shape batch;
@@ -35,6 +44,7 @@ struct AttentionSizes {
   int64_t keys;
   int64_t key_length;
   int64_t value_length;
+  int64_t block_queries;
   int64_t blocks;
 };
 
@@ -42,44 +52,86 @@ struct AttentionSizes {
 template <class T>
 void gemm_skipping_zeros(const Product<T>& product);
 
+constexpr int64_t padded_to_units(int64_t count) {
+  return ceil_div(count, kQueryUnit) * kQueryUnit;
+}
+
+/// Room for Float32 sums, if the result that they are for is 16-bit.
+template <class T>
+class WideSums {
+ public:
+  /// `result` is contiguous or undefined. It is written in parts of at most `size` elements.
+  WideSums(const Tensor& result, int64_t size)
+      : result_(result),
+        rounds_(result.defined() && is_half(result.dtype())),
+        space_(rounds_ ? size : 0) {}
+
+  /// Where to sum the part that starts at `offset`. Null if there is no result.
+  T* begin(int64_t offset) {
+    offset_ = offset;
+    if (!result_.defined()) return nullptr;
+    return rounds_ ? space_.data() : elements<T>(result_) + offset;
+  }
+
+  /// Stores that part, and returns whether its sums are finite.
+  bool finish(int64_t size) {
+    const T* sums = begin(offset_);
+    if (rounds_) {
+      half_casts(result_.dtype())
+          .round(bytes_of(result_) + offset_ * element_size(result_.dtype()),
+                 reinterpret_cast<const std::byte*>(sums), size);
+    }
+    return sums == nullptr || is_within(sums, size, {});
+  }
+
+ private:
+  const Tensor& result_;
+  bool rounds_;
+  Scratch<T> space_;
+  int64_t offset_ = 0;
+};
+
 /// The weights of one block of queries, and one thread's scratch space to compute them.
 template <class T>
 class QueryBlock {
  public:
-  QueryBlock(const Attention& operands, const AttentionSizes& sizes)
+  /// With `as_rows`, each query's weights are contiguous, rather than each key's.
+  QueryBlock(const Attention& operands, const AttentionSizes& sizes, bool as_rows = false)
       : in_(operands),
         sizes_(sizes),
-        weights_((operands.mask.defined() ? 2 : 1) * sizes.keys * kBlockQueries),
-        columns_(std::max(sizes.key_length, sizes.value_length) * kBlockQueries) {}
+        as_rows_(as_rows),
+        capacity_(as_rows ? sizes.block_queries * padded_to_units(sizes.keys)
+                          : sizes.keys * padded_to_units(sizes.block_queries)),
+        weights_((operands.mask.defined() ? 2 : 1) * capacity_),
+        columns_(std::max(sizes.key_length, sizes.value_length) *
+                 padded_to_units(sizes.block_queries)),
+        gathered_(gathers_ ? size_of_item() : 0) {}
 
   void compute(int64_t item, int64_t first) {
-    count = std::min(kBlockQueries, sizes_.queries - first);
-    width = ceil_div(count, kQueryUnit) * kQueryUnit;
+    count = std::min(sizes_.block_queries, sizes_.queries - first);
     keys = in_.is_causal ? std::min(sizes_.keys, first + count) : sizes_.keys;
-    query = matrix_at<T>(in_.query, sizes_.batch, item).from(first, 0);
-    key = matrix_at<T>(in_.key, sizes_.batch, item);
-    value = matrix_at<T>(in_.value, sizes_.batch, item);
+    width = padded_to_units(as_rows_ ? keys : count);
+    query = any_matrix_at(in_.query, sizes_.batch, item).from(first, 0);
+    if (item != item_) find_keys_and_values(item);
 
-    T* mask = in_.mask.defined() ? weights() + keys * width : nullptr;
-    if (mask) transpose_to(mask, matrix_at<T>(in_.mask, sizes_.batch, item).from(first, 0), keys);
-    if (sizes_.key_length == 0) {
-      std::fill_n(weights(), keys * width, T{0});
-    } else {
-      transpose_to(columns_.data(), query, sizes_.key_length);
-      const auto scale = static_cast<T>(in_.scale);
-      T* scaled = columns_.data();
-      for (int64_t i = 0, size = sizes_.key_length * width; i < size; ++i) scaled[i] *= scale;
-      gemm<T>({keys, width, sizes_.key_length, key, by_key(scaled), weights(), width});
+    T* mask = in_.mask.defined() ? weights() + capacity_ : nullptr;
+    if (mask) {
+      lay_out(mask, any_matrix_at(in_.mask, sizes_.batch, item).from(first, 0), keys, width);
+      while (keys > 1 && is_hidden_from_all(mask, keys - 1)) --keys;
     }
+    compute_scores();
     const int64_t last_visible = in_.is_causal ? first : keys;
-    kernels_.softmax(weights(), mask, keys, width, last_visible);
+    if (!as_rows_) kernels_.softmax(weights(), mask, keys, width, last_visible);
+    for (int64_t c = 0; as_rows_ && c < count; ++c) {
+      kernels_.softmax_row(weights() + c * width, mask ? mask + c * width : nullptr, keys,
+                           std::min(keys, last_visible + c + 1));
+    }
     if (!in_.careful) return;
     // A query whose weights are NaN still gives none to the keys that it does not see.
     for (int64_t row = 0; row < keys; ++row) {
-      for (int64_t c = 0, at = row * width; c < count; ++c, ++at) {
-        if (row > last_visible + c || (mask && mask[at] == -std::numeric_limits<T>::infinity())) {
-          weights()[at] = 0;
-        }
+      for (int64_t c = 0; c < count; ++c) {
+        const int64_t at = place(row, c);
+        if (row > last_visible + c || (mask && mask[at] == kHidden)) weights()[at] = 0;
       }
     }
   }
@@ -90,36 +142,100 @@ class QueryBlock {
   }
 
   /// Writes to `out` [keys, width] the product of each value with each of the block's `rows`.
-  void values_times(T* out, Matrix<T> rows) {
-    transpose_to(columns_.data(), rows, sizes_.value_length);
+  void values_times(T* out, const AnyMatrix& rows) {
+    lay_out(columns_.data(), rows, sizes_.value_length, width);
     gemm<T>({keys, width, sizes_.value_length, value, by_key(columns_.data()), out, width});
   }
 
   T* weights() const { return weights_.data(); }
-  Matrix<T> by_key(const T* data) const { return {data, width, 1}; }
-  Matrix<T> by_query(const T* data) const { return {data, 1, width}; }
+  Matrix<T> by_key(const T* data) const { return {data, place(1, 0), place(0, 1)}; }
+  Matrix<T> by_query(const T* data) const { return by_key(data).transposed(); }
 
   int64_t count = 0;
+  /// The padded length of a contiguous line of weights.
   int64_t width = 0;
-  /// How many keys some query of the block sees.
+  /// No query of the block sees a later key.
   int64_t keys = 0;
-  Matrix<T> query{};
-  Matrix<T> key{};
-  Matrix<T> value{};
+  AnyMatrix query;
+  AnyMatrix key;
+  AnyMatrix value;
 
  private:
-  /// Turns the block's rows, of `length` elements, into columns padded with zeros.
-  void transpose_to(T* out, Matrix<T> rows, int64_t length) const {
-    if (count < width) std::fill_n(out, length * width, T{0});
-    copy_matrix_(out, width, rows.transposed(), length, count);
+  static constexpr T kHidden = -std::numeric_limits<T>::infinity();
+
+  int64_t place(int64_t of_key, int64_t of_query) const {
+    return as_rows_ ? of_query * width + of_key : of_key * width + of_query;
+  }
+
+  bool is_hidden_from_all(const T* mask, int64_t of_key) const {
+    int64_t hidden = 0;
+    for (int64_t c = 0; c < count; ++c) hidden += mask[place(of_key, c)] == kHidden;
+    return hidden == count;
+  }
+
+  int64_t size_of_item() const { return sizes_.keys * (sizes_.key_length + sizes_.value_length); }
+
+  /// Keys and values that are scattered or 16-bit are first gathered in the cache, if they fit
+  /// there and several blocks read them.
+  bool suits_gathering() const {
+    constexpr int64_t kMostGathered = 1 << 19;
+    const auto is_dense = [](const Tensor& x) {
+      return x.dtype() == dtype_of<T> && x.strides()[-1] == 1 && x.strides()[-2] == x.size(-1);
+    };
+    return sizes_.blocks > 1 && size_of_item() <= kMostGathered &&
+           !(is_dense(in_.key) && is_dense(in_.value));
+  }
+
+  void find_keys_and_values(int64_t item) {
+    item_ = item;
+    key = any_matrix_at(in_.key, sizes_.batch, item);
+    value = any_matrix_at(in_.value, sizes_.batch, item);
+    if (!gathers_) return;
+    const auto gather = [&](T* to, const AnyMatrix& from, int64_t length) {
+      copy_matrix_(to, length, from, sizes_.keys, length);
+      return AnyMatrix(to, length, 1);
+    };
+    key = gather(gathered_.data(), key, sizes_.key_length);
+    value = gather(gathered_.data() + sizes_.keys * sizes_.key_length, value, sizes_.value_length);
+  }
+
+  /// Copies the block's rows, of `length` elements, to lines that are `step` apart. Unless
+  /// `as_rows_` they become columns, padded with zeros.
+  void lay_out(T* out, const AnyMatrix& rows, int64_t length, int64_t step) const {
+    if (as_rows_) return copy_matrix_(out, step, rows, count, length);
+    if (count < step) std::fill_n(out, length * step, T{0});
+    copy_matrix_(out, step, rows.transposed(), length, count);
+  }
+
+  void compute_scores() {
+    const int64_t length = sizes_.key_length;
+    if (length == 0) {
+      std::fill_n(weights(), capacity_, T{0});
+      return;
+    }
+    T* scaled = columns_.data();
+    lay_out(scaled, query, length, as_rows_ ? length : width);
+    const auto scale = static_cast<T>(in_.scale);
+    for (int64_t i = 0, size = length * (as_rows_ ? count : width); i < size; ++i)
+      scaled[i] *= scale;
+    if (as_rows_) {
+      gemm<T>({count, keys, length, {scaled, length, 1}, key.transposed(), weights(), width});
+    } else {
+      gemm<T>({keys, width, length, key, by_key(scaled), weights(), width});
+    }
   }
 
   const Attention& in_;
   const AttentionSizes& sizes_;
+  bool as_rows_;
+  int64_t capacity_;
+  bool gathers_ = suits_gathering();
+  int64_t item_ = -1;
   AttentionKernels<T> kernels_ = AttentionKernels<T>::best();
   decltype(GemmKernels<T>::copy_matrix) copy_matrix_ = GemmKernels<T>::best().copy_matrix;
   Scratch<T> weights_;
   Scratch<T> columns_;
+  Scratch<T> gathered_;
 };
 
 }  // namespace tapegrad::kernels
