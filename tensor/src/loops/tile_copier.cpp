@@ -45,7 +45,7 @@ void TileCopier::operator()(const Tile& tile) const {
 void TileCopier::copy_in_blocks(const Tile& tile, bool is_transposed) const {
   const int64_t capacity = kCopyBlockBytes / std::max(to_bytes_, from_bytes_);
   const int64_t fewest_rows =
-      is_transposed ? std::min(tile.rows, kTransposedRunBytes / from_bytes_) : 1;
+      is_transposed ? std::min({tile.rows, kTransposedRunBytes / from_bytes_, capacity / 16}) : 1;
   const int64_t columns = std::min(tile.columns, capacity / fewest_rows & -16);
   const int64_t rows =
       columns < tile.columns ? fewest_rows : capacity / columns / fewest_rows * fewest_rows;
