@@ -126,9 +126,8 @@ def with_backward(library: Library, forward: Callable[[], Any], inputs: list[Any
     seeds = []
     for place in places:
         dtype = str(results[place].dtype).rpartition(".")[2]
-        # Real, since PyTorch's cholesky would pass on an imaginary part that the diagonal lacks.
-        weights = draw(Operand(tuple(results[place].shape), -0.5, 1), 200 + place)
-        seeds.append(library.tensor(weights, dtype))
+        weights = Operand(tuple(results[place].shape), -0.5, 1)
+        seeds.append(library.tensor(draw(weights, 200 + place, "complex" in dtype), dtype))
 
     def run() -> Any:
         outputs = flattened(forward())

@@ -196,6 +196,9 @@ def variants() -> Rows:
     yield plain("sorting", "topk(x, 50)[0]", on={"x": of((1, 40), 50_000)}, digest=in_any_order)
     square = of((128, 768), (128, 768))
     yield plain("linalg", "matmul(x.T, y.T)", on={"x": square, "y": square})
+    definite = {"x": of((64, 500), (64, 500), low=-1, high=1, pattern="positive definite")}
+    hermitian = "cholesky(x + x.conj().T)", "linalg.cholesky(x + x.mH)"
+    yield row("linalg", *hermitian, on=definite, dtypes=NUMBERS[-2:])
 
 
 def written_calls() -> Rows:
