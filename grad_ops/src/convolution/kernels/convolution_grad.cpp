@@ -22,6 +22,12 @@ constexpr int64_t kPositionsPerPart = 768;
 /// The most weights whose sums one item keeps.
 constexpr int64_t kWeightsPerItem = 36 * 1024;
 
+/// The most output channels in an item: more where a staged element serves few taps.
+int64_t most_outs(const Convolution& c) {
+  if (gathers_singly(c.windows)) return kMostAfterGather;
+  return c.taps >= 4 ? 64 : 128;
+}
+
 int64_t count_parts(const Convolution& c, const Sweep& sweep, int64_t items_in_part) {
   const int64_t most = std::min({kWeightItems / items_in_part, sweep.tiles(),
                                  c.batch * area(c.windows.output()) / kPositionsPerPart});
@@ -63,8 +69,7 @@ class WeightsByProducts {
   WeightsByProducts(const Convolution& c, const WindowLoops& loops)
       : c_(c),
         loops_(loops),
-        outs_(std::min(c.out_channels,
-                       ceil_div(even_part(c.out_channels, c.taps >= 4 ? 64 : 128), 16) * 16)),
+        outs_(std::min(c.out_channels, ceil_div(even_part(c.out_channels, most_outs(c)), 16) * 16)),
         ins_(even_part(c.in_channels, kWeightsPerItem / (outs_ * c.taps))),
         staged_(even_part(ins_, kStagedTerms / c.taps)),
         sweep_(c.windows, Direction::Forward, c.batch, {staged_, 2 * outs_, 0}, loops),
@@ -190,7 +195,7 @@ class WeightsByProducts {
       const int64_t count = std::min(kFiltersAtOnce, block.outs.count - done);
       transpose_rows(space.filters, space.sums, length, done, count, loops_.compute);
       at.of_out.store(at.out + ((out + done) * filter + block.ins.first * c_.taps),
-                      space.filters.row(0), {{length}, {count, filter, space.filters.step()}});
+                      space.filters.row(0), {{length}, {count, filter, space.filters.step()}}, {});
     }
   }
 
@@ -272,6 +277,11 @@ Tensor conv2d_weight_grad(const Tensor& grad, const Tensor& x, const Shape& weig
                           const Conv2dOptions& options) {
   if (grad.numel() == 0 || x.numel() == 0) return filled(weight_shape, 0, grad.dtype());
   const Convolution c(x.shape(), weight_shape, options);
+  if (c.windows.is_pointwise() && c.groups == 1 && c.out_channels > 2 * c.in_channels) {
+    // Here the two operands are alike, and the one that is transposed had better be the smaller.
+    const Shape swapped{c.in_channels, c.out_channels, 1, 1};
+    return contiguous_swapaxes(conv2d_weight_grad(x, grad, swapped, options), 0, 1);
+  }
   const WindowLoops loops = WindowLoops::of(x.dtype());
   const Tensor grads = as_contiguous(grad);
   const Tensor images = as_contiguous(x);

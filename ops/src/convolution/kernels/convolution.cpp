@@ -7,8 +7,13 @@
 namespace tapegrad::kernels {
 namespace {
 
-/// The most channels of the result that are summed at once.
-constexpr int64_t kMostSummed = 128;
+/// The most channels of the result that are summed at once: few if that stages nothing again, and
+/// fewer than usual if each has several phases.
+int64_t most_summed(const Windows& w, Direction direction, bool staged_whole) {
+  if (staged_whole) return 32;
+  if (direction == Direction::Transposed) return w.period() == Size2d(1) ? 128 : 64;
+  return gathers_singly(w) ? kMostAfterGather : 128;
+}
 
 /// Channels in blocks of whole strips of the micro-kernel, if there are several blocks.
 int64_t channels_per_block(int64_t channels, int64_t blocks) {
@@ -28,8 +33,8 @@ class Convolver {
         phases_(forward_ ? 1 : area(c.windows.period())),
         staged_(even_part(sources_, kStagedTerms / ceil_div(c.taps, phases_))),
         summed_(channels_per_block(
-            results_, ceil_div(results_, phases_ > 1 ? kMostSummed / 2 : kMostSummed))),
-        sweep_(c.windows, direction, c.batch, {staged_, summed_ * phases_, summed_ * c.taps},
+            results_, ceil_div(results_, most_summed(c.windows, direction, staged_ == sources_)))),
+        sweep_(c.windows, direction, c.batch, {staged_, summed_ * phases_, (summed_ + 2) * c.taps},
                loops_) {
     // A few items must divide evenly among the threads.
     const int64_t threads = available_threads();
@@ -91,7 +96,8 @@ class Convolver {
     int64_t tile = first / per_group / c_.groups;
     for (int64_t item = first; item < last; ++item) {
       if (space.stage.move_to(tile)) list_terms(space);
-      sum_block(at, space, group, block * summed_);
+      sum_block(at, space, group, block * summed_,
+                staged_ == sources_ && block > 0 && item > first);
       if (++block == per_group) block = 0, ++group;
       if (group == c_.groups) group = 0, ++tile;
     }
@@ -115,19 +121,20 @@ class Convolver {
     }
   }
 
-  void sum_block(const Operands& at, const Space& space, int64_t group, int64_t first) const {
+  void sum_block(const Operands& at, const Space& space, int64_t group, int64_t first,
+                 bool is_staged) const {
     const int64_t rows = std::min(summed_, results_ - first);
     const int64_t filter = c_.in_channels * c_.taps;
-    const int64_t source_plane = sweep_.down.source * sweep_.across.source;
-    const int64_t result_plane = sweep_.down.result * sweep_.across.result;
     for (int64_t channel = 0; channel < sources_; channel += staged_) {
       const int64_t count = std::min(staged_, sources_ - channel);
-      space.stage.load(at.source + (group * sources_ + channel) * source_plane, count);
+      if (!is_staged)
+        space.stage.load(at.source + (group * sources_ + channel) * sweep_.source_plane(), count);
       const int64_t out = group * c_.out_channels + (forward_ ? first : channel);
       loops_.load(space.weights.row(0),
                   at.weight + (out * filter + (forward_ ? channel : first) * c_.taps),
                   {{(forward_ ? count : rows) * c_.taps},
-                   {forward_ ? rows : count, space.weights.step(), filter}});
+                   {forward_ ? rows : count, space.weights.step(), filter}},
+                  {});
       const FactorOffsets* terms = space.terms.data();
       for (int64_t phase = 0; phase < phases_; ++phase) {
         loops_.multiply({.rows = rows,
@@ -144,7 +151,8 @@ class Convolver {
         terms += staged_ * space.taps_in_phase[phase];
       }
     }
-    space.stage.store(at.result + (group * results_ + first) * result_plane, space.sums, rows);
+    space.stage.store(at.result + (group * results_ + first) * sweep_.result_plane(), space.sums,
+                      rows);
   }
 
   const Convolution& c_;

@@ -31,6 +31,10 @@ struct Convolution {
 /// Channels are staged in blocks that give a sum about this many terms.
 inline constexpr int64_t kStagedTerms = 160;
 
+/// Staging is slow for such windows, so more output channels share it.
+inline bool gathers_singly(const Windows& w) { return w.stride.width > 2; }
+inline constexpr int64_t kMostAfterGather = 384;
+
 /// x is [N, C, H, W]. The bias may be undefined.
 Tensor convolve(const Tensor& x, const Tensor& weight, const Tensor& bias,
                 const Conv2dOptions& options);

@@ -96,10 +96,8 @@ SweepTile::Range Sweep::Cut::part(int64_t index) const {
 
 Sweep::Sweep(const Windows& windows, Direction direction, int64_t images, SweepLoad load,
              const WindowLoops& loops) {
-  // Such windows do not care where the rows end.
-  const bool pointwise =
-      windows.kernel == Size2d(1) && windows.stride == Size2d(1) && windows.padding == Size2d(0);
-  const Windows w = pointwise ? Windows{{1, area(windows.input)}, 1, 1, 0} : windows;
+  // Pointwise windows do not care where the rows end.
+  const Windows w = windows.is_pointwise() ? Windows{{1, area(windows.input)}, 1, 1, 0} : windows;
   const Slide y(w, &Size2d::height, direction);
   const Slide x(w, &Size2d::width, direction);
 
@@ -161,7 +159,7 @@ bool Stage::move_to(int64_t tile_index) {
 void Stage::plan_loads() {
   const SweepAxis& y = sweep_.down;
   const SweepAxis& x = sweep_.across;
-  const int64_t plane = y.source * x.source;
+  const int64_t plane = sweep_.source_plane();
   const int64_t row_step = tile_.images.count * pitch();
   const int64_t copy_size = (tile_.rows.count + y.halo) * row_step;
   taps_.clear();
@@ -185,10 +183,10 @@ void Stage::plan_loads() {
                           tile_.images.first * source_planes_ * plane +
                               (top + rows.first * y.source_step) * x.source + left +
                               columns.first * x.source_step,
-                          {{columns.count, 1, x.source_step},
-                           {rows.count, row_step, y.source_step * x.source},
-                           {tile_.images.count, pitch(), source_planes_ * plane},
-                           {1, planes_.step(), plane}}});
+                          NestedCopy{{columns.count, 1, x.source_step},
+                                     {rows.count, row_step, y.source_step * x.source},
+                                     {tile_.images.count, pitch(), source_planes_ * plane}}
+                              .merged()});
       }
       to += copy_size;
     }
@@ -198,7 +196,7 @@ void Stage::plan_loads() {
 void Stage::plan_stores() {
   const SweepAxis& y = sweep_.down;
   const SweepAxis& x = sweep_.across;
-  const int64_t plane = y.result * x.result;
+  const int64_t plane = sweep_.result_plane();
   const int64_t joined = interleaves() ? 2 : 1;
   const int64_t step = x.result_step / joined;
   stores_.clear();
@@ -209,28 +207,29 @@ void Stage::plan_stores() {
       const int64_t left = (interleaves() ? 0 : x.phases[j]) + tile_.columns.first * x.result_step;
       const int64_t columns = inside(left, step, joined * tile_.columns.count, x.result).count;
       if (rows <= 0 || columns <= 0) continue;
-      stores_.push_back({tile_.images.first * result_planes_ * plane + top * x.result + left,
-                         i * std::ssize(x.phases) + j,
-                         {{columns, step, 1},
-                          {rows, y.result_step * x.result, joined * tile_.images.count * pitch()},
-                          {tile_.images.count, result_planes_ * plane, joined * pitch()},
-                          {1, plane, 0}}});
+      stores_.push_back(
+          {tile_.images.first * result_planes_ * plane + top * x.result + left,
+           i * std::ssize(x.phases) + j,
+           NestedCopy{{columns, step, 1},
+                      {rows, y.result_step * x.result, joined * tile_.images.count * pitch()},
+                      {tile_.images.count, result_planes_ * plane, joined * pitch()}}
+               .merged()});
     }
   }
 }
 
 void Stage::load(Cursor source, int64_t planes) const {
-  for (Move move : loads_) {
-    move.copy.planes.count = planes;
-    loops_.load(planes_.row(0) + move.to, source + move.from, move.copy);
+  const Stepping across_planes{planes, planes_.step(), sweep_.source_plane()};
+  for (const Move& move : loads_) {
+    loops_.load(planes_.row(0) + move.to, source + move.from, move.copy, across_planes);
   }
 }
 
 void Stage::store(Cursor result, const PaddedRows& from, int64_t planes) const {
   if (!interleaves()) {
-    for (Move move : stores_) {
-      move.copy.planes = {planes, move.copy.planes.to_step, from.step()};
-      loops_.store(result + move.to, from.row(move.from * planes), move.copy);
+    for (const Move& move : stores_) {
+      loops_.store(result + move.to, from.row(move.from * planes), move.copy,
+                   {planes, sweep_.result_plane(), from.step()});
     }
     return;
   }
@@ -239,19 +238,18 @@ void Stage::store(Cursor result, const PaddedRows& from, int64_t planes) const {
     for (const Move& move : stores_) {
       loops_.interleave(interleaved_.row(0), from.row((move.from + even) * planes + plane),
                         from.row((move.from + 1 - even) * planes + plane), positions());
-      loops_.store(result + (move.to + plane * move.copy.planes.to_step), interleaved_.row(0),
-                   move.copy);
+      loops_.store(result + (move.to + plane * sweep_.result_plane()), interleaved_.row(0),
+                   move.copy, {});
     }
   }
 }
 
 void Stage::load_results(const PaddedRows& to, int64_t pitch, Cursor result, int64_t planes) const {
-  const NestedCopy& stored = stores_[0].copy;
-  loops_.load(to.row(0), result + stores_[0].to,
-              {stored.columns,
-               {stored.rows.count, stored.images.count * pitch, stored.rows.to_step},
-               {stored.images.count, pitch, stored.images.to_step},
-               {planes, to.step(), stored.planes.to_step}});
+  const NestedCopy copy{{tile_.columns.count},
+                        {tile_.rows.count, tile_.images.count * pitch, sweep_.across.result},
+                        {tile_.images.count, pitch, result_planes_ * sweep_.result_plane()}};
+  loops_.load(to.row(0), result + stores_[0].to, copy.merged(),
+              {planes, to.step(), sweep_.result_plane()});
 }
 
 }  // namespace tapegrad::kernels

@@ -83,7 +83,8 @@ class Sweep {
 
   int64_t tiles() const { return images_.parts * rows_.parts * columns_.parts; }
   SweepTile tile(int64_t index) const;
-  int64_t phases() const { return std::ssize(down.phases) * std::ssize(across.phases); }
+  int64_t source_plane() const { return down.source * across.source; }
+  int64_t result_plane() const { return down.result * across.result; }
   /// The most positions in a tile, and elements in a staged plane.
   int64_t most_positions() const { return rows_.size * most_in_row(); }
   int64_t most_staged() const;

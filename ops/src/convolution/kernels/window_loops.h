@@ -63,11 +63,26 @@ struct Stepping {
   int64_t from_step = 1;
 };
 
+/// A copy of one plane of several images.
 struct NestedCopy {
   Stepping columns;
   Stepping rows = {};
   Stepping images = {};
-  Stepping planes = {};
+
+  /// The same copy with the longest inner loops.
+  NestedCopy merged() const {
+    NestedCopy c = *this;
+    for (int outer = 0; outer < 2; ++outer) {
+      const bool carries_on = c.rows.to_step == c.columns.count * c.columns.to_step &&
+                              c.rows.from_step == c.columns.count * c.columns.from_step;
+      if (c.columns.count == 1) {
+        c = {c.rows, c.images};
+      } else if (c.rows.count == 1 || carries_on) {
+        c = {{c.columns.count * c.rows.count, c.columns.to_step, c.columns.from_step}, c.images};
+      }
+    }
+    return c;
+  }
 };
 
 /// Where the two factors of one term of a sum lie.
@@ -110,8 +125,8 @@ struct WindowLoops {
   DType compute;
   int64_t lanes;
   /// From a tensor to working space, and back.
-  void (*load)(Cursor to, Cursor from, const NestedCopy& copy);
-  void (*store)(Cursor to, Cursor from, const NestedCopy& copy);
+  void (*load)(Cursor to, Cursor from, const NestedCopy& copy, const Stepping& planes);
+  void (*store)(Cursor to, Cursor from, const NestedCopy& copy, const Stepping& planes);
   void (*fill)(Cursor to, int64_t count, double value);
   /// Alternates `count` elements of each of two PaddedRows.
   void (*interleave)(Cursor to, Cursor even, Cursor odd, int64_t count);

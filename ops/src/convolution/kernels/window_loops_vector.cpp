@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <type_traits>
-#include <utility>
 
 #include "ops/src/convolution/kernels/window_loops.h"
 #include "tensor/src/loops/simd.h"
@@ -20,35 +19,43 @@ namespace {
 using tapegrad::HWY_NAMESPACE::load_widened;
 using tapegrad::HWY_NAMESPACE::store_rounded;
 
+/// Calls `copy_row(to, from)` for each row of each image.
+template <class To, class From, class CopyRow>
+HWY_INLINE void for_each_row(To* to, const From* from, const NestedCopy& copy, CopyRow copy_row) {
+  const Stepping rows = copy.rows;
+  const Stepping images = copy.images;
+  for (int64_t image = 0; image < images.count; ++image) {
+    int64_t out = image * images.to_step;
+    int64_t in = image * images.from_step;
+    for (int64_t left = rows.count; left > 0; --left, out += rows.to_step, in += rows.from_step) {
+      copy_row(to + out, from + in);
+    }
+  }
+}
+
 /// Copies rows of at least one vector of D. The last vector overlaps the one before.
 template <class D, class To, class From>
-HWY_NOINLINE void copy_whole_rows(To* to, const From* from, Stepping rows, Stepping columns) {
+HWY_NOINLINE void copy_whole_rows(To* to, const From* from, const NestedCopy& copy) {
   const D d;
   constexpr auto kStep = static_cast<int64_t>(hn::MaxLanes(d));
-  const int64_t last = columns.count - kStep;
-  for (int64_t row = 0; row < rows.count; ++row) {
-    To* out = to + row * rows.to_step;
-    const From* in = from + row * rows.from_step;
+  const int64_t last = copy.columns.count - kStep;
+  for_each_row(to, from, copy, [=](To* out, const From* in) HWY_ATTR {
     store_rounded(load_widened(d, in), d, out);
-#pragma GCC unroll 1
     for (int64_t i = kStep; i < last; i += kStep)
       store_rounded(load_widened(d, in + i), d, out + i);
     store_rounded(load_widened(d, in + last), d, out + last);
-  }
+  });
 }
 
 #if HWY_TARGET != HWY_SCALAR
 
 /// The same for every second element, of rows that are longer than a vector.
 template <class D, class To, class From>
-HWY_NOINLINE void copy_even_columns(To* to, const From* from, Stepping rows, Stepping columns) {
+HWY_NOINLINE void copy_even_columns(To* to, const From* from, const NestedCopy& copy) {
   const D d;
   constexpr auto kStep = static_cast<int64_t>(hn::MaxLanes(d));
-  const int64_t last = columns.count - kStep;
-  for (int64_t row = 0; row < rows.count; ++row) {
-    To* out = to + row * rows.to_step;
-    const From* in = from + row * rows.from_step;
-#pragma GCC unroll 1
+  const int64_t last = copy.columns.count - kStep;
+  for_each_row(to, from, copy, [=](To* out, const From* in) HWY_ATTR {
     for (int64_t i = 0; i < last; i += kStep) {
       const From* at = in + 2 * i;
       hn::StoreU(hn::ConcatEven(d, load_widened(d, at + kStep), load_widened(d, at)), d, out + i);
@@ -56,27 +63,25 @@ HWY_NOINLINE void copy_even_columns(To* to, const From* from, Stepping rows, Ste
     // These loads start one early, so as to end with the row.
     const From* at = in + (2 * last - 1);
     hn::StoreU(hn::ConcatOdd(d, load_widened(d, at + kStep), load_widened(d, at)), d, out + last);
-  }
+  });
 }
 
 #endif
 
 template <class T, class To, class From>
-HWY_NOINLINE void copy_singly(To* to, const From* from, Stepping rows, Stepping columns) {
+HWY_NOINLINE void copy_singly(To* to, const From* from, const NestedCopy& copy) {
   const Single<T> d;
-  if (columns.count < 4) std::swap(rows, columns);
-  for (int64_t row = 0; row < rows.count; ++row) {
-    To* out = to + row * rows.to_step;
-    const From* in = from + row * rows.from_step;
+  const Stepping columns = copy.columns;
+  for_each_row(to, from, copy, [=](To* out, const From* in) HWY_ATTR {
     for (int64_t i = 0; i < columns.count; ++i) {
       store_rounded(load_widened(d, in + i * columns.from_step), d, out + i * columns.to_step);
     }
-  }
+  });
 }
 
 /// The loop with the widest vectors that fit such rows.
 template <class D, class To, class From>
-auto row_copier(Stepping columns) -> void (*)(To*, const From*, Stepping, Stepping) {
+auto row_copier(const Stepping& columns) -> void (*)(To*, const From*, const NestedCopy&) {
   using T = hn::TFromD<D>;
   constexpr auto kStep = static_cast<int64_t>(hn::MaxLanes(D()));
   if (columns.from_step == 1 && columns.count >= kStep) return copy_whole_rows<D, To, From>;
@@ -90,29 +95,12 @@ auto row_copier(Stepping columns) -> void (*)(To*, const From*, Stepping, Steppi
 }
 
 template <class T, class To, class From>
-void copy_nested(Cursor to, Cursor from, const NestedCopy& copy) {
-  auto [columns, rows, images, planes] = copy;
-  // Loops that run once, or that carry on where the rows end, make way for the outer ones.
-  for (int outer = 0; outer < 3; ++outer) {
-    const bool carries_on = rows.to_step == columns.count * columns.to_step &&
-                            rows.from_step == columns.count * columns.from_step;
-    if (columns.count == 1) {
-      columns = rows;
-    } else if (rows.count == 1 || carries_on) {
-      columns.count *= rows.count;
-    } else {
-      break;
-    }
-    rows = std::exchange(images, std::exchange(planes, {}));
-  }
-  const auto copy_rows =
-      columns.to_step == 1 ? row_copier<Full<T>, To, From>(columns) : copy_singly<T, To, From>;
+void copy_nested(Cursor to, Cursor from, const NestedCopy& copy, const Stepping& planes) {
+  const auto copy_plane = copy.columns.to_step == 1 ? row_copier<Full<T>, To, From>(copy.columns)
+                                                    : copy_singly<T, To, From>;
   for (int64_t plane = 0; plane < planes.count; ++plane) {
-    for (int64_t image = 0; image < images.count; ++image) {
-      copy_rows(to.as<To>() + (plane * planes.to_step + image * images.to_step),
-                from.as<From>() + (plane * planes.from_step + image * images.from_step), rows,
-                columns);
-    }
+    copy_plane(to.as<To>() + plane * planes.to_step, from.as<From>() + plane * planes.from_step,
+               copy);
   }
 }
 
@@ -133,24 +121,33 @@ void interleave(Cursor to, Cursor even, Cursor odd, int64_t count) {
 /// The micro-kernel: a panel of `Vectors` vectors of columns, which stays in the first-level cache,
 /// times each strip of `Rows` rows in turn.
 template <int Rows, int Vectors, class T>
-HWY_NOINLINE void multiply_columns(const IndirectProduct& p, int64_t column) {
+HWY_NOINLINE void multiply_columns(const IndirectProduct& product, const T* b, T* panel_out) {
   const Full<T> d;
-  const T* b = p.b.as<T>() + column;
+  // A copy, since vector stores may alias anything else.
+  const IndirectProduct p = product;
   for (int64_t first = 0; first < p.rows; first += Rows) {
-    const int64_t rows = HWY_MIN(p.rows - first, int64_t{Rows});
-    T* out = p.out.as<T>() + (first * p.out_step + column);
+    // A short last strip repeats its last row.
+    const auto row_at = [&](int64_t r) { return HWY_MIN(first + r, p.rows - 1); };
     hn::Vec<Full<T>> sums[Rows][Vectors];
     const T* row[Rows];
+    T* out[Rows];
     TAPEGRAD_UNROLL for (int r = 0; r < Rows; ++r) {
-      row[r] = p.a.as<T>() + p.row_offsets[first + HWY_MIN(int64_t{r}, rows - 1)];
+      row[r] = p.a.as<T>() + p.row_offsets[row_at(r)];
+      out[r] = panel_out + row_at(r) * p.out_step;
       TAPEGRAD_UNROLL for (int v = 0; v < Vectors; ++v) sums[r][v] = hn::Zero(d);
+      if constexpr (Rows > 1) {
+        for (size_t at = 0; at < sizeof(sums[r]); at += kCacheLine) {
+          __builtin_prefetch(out[r] + at / sizeof(T));
+        }
+      }
     }
-    const FactorOffsets* term = p.terms;
-    const FactorOffsets* const end = term + p.depth;
-    do {
+    const FactorOffsets* const end = p.terms + p.depth;
+#pragma GCC unroll 2
+    for (const FactorOffsets* term = p.terms; term != end; ++term) {
+      const T* from = b + term->b;
       hn::Vec<Full<T>> right[Vectors];
       TAPEGRAD_UNROLL for (int v = 0; v < Vectors; ++v) {
-        right[v] = hn::LoadU(d, b + term->b + v * kLanes<T>);
+        right[v] = hn::LoadU(d, from + v * kLanes<T>);
       }
       TAPEGRAD_UNROLL for (int r = 0; r < Rows; ++r) {
         const auto left = hn::Set(d, row[r][term->a]);
@@ -158,18 +155,20 @@ HWY_NOINLINE void multiply_columns(const IndirectProduct& p, int64_t column) {
           sums[r][v] = hn::MulAdd(left, right[v], sums[r][v]);
         }
       }
-    } while (++term != end);
-    const int64_t out_step = p.out_step;
-    const bool accumulate = p.accumulate;
-    const T* bias = p.bias.as<T>();
-    TAPEGRAD_UNROLL for (int r = 0; r < Rows; ++r) {
-      if (r >= rows) break;
-      const auto start = hn::Set(d, bias != nullptr ? bias[first + r] : T{0});
-      TAPEGRAD_UNROLL for (int v = 0; v < Vectors; ++v) {
-        T* at = out + r * out_step + v * kLanes<T>;
-        hn::StoreU(hn::Add(sums[r][v], accumulate ? hn::LoadU(d, at) : start), d, at);
-      }
     }
+    const auto for_each_sum = [&](auto visit) HWY_ATTR {
+      TAPEGRAD_UNROLL for (int r = 0; r < Rows; ++r) {
+        TAPEGRAD_UNROLL for (int v = 0; v < Vectors; ++v) visit(sums[r][v], r, v * kLanes<T>);
+      }
+    };
+    if (p.accumulate) {
+      for_each_sum([&](auto& sum, int r, int64_t at)
+                       HWY_ATTR { sum = hn::Add(sum, hn::LoadU(d, out[r] + at)); });
+    } else if (const T* bias = p.bias.as<T>()) {
+      for_each_sum([&](auto& sum, int r, int64_t)
+                       HWY_ATTR { sum = hn::Add(sum, hn::Set(d, bias[row_at(r)])); });
+    }
+    for_each_sum([&](auto sum, int r, int64_t at) HWY_ATTR { hn::StoreU(sum, d, out[r] + at); });
   }
 }
 
@@ -180,7 +179,7 @@ template <class T>
 int64_t multiply_next(const IndirectProduct& p, int64_t column) {
   const int64_t left = ceil_div(p.columns - column, kLanes<T>);
   const auto panel = [&]<int Rows, int Vectors>() HWY_ATTR {
-    multiply_columns<Rows, Vectors, T>(p, column);
+    multiply_columns<Rows, Vectors, T>(p, p.b.as<T>() + column, p.out.as<T>() + column);
     return Vectors;
   };
   if (p.rows <= 2) {

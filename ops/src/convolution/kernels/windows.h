@@ -23,6 +23,9 @@ struct Windows {
     return {(padded().height - dilation.height * (kernel.height - 1) - 1) / stride.height + 1,
             (padded().width - dilation.width * (kernel.width - 1) - 1) / stride.width + 1};
   }
+  bool is_pointwise() const {
+    return kernel == Size2d(1) && stride == Size2d(1) && padding == Size2d(0);
+  }
   /// Taps that are this far apart meet the same pixels. At most the kernel's size.
   Size2d period() const {
     return {std::min(kernel.height, stride.height / std::gcd(stride.height, dilation.height)),
