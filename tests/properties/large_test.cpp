@@ -71,6 +71,30 @@ TEST_F(LargeOperands, HaveEveryIndexChecked) {
     }
   }
   EXPECT_TRUE(has_values(x, std::vector<double>(10)));
+
+  const Tensor rows = tg::zeros({3, 10});
+  const Tensor index = tg::randint(0, 10, {3, 3000}, DType::Int32);
+  index.at({2, 2999}) = -1;
+  EXPECT_TRUE(throws<tg::IndexError>([&] { tg::index_sample(rows, index); }, {"[2, 2999] is -1"}));
+  index.at({1, 5}) = 30;
+  EXPECT_TRUE(throws<tg::IndexError>([&] { tg::take_along_axis(rows, index, 1); }, {"is 30"}));
+  EXPECT_TRUE(throws<tg::IndexError>([&] { tg::take(rows, index); }, {"is 30"}));
+}
+
+TEST_F(LargeOperands, HaveIndicesWrappedAtAndNextToEveryMultiple) {
+  for (const int64_t extent : {1, 3, 49, 1000}) {
+    std::vector<int64_t> index{INT64_MIN, INT64_MAX};
+    for (int64_t multiple = extent; multiple < INT64_MAX / 4; multiple *= 2) {
+      index.insert(index.end(), {multiple - 1, multiple, multiple + 1, -multiple, 1 - multiple});
+    }
+    const Tensor listed = tg::empty({std::ssize(index)}, DType::Int64);
+    std::copy(index.begin(), index.end(), listed.data<int64_t>());
+    std::vector<double> expected;
+    for (const int64_t i : index)
+      expected.push_back(static_cast<double>((i % extent + extent) % extent));
+    EXPECT_TRUE(
+        has_values(tg::take(tg::arange(extent), listed, {.mode = tg::TakeMode::Wrap}), expected));
+  }
 }
 
 TEST_F(LargeOperands, AreSummedInPartsIntoAView) {

@@ -61,6 +61,10 @@ Tensor reduce_along_axis(const Tensor& x, const WritePlan& plan, const Tensor& v
     if (reduction.gradient_uses_values(node->tracks(1))) node->saved.values.save(value_rows);
   }
   if (is_same_tensor(x_rows, x)) return reduced;
+  if (x.ndim() > 0 && x.numel() > 0 && reduced.numel() == x.numel()) {
+    const Tensor whole = rows.as_values(reduced);
+    return whole.dtype() == x.dtype() ? whole.clone() : whole.to(x.dtype());
+  }
   Tensor out = x.clone();
   assign(rows.view_of_destination(out), nullptr, reduced, {});
   return out;

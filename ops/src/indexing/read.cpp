@@ -3,6 +3,8 @@
 #include <tapegrad/indexing.h>
 #include <tapegrad/views.h>
 
+#include <utility>
+
 #include "ops/src/indexing/assign.h"
 #include "ops/src/indexing/kernels/gather_scatter.h"
 #include "ops/src/indexing/nodes.h"
@@ -14,6 +16,30 @@
 
 namespace tapegrad {
 namespace {
+
+/// Whether a read needs no copy of its index, and has one that is long enough for that to matter.
+bool suits_one_pass(const Tensor& x, const Tensor& index) {
+  return index.numel() >= 1024 && index.is_contiguous() && x.numel() > 0 && !is_recorded({x}) &&
+         (index.dtype() == DType::Int64 || index.dtype() == DType::Int32);
+}
+
+/// Picks along an axis of `source`, a layout in x, and checks the index as it goes. Undefined if
+/// the shapes differ or an index is bad; the ordinary way then gives the result or the error.
+Tensor try_read_in_one_pass(const Tensor& x, Layout source, const Tensor& index, int64_t axis,
+                            bool allows_negative = true) {
+  const int64_t rank = index.ndim();
+  if (source.shape.ndim() != rank || axis < -rank || axis >= rank) return {};
+  const int64_t extent = source.shape[axis];
+  const int64_t scale = std::exchange(source.strides[axis], 0);
+  source.shape[axis] = index.size(axis);
+  if (source.shape != index.shape() || extent > INT32_MAX) return {};
+  Offsets offsets(std::move(source));
+  offsets.positions = index;
+  offsets.position_strides = index.strides();
+  offsets.scale = scale;
+  const auto size = static_cast<uint64_t>(extent);
+  return kernels::try_gather(x, offsets, {size, allows_negative ? size : 0, true});
+}
 
 /// The positions increase, so it divides only when one leaves the row of the one before.
 template <class Position>
@@ -76,16 +102,30 @@ Tensor gather_nd(const Tensor& x, const Tensor& index) {
 Tensor take_along_axis(const Tensor& x, const Tensor& index, int64_t axis,
                        const TakeAlongAxisOptions& options) {
   const OpScope scope("take_along_axis", {x, index});
+  if (suits_one_pass(x, index)) {
+    if (Tensor out = try_read_in_one_pass(x, layout_of(x), index, axis); out.defined()) return out;
+  }
   return read(x, select_to_take_along_axis(x.shape(), index, axis, options));
 }
 
 Tensor take(const Tensor& x, const Tensor& index, const TakeOptions& options) {
   const OpScope scope("take", {x, index});
+  if (suits_one_pass(x, index) && options.mode == TakeMode::Raise && x.is_contiguous()) {
+    // Every axis of the index but the last repeats the flattened x.
+    Layout flat{index.shape(), filled_shape(index.ndim(), 0), layout_of(x).offset};
+    flat.shape[-1] = x.numel();
+    flat.strides[-1] = 1;
+    if (Tensor out = try_read_in_one_pass(x, flat, index, -1); out.defined()) return out;
+  }
   return read(x, select_flat(x.shape(), index, options.mode));
 }
 
 Tensor index_sample(const Tensor& x, const Tensor& index) {
   const OpScope scope("index_sample", {x, index});
+  if (suits_one_pass(x, index) && x.ndim() == 2) {
+    if (Tensor out = try_read_in_one_pass(x, layout_of(x), index, 1, false); out.defined())
+      return out;
+  }
   return read(x, select_samples(x.shape(), index));
 }
 

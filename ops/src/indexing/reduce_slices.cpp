@@ -5,8 +5,8 @@
 #include <cmath>
 
 #include "autograd/src/tape/record.h"
+#include "ops/src/indexing/kernels/extremes.h"
 #include "ops/src/indexing/kernels/gather_scatter.h"
-#include "ops/src/indexing/kernels/slice_extremes.h"
 #include "ops/src/indexing/nodes.h"
 #include "tensor/src/loops/copy.h"
 
@@ -56,15 +56,21 @@ Tensor slice_means(const Tensor& x, const WritePlan& plan, const Tensor& values)
   return out;
 }
 
+/// Throws only before it has written.
+void keep_extremes(const Tensor& x, const Offsets& offsets, const WritePlan& plan,
+                   const Tensor& values) {
+  if (!plan.include_self) {
+    const double worst = plan.reduce == Reduce::Amax ? -HUGE_VAL : HUGE_VAL;
+    kernels::scatter(x, offsets, kernels::filled({}, worst, x.dtype()));
+  }
+  kernels::put_extremes(x, offsets, values, plan.reduce);
+}
+
 Tensor slice_extremes(const Tensor& x, const WritePlan& plan, const Tensor& values) {
   const Selection& selection = *plan.selection;
   Tensor out = kernels::copy_of(x);
-  if (!plan.include_self) {
-    set_slices(out, selection, plan.reduce == Reduce::Amax ? -HUGE_VAL : HUGE_VAL);
-  }
-  const Offsets offsets = slices_in(out, selection);
-  kernels::scatter_slice_extremes(out, offsets, values, plan.reduce);
-  if (!is_recorded({x, values})) return out;
+  const Offsets offsets = selection.offsets_in(layout_of(out));
+  keep_extremes(out, offsets, plan, values);
 
   // A NaN can only be among the terms if the result is NaN.
   const auto ties = [](const Tensor& terms, const Tensor& extremes) {
@@ -74,6 +80,7 @@ Tensor slice_extremes(const Tensor& x, const WritePlan& plan, const Tensor& valu
   const Tensor value_ties = ties(values, kernels::gather(out, offsets));
   auto* node = record<ReduceSlicesNode>(out, {x, values}, plan.selection,
                                         count_terms(x_ties, selection, value_ties));
+  if (node == nullptr) return out;
   if (node->tracks(0)) node->x_takes_part = x_ties;
   if (node->tracks(1)) node->saved.values_take_part.save(value_ties);
   return out;
@@ -81,13 +88,24 @@ Tensor slice_extremes(const Tensor& x, const WritePlan& plan, const Tensor& valu
 
 }  // namespace
 
+bool has_extremes_kernel(const Tensor& x, const WritePlan& plan) {
+  return (plan.reduce == Reduce::Amin || plan.reduce == Reduce::Amax) && is_floating(x.dtype()) &&
+         plan.selection->positions.dtype() == DType::Int32;
+}
+
+void write_extremes(const Tensor& x, const WritePlan& plan, const Tensor& values, CallSite site) {
+  const Tensor unshared = may_share_memory(values, x) ? kernels::copy_of(values) : values;
+  const Offsets offsets = plan.selection->offsets_in(layout_of(x));
+  write_in_place(x, plan.selection, nullptr, values, site,
+                 [&] { keep_extremes(x, offsets, plan, unshared); });
+}
+
 bool can_reduce_slices(const Tensor& x, const WritePlan& plan) {
   const Selection& selection = *plan.selection;
-  const bool has_kernel =
-      plan.reduce == Reduce::Mean ? x.dtype() != DType::Float64 : plan.reduce != Reduce::Mul;
-  return has_kernel && is_floating(x.dtype()) && x.ndim() > 1 && x.size(-1) > 1 &&
-         selection.shape[-1] == x.size(-1) && selection.picked_axes[0] != x.ndim() - 1 &&
-         selection.position_strides[-1] == 0 && selection.positions.dtype() == DType::Int32 &&
+  const bool has_kernel = plan.reduce == Reduce::Mean ? compute_dtype(x.dtype()) == DType::Float32
+                                                      : has_extremes_kernel(x, plan);
+  return has_kernel && x.ndim() > 1 && x.size(-1) > 1 && selection.shape[-1] == x.size(-1) &&
+         selection.picked_axes[0] != x.ndim() - 1 && selection.position_strides[-1] == 0 &&
          selection.shape[selection.picked_axes[0]] < INT32_MAX;
 }
 

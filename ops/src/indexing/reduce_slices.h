@@ -6,6 +6,10 @@
 // a graph's nodes pool their messages. Whole rows are combined, where they lie.
 namespace tapegrad {
 
+/// Amin and Amax have a kernel for an index of any shape, which serves if nothing is recorded.
+bool has_extremes_kernel(const Tensor& x, const WritePlan& plan);
+void write_extremes(const Tensor& x, const WritePlan& plan, const Tensor& values, CallSite site);
+
 bool can_reduce_slices(const Tensor& x, const WritePlan& plan);
 
 Tensor reduce_slices(const Tensor& x, const WritePlan& plan, const Tensor& values);

@@ -6,6 +6,7 @@
 #include "tensor/src/core/raw.h"
 #include "tensor/src/diagnostics/fail.h"
 #include "tensor/src/loops/copy.h"
+#include "tensor/src/threads/parallel.h"
 
 namespace tapegrad {
 namespace {
@@ -39,11 +40,32 @@ Tensor without_repeats(const Tensor& x) {
   return alias(x, std::move(layout));
 }
 
+/// Wrap leaves some negative, to count from the end.
 Tensor brought_into_range(const Tensor& index, int64_t extent, TakeMode mode) {
-  Tensor result = kernels::copy_of(index, DType::Int64);
-  auto* values = elements<int64_t>(result);
-  std::transform(values, values + result.numel(), values, [&](int64_t value) {
-    return mode == TakeMode::Wrap ? value % extent : std::clamp<int64_t>(value, 0, extent - 1);
+  const Tensor given = index.is_contiguous() && index.dtype() == DType::Int64
+                           ? index
+                           : kernels::copy_of(index, DType::Int64);
+  Tensor result = allocate(index.shape(), DType::Int64);
+  const auto* from = elements<int64_t>(given);
+  auto* to = elements<int64_t>(result);
+  split_work(result.numel(), 1, [=](int64_t first, int64_t last) {
+    if (mode == TakeMode::Clip) {
+      for (int64_t i = first; i < last; ++i)
+        to[i] = std::min(std::max<int64_t>(from[i], 0), extent - 1);
+      return;
+    }
+    // Division is slow. Below this limit the reciprocal gives a quotient that is off only at or
+    // next to a multiple, which leaves a remainder within one extent of zero.
+    constexpr int64_t kLimit = int64_t{1} << 48;
+    const double reciprocal = 1 / static_cast<double>(extent);
+    for (int64_t i = first; i < last; ++i) {
+      const int64_t value = from[i];
+      const int64_t rest =
+          value > -kLimit && value < kLimit
+              ? value - static_cast<int64_t>(static_cast<double>(value) * reciprocal) * extent
+              : value % extent;
+      to[i] = rest == extent ? 0 : rest;
+    }
   });
   return result;
 }

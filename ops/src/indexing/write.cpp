@@ -17,11 +17,14 @@ namespace {
 /// x, changed as planned, as a new tensor.
 Tensor written_copy(const Tensor& x, const WritePlan& plan, const Operand& given) {
   const Tensor values = plan.used_values(given, x.dtype());
-  if (plan.reduce != Reduce::Assign && plan.reduce != Reduce::Add) {
+  const bool keeps_extremes = has_extremes_kernel(x, plan) && !is_recorded({x, values});
+  if (plan.reduce != Reduce::Assign && plan.reduce != Reduce::Add && !keeps_extremes) {
     return (can_reduce_slices(x, plan) ? reduce_slices : reduce_along_axis)(x, plan, values);
   }
   Tensor out = x.clone();
-  if (plan.reduce == Reduce::Assign) {
+  if (keeps_extremes) {
+    write_extremes(out, plan, values, {});
+  } else if (plan.reduce == Reduce::Assign) {
     assign(out, plan.selection, values, {});
   } else {
     if (!plan.include_self) assign(out, plan.selection, 0, {});
@@ -37,6 +40,7 @@ void reduce_in_place(const Tensor& x, const WritePlan& plan, const Tensor& value
   // Finding the distinct elements costs more than this many copies of one.
   constexpr int64_t kSparsestWholeCopy = 16;
   const bool recorded = check_write(x, {values});
+  if (!recorded && has_extremes_kernel(x, plan)) return write_extremes(x, plan, values, site);
   if (x.numel() / kSparsestWholeCopy < plan.selection->shape.numel()) {
     const WritePlan whole{plan.selection, plan.reduce, plan.include_self};
     if (recorded) {

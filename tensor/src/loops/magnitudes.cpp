@@ -6,7 +6,7 @@
 
 #include "tensor/src/core/dtypes.h"
 #include "tensor/src/core/raw.h"
-#include "tensor/src/loops/copy.h"
+#include "tensor/src/loops/copy_loops.h"
 #include "tensor/src/loops/simd.h"
 #include "tensor/src/threads/parallel.h"
 
@@ -71,15 +71,30 @@ bool is_within(const double* x, int64_t count, const Magnitudes& allowed) {
 
 bool is_within(const Tensor& x, const Magnitudes& allowed) {
   const DType dtype = x.dtype();
-  if (!x.is_contiguous() || is_half(dtype)) {
-    return is_within(copy_of(x, compute_dtype(dtype)), allowed);
-  }
+  const DType wide = compute_dtype(dtype);
   std::atomic<bool> all = true;
-  split_work(x.numel() * (is_complex(dtype) ? 2 : 1), 0.04, [&](int64_t first, int64_t last) {
-    const bool fits = real_dtype(dtype) == DType::Float32
-                          ? is_within(elements<float>(x) + first, last - first, allowed)
-                          : is_within(elements<double>(x) + first, last - first, allowed);
+  const auto scan_run = [&](const std::byte* run, int64_t count) {
+    count *= is_complex(dtype) ? 2 : 1;
+    const bool fits = real_dtype(wide) == DType::Float32
+                          ? is_within(reinterpret_cast<const float*>(run), count, allowed)
+                          : is_within(reinterpret_cast<const double*>(run), count, allowed);
     if (!fits) all = false;
+  };
+  const int64_t bytes = element_size(dtype);
+  if (x.is_contiguous() && dtype == wide) {
+    const std::byte* data = bytes_of(x);
+    split_work(x.numel(), 0.01 * static_cast<double>(bytes),
+               [&](int64_t first, int64_t last) { scan_run(data + first * bytes, last - first); });
+    return all;
+  }
+  const TileCopier copy(wide, dtype);
+  for_each_tile({x}, 0.15, [&](const Tile& tile) {
+    alignas(64) std::byte buffer[8192];
+    const int64_t capacity = int64_t{sizeof buffer} / element_size(wide);
+    for_each_block(tile, capacity, {bytes}, [&](const Tile& block) {
+      copy(packing(block, 0, buffer));
+      scan_run(buffer, block.rows * block.columns);
+    });
   });
   return all;
 }

@@ -1,6 +1,7 @@
 #include "ops/src/arrays/kernels/triangle.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "tensor/src/loops/copy.h"
 #include "tensor/src/loops/copy_loops.h"
@@ -37,8 +38,14 @@ Tensor triangle_of(const Tensor& x, int64_t offset, bool lower) {
       const int64_t start = matrix * area + row * columns;
       const int64_t values = (start + (lower ? 0 : cut)) * bytes;
       const int64_t zeros = (start + (lower ? cut : 0)) * bytes;
-      if (!is_copied) copy_tile({{to + values, from + values}, {1, 1}, {area, area}, kept, count});
-      copy_tile({{to + zeros, zero}, {1, 0}, {area, 0}, columns - kept, count});
+      if (count == 1) {
+        if (!is_copied) std::memcpy(to + values, from + values, static_cast<size_t>(kept * bytes));
+        std::memset(to + zeros, 0, static_cast<size_t>((columns - kept) * bytes));
+      } else {
+        if (!is_copied)
+          copy_tile({{to + values, from + values}, {1, 1}, {area, area}, kept, count});
+        copy_tile({{to + zeros, zero}, {1, 0}, {area, 0}, columns - kept, count});
+      }
       if (++row == rows) {
         row = 0;
         matrix += band;

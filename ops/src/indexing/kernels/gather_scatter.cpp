@@ -25,6 +25,16 @@ Tensor gather(const Tensor& x, const Offsets& offsets) {
   return out;
 }
 
+Tensor try_gather(const Tensor& x, const Offsets& offsets, const IndexRange& range) {
+  Tensor out = allocate(offsets.layout.shape, x.dtype());
+  IndexCheck check{range};
+  IndexedKernel kernel = visit_element_size(
+      x.dtype(), []<class T>() { return IndexedKernel{pair_tile<T, int32_t, LoadElement>}; });
+  kernel.check = &check;
+  run_indexed(x, offsets, out, Order::Any, kernel);
+  return check.has_failed ? Tensor() : out;
+}
+
 void scatter(const Tensor& x, const Offsets& offsets, const Tensor& values) {
   assert(values.dtype() == x.dtype() && !x.is_read_only());
   IndexedKernel kernel = moving_kernel<StoreElement>(x.dtype(), offsets);

@@ -2,6 +2,7 @@
 
 #include <tapegrad/tensor.h>
 
+#include "ops/src/indexing/kernels/index_digits.h"
 #include "tensor/src/indexing/offsets.h"
 
 // `offsets` are into x's storage. `values` has x's dtype, broadcasts to the offsets' shape and does
@@ -10,6 +11,10 @@ namespace tapegrad::kernels {
 
 /// A new tensor of the elements at `offsets`.
 Tensor gather(const Tensor& x, const Offsets& offsets);
+
+/// The same where `offsets.positions` is a user's contiguous index, of the offsets' shape and not
+/// yet checked. Undefined if it has a position outside the range.
+Tensor try_gather(const Tensor& x, const Offsets& offsets, const IndexRange& range);
 
 /// Overwrites; the last duplicate wins.
 void scatter(const Tensor& x, const Offsets& offsets, const Tensor& values);

@@ -30,9 +30,9 @@ void add_half_tile(const Tile& tile, const Addressing& addressing) {
   alignas(kCacheLine) std::byte sums[2 * kCapacity];
   alignas(kCacheLine) std::byte terms[2 * kCapacity];
   for_each_block(tile, kCapacity, {2, 2, sizeof(Position)}, [&](const Tile& block) {
-    const Tile buffered = with_dense_buffer(block, sums);
+    const Tile buffered = with_buffer(block, kDense, sums);
     pair_tile<Bytes<2>, Position, LoadElement>(buffered, addressing);
-    copy_loop_for(kHalf)(dense_to_buffer(block, terms));
+    copy_loop_for(kHalf)(packing(block, kDense, terms));
     RowPairs one_row;
     one_row.row_bytes = 2 * block.rows * block.columns;
     one_row.count = 1;

@@ -1,6 +1,7 @@
 #include "ops/src/indexing/kernels/indexed_loop.h"
 
 #include <bit>
+#include <cassert>
 #include <cstdlib>
 
 #include "tensor/src/loops/copy_loops.h"
@@ -29,6 +30,7 @@ struct TileRunner {
   DType dense_dtype;
 
   void operator()(const Tile& tile) const {
+    if (kernel.check != nullptr) return check_and_run(tile);
     constexpr int64_t kShortestBufferedRow = 8;
     const bool needs_buffer = dense_dtype != dtype ||
                               (has_rows(tile) && tile.step[kDense] != 1 &&
@@ -46,23 +48,42 @@ struct TileRunner {
     wide_positions ? run_contiguous_rows<int64_t>(tile) : run_contiguous_rows<int32_t>(tile);
   }
 
+  [[gnu::noinline]] void check_and_run(const Tile& tile) const {
+    constexpr int64_t kCapacity = 4096;
+    alignas(kCacheLine) int32_t positions[kCapacity];
+    const DType index = wide_positions ? DType::Int64 : DType::Int32;
+    const AppendDigits check = append_digits_for(index);
+    const int64_t bytes[] = {element_bytes, element_bytes, element_size(index)};
+    for_each_block(tile, kCapacity, bytes, [&](const Tile& block) {
+      assert(block.step[kPositions] == 1 &&
+             (block.rows == 1 || block.row_step[kPositions] == block.columns));
+      if (check(positions, block.data[kPositions], block.rows * block.columns,
+                kernel.check->range)) {
+        kernel.any_tile(with_buffer(block, kPositions, reinterpret_cast<std::byte*>(positions)),
+                        addressing);
+      } else {
+        kernel.check->has_failed = true;
+      }
+    });
+  }
+
   /// For a dense operand that is broadcast, strided or of another dtype.
   [[gnu::noinline]] void run_through_buffer(const Tile& tile) const {
     alignas(kCacheLine) std::byte buffer[8192];
     const int64_t capacity = int64_t{sizeof buffer} / element_bytes;
     const TileCopier copy(dtype, dense_dtype);
     if (tile.row_step[kDense] == 0 && tile.columns <= capacity) {
-      Tile only_row = dense_to_buffer(tile, buffer);
+      Tile only_row = packing(tile, kDense, buffer);
       only_row.rows = 1;
       copy(only_row);
-      Tile repeated = with_dense_buffer(tile, buffer);
+      Tile repeated = with_buffer(tile, kDense, buffer);
       repeated.row_step[kDense] = 0;
       return run_as_is(repeated);
     }
     const int64_t bytes[] = {element_size(dense_dtype), element_bytes, wide_positions ? 8 : 4};
     for_each_block(tile, capacity, bytes, [&](const Tile& block) {
-      copy(dense_to_buffer(block, buffer));
-      run_as_is(with_dense_buffer(block, buffer));
+      copy(packing(block, kDense, buffer));
+      run_as_is(with_buffer(block, kDense, buffer));
     });
   }
 
@@ -146,6 +167,11 @@ void run_indexed(const Tensor& x, const Offsets& offsets, const Tensor& dense, O
   const bool has_slices = loop.stride(kPositions, 0) == 0;
   const double each = kNanosecondsPerByte * static_cast<double>(element_bytes) +
                       kNanosecondsPerPosition / static_cast<double>(has_slices ? loop.size(0) : 1);
+  if (kernel.check != nullptr) {
+    // In row-major order, in which the index is contiguous.
+    return split_work(loop.numel(), each,
+                      [&](int64_t first, int64_t last) { loop.run_range(first, last, run_tile); });
+  }
   if (order == Order::Any || offsets.distinct || !offsets.positions.defined()) {
     return loop.run_parallel(each, run_tile);
   }

@@ -2,8 +2,10 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <cstdint>
 
+#include "ops/src/indexing/kernels/index_digits.h"
 #include "tensor/src/indexing/offsets.h"
 #include "tensor/src/loops/row_kernels.h"
 #include "tensor/src/loops/strided_loop.h"
@@ -38,6 +40,12 @@ struct Addressing {
   }
 };
 
+struct IndexCheck {
+  IndexRange range;
+  /// The block with the bad index is skipped.
+  std::atomic<bool> has_failed = false;
+};
+
 struct IndexedKernel {
   void (*any_tile)(const Tile&, const Addressing&);
   /// An optional fast path, for tiles in which each position selects a row that is contiguous on
@@ -45,6 +53,8 @@ struct IndexedKernel {
   RowPairsKernel contiguous_rows = nullptr;
   /// The operand that `contiguous_rows` writes.
   int written = kIndexed;
+  /// Set if the positions are a user's contiguous index, which is then checked a block at a time.
+  IndexCheck* check = nullptr;
 };
 
 /// Which of several elements with one offset is visited first.
@@ -59,41 +69,12 @@ StridedLoop indexed_loop(const Tensor& x, const Offsets& offsets, const Tensor& 
 void run_indexed(const Tensor& x, const Offsets& offsets, const Tensor& dense, Order order,
                  const IndexedKernel& kernel);
 
-/// Calls `visit` on blocks of at most `capacity` elements, in row-major order. `bytes` has the size
-/// of each operand's elements.
-template <class Visit>
-void for_each_block(const Tile& tile, int64_t capacity, const int64_t (&bytes)[3],
-                    const Visit& visit) {
-  const int64_t rows = std::max<int64_t>(capacity / tile.columns, 1);
-  Tile block = tile;
-  for (int64_t row = 0; row < tile.rows; row += rows) {
-    block.rows = std::min(rows, tile.rows - row);
-    for (int64_t column = 0; column < tile.columns; column += capacity) {
-      block.columns = std::min(capacity, tile.columns - column);
-      for (const int operand : {kDense, kIndexed, kPositions}) {
-        const int64_t offset = row * tile.row_step[operand] + column * tile.step[operand];
-        block.data[operand] = tile.data[operand] + offset * bytes[operand];
-      }
-      visit(block);
-    }
-  }
-}
-
-/// The same tile with a contiguous buffer for its dense operand.
-inline Tile with_dense_buffer(Tile tile, std::byte* buffer) {
-  tile.data[kDense] = buffer;
-  tile.step[kDense] = 1;
-  tile.row_step[kDense] = tile.columns;
+/// The same tile with a contiguous buffer in place of one operand.
+inline Tile with_buffer(Tile tile, int operand, std::byte* buffer) {
+  tile.data[operand] = buffer;
+  tile.step[operand] = 1;
+  tile.row_step[operand] = tile.columns;
   return tile;
-}
-
-/// The tile that copies a tile's dense operand to a contiguous buffer.
-inline Tile dense_to_buffer(const Tile& tile, std::byte* buffer) {
-  return {{buffer, tile.data[kDense]},
-          {1, tile.step[kDense]},
-          {tile.columns, tile.row_step[kDense]},
-          tile.columns,
-          tile.rows};
 }
 
 struct LoadElement {
