@@ -5,6 +5,7 @@
 #include "autograd/src/backward/backward_step.h"
 #include "autograd/src/upcalls.h"
 #include "autograd/src/views/view.h"
+#include "ops/src/arrays/kernels/cumsum.h"
 #include "ops/src/arrays/nodes.h"
 #include "ops/src/arrays/padding.h"
 
@@ -42,6 +43,8 @@ void TriangleNode::backward(BackwardStep& step) {
 }
 
 void CumsumNode::backward(BackwardStep& step) {
+  if (!thread_state.grad_enabled)
+    return step.send(0, kernels::running_sum(step.grad(), axis, true));
   step.send(0, flip(cumsum(flip(step.grad(), axis), axis), axis));
 }
 

@@ -11,8 +11,10 @@
 #include "autograd/src/backward/backward_step.h"
 #include "grad_ops/src/normalization/kernels/normalization_grad.h"
 #include "ops/src/common/float_arrays.h"
+#include "ops/src/common/operands.h"
 #include "ops/src/common/scaling.h"
 #include "ops/src/normalization/nodes.h"
+#include "ops/src/reductions/kernels/reduce.h"
 #include "tensor/src/loops/magnitudes.h"
 #include "tensor/src/threads/parallel.h"
 
@@ -77,45 +79,79 @@ Gradients recorded_gradients(const Tensor& x, const Tensor& centre, const Tensor
           grad * normalized, grad};
 }
 
+/// Sums [blocks, count, lanes] to a `shape` of `count` elements.
+Tensor sum_of_blocks(const Tensor& parts, const Shape& shape) {
+  Tensor out = allocate(shape, parts.dtype());
+  AxisSet others;
+  others.insert(0);
+  others.insert(2);
+  kernels::reduce_axes(out, parts, others, kernels::ReduceOp::Sum);
+  return out;
+}
+
+/// Writes the mean over each channel of `grad`, and of `grad * (x - centre)`.
+template <class T>
+void mean_gradients(T* plain, T* weighted, const Tensor& x, const Tensor& grad, const T* centre) {
+  const kernels::SliceSets channels = channels_of(x);
+  const kernels::Bands bands(x, channels.slices, dtype_of<T>, kernels::Bands::Cut::Pieces);
+  const int64_t slices = channels.slices.count();
+  const int64_t count = bands.pieces() * slices;
+  const Scratch<T> parts(2 * count);
+  const auto kernel = kernels::NormalizationGradKernels<T>::best().sum_gradients;
+  bands.run<T>({}, grad, 0.04 * sizeof(T), [&](const kernels::Band<T>& band) {
+    T room[kernels::BandShape::kMostSlices];
+    T* sums = parts.data() + band.piece * slices + band.first;
+    kernel(band, channels.values_in(band, centre, room), sums, sums + count);
+  });
+  const int64_t samples = x.numel() / channels.count;
+  const T* part = parts.data();
+  for (T* means : {plain, weighted}) {
+    PoolVector<double> totals(channels.count);
+    for (const T* end = part + count; part != end; part += channels.count * channels.run) {
+      for (int64_t i = 0; i < channels.run; ++i) {
+        for (int64_t c = 0; c < channels.count; ++c) totals[c] += part[c * channels.run + i];
+      }
+    }
+    for (const double total : totals)
+      *means++ = static_cast<T>(total / static_cast<double>(samples));
+  }
+}
+
 /// Nothing if the quick way is not good enough, here and in the next.
 template <class T>
 std::optional<Gradients> layer_norm_gradients(const Unpacked& in, const Shape& row,
                                               BackwardStep& step) {
-  const Tensor x = as_contiguous(in.x);
+  const Tensor& x = in.x;
   const Tensor weight = as_contiguous(in.weight);
-  const Tensor grad = as_contiguous(step.grad());
   const int64_t length = row.numel();
   const int64_t rows = x.numel() / length;
-  // Each block of rows sums the parameters' gradients on its own, and `send` sums over the blocks.
-  constexpr int64_t kBlockRows = 64;
-  const int64_t blocks = ceil_div(rows, kBlockRows);
+  kernels::Bands bands(x, {rows, length, 1}, dtype_of<T>);
+  // Each block of rows sums the parameters' gradients on its own, in each lane of its groups.
+  const int64_t width = bands.width();
+  const int64_t block = bands.keep_together(64 * width);
   const auto sums_for = [&](int64_t input) {
-    return step.needs(input) ? kernels::filled(Shape{blocks} + row, 0, x.dtype()) : Tensor();
+    return step.needs(input)
+               ? kernels::filled({ceil_div(rows, block), length, width}, 0, dtype_of<T>)
+               : Tensor();
   };
   Gradients out{step.needs(kX) ? allocate(x.shape(), x.dtype()) : Tensor(), sums_for(kWeight),
                 sums_for(kBias)};
-  const auto row_of = [&](const Tensor& values, int64_t position) {
-    return values.defined() ? elements<T>(values) + position * length : nullptr;
-  };
-  const kernels::NormalizedRows<T> all{elements<T>(x), elements_or_null<T>(weight),
-                                       elements<T>(in.statistics), rows, length};
   const auto kernel = kernels::NormalizationGradKernels<T>::best().layer_norm;
-  const int64_t band = layer_norm_band(length);
-  const double each = kBlockRows * (20 + 0.5 * static_cast<double>(length));
   std::atomic<bool> fits = true;
-  split_work(blocks, each, [&](int64_t block, int64_t last) {
-    for (; block < last; ++block) {
-      const int64_t end = std::min(rows, (block + 1) * kBlockRows);
-      for (int64_t at = block * kBlockRows; at < end; at += band) {
-        if (!kernel(row_of(out.x, at), row_of(out.weight, block), row_of(out.bias, block),
-                    all.part(at, std::min(band, end - at)), row_of(grad, at))) {
-          fits = false;
-        }
-      }
+  bands.run<T>(out.x, step.grad(), 0.1 * sizeof(T), [&](const kernels::Band<T>& band) {
+    const auto own = [&](const Tensor& sums) {
+      return sums.defined() ? elements<T>(sums) + band.first / block * length * width : nullptr;
+    };
+    if (!kernel(band,
+                kernels::Statistics<const T>::in(elements<T>(in.statistics), rows, band.first),
+                elements_or_null<T>(weight), own(out.weight), own(out.bias))) {
+      fits = false;
     }
   });
-  for (const Tensor* sums : {&out.weight, &out.bias}) {
-    if (sums->defined() && !kernels::all_finite(*sums)) return std::nullopt;
+  for (Tensor* sums : {&out.weight, &out.bias}) {
+    if (!sums->defined()) continue;
+    *sums = sum_of_blocks(*sums, row);
+    if (!kernels::all_finite(*sums)) return std::nullopt;
   }
   return fits ? std::optional(std::move(out)) : std::nullopt;
 }
@@ -125,20 +161,17 @@ std::optional<Gradients> batch_norm_gradients(const Unpacked& in, bool training,
                                               BackwardStep& step) {
   const Tensor x = as_contiguous(in.x);
   const Tensor weight = as_contiguous(in.weight);
-  const Tensor grad = as_contiguous(step.grad());
-  const kernels::Channels channels = channels_of(x);
-  const int64_t count = channels.count;
+  const Tensor& grad = step.grad();
+  const int64_t count = x.size(1);
   const T* mean = elements<T>(in.statistics);
   const T* scale = mean + kScale * count;
   const T* residue = mean + kResidue * count;
-  const PoolVector<T> zeros(count);
   PoolVector<T> shift(count);
   PoolVector<T> slope(count);
   PoolVector<T> factor(count);
-  kernels::channel_moments<T>(shift.data(), slope.data(),
-                              {elements<T>(grad), zeros.data(), elements<T>(x), mean}, channels);
-  Gradients out{{}, allocate({count}, x.dtype()), allocate({count}, x.dtype())};
-  const auto samples = static_cast<T>(channels.samples * channels.plane);
+  mean_gradients(shift.data(), slope.data(), x, grad, mean);
+  Gradients out{{}, allocate({count}, dtype_of<T>), allocate({count}, dtype_of<T>)};
+  const auto samples = static_cast<T>(x.numel()) / static_cast<T>(count);
   // The scales and the weights have passed the forward's tests.
   const kernels::Magnitudes moderate = kernels::moderate(x.dtype(), 2);
   if (!kernels::is_within(shift.data(), count, moderate) ||
@@ -162,13 +195,14 @@ std::optional<Gradients> batch_norm_gradients(const Unpacked& in, bool training,
   }
   if (!step.needs(kX)) return out;
   out.x = allocate(x.shape(), x.dtype());
-  using Affine = kernels::Affine<T>;
-  kernels::channel_affine(
-      elements<T>(out.x),
-      training ? Affine{elements<T>(x), mean, slope.data(), shift.data(), elements<T>(grad),
-                        factor.data()}
-               : Affine{elements<T>(grad), zeros.data(), factor.data(), zeros.data()},
-      channels);
+  if (training) {
+    kernels::apply_affine<T>(out.x, x, grad, channels_of(x),
+                             {mean, slope.data(), shift.data(), factor.data()});
+  } else {
+    const PoolVector<T> zeros(count);
+    kernels::apply_affine<T>(out.x, grad, {}, channels_of(x),
+                             {zeros.data(), factor.data(), zeros.data()});
+  }
   return out;
 }
 
@@ -181,33 +215,35 @@ void LayerNormNode::backward(BackwardStep& step) {
   const Shape row = subshape(x.shape(), x.ndim() - axes, x.ndim());
   Tensor centre;
   if (was_quick && thread_state.grad_enabled) {
-    centre = reshape(in.statistics[{Slice(), kMean}],
+    centre = reshape(in.statistics[kMean],
                      subshape(x.shape(), 0, x.ndim() - axes) + filled_shape(axes, 1));
   } else if (was_quick) {
     std::optional<Gradients> quick = kernels::visit_float(
-        x.dtype(), [&]<class T>() { return layer_norm_gradients<T>(in, row, step); });
+        compute_dtype(dtype()), [&]<class T>() { return layer_norm_gradients<T>(in, row, step); });
     if (quick) return quick->send(step);
   }
-  recorded_gradients(x, centre, in.weight, step.grad(), layer_norm_axes(axes), eps).send(step);
+  recorded_gradients(to_compute_dtype(x, dtype()), centre, in.weight,
+                     to_compute_dtype(step.grad(), dtype()), layer_norm_axes(axes), eps)
+      .send(step);
 }
 
 void BatchNormNode::backward(BackwardStep& step) {
   const Unpacked in(*this, step);
-  const Tensor& x = in.x;
-  if (x.numel() == 0) return;
+  if (in.x.numel() == 0) return;
   if (was_quick && !thread_state.grad_enabled) {
-    std::optional<Gradients> quick = kernels::visit_float(
-        x.dtype(), [&]<class T>() { return batch_norm_gradients<T>(in, training, step); });
+    std::optional<Gradients> quick = kernels::visit_float(compute_dtype(dtype()), [&]<class T>() {
+      return batch_norm_gradients<T>(in, training, step);
+    });
     if (quick) return quick->send(step);
   }
+  const Tensor x = to_compute_dtype(in.x, dtype());
+  const Tensor grad = to_compute_dtype(step.grad(), dtype());
   const bool careful =
       !was_quick || !thread_state.grad_enabled ||
-      (!training &&
-       !kernels::is_within(step.grad(), {.most = kernels::moderate(x.dtype(), 4).most}));
+      (!training && !kernels::is_within(grad, {.most = kernels::moderate(x.dtype(), 4).most}));
   const std::vector<int64_t> others = batch_norm_axes(x);
   const Tensor weight = per_channel(in.weight, x);
   const Tensor centre = per_channel(in.statistics[kMean], x);
-  const Tensor& grad = step.grad();
   Gradients out;
   if (training) {
     out = recorded_gradients(x, careful ? Tensor() : centre, weight, grad, others, eps);

@@ -8,9 +8,11 @@
 
 #include "autograd/src/backward/backward_step.h"
 #include "autograd/src/tape/record.h"
-#include "autograd/src/upcalls.h"
+#include "ops/src/common/float_arrays.h"
+#include "ops/src/common/operands.h"
 #include "ops/src/common/scaling.h"
 #include "ops/src/reductions/kernels/reduce.h"
+#include "ops/src/reductions/kernels/slices.h"
 #include "ops/src/reductions/nodes.h"
 #include "tensor/src/loops/copy.h"
 #include "tensor/src/loops/magnitudes.h"
@@ -46,10 +48,64 @@ Scaled product_of_others(const Tensor& x, const Scaled& seed, bool checks) {
                       (sum(exponents, 1, true) - exponents)};
 }
 
+/// The gradient of a product as `grad * product / x`, without history. It is undefined if that has
+/// no value or loses digits. `grad` keeps the reduced axes.
+Tensor product_over_each(const Tensor& x, const Tensor& grad, AxisSet axes) {
+  const DType dtype = compute_dtype(x.dtype());
+  const kernels::Magnitudes moderate = kernels::moderate(dtype, 2);
+  const Tensor products = allocate(grad.shape(), dtype);
+  if (!kernels::is_moderate(grad, 4) ||
+      !kernels::reduce_axes(products, x, axes, kernels::ReduceOp::Product)) {
+    return {};
+  }
+  if (kernels::is_within(is_complex(dtype) ? abs(products) : products,
+                         {moderate.least, moderate.most, false})) {
+    return grad.to(dtype) * conj(products) / conj(x);
+  }
+  // Products of many factors are often out of range, although no factor is.
+  if (is_complex(dtype) || !kernels::is_within(x, {moderate.least, moderate.most, false}))
+    return {};
+  const auto split = kernels::split_products(x, axes, dtype);
+  if (!split) return {};
+  const double most = 2 * std::log2(moderate.most);
+  const Tensor exponents = kernels::reshaped_alias(split->exponents, grad.shape());
+  const Tensor last = clip(exponents, -most, most);
+  const Tensor first = kernels::reshaped_alias(split->values, grad.shape()) * grad *
+                       pow(2, clip(exponents - last, -most, most));
+  Tensor gradient = first / x;
+  return multiply_(gradient, pow(2, last));
+}
+
+/// The gradient of a variance in one pass. It is undefined if its factors are not moderate.
+template <class T>
+Tensor fused_variance_grad(const Tensor& x, const Tensor& statistics, const T* grad,
+                           const kernels::SliceSets& sets, const VarianceNode& node) {
+  const int64_t count = sets.count;
+  const auto [mean, squares, residue] = kernels::Statistics<T>::in(elements<T>(statistics), count);
+  const Scratch<T> terms(2 * count);
+  T* factor = terms.data();
+  T* shift = factor + count;
+  const auto part =
+      static_cast<T>(node.takes_root ? 1 / std::sqrt(node.divisor) : 2 / node.divisor);
+  for (int64_t i = 0; i < count; ++i) {
+    factor[i] = grad[i] * part;
+    if (node.takes_root) factor[i] = squares[i] > 0 ? factor[i] / std::sqrt(squares[i]) : 0;
+    shift[i] = -residue[i] * factor[i];
+  }
+  if (!kernels::is_within(grad, count, kernels::moderate(dtype_of<T>, 2)) ||
+      !kernels::is_within(factor, count, kernels::moderate(dtype_of<T>, 2))) {
+    return {};
+  }
+  Tensor out = allocate(x.shape(), x.dtype());
+  kernels::apply_affine<T>(out, x, {}, sets, {mean, factor, shift});
+  return out;
+}
+
 /// The gradient of x. `norms` and `grad` keep the reduced axes; the former may be undefined.
 Tensor norm_gradient(Tensor x, Tensor norms, Tensor grad, AxisSet axes, double ord) {
   const auto list = [&] { return listed_axes(axes, x.ndim()); };
   const auto measure = [&] { norms = norm(x, list(), {.ord = ord, .keepdim = true}); };
+  if (ord != 2 || thread_state.grad_enabled) x = to_compute_dtype(x, x.dtype());
   if (!norms.defined() || thread_state.grad_enabled) measure();
   Tensor exponents;
   if (!kernels::is_moderate(norms, 2) || !kernels::is_moderate(grad, 2)) {
@@ -96,6 +152,12 @@ void SumNode::backward(BackwardStep& step) {
 void ProdNode::backward(BackwardStep& step) {
   const Tensor x = unpack(saved.x);
   if (x.numel() == 0) return;
+  if (!thread_state.grad_enabled) {
+    const Unrecorded unrecorded;
+    Tensor quick =
+        product_over_each(x, reshape(step.grad(), reduced_shape(x.shape(), axes, true)), axes);
+    if (quick.defined()) return step.send(0, std::move(quick));
+  }
   const Shape order = kernels::reduced_axes_last(x.ndim(), axes);
   Shape inverse_order = order;
   for (int64_t axis = 0; axis < x.ndim(); ++axis) inverse_order[order[axis]] = axis;
@@ -127,18 +189,30 @@ void VarianceNode::backward(BackwardStep& step) {
   const Tensor x = unpack(saved.x);
   // Under create_graph even an empty gradient is on the tape.
   if (x.numel() == 0) return step.send(0, x);
+  const auto sets = sets_along(x.shape(), axes);
+  if (!thread_state.grad_enabled && saved.statistics.was_saved() && sets && divisor > 0) {
+    const Tensor statistics = unpack(saved.statistics);
+    const Tensor grad = kernels::as_contiguous(step.grad());
+    Tensor quick = kernels::visit_float(dtype(), [&]<class T>() {
+      return fused_variance_grad(x, statistics, elements<T>(grad), *sets, *this);
+    });
+    if (quick.defined()) return step.send(0, std::move(quick));
+  }
+  const std::vector<int64_t> list = listed_axes(axes, x.ndim());
   Tensor grad = reshape(step.grad(), reduced_shape(x.shape(), axes, true));
-  Scaled deviations{x, {}};
-  if (copy == Copy::Raw || !kernels::is_moderate(grad, 2)) {
-    deviations = scaled_deviations(x, listed_axes(axes, x.ndim()));
+  Scaled deviations{to_compute_dtype(x, x.dtype()), {}};
+  if (was_quick && kernels::is_moderate(grad, 2)) {
+    // What is left of a rounded mean is the mean of the deviations.
+    for (int pass = 0; pass < 2; ++pass) {
+      deviations.values = deviations.values - mean(deviations.values, list, true);
+    }
+  } else {
+    deviations = scaled_deviations(x, list);
     grad = widest(grad);
-  } else if (copy == Copy::Rough || thread_state.grad_enabled) {
-    deviations.values = x - mean(x, listed_axes(axes, x.ndim()), true);
   }
   const auto& [values, exponents] = deviations;
   if (takes_root && divisor > 0) {
-    const Tensor norms = exponents.defined() ? Tensor() : unpack(saved.norms);
-    return step.send(0, norm_gradient(values, norms, grad / std::sqrt(divisor), axes, 2));
+    return step.send(0, norm_gradient(values, {}, grad / std::sqrt(divisor), axes, 2));
   }
   const Tensor gradient = values * (grad * (2 / divisor));
   step.send(0, exponents.defined() ? times_power_of_two(gradient, exponents) : gradient);
@@ -150,8 +224,9 @@ void MinMaxNode::backward(BackwardStep& step) {
   const Tensor result = reshape(unpack(saved.result).detach(), kept);
   Tensor tied = x == result;
   if (kernels::has_nan(result)) tied = logical_or(tied, isnan(x));
-  const Tensor ties = upcalls::sum_to(tied.to(compute_dtype(x.dtype())), kept);
-  step.send(0, where(tied, reshape(step.grad(), kept) / ties, 0));
+  const Tensor ties = allocate(kept, compute_dtype(x.dtype()));
+  kernels::reduce_axes(ties, tied, axes, kernels::ReduceOp::Sum);
+  step.send(0, where(tied, (reshape(step.grad(), kept) / ties).to(x.dtype()), 0));
 }
 
 }  // namespace tapegrad

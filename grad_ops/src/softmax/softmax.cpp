@@ -1,11 +1,12 @@
-#include <tapegrad/arrays.h>
+#include <tapegrad/creation.h>
 #include <tapegrad/maths.h>
 #include <tapegrad/reductions.h>
 #include <tapegrad/softmax.h>
 #include <tapegrad/views.h>
 
-#include <algorithm>
 #include <atomic>
+#include <cmath>
+#include <limits>
 
 #include "autograd/src/backward/backward_step.h"
 #include "grad_ops/src/softmax/kernels/softmax_grad.h"
@@ -17,59 +18,28 @@
 namespace tapegrad {
 namespace {
 
-/// The least result of a `kDominantShare`, or near enough.
+using kernels::Band;
+using kernels::Bands;
+using kernels::kSoftmaxNanoseconds;
+
+/// `saved` is what the node saved. The result is undefined if the kernel gives up.
 template <class T>
-T dominance(const SoftmaxNode& node) {
-  return node.logarithmic ? kernels::kDominantShare - 1 : kernels::kDominantShare;
-}
-
-/// Both are contiguous. The result is undefined if the kernel gives up, here and in the next.
-Tensor along_last_axis(const Tensor& y, const Tensor& grad, const SoftmaxNode& node) {
-  Tensor out = allocate(y.shape(), y.dtype());
-  if (y.numel() == 0) return out;
-  const int64_t length = y.size(-1);
+Tensor fused_softmax_grad(const Tensor& saved, const Tensor& grad, const SoftmaxNode& node) {
+  Tensor out = allocate(saved.shape(), saved.dtype());
+  if (out.numel() == 0) return out;
+  const auto forward = kernels::SoftmaxKernels<T>::best();
+  const auto backward = kernels::SoftmaxGradKernels<T>::best();
+  const bool recomputes = !node.saved.result.was_saved();
   std::atomic<bool> safe = true;
-  kernels::visit_float(y.dtype(), [&]<class T>() {
-    const auto table = kernels::SoftmaxGradKernels<T>::best();
-    const auto kernel = node.logarithmic ? table.log_softmax : table.softmax;
-    kernels::for_each_softmax_band(y.numel() / length, length, [&](int64_t row, int64_t rows) {
-      const int64_t at = row * length;
-      if (!kernel(elements<T>(out) + at, elements<T>(y) + at, elements<T>(grad) + at, rows,
-                  length)) {
-        safe = false;
-      }
-      if (!node.has_dominant_share) return;
-      table.settle_rows(elements<T>(out) + at, elements<T>(y) + at, rows, length,
-                        dominance<T>(node));
-    });
-  });
+  Bands(saved, kernels::slices_of(out.shape(), node.axis, node.axis + 1), dtype_of<T>)
+      .run<T>(out, grad, kSoftmaxNanoseconds<T>, [&](Band<T> band) {
+        if (recomputes) {
+          (node.logarithmic ? forward.log_softmax : forward.softmax)(band);
+          band.x = band.out;
+        }
+        if (!(node.logarithmic ? backward.log_softmax : backward.softmax)(band)) safe = false;
+      });
   return safe ? out : Tensor();
-}
-
-Tensor down_columns(const Tensor& y, const Tensor& grad, const SoftmaxNode& node) {
-  Tensor out = allocate(y.shape(), y.dtype());
-  if (y.numel() == 0) return out;
-  std::atomic<bool> safe = true;
-  kernels::visit_float(y.dtype(), [&]<class T>() {
-    const auto table = kernels::SoftmaxGradKernels<T>::best();
-    kernels::for_each_column_band(y.shape(), node.axis, [&](int64_t at, kernels::ColumnBand band) {
-      T* to = elements<T>(out) + at;
-      const T* result = elements<T>(y) + at;
-      if (!table.columns(to, result, elements<T>(grad) + at, band, node.logarithmic)) safe = false;
-      if (node.has_dominant_share) table.settle_columns(to, result, band, dominance<T>(node));
-    });
-  });
-  return safe ? out : Tensor();
-}
-
-Tensor fused_softmax_grad(const Tensor& y, const Tensor& grad, const SoftmaxNode& node) {
-  if (kernels::suits_columns(y.shape(), node.axis)) {
-    return down_columns(kernels::as_contiguous(y), kernels::as_contiguous(grad), node);
-  }
-  const auto swapped = [&](const Tensor& x) {
-    return x.defined() ? kernels::contiguous_swapaxes(x, node.axis, y.ndim() - 1) : x;
-  };
-  return swapped(along_last_axis(swapped(y), swapped(grad), node));
 }
 
 /// The `gradient` of a softmax's input, with that of a `kDominantShare` taken from the others, in
@@ -87,41 +57,81 @@ Tensor recorded_softmax_grad(const Tensor& y, const Tensor& grad, int64_t axis, 
       shares, axis);
 }
 
-/// All three are contiguous.
-Tensor cross_entropy_grad(const Tensor& logits, const Tensor& labels, const Tensor& grad,
-                          int64_t ignore_index) {
+template <class T>
+Tensor fused_cross_entropy_grad(const Tensor& logits, const int64_t* labels, const T* sums,
+                                const T* grad, const CrossEntropyNode& node) {
   Tensor out = allocate(logits.shape(), logits.dtype());
-  const int64_t classes = logits.size(-1);
-  kernels::visit_float(out.dtype(), [&]<class T>() {
-    const auto table = kernels::SoftmaxKernels<T>::best();
-    const auto finish = kernels::SoftmaxGradKernels<T>::best().cross_entropy;
-    kernels::for_each_softmax_band(labels.numel(), classes, [&](int64_t first, int64_t count) {
-      T* row = elements<T>(out) + first * classes;
-      table.softmax(row, elements<T>(logits) + first * classes, count, classes);
-      for (int64_t sample = first; sample < first + count; ++sample, row += classes) {
-        const int64_t label = elements<int64_t>(labels)[sample];
-        const T factor = elements<T>(grad)[sample];
-        // A sample that does not count may hold anything.
-        if (label == ignore_index || factor == 0) {
-          std::fill_n(row, classes, T{0});
-        } else {
-          finish(row, classes, label, factor);
-        }
-      }
-    });
-  });
+  if (out.numel() == 0) return out;
+  const auto kernel = kernels::SoftmaxGradKernels<T>::best().scaled_exponentials;
+  const int64_t axis = class_axis_of(logits);
+  const kernels::Slices samples = kernels::slices_of(out.shape(), axis, axis + 1);
+  // The target of each class but the label, and of all those together.
+  const auto each_other = static_cast<T>(node.smoothing / static_cast<double>(samples.length));
+  const T all_others = each_other * static_cast<T>(samples.length - 1);
+  const auto of_band = [&](const Band<T>& band) {
+    const T* largest = sums + band.first;
+    const T* rest = largest + samples.count();
+    T grads[kernels::BandShape::kMostSlices];
+    T factors[kernels::BandShape::kMostSlices];
+    T offsets[kernels::BandShape::kMostSlices];
+    for (int64_t i = 0; i < band.count; ++i) {
+      // A sample that does not count may hold anything.
+      grads[i] = labels[band.first + i] == node.ignore_index ? 0 : grad[band.first + i];
+      factors[i] = grads[i] == 0 ? 0 : grads[i] / (1 + rest[i]) + (largest[i] - largest[i]);
+      offsets[i] = grads[i] * each_other;
+    }
+    kernel(band, largest, factors, offsets);
+    for (int64_t i = 0; i < band.count; ++i) {
+      if (grads[i] == 0) continue;
+      const int64_t at = band.offset(i, labels[band.first + i]);
+      // The largest share may be too near to one to be told from it.
+      band.out[at] = band.x[at] == largest[i]
+                         ? all_others * grads[i] - rest[i] * factors[i]
+                         : band.out[at] - static_cast<T>(1 - node.smoothing) * grads[i];
+    }
+  };
+  Bands(logits, samples, dtype_of<T>).run<T>(out, {}, kSoftmaxNanoseconds<T>, of_band);
+  return out;
+}
+
+template <class T>
+Tensor fused_logsumexp_grad(const Tensor& x, kernels::Slices slices, const T* sums, const T* grad) {
+  Tensor out = allocate(x.shape(), x.dtype());
+  const auto kernel = kernels::SoftmaxGradKernels<T>::best().scaled_exponentials;
+  const auto of_band = [&](const Band<T>& band) {
+    const T* largest = sums + band.first;
+    const T* rest = largest + slices.count();
+    T factors[kernels::BandShape::kMostSlices];
+    for (int64_t i = 0; i < band.count; ++i) {
+      factors[i] = grad[band.first + i] / (1 + rest[i]);
+      if (!std::isinf(largest[i]) || std::isnan(rest[i])) continue;
+      // Only a huge factor keeps the NaN that is the share of +inf. The other shares are zero.
+      factors[i] = largest[i] < 0 ? 0 : std::numeric_limits<T>::max();
+    }
+    kernel(band, largest, factors, nullptr);
+  };
+  Bands(x, slices, dtype_of<T>, Bands::Cut::Pieces)
+      .run<T>(out, {}, kSoftmaxNanoseconds<T>, of_band);
   return out;
 }
 
 }  // namespace
 
 void SoftmaxNode::backward(BackwardStep& step) {
-  const Tensor y = unpack(saved.result);
-  const Tensor& grad = step.grad();
-  Tensor quick = thread_state.grad_enabled ? recorded_softmax_grad(y, grad, axis, logarithmic)
-                                           : fused_softmax_grad(y, grad, *this);
-  if (quick.defined() && (!thread_state.grad_enabled || kernels::all_finite(quick))) {
-    return step.send(0, std::move(quick));
+  const bool has_result = saved.result.was_saved();
+  Tensor y = unpack(has_result ? saved.result : saved.x);
+  Tensor grad = step.grad();
+  const DType dtype = compute_dtype(y.dtype());
+  if (!thread_state.grad_enabled) {
+    Tensor quick = kernels::visit_float(
+        dtype, [&]<class T>() { return fused_softmax_grad<T>(y, grad, *this); });
+    if (quick.defined()) return step.send(0, std::move(quick));
+  }
+  if (!has_result) y = logarithmic ? log_softmax(y.to(dtype), axis) : softmax(y.to(dtype), axis);
+  grad = grad.to(dtype);
+  if (thread_state.grad_enabled) {
+    Tensor quick = recorded_softmax_grad(y, grad, axis, logarithmic);
+    if (kernels::all_finite(quick)) return step.send(0, std::move(quick));
   }
   // Neither a share of zero nor a slice without gradient passes anything on, not even a NaN.
   const Tensor counted = where(all(grad == 0, axis, true) & isnan(y), 0, widest(y));
@@ -134,19 +144,44 @@ void CrossEntropyNode::backward(BackwardStep& step) {
   const Tensor logits = unpack(saved.logits);
   const Tensor labels = unpack(saved.labels);
   if (!thread_state.grad_enabled) {
-    return step.send(0, cross_entropy_grad(kernels::as_contiguous(logits), labels,
-                                           kernels::as_contiguous(step.grad()), ignore_index));
+    const Tensor sums = unpack(saved.sums);
+    const Tensor grad = kernels::as_contiguous(step.grad());
+    return step.send(0, kernels::visit_float(dtype(), [&]<class T>() {
+                       return fused_cross_entropy_grad(logits, elements<int64_t>(labels),
+                                                       elements<T>(sums), elements<T>(grad), *this);
+                     }));
   }
-  const Tensor counted = labels != ignore_index;
-  const Tensor grad = unsqueeze(where(counted, step.grad(), 0), -1);
-  const Tensor counted_rows = unsqueeze(counted, -1);
-  Tensor shares = softmax(where(counted_rows, logits, 0), -1);
+  const int64_t axis = class_axis_of(logits);
+  const int64_t classes = logits.size(axis);
+  const Tensor scores = logits.to(dtype());
+  const Tensor counted = unsqueeze(labels != ignore_index, axis);
+  const Tensor grad = where(counted, unsqueeze(step.grad(), axis), 0);
+  Tensor shares = softmax(where(counted, scores, 0), axis);
   if (!kernels::all_finite(shares)) {
-    shares = softmax(where(counted_rows & ~((grad == 0) & isnan(shares)), logits, 0), -1);
+    shares = softmax(where(counted & ~((grad == 0) & isnan(shares)), scores, 0), axis);
   }
-  const Tensor excess =
-      shares - one_hot(where(counted, labels, 0), logits.size(-1), logits.dtype());
-  step.send(0, with_dominant_settled(excess, shares, -1) * grad);
+  const Tensor each_class =
+      reshape(arange(classes), Shape{classes} + filled_shape(logits.ndim() - axis - 1, 1));
+  const Tensor targets = (unsqueeze(labels, axis) == each_class).to(dtype()) * (1 - smoothing) +
+                         smoothing / static_cast<double>(classes);
+  step.send(0, with_dominant_settled(shares - targets, shares, axis) * grad);
+}
+
+void LogSumExpNode::backward(BackwardStep& step) {
+  const Tensor x = unpack(saved.x);
+  const kernels::Slices slices = kernels::slices_of(x.shape(), first, last);
+  if (!thread_state.grad_enabled) {
+    const Tensor sums = unpack(saved.sums);
+    const Tensor grad = kernels::as_contiguous(step.grad());
+    return step.send(0, kernels::visit_float(dtype(), [&]<class T>() {
+                       return fused_logsumexp_grad(x, slices, elements<T>(sums), elements<T>(grad));
+                     }));
+  }
+  const Tensor scores = reshape(x.to(dtype()), {slices.outer, slices.length, slices.inner});
+  const Tensor grad = reshape(step.grad(), {slices.outer, 1, slices.inner});
+  const Tensor is_empty = all(scores == -HUGE_VAL, 1, true);
+  step.send(0,
+            reshape(softmax(where(is_empty, 0, scores), 1) * where(is_empty, 0, grad), x.shape()));
 }
 
 }  // namespace tapegrad

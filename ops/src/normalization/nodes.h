@@ -25,7 +25,7 @@ struct NormalizationNode : NodeOf<3, NormalizationSaved> {
   bool was_quick = true;
 };
 
-/// Its statistics are [rows, kStatistics].
+/// Its statistics are [kStatistics, rows].
 struct LayerNormNode final : NormalizationNode {
   LayerNormNode(double epsilon, int64_t count) : NormalizationNode(epsilon), axes(count) {}
   void backward(BackwardStep& step) override;
@@ -42,8 +42,8 @@ struct BatchNormNode final : NormalizationNode {
   bool training;
 };
 
-inline kernels::Channels channels_of(const Tensor& x) {
-  return {x.size(0), x.size(1), subshape(x.shape(), 2, x.ndim()).numel()};
+inline kernels::SliceSets channels_of(const Tensor& x) {
+  return kernels::SliceSets::channels(kernels::slices_of(x.shape(), 1, 2));
 }
 
 /// The axes over which each of the two takes its statistics.
@@ -62,8 +62,5 @@ struct Standardized {
 
 /// The careful formula, in recorded ops.
 Standardized standardized(const Tensor& x, const Axes& axes, double eps);
-
-/// How many rows of a layer norm to take through all its passes while they are in the cache.
-inline int64_t layer_norm_band(int64_t length) { return 1 + 2048 / length; }
 
 }  // namespace tapegrad

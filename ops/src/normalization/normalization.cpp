@@ -5,7 +5,6 @@
 #include <tapegrad/views.h>
 
 #include <algorithm>
-#include <atomic>
 #include <cmath>
 #include <limits>
 
@@ -15,7 +14,6 @@
 #include "ops/src/common/scaling.h"
 #include "ops/src/normalization/nodes.h"
 #include "tensor/src/loops/magnitudes.h"
-#include "tensor/src/threads/parallel.h"
 #include "tensor/src/write_tracking/write_batch.h"
 
 namespace tapegrad {
@@ -24,7 +22,12 @@ namespace {
 using kernels::as_contiguous;
 using kernels::kMean, kernels::kResidue, kernels::kScale, kernels::kStatistics;
 
-/// The operands, cast to the dtype in which a result of `dtype` is computed.
+template <class T>
+constexpr kernels::Magnitudes kUsableScales{1 / kernels::kLargestScale<T>,
+                                            kernels::kLargestScale<T>, false};
+
+/// The operands, cast to the dtype in which a result of `dtype` is computed. The kernels widen a
+/// 16-bit x themselves.
 struct Operands {
   DType dtype;
   Tensor x;
@@ -39,12 +42,13 @@ Operands checked_operands(const Tensor& x, const Tensor& weight, const Tensor& b
   if (!(eps >= 0)) fail<ValueError>("eps is ", eps, "; pass 0 or more");
   const DType dtype =
       float_if_integral(checked_real(promoted_dtype({x, if_defined(weight), if_defined(bias)})));
-  return {dtype, to_compute_dtype(x, dtype), to_compute_dtype(weight, dtype),
+  const bool is_readable = compute_dtype(x.dtype()) == compute_dtype(dtype);
+  return {dtype, is_readable ? x : to_compute_dtype(x, dtype), to_compute_dtype(weight, dtype),
           to_compute_dtype(bias, dtype)};
 }
 
 template <class NodeType, class... Fields>
-Tensor record_and_cast(const Tensor& out, const Operands& in, const Tensor& statistics,
+Tensor recorded_result(const Tensor& out, const Operands& in, const Tensor& statistics,
                        bool was_quick, Fields... fields) {
   if (auto* node =
           record<NodeType>(out, {in.x, if_defined(in.weight), if_defined(in.bias)}, fields...)) {
@@ -53,7 +57,7 @@ Tensor record_and_cast(const Tensor& out, const Operands& in, const Tensor& stat
     node->saved.statistics.save(statistics);
     if (in.weight.defined() && node->tracks(NodeType::kX)) node->saved.weight.save(in.weight);
   }
-  return out.to(in.dtype);
+  return out;
 }
 
 /// The careful end of both ops. `weight` and `bias` broadcast, or are undefined.
@@ -69,29 +73,22 @@ void write_affine(const Tensor& out, Tensor values, const Tensor& weight, const 
 /// Returns whether the quick way was good enough.
 template <class T>
 bool normalize_rows(const Tensor& out, const Tensor& statistics, const Operands& in, double eps) {
-  const Tensor x = as_contiguous(in.x);
   const Tensor weight = as_contiguous(in.weight);
   const Tensor bias = as_contiguous(in.bias);
-  const int64_t rows = statistics.size(0);
-  const int64_t length = x.numel() / rows;
-  const kernels::NormalizedRows<T> all{elements<T>(x), elements_or_null<T>(weight),
-                                       elements<T>(statistics), rows, length};
+  const T* weights = elements_or_null<T>(weight);
+  const T* biases = elements_or_null<T>(bias);
+  const int64_t rows = statistics.size(1);
+  const int64_t length = out.numel() / rows;
+  T* all = elements<T>(statistics);
   const auto kernel = kernels::NormalizationKernels<T>::best().layer_norm;
-  const int64_t band = layer_norm_band(length);
-  std::atomic<bool> usable =
-      bias.defined() && weight.defined()
-          ? kernels::is_within(elements<T>(weight), length,
-                               {.most = kernels::moderate(x.dtype(), 1).most})
-          : true;
-  split_work(rows, 15 + 0.3 * static_cast<double>(length), [&](int64_t first, int64_t last) {
-    for (; first < last; first += band) {
-      if (!kernel(elements<T>(out) + first * length, all.part(first, std::min(band, last - first)),
-                  elements_or_null<T>(bias), static_cast<T>(eps))) {
-        usable = false;
-      }
-    }
-  });
-  return usable;
+  const auto of_band = [&](const kernels::Band<T>& band) {
+    kernel(band, kernels::Statistics<T>::in(all, rows, band.first), weights, biases,
+           static_cast<T>(eps));
+  };
+  kernels::Bands(in.x, {rows, length, 1}, dtype_of<T>).run<T>(out, {}, 0.07 * sizeof(T), of_band);
+  return kernels::is_within(all + kScale * rows, rows, kUsableScales<T>) &&
+         (weights == nullptr || biases == nullptr ||
+          kernels::is_within(weights, length, {.most = kernels::moderate(dtype_of<T>, 1).most}));
 }
 
 void check_running(const char* name, const Tensor& running, int64_t channels, bool training) {
@@ -125,29 +122,14 @@ void check_batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor&
 }
 
 /// Writes the statistics of each channel to `moments`, with the variance in the place of the scale.
-template <class T>
 void measure_mean_and_variance(const Tensor& moments, const Tensor& x) {
-  const kernels::Channels channels = channels_of(x);
-  const T* values = elements<T>(x);
-  T* mean = elements<T>(moments);
-  T* variance = mean + kScale * channels.count;
-  T* residue = mean + kResidue * channels.count;
-  std::fill_n(residue, channels.count, T{0});
-  kernels::channel_moments<T>(mean, variance, {values, residue, values, residue}, channels);
-  // The corrected two-pass variance: centring avoids cancellation, and the residue corrects the
-  // first mean's rounding error.
-  kernels::channel_moments<T>(residue, variance, {values, mean, values, mean}, channels);
-  bool is_far = false;
-  for (int64_t c = 0; c < channels.count; ++c) {
-    is_far |= kernels::is_large_residue(residue[c], variance[c]);
-  }
-  if (is_far) {
-    for (int64_t c = 0; c < channels.count; ++c) mean[c] += residue[c];
-    kernels::channel_moments<T>(residue, variance, {values, mean, values, mean}, channels);
-  }
-  for (int64_t c = 0; c < channels.count; ++c) {
-    variance[c] = std::max(variance[c] - residue[c] * residue[c], T{0});
-  }
+  kernels::measure_sets(moments, x, channels_of(x));
+  const int64_t count = x.size(1);
+  const int64_t samples = x.numel() / count;
+  kernels::visit_float(moments.dtype(), [&]<class T>() {
+    T* squares = elements<T>(moments) + kScale * count;
+    for (int64_t c = 0; c < count; ++c) squares[c] /= static_cast<T>(samples);
+  });
 }
 
 /// Returns whether the quick way was good enough.
@@ -171,15 +153,13 @@ bool normalize_channels(const Tensor& out, const Tensor& statistics, const Tenso
     factor[c] = weights != nullptr ? scale[c] * weights[c] : scale[c];
   for (int64_t c = 0; c < count; ++c)
     shift[c] = (biases != nullptr ? biases[c] : 0) - mean[kResidue * count + c] * factor[c];
-  const kernels::Magnitudes moderate = kernels::moderate(x.dtype(), 2);
-  if (!kernels::is_within(scale, count,
-                          {1 / kernels::kLargestScale<T>, kernels::kLargestScale<T>, false}) ||
+  const kernels::Magnitudes moderate = kernels::moderate(dtype_of<T>, 2);
+  if (!kernels::is_within(scale, count, kUsableScales<T>) ||
       !kernels::is_within(mean, count, {.most = moderate.most}) ||
       (weights != nullptr && !kernels::is_within(weights, count, moderate))) {
     return false;
   }
-  kernels::channel_affine<T>(elements<T>(out), {elements<T>(x), mean, factor, shift},
-                             channels_of(x));
+  kernels::apply_affine<T>(out, x, {}, channels_of(x), {mean, factor, shift});
   return true;
 }
 
@@ -269,10 +249,10 @@ Tensor layer_norm(const Tensor& x, const Shape& normalized_shape, const Tensor& 
                      "; it needs the sizes of one or more of x's last axes");
   }
   const Operands in = checked_operands(x, weight, bias, normalized_shape, options.eps);
-  const Tensor out = allocate(x.shape(), in.x.dtype());
+  const Tensor out = allocate(x.shape(), in.dtype);
   const int64_t rows = x.numel() > 0 ? x.numel() / normalized_shape.numel() : 0;
-  const Tensor statistics = allocate({rows, kStatistics}, out.dtype());
-  const bool was_quick = rows == 0 || kernels::visit_float(out.dtype(), [&]<class T>() {
+  const Tensor statistics = allocate({kStatistics, rows}, compute_dtype(in.dtype));
+  const bool was_quick = rows == 0 || kernels::visit_float(statistics.dtype(), [&]<class T>() {
                            return normalize_rows<T>(out, statistics, in, options.eps);
                          });
   const int64_t axes = normalized_shape.ndim();
@@ -281,7 +261,7 @@ Tensor layer_norm(const Tensor& x, const Shape& normalized_shape, const Tensor& 
     write_affine(out, standardized(in.x, layer_norm_axes(axes), options.eps).values, in.weight,
                  in.bias);
   }
-  return record_and_cast<LayerNormNode>(out, in, statistics, was_quick, options.eps, axes);
+  return recorded_result<LayerNormNode>(out, in, statistics, was_quick, options.eps, axes);
 }
 
 Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& running_var,
@@ -291,23 +271,22 @@ Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& run
                                      if_defined(weight), if_defined(bias)});
   check_batch_norm(x, running_mean, running_var, options);
   const Operands in = checked_operands(x, weight, bias, {x.size(1)}, options.eps);
-  const Tensor out = allocate(x.shape(), in.x.dtype());
-  Tensor moments = allocate({kStatistics, x.size(1)}, out.dtype());
+  const Tensor out = allocate(x.shape(), in.dtype);
+  Tensor moments = allocate({kStatistics, x.size(1)}, compute_dtype(in.dtype));
   if (x.numel() == 0) {
-    return record_and_cast<BatchNormNode>(out, in, moments, true, options.eps, options.training);
+    return recorded_result<BatchNormNode>(out, in, moments, true, options.eps, options.training);
   }
   const Tensor values = as_contiguous(in.x);
   if (options.training) {
-    kernels::visit_float(out.dtype(),
-                         [&]<class T>() { measure_mean_and_variance<T>(moments, values); });
+    measure_mean_and_variance(moments, values);
   } else {
     kernels::copy(moments[kMean], running_mean);
     kernels::copy(moments[kScale], running_var);
-    const int64_t row = x.size(1) * element_size(out.dtype());
+    const int64_t row = x.size(1) * element_size(moments.dtype());
     std::fill_n(bytes_of(moments) + kResidue * row, row, std::byte{0});
   }
   Tensor statistics = kernels::copy_of(moments);
-  const bool was_quick = kernels::visit_float(out.dtype(), [&]<class T>() {
+  const bool was_quick = kernels::visit_float(moments.dtype(), [&]<class T>() {
     return normalize_channels<T>(out, statistics, values, in, options.eps);
   });
   if (!was_quick) {
@@ -316,7 +295,7 @@ Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& run
     kernels::copy(statistics[kScale], rsqrt(moments[kScale] + options.eps));
   }
   Tensor result =
-      record_and_cast<BatchNormNode>(out, in, statistics, was_quick, options.eps, options.training);
+      recorded_result<BatchNormNode>(out, in, statistics, was_quick, options.eps, options.training);
   if (options.training && running_mean.defined()) {
     update_running_stats(running_mean, running_var, moments, x.numel() / x.size(1),
                          options.momentum, site);

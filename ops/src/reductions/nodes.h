@@ -1,9 +1,11 @@
 // Internal interface, open to grad_ops/src/reductions/.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "autograd/src/tape/node.h"
+#include "ops/src/normalization/kernels/normalization.h"
 #include "tensor/src/core/layout.h"
 
 namespace tapegrad {
@@ -12,6 +14,18 @@ namespace tapegrad {
 Shape reduced_shape(const Shape& shape, AxisSet axes, bool keepdim);
 
 std::vector<int64_t> listed_axes(AxisSet axes, int64_t rank);
+
+/// x, or a recorded transpose of it, in which the reduced axes are those from `first` to before
+/// `last`. The others keep their order.
+struct AxesTogether {
+  Tensor x;
+  int64_t first;
+  int64_t last;
+};
+AxesTogether with_axes_together(const Tensor& x, AxisSet axes);
+
+/// Saves x such that it may be overwritten before backward: as a copy, unless it is a 16-bit float.
+void save_overwritable(SavedTensor& saved, const Tensor& x);
 
 /// The recorded sum of all elements of a floating x, divided by `divisor`.
 Tensor divided_total(const Tensor& x, double divisor);
@@ -47,21 +61,27 @@ struct NormNode final : NodeOf<1, NormSaved> {
   double ord;
 };
 
-/// `var` and `stddev`. No shift changes them, so a copy of x less any constant stands for x, with
-/// its history. `stddev` also saves the norms of the deviations, unless the copy is `Raw`.
-struct VarianceNode final : NodeOf<1, NormSaved> {
-  /// `Rough` is centred on a mean whose rounding would show in the gradient.
-  enum class Copy { Centred, Rough, Raw };
+struct VarianceSaved {
+  /// See `save_overwritable`.
+  SavedTensor x;
+  /// What `measure_sets` gave, unless x is complex or its squares have left the range.
+  SavedTensor statistics;
+};
 
-  VarianceNode(AxisSet reduced, double by, bool root, Copy kind)
-      : axes(reduced), divisor(by), takes_root(root), copy(kind) {}
+/// `var` and `stddev`.
+struct VarianceNode final : NodeOf<1, VarianceSaved> {
+  VarianceNode(AxisSet reduced, double by, bool root, bool fitted)
+      : axes(reduced), divisor(by), takes_root(root), was_quick(fitted) {}
   void backward(BackwardStep& step) override;
 
   AxisSet axes;
   double divisor;
   bool takes_root;
-  Copy copy;
+  bool was_quick;
 };
+
+/// The sets of elements that `axes` reduce, if either those or the other axes are neighbours.
+std::optional<kernels::SliceSets> sets_along(const Shape& shape, AxisSet axes);
 
 struct MinMaxNode final : NodeOf<1, SavedInputAndResult> {
   explicit MinMaxNode(AxisSet reduced) : axes(reduced) {}

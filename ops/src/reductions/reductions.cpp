@@ -10,6 +10,7 @@
 #include "ops/src/common/scaling.h"
 #include "ops/src/fuse/loop_recorder.h"
 #include "ops/src/reductions/kernels/reduce.h"
+#include "ops/src/reductions/kernels/slices.h"
 #include "ops/src/reductions/nodes.h"
 #include "tensor/src/loops/magnitudes.h"
 #include "tensor/src/threads/parallel.h"
@@ -36,8 +37,6 @@ Tensor reduction_of(const Tensor& x, AxisSet axes, bool keepdim, DType dtype, Re
 /// a time, with their exponents kept apart.
 void multiply_carefully(const Tensor& out, const Tensor& x, AxisSet axes) {
   constexpr int64_t kFew = 256;
-  // Factors that only shrink the product cannot bring it back once it has underflowed.
-  if (is_floating(x.dtype()) && kernels::is_within(x, {.most = 1})) return;
   const Tensor wide = allocate(out.shape(), promote_types(out.dtype(), DType::Float64));
   if (wide.dtype() != out.dtype() && kernels::reduce_axes(wide, x, axes, ReduceOp::Product)) {
     return kernels::copy(out, wide);
@@ -88,7 +87,7 @@ Tensor position_of_extreme(const char* op, ReduceOp how, const Tensor& x, const 
   const OpScope scope(op, {x});
   const AxisSet reduced = checked_for_extreme(x, axes);
   Tensor out = allocate(reduced_shape(x.shape(), reduced, keepdim), DType::Int64);
-  kernels::find_extreme(out, x, reduced, how);
+  kernels::find_extreme(out, x, reduced, how == ReduceOp::Max);
   return out;
 }
 
@@ -112,6 +111,16 @@ std::vector<int64_t> listed_axes(AxisSet axes, int64_t rank) {
     if (axes.contains(axis)) list.push_back(axis);
   }
   return list;
+}
+
+AxesTogether with_axes_together(const Tensor& x, AxisSet axes) {
+  if (const auto range = kernels::range_of(axes, x.ndim())) return {x, range->first, range->last};
+  return {transpose(x, kernels::reduced_axes_last(x.ndim(), axes)),
+          x.ndim() - std::ssize(listed_axes(axes, x.ndim())), x.ndim()};
+}
+
+void save_overwritable(SavedTensor& saved, const Tensor& x) {
+  saved.save(is_half(x.dtype()) ? x : kernels::copy_of(x), edge_of(x));
 }
 
 Tensor divided_total(const Tensor& x, double divisor) {

@@ -1,35 +1,37 @@
-// The reductions that are made of other ops. See Note [Quick, then careful].
+// Variances and norms. See Note [Quick, then careful].
 #include <tapegrad/maths.h>
 #include <tapegrad/reductions.h>
 #include <tapegrad/views.h>
 
 #include <algorithm>
 #include <cmath>
-#include <complex>
 
 #include "ops/src/common/float_arrays.h"
 #include "ops/src/common/operands.h"
 #include "ops/src/common/scaling.h"
-#include "ops/src/maths/nodes.h"
 #include "ops/src/reductions/kernels/reduce.h"
+#include "ops/src/reductions/kernels/slices.h"
 #include "ops/src/reductions/nodes.h"
 #include "tensor/src/loops/magnitudes.h"
 
 namespace tapegrad {
 namespace {
 
-using kernels::Terms;
+using kernels::ReduceOp;
 
 DType magnitude_dtype(const Tensor& x) { return real_dtype(float_if_integral(x.dtype())); }
 
 /// It keeps the reduced axes, as do the other helpers here.
-Tensor sum_of(Terms terms, const Tensor& x, AxisSet axes) {
-  Tensor out = allocate(reduced_shape(x.shape(), axes, true), x.dtype());
-  kernels::sum_terms(out, x, axes, terms);
+Tensor reduced_to_compute_dtype(ReduceOp how, const Tensor& x, AxisSet axes) {
+  Tensor out = allocate(reduced_shape(x.shape(), axes, true), compute_dtype(x.dtype()));
+  kernels::reduce_axes(out, x, axes, how);
   return out;
 }
 
-Tensor sum_of_both_parts(const Tensor& x) { return is_complex(x.dtype()) ? real(x) + imag(x) : x; }
+Tensor sum_of_squares(const Tensor& x, AxisSet axes) {
+  const Tensor parts = reduced_to_compute_dtype(ReduceOp::SumOfSquares, x, axes);
+  return is_complex(x.dtype()) ? real(parts) + imag(parts) : parts;
+}
 
 /// `pow` of an x that is not negative, with a zero gradient at zero instead of an infinite one.
 Tensor pow_with_zero_grad_at_zero(const Tensor& x, double exponent) {
@@ -38,17 +40,20 @@ Tensor pow_with_zero_grad_at_zero(const Tensor& x, double exponent) {
   return where(is_zero, 0, pow(where(is_zero, 1, x), exponent));
 }
 
+/// A smaller sum of powers may have lost some of them to underflow.
+double least_exact_sum(DType dtype) { return dtype == DType::Float32 ? 0x1p-100 : 0x1p-960; }
+
 /// Whether `sums` of the powers of x have lost nothing to overflow or underflow.
 bool powers_fit(const Tensor& sums, const Tensor& x, double ord) {
-  const double least = sums.dtype() == DType::Float32 ? 0x1p-100 : 0x1p-960;
+  const double least = least_exact_sum(sums.dtype());
   return kernels::is_within(sums, {.least = least, .or_zero = false}) ||
          (kernels::all_finite(sums) && kernels::is_within(x, {.least = std::pow(least, 1 / ord)}));
 }
 
 Tensor norms_of(const Tensor& x, const Axes& axes, AxisSet reduced, double ord) {
   const Unrecorded unrecorded;
-  const Tensor sums = ord == 2 ? sum_of_both_parts(sum_of(Terms::Squares, x, reduced))
-                               : sum(pow(abs(x), ord), axes, true);
+  const Tensor sums = ord == 2 ? sum_of_squares(x, reduced)
+                               : sum(pow(abs(to_compute_dtype(x, x.dtype())), ord), axes, true);
   const auto root = [=](const Tensor& y) { return ord == 2 ? sqrt(y) : pow(y, 1 / ord); };
   if (powers_fit(sums, x, ord)) return root(sums);
   // For a large ord, only a largest size of exactly one has its power in range.
@@ -60,47 +65,48 @@ Tensor norms_of(const Tensor& x, const Axes& axes, AxisSet reduced, double ord) 
       .to(sums.dtype());
 }
 
-/// Whether some mean lies more than this many standard deviations from zero.
-bool is_any_mean_far(const Tensor& means, const Tensor& squares, double count, double deviations) {
-  return kernels::visit_float(real_dtype(means.dtype()), [&]<class T>() {
-    const T* mean = elements<T>(means);
-    const T* sum = elements<T>(squares);
-    const auto weight = static_cast<T>(count / (deviations * deviations));
-    const int64_t parts = means.numel() * (is_complex(means.dtype()) ? 2 : 1);
-    int far = 0;
-    for (int64_t i = 0; i < parts; ++i) {
-      far |= static_cast<int>(sum[i] > 0) & static_cast<int>(mean[i] * mean[i] * weight > sum[i]);
-    }
-    return far != 0;
-  });
-}
-
-/// x less its mean, and the sums of its squared magnitudes.
-struct Deviations {
-  Tensor values;
+struct Measured {
+  /// Undefined for a complex x.
+  Tensor statistics;
+  /// The sums of the squared deviations, with the reduced axes kept.
   Tensor squares;
-  bool is_rough = false;
+  bool fits;
 };
 
-Deviations centre(const Tensor& x, const Axes& axes, AxisSet reduced, double count) {
-  Tensor means = mean(x, axes, true);
-  const Tensor values = x - means;
-  Tensor squares = sum_of(Terms::Squares, values, reduced);
-  const bool is_rough = is_any_mean_far(means, squares, count, 8);
-  // What is left of a rounded mean is the mean of the deviations. Only its square is in the sums.
-  for (int pass = 0; is_rough && pass < 2 && is_any_mean_far(means, squares, count, 512); ++pass) {
-    means = mean(values, axes, true);
-    kernels::map(maths().subtract[values.dtype()], values, {values, means});
-    squares = sum_of(Terms::Squares, values, reduced);
+Measured measure(const Tensor& x, const Axes& axes, AxisSet reduced) {
+  if (is_complex(x.dtype())) {
+    const Measured a = measure(real(x), axes, reduced);
+    const Measured b = measure(imag(x), axes, reduced);
+    const Tensor squares = a.squares + b.squares;
+    return {{}, squares, a.fits && b.fits && kernels::all_finite(squares)};
   }
-  return {values, sum_of_both_parts(squares), is_rough};
+  const Shape shape = reduced_shape(x.shape(), reduced, true);
+  const DType dtype = compute_dtype(x.dtype());
+  if (x.numel() == 0) return {{}, kernels::filled(shape, 0, dtype), true};
+  const Tensor statistics = allocate({kernels::kStatistics, shape.numel()}, dtype);
+  if (const auto sets = sets_along(x.shape(), reduced)) {
+    kernels::measure_sets(statistics, x, *sets);
+  } else {
+    const auto [moved, first, last] = with_axes_together(x, reduced);
+    kernels::measure_sets(
+        statistics, moved,
+        kernels::SliceSets::each_of(kernels::slices_of(moved.shape(), first, last)));
+  }
+  const Tensor squares =
+      alias(statistics, {shape, contiguous_strides(shape), kernels::kScale * shape.numel()});
+  const double least = least_exact_sum(dtype);
+  const bool fits =
+      kernels::is_within(squares, {.least = least, .or_zero = false}) ||
+      (kernels::all_finite(squares) &&
+       all((squares >= least) | (max(x, axes, true) == min(x, axes, true))).item<bool>());
+  return {statistics, squares, fits};
 }
 
 /// x in a floating dtype, perhaps shifted: a cast alone may round integers by more than they
 /// differ.
 Tensor with_exact_differences(const Tensor& x, const Axes& axes) {
   if (x.dtype() != DType::Int32 && x.dtype() != DType::Int64) {
-    return to_compute_dtype(x, float_if_integral(x.dtype()));
+    return x.to(float_if_integral(x.dtype()));
   }
   Tensor wide = x.to(DType::Float64);
   if (kernels::is_within(wide, {.most = 0x1p53 - 1})) return wide;
@@ -120,76 +126,40 @@ Tensor spread(const char* op, const Tensor& x, const Axes& axes, const VarianceO
   const auto finish = [&](const Tensor& squares) {
     return takes_root ? sqrt(squares / divisor) : squares / divisor;
   };
-  Deviations centred;
-  bool fits = false;
+  Measured measured;
   Tensor out;
   {
     const Unrecorded unrecorded;
-    centred = centre(wide, axes, reduced, static_cast<double>(count));
-    fits = powers_fit(centred.squares, centred.values, 2);
-    if (fits) {
-      out = finish(centred.squares);
+    measured = measure(wide, axes, reduced);
+    if (measured.fits) {
+      out = finish(measured.squares);
     } else {
       const auto [values, exponents] = scaled_deviations(wide, axes);
-      out = times_power_of_two(finish(sum_of_both_parts(sum_of(Terms::Squares, values, reduced))),
+      out = times_power_of_two(finish(sum_of_squares(values, reduced)),
                                takes_root ? exponents : 2 * exponents)
-                .to(centred.squares.dtype());
+                .to(measured.squares.dtype());
     }
   }
   if (out.shape() != shape) out = kernels::reshaped_alias(out, shape);
-  using enum VarianceNode::Copy;
-  const auto copy = fits ? (centred.is_rough ? Rough : Centred) : Raw;
-  if (auto* node = record<VarianceNode>(out, {wide}, reduced, divisor, takes_root, copy)) {
-    node->saved.x.save(fits ? centred.values : kernels::copy_of(wide), edge_of(wide));
-    if (fits && takes_root) node->saved.norms.save(sqrt(centred.squares));
+  if (auto* node = record<VarianceNode>(out, {wide}, reduced, divisor, takes_root, measured.fits)) {
+    save_overwritable(node->saved.x, wide);
+    if (measured.fits && measured.statistics.defined()) {
+      node->saved.statistics.save(measured.statistics);
+    }
   }
   return out.to(magnitude_dtype(x));
 }
 
-/// A sum of exponentials is one, for the largest, plus the rest, whose digits that one may have
-/// rounded away. Returns what to add to `log(sums)` to get them back.
-template <class T>
-Tensor lost_beside_one(const Tensor& sums, const Tensor& shares, AxisSet axes) {
-  Tensor lost = sum_of(Terms::Fractions, shares, axes);
-  T* rest = elements<T>(lost);
-  const T* sum = elements<T>(sums);
-  for (int64_t i = 0, count = lost.numel(); i < count; ++i) {
-    const T gap = rest[i] - (sum[i] - T{1});
-    // A wide gap means that several are the largest.
-    rest[i] = std::abs(gap) < 0.25F ? gap / sum[i] : T{};
-  }
-  return lost;
-}
-
 }  // namespace
 
-Tensor logsumexp(const Tensor& x, const Axes& axes, bool keepdim) {
-  const OpScope scope("logsumexp", {x});
-  const DType dtype = float_if_integral(x.dtype());
-  const Tensor wide = to_compute_dtype(x, dtype);
-  if (x.numel() == 0) return log(sum(wide, axes, keepdim)).to(dtype);
-  // The result does not depend on the shift, so that needs no gradient.
-  const Tensor values = wide.detach();
-  const Tensor largest = max(real(values), axes, true);
-  const bool is_finite = kernels::all_finite(largest);
-  const Tensor shifted = values - (is_finite ? largest : where(isfinite(largest), largest, 0));
-  kernels::map(maths().exp[shifted.dtype()], shifted, {shifted});
-  const Tensor shares = record_unary(shifted, wide, kExpRule);
-  Tensor sums = sum(shares, axes, keepdim);
-  const Tensor shift = kernels::reshaped_alias(largest, sums.shape());
-  // Where all are -inf so is the shift, and the logarithm must have a finite slope.
-  if (!is_finite) sums = where(sums == 0, 1, sums);
-  Tensor result = log(sums) + shift;
-  if (!kernels::is_within(result, {.least = 0.125, .or_zero = false})) {
-    const Tensor lost = visit_dtype(sums.dtype(), [&]<class T>() {
-      if constexpr (is_differentiable(dtype_of<T>) && !kIsHalf<T>) {
-        return lost_beside_one<T>(sums, shares, AxisSet(axes, x.shape()));
-      }
-      return Tensor();
-    });
-    result = result + kernels::reshaped_alias(lost, sums.shape());
+std::optional<kernels::SliceSets> sets_along(const Shape& shape, AxisSet axes) {
+  for (const bool reduced : {true, false}) {
+    const auto range = kernels::range_of(axes, shape.ndim(), reduced);
+    if (!range) continue;
+    const kernels::Slices slices = kernels::slices_of(shape, range->first, range->last);
+    return reduced ? kernels::SliceSets::each_of(slices) : kernels::SliceSets::channels(slices);
   }
-  return result.to(dtype);
+  return std::nullopt;
 }
 
 Tensor var(const Tensor& x, const Axes& axes, const VarianceOptions& options) {
@@ -204,24 +174,31 @@ Tensor norm(const Tensor& x, const Axes& axes, const NormOptions& options) {
   const OpScope scope("norm", {x});
   const double ord = options.ord;
   if (!(ord > 0)) fail<ValueError>("ord is ", ord, "; pass a number above zero, or infinity");
-  const Tensor wide = to_compute_dtype(x, float_if_integral(x.dtype()));
+  const Tensor values = x.to(float_if_integral(x.dtype()));
+  const AxisSet reduced(axes, x.shape());
+  const Shape shape = reduced_shape(x.shape(), reduced, options.keepdim);
   Tensor result;
-  if (ord == 1 || x.numel() == 0) {
-    result = sum(abs(wide), axes, options.keepdim);
-  } else if (std::isinf(ord)) {
-    result = max(abs(wide), axes, options.keepdim);
+  if (ord == 1 || std::isinf(ord) || x.numel() == 0) {
+    const bool adds = ord == 1 || x.numel() == 0;
+    if (is_complex(x.dtype()) || is_recorded({values})) {
+      return adds ? sum(abs(values), axes, options.keepdim)
+                  : max(abs(values), axes, options.keepdim);
+    }
+    result = allocate(shape, values.dtype());
+    kernels::reduce_axes(result, values, reduced,
+                         adds ? ReduceOp::SumOfSizes : ReduceOp::MaxOfSizes);
   } else if (ord < 1) {
     // These powers lie nearer to one than x does, but their slopes need room.
-    const Tensor sizes = abs(kernels::is_moderate(wide, 2) ? wide : widest(wide));
+    const Tensor sizes =
+        abs(kernels::is_moderate(values, 2) ? to_compute_dtype(values, values.dtype())
+                                            : widest(values));
     result = pow_with_zero_grad_at_zero(
         sum(pow_with_zero_grad_at_zero(sizes, ord), axes, options.keepdim), 1 / ord);
   } else {
-    const AxisSet reduced(axes, x.shape());
-    const Tensor norms = norms_of(wide, axes, reduced, ord);
-    result = kernels::reshaped_alias(norms, reduced_shape(x.shape(), reduced, options.keepdim));
-    if (auto* node = record<NormNode>(result, {wide}, reduced, ord)) {
-      // A complex operand may be overwritten before backward.
-      node->saved.x.save(is_complex(wide.dtype()) ? kernels::copy_of(wide) : wide, edge_of(wide));
+    const Tensor norms = norms_of(values, axes, reduced, ord);
+    result = kernels::reshaped_alias(norms, shape);
+    if (auto* node = record<NormNode>(result, {values}, reduced, ord)) {
+      is_complex(x.dtype()) ? save_overwritable(node->saved.x, values) : node->saved.x.save(values);
       node->saved.norms.save(kernels::copy_of(norms));
     }
   }

@@ -23,7 +23,7 @@ void check_arguments(const Tensor& logits, const Tensor& labels,
   if (labels.dtype() != DType::Int32 && labels.dtype() != DType::Int64) {
     fail<DTypeError>("labels are ", labels.dtype(), "; they must be Int32 or Int64");
   }
-  const int64_t axis = logits.ndim() > 1 ? 1 : 0;
+  const int64_t axis = class_axis_of(logits);
   if (logits.ndim() == 0 || logits.size(axis) == 0) {
     fail<ShapeError>("logits have shape ", logits.shape(),
                      "; they need [C], [N, C] or [N, C, ...] with C above 0");
@@ -47,7 +47,7 @@ void check_arguments(const Tensor& logits, const Tensor& labels,
 int64_t count_checked(const Tensor& labels, int64_t classes, int64_t ignore_index) {
   const int64_t* values = elements<int64_t>(labels);
   int64_t count = 0;
-  for (int64_t i = 0; i < labels.numel(); ++i) {
+  for (int64_t i = 0, samples = labels.numel(); i < samples; ++i) {
     if (values[i] == ignore_index) continue;
     if (values[i] < 0 || values[i] >= classes) {
       fail<IndexError>("labels[", i, "] is ", values[i], ", outside [0, ", classes,
@@ -58,31 +58,48 @@ int64_t count_checked(const Tensor& labels, int64_t classes, int64_t ignore_inde
   return count;
 }
 
-Tensor with_classes_last(const Tensor& logits) {
-  if (logits.ndim() <= 2) return logits;
-  Shape order{0};
-  for (int64_t axis = 2; axis < logits.ndim(); ++axis) order.push_back(axis);
-  return transpose(logits, order + Shape{1});
+template <class T>
+void compute_losses(T* out, T* sums, const Tensor& logits, const int64_t* labels,
+                    int64_t ignore_index, T smoothing) {
+  const auto table = kernels::SoftmaxKernels<T>::best();
+  const int64_t axis = class_axis_of(logits);
+  const kernels::Slices samples = kernels::slices_of(logits.shape(), axis, axis + 1);
+  const auto of_band = [&](const kernels::Band<T>& band) {
+    T* losses = out + band.first;
+    T* largest = sums + band.first;
+    T gaps[kernels::BandShape::kMostSlices];
+    table.sum_exponentials(band, {largest, largest + samples.count()});
+    table.log_totals(losses, {largest, largest + samples.count()}, band.count);
+    if (smoothing > 0) table.mean_gaps(band, largest, gaps);
+    for (int64_t i = 0; i < band.count; ++i) {
+      const int64_t label = labels[band.first + i];
+      if (label == ignore_index) {
+        losses[i] = 0;
+        continue;
+      }
+      if (smoothing < 1)
+        losses[i] += (1 - smoothing) * (largest[i] - band.x[band.offset(i, label)]);
+      if (smoothing > 0) losses[i] += smoothing * gaps[i];
+    }
+  };
+  kernels::Bands(logits, samples, dtype_of<T>)
+      .run<T>({}, {}, kernels::kSoftmaxNanoseconds<T>, of_band);
 }
 
-Tensor plain_losses(const Tensor& logits, const Tensor& labels, int64_t ignore_index) {
-  const Tensor rows = kernels::as_contiguous(logits);
-  const int64_t classes = rows.size(-1);
-  Tensor out = allocate(labels.shape(), logits.dtype());
-  kernels::visit_float(out.dtype(), [&]<class T>() {
-    const auto table = kernels::SoftmaxKernels<T>::best();
-    kernels::for_each_softmax_band(out.numel(), classes, [&](int64_t first, int64_t count) {
-      const Scratch<T> logs(count * classes);
-      table.log_softmax(logs.data(), elements<T>(rows) + first * classes, count, classes);
-      for (int64_t row = 0; row < count; ++row) {
-        const int64_t label = elements<int64_t>(labels)[first + row];
-        elements<T>(out)[first + row] = label == ignore_index ? 0 : -logs[row * classes + label];
-      }
+Tensor unweighted_losses(const Tensor& logits, const Tensor& labels, int64_t ignore_index,
+                         double smoothing) {
+  Tensor out = allocate(labels.shape(), compute_dtype(logits.dtype()));
+  const Tensor sums = allocate({2, out.numel()}, out.dtype());
+  if (out.numel() > 0) {
+    kernels::visit_float(out.dtype(), [&]<class T>() {
+      compute_losses(elements<T>(out), elements<T>(sums), logits, elements<int64_t>(labels),
+                     ignore_index, static_cast<T>(smoothing));
     });
-  });
-  if (auto* node = record<CrossEntropyNode>(out, {logits}, ignore_index)) {
+  }
+  if (auto* node = record<CrossEntropyNode>(out, {logits}, ignore_index, smoothing)) {
     node->saved.logits.save(logits);
     node->saved.labels.save(labels);
+    node->saved.sums.save(sums);
   }
   return out;
 }
@@ -90,22 +107,24 @@ Tensor plain_losses(const Tensor& logits, const Tensor& labels, int64_t ignore_i
 /// The label-smoothing term: minus the weighted mean of the log-probabilities of all classes.
 Tensor losses_of_all_classes(const Tensor& logits, const Tensor& counted, const Tensor& weight,
                              Care care) {
+  const int64_t axis = class_axis_of(logits);
   // An ignored sample may hold anything, which must not reach the gradient.
-  const Tensor logs = log_softmax(where(unsqueeze(counted, -1), logits, 0), -1);
-  return where(counted, -mean(weight.defined() ? weighed(logs, weight, care) : logs, -1), 0);
+  const Tensor scores = where(unsqueeze(counted, axis), logits.to(weight.dtype()), 0);
+  const Tensor factors = reshape(weight, Shape{-1} + filled_shape(logits.ndim() - axis - 1, 1));
+  return where(counted, -mean(weighed(log_softmax(scores, axis), factors, care), axis), 0);
 }
 
 /// `count` of the Int64 `labels` are not ignored.
 Tensor reduced_losses(const Tensor& scores, const Tensor& labels, const Tensor& weight,
                       int64_t count, const CrossEntropyOptions& options, Care care) {
-  Tensor losses = plain_losses(scores, labels, options.ignore_index);
+  const double smoothing = options.label_smoothing;
+  Tensor losses =
+      unweighted_losses(scores, labels, options.ignore_index, weight.defined() ? 0 : smoothing);
   Tensor weights;
-  if (const double smoothing = options.label_smoothing; weight.defined() || smoothing > 0) {
+  if (weight.defined()) {
     const Tensor counted = labels != options.ignore_index;
-    if (weight.defined()) {
-      weights = where(counted, take(weight, where(counted, labels, 0)), 0);
-      losses = weighed(losses, weights, care);
-    }
+    weights = where(counted, take(weight, where(counted, labels, 0)), 0);
+    losses = weighed(losses, weights, care);
     if (smoothing > 0) {
       const Tensor spread = losses_of_all_classes(scores, counted, weight, care);
       losses = smoothing == 1 ? spread : losses * (1 - smoothing) + spread * smoothing;
@@ -124,15 +143,15 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& labels,
   const OpScope scope("cross_entropy", {logits, labels, if_defined(options.weight)});
   check_arguments(logits, labels, options);
   const DType dtype = logits.dtype();
-  const Tensor scores = with_classes_last(to_compute_dtype(logits, dtype));
   const Tensor weight = to_compute_dtype(options.weight, dtype);
   // A copy of its own, so that the labels are still in bounds at backward.
   const Tensor targets = kernels::copy_of(labels, DType::Int64);
-  const int64_t count = count_checked(targets, scores.size(-1), options.ignore_index);
+  const int64_t count =
+      count_checked(targets, logits.size(class_axis_of(logits)), options.ignore_index);
   const bool divides = weight.defined() && options.reduction == Reduction::Mean;
   const auto formula = [&](Care care) {
     const Tensor factors = divides ? relative_weights(weight, care) : widened(weight, care);
-    return reduced_losses(widened(scores, care), targets, factors, count, options, care);
+    return reduced_losses(widened(logits, care), targets, factors, count, options, care);
   };
   // In a mean, the gradient of a weight is the small distance of its losses from that mean.
   const bool may_be_quick = kernels::is_moderate(weight, 4) && !(divides && is_recorded({weight}));

@@ -5,27 +5,47 @@
 
 namespace tapegrad {
 
-/// `softmax` and `log_softmax`.
-struct SoftmaxNode final : NodeOf<1, SavedResult> {
-  SoftmaxNode(int64_t along, bool log, bool dominated)
-      : axis(along), logarithmic(log), has_dominant_share(dominated) {}
+/// `softmax` and `log_softmax`. It saves the result, unless that is a 16-bit float: then too few
+/// digits are left in it, so it saves x, and backward computes the result again.
+struct SoftmaxNode final : NodeOf<1, SavedInputAndResult> {
+  SoftmaxNode(int64_t along, bool log) : axis(along), logarithmic(log) {}
   void backward(BackwardStep& step) override;
 
   int64_t axis;
   bool logarithmic;
-  bool has_dominant_share;
 };
 
 struct CrossEntropySaved {
   SavedTensor logits, labels;
+  /// [2, samples]: their `ExponentialSums`.
+  SavedTensor sums;
 };
 
-/// The loss of each sample, with the classes on the last axis.
+/// The loss of each sample, in the compute dtype.
 struct CrossEntropyNode final : NodeOf<1, CrossEntropySaved> {
-  explicit CrossEntropyNode(int64_t ignored) : ignore_index(ignored) {}
+  CrossEntropyNode(int64_t ignored, double smoothed) : ignore_index(ignored), smoothing(smoothed) {}
   void backward(BackwardStep& step) override;
 
   int64_t ignore_index;
+  double smoothing;
+};
+
+inline int64_t class_axis_of(const Tensor& logits) { return logits.ndim() > 1 ? 1 : 0; }
+
+struct LogSumExpSaved {
+  /// x itself if it is a 16-bit float, else a copy with its history.
+  SavedTensor x;
+  /// [2, slices]: their `ExponentialSums`.
+  SavedTensor sums;
+};
+
+/// Of real numbers, over the axes from `first` to before `last`.
+struct LogSumExpNode final : NodeOf<1, LogSumExpSaved> {
+  LogSumExpNode(int64_t from, int64_t to) : first(from), last(to) {}
+  void backward(BackwardStep& step) override;
+
+  int64_t first;
+  int64_t last;
 };
 
 }  // namespace tapegrad

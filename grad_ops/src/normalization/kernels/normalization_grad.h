@@ -4,13 +4,17 @@
 
 namespace tapegrad::kernels {
 
-/// The backward kernels of NormalizationKernels. Batch norm's backward reuses the forward ones.
+/// The backward kernels of NormalizationKernels.
 template <class T>
 struct NormalizationGradKernels {
-  /// Writes the gradient of x, and adds to those of weight and bias. Each may be null. Returns
-  /// false if the first may have overflowed.
-  bool (*layer_norm)(T* x_grad, T* weight_grad, T* bias_grad, NormalizedRows<T> rows,
-                     const T* grad);
+  /// Writes the gradient of x, unless the band has no `out`, and returns false if that may have
+  /// overflowed. Adds those of weight and bias to sums that are laid out as one group. They and the
+  /// weight may be null.
+  bool (*layer_norm)(const Band<T>& band, Statistics<const T> statistics, const T* weight,
+                     T* weight_sums, T* bias_sums);
+
+  /// The sums of `grad`, and of `grad * (x - centre)`.
+  void (*sum_gradients)(const Band<T>& band, const T* centre, T* plain, T* weighted);
 
   static NormalizationGradKernels best();
 };

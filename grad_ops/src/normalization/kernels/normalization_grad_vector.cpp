@@ -1,4 +1,3 @@
-#include <cmath>
 #include <limits>
 
 #include "grad_ops/src/normalization/kernels/normalization_grad.h"
@@ -9,54 +8,76 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-#include "ops/src/normalization/kernels/normalization-inl.h"
+#include "ops/src/common/groups-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tapegrad::kernels::HWY_NAMESPACE {
 namespace {
 
 template <class T>
-bool layer_norm_grad_rows(T* x_grad, T* weight_grad, T* bias_grad, NormalizedRows<T> p,
-                          const T* grad) {
-  const int64_t length = p.length;
-  const T* weight = p.weight;
-  for (int64_t row = 0; row < p.rows; ++row, grad += length) {
-    const T* x = p.x + row * length;
-    const Normalizer<T> normalized(p.statistics + kStatistics * row);
-    T* out = x_grad != nullptr ? x_grad + row * length : nullptr;
-    for_lanes<T>(length, [=](auto d, int64_t i) HWY_ATTR {
-      const auto g = hn::LoadU(d, grad + i);
-      const auto scaled = hn::Mul(g, hn::Set(d, normalized.scale));
-      if (weight_grad != nullptr) add_to(d, weight_grad + i, hn::Mul(g, normalized(d, x + i)));
-      if (bias_grad != nullptr) add_to(d, bias_grad + i, g);
-      if (out == nullptr) return;
-      hn::StoreU(weight != nullptr ? hn::Mul(scaled, hn::LoadU(d, weight + i)) : scaled, d,
-                 out + i);
-    });
-  }
+bool layer_norm_grad_band(const Band<T>& band, Statistics<const T> statistics, const T* weight,
+                          T* weight_sums, T* bias_sums) {
+  const Full<T> d;
+  const T* x = band.x;
+  const T* grad = band.grad;
+  T* out = band.out;
+  const int64_t size = band.count * band.length;
+  const auto share = hn::Set(d, 1 / static_cast<T>(band.length));
+  const auto most = hn::Set(d, std::numeric_limits<T>::max() * std::numeric_limits<T>::epsilon());
   bool fits = true;
-  for (int64_t row = 0; x_grad != nullptr && row < p.rows; ++row, x_grad += length) {
-    const T* x = p.x + row * length;
-    const Normalizer<T> normalized(p.statistics + kStatistics * row);
-    const T share = 1 / static_cast<T>(length);
-    const T grad_mean = sum_row(x_grad, length) * share;
-    const T slope =
-        centred_dot(x_grad, T{0}, x, normalized.mean, length) * share * normalized.scale +
-        grad_mean * normalized.shift;
-    constexpr T kMost = std::numeric_limits<T>::max() * std::numeric_limits<T>::epsilon();
-    fits = fits && std::abs(grad_mean) + std::abs(slope) < kMost;
-    for_lanes<T>(length, [=](auto d, int64_t i) HWY_ATTR {
-      const auto excess = centred(d, x_grad + i, grad_mean);
-      hn::StoreU(hn::NegMulAdd(normalized(d, x + i), hn::Set(d, slope), excess), d, x_grad + i);
-    });
+  for (Group<T> group(band); group; ++group) {
+    const auto mean = group.read(statistics.mean);
+    const auto scale = group.read(statistics.scale);
+    const auto shift = hn::Mul(group.read(statistics.residue), scale);
+    const auto normalized = [=](int64_t i) HWY_ATTR {
+      return hn::MulSub(hn::Sub(vector_at(x + i), mean), scale, shift);
+    };
+    if (out != nullptr) {
+      const auto sums = group.template sums<2, false>([=](int64_t i) HWY_ATTR {
+        auto scaled = hn::Mul(vector_at(grad + i), scale);
+        if (weight != nullptr) scaled = hn::Mul(scaled, group.at_position(weight, i));
+        hn::StoreU(scaled, d, out + i);
+        return Vectors<T, 2>{scaled, hn::Mul(scaled, normalized(i))};
+      });
+      const auto grad_mean = hn::Mul(sums.at[0], share);
+      const auto slope = hn::Mul(sums.at[1], share);
+      fits &= hn::AllTrue(d, hn::Lt(hn::Add(hn::Abs(grad_mean), hn::Abs(slope)), most));
+      group.map(out, [=](int64_t i) HWY_ATTR {
+        prefetch_beyond(x + i, size);
+        prefetch_beyond(grad + i, size);
+        return hn::NegMulAdd(normalized(i), slope, hn::Sub(vector_at(out + i), grad_mean));
+      });
+    }
+    if (weight_sums != nullptr) {
+      group.add_to(weight_sums,
+                   [=](int64_t i) HWY_ATTR { return hn::Mul(vector_at(grad + i), normalized(i)); });
+    }
+    if (bias_sums != nullptr) {
+      group.add_to(bias_sums, [=](int64_t i) HWY_ATTR { return vector_at(grad + i); });
+    }
   }
   return fits;
 }
 
+template <class T>
+void sum_gradients(const Band<T>& band, const T* centres, T* plain, T* weighted) {
+  const T* x = band.x;
+  const T* grad = band.grad;
+  for (Group<T> group(band); group; ++group) {
+    const auto centre = group.read(centres);
+    const auto sums = group.template sums<2>([=](int64_t i) HWY_ATTR {
+      const auto g = vector_at(grad + i);
+      return Vectors<T, 2>{g, hn::Mul(g, hn::Sub(vector_at(x + i), centre))};
+    });
+    group.write(plain, sums.at[0]);
+    group.write(weighted, sums.at[1]);
+  }
+}
+
 void list_normalization_grad_kernels(NormalizationGradKernels<float>* narrow,
                                      NormalizationGradKernels<double>* wide) {
-  if (narrow != nullptr) *narrow = {layer_norm_grad_rows<float>};
-  if (wide != nullptr) *wide = {layer_norm_grad_rows<double>};
+  if (narrow != nullptr) *narrow = {layer_norm_grad_band, sum_gradients};
+  if (wide != nullptr) *wide = {layer_norm_grad_band, sum_gradients};
 }
 
 }  // namespace

@@ -1,23 +1,21 @@
 #pragma once
 
-#include <cstdint>
-
 #include "ops/src/softmax/kernels/softmax.h"
 
 namespace tapegrad::kernels {
 
-/// The backward kernels of SoftmaxKernels, which take the result y. They return false if y is NaN,
-/// or a sum of gradients is NaN or near overflow: see Note [Quick, then careful].
+/// The backward kernels of SoftmaxKernels.
 template <class T>
 struct SoftmaxGradKernels {
-  bool (*softmax)(T* out, const T* y, const T* grad, int64_t rows, int64_t length);
-  bool (*log_softmax)(T* out, const T* y, const T* grad, int64_t rows, int64_t length);
-  bool (*columns)(T* out, const T* y, const T* grad, ColumnBand band, bool logarithmic);
-  /// Take the gradient of each y above `limit`, a `kDominantShare`, from the rest of its softmax.
-  void (*settle_rows)(T* out, const T* y, int64_t rows, int64_t length, T limit);
-  void (*settle_columns)(T* out, const T* y, ColumnBand band, T limit);
-  /// Turns one row of shares into the gradient of its logits, given that of its loss.
-  void (*cross_entropy)(T* shares, int64_t length, int64_t label, T grad);
+  /// The band's x is the result y, and may be its `out`. They return false if y is NaN, or a sum of
+  /// gradients is NaN or near overflow: see Note [Quick, then careful].
+  bool (*softmax)(const Band<T>& band);
+  bool (*log_softmax)(const Band<T>& band);
+
+  /// `exp(x - largest) * factor - offset`. Where a slice's factor is zero, so is the product,
+  /// whatever the slice holds. The offsets may be null. A NaN needs a factor that is NaN or huge.
+  void (*scaled_exponentials)(const Band<T>& band, const T* largest, const T* factors,
+                              const T* offsets);
 
   static SoftmaxGradKernels best();
 };

@@ -1,4 +1,3 @@
-#include <cmath>
 #include <limits>
 
 #include "grad_ops/src/softmax/kernels/softmax_grad.h"
@@ -15,125 +14,101 @@ HWY_BEFORE_NAMESPACE();
 namespace tapegrad::kernels::HWY_NAMESPACE {
 namespace {
 
-/// Whether subtracting this from a finite number cannot overflow.
+/// Whether subtracting these from a finite number cannot overflow.
 template <class T>
-HWY_INLINE bool is_safe_sum(T sum) {
-  return std::abs(sum) < std::numeric_limits<T>::max() * std::numeric_limits<T>::epsilon() / 4;
+HWY_INLINE bool are_safe_sums(VectorOf<T> sums) {
+  constexpr T kMost = std::numeric_limits<T>::max() * std::numeric_limits<T>::epsilon() / 4;
+  return hn::AllTrue(Full<T>(), hn::Lt(hn::Abs(sums), hn::Set(Full<T>(), kMost)));
 }
 
 template <class T>
-void settle_rows(T* out, const T* y, int64_t rows, int64_t length, T limit) {
-  for_lanes<T>(rows * length, [=](auto d, int64_t i) HWY_ATTR {
-    if (HWY_LIKELY(hn::AllFalse(d, hn::Gt(hn::LoadU(d, y + i), hn::Set(d, limit))))) return;
-    for (int64_t at = i; at < i + static_cast<int64_t>(hn::Lanes(d)); ++at) {
-      if (!(y[at] > limit)) continue;
-      out[at] = 0;
-      out[at] -= sum_row(out + (at - at % length), length);
-    }
-  });
-}
-
-template <class T>
-void settle_columns(T* out, const T* y, ColumnBand band, T limit) {
-  T totals[ColumnBand::kWidest];
-  T line[ColumnBand::kWidest];
-  const auto replace = [&](T* to, int64_t at) HWY_ATTR {
-    for_lanes<T>(band.width, [&](auto d, int64_t i) HWY_ATTR {
-      const auto rest = to == line ? hn::Zero(d) : hn::Sub(hn::Zero(d), hn::LoadU(d, totals + i));
-      const auto dominates = hn::Gt(hn::LoadU(d, y + at + i), hn::Set(d, limit));
-      hn::StoreU(hn::IfThenElse(dominates, rest, hn::LoadU(d, out + at + i)), d, to + i);
-    });
-    return to;
-  };
-  sum_columns(totals, band, [&](int64_t row) HWY_ATTR { return replace(line, row * band.step); });
-  for (int64_t row = 0; row < band.length; ++row) replace(out + row * band.step, row * band.step);
-}
-
-template <class T>
-bool softmax_grad_rows(T* out, const T* y, const T* grad, int64_t rows, int64_t length) {
+bool softmax_grad_band(const Band<T>& band) {
+  const auto limit = hn::Set(Full<T>(), kDominantShare);
+  const T* y = band.x;
+  const T* grad = band.grad;
   bool safe = true;
-  for (int64_t at = 0; at < rows * length; at += length) {
-    const T expected = dot_row(y + at, grad + at, length);
-    safe &= is_safe_sum(expected);
-    for_lanes<T>(length, [=](auto d, int64_t i) HWY_ATTR {
-      const auto excess = hn::Sub(hn::LoadU(d, grad + at + i), hn::Set(d, expected));
-      hn::StoreU(hn::Mul(hn::LoadU(d, y + at + i), excess), d, out + at + i);
+  for (Group<T> group(band); group; ++group) {
+    const auto sums = group.template sums<3, false>([=](int64_t i) HWY_ATTR {
+      const auto share = vector_at(y + i);
+      const auto dominates = hn::Gt(share, limit);
+      const auto product = hn::Mul(share, vector_at(grad + i));
+      return Vectors<T, 3>{product, hn::IfThenZeroElse(dominates, product),
+                           hn::IfThenZeroElse(dominates, share)};
+    });
+    const auto expected = sums.at[0];
+    const auto of_dominant = hn::MulSub(expected, sums.at[2], sums.at[1]);
+    safe &= are_safe_sums<T>(expected) && are_safe_sums<T>(of_dominant);
+    group.map(band.out, [=](int64_t i) HWY_ATTR {
+      const auto share = vector_at(y + i);
+      return hn::IfThenElse(hn::Gt(share, limit), of_dominant,
+                            hn::Mul(share, hn::Sub(vector_at(grad + i), expected)));
     });
   }
   return safe;
 }
 
 template <class T>
-bool log_softmax_grad_rows(T* out, const T* y, const T* grad, int64_t rows, int64_t length) {
+bool log_softmax_grad_band(const Band<T>& band) {
+  const Full<T> d;
+  // The logarithm of a kDominantShare, or near enough.
+  const auto limit = hn::Set(d, kDominantShare - 1);
+  const T* y = band.x;
+  const T* grad = band.grad;
+  const int64_t size = band.count * band.length;
   bool safe = true;
-  exponentiate(out, y, rows * length);
-  for (int64_t at = 0; at < rows * length; at += length) {
-    const T total = sum_row(grad + at, length);
-    safe &= is_safe_sum(total) && !std::isnan(y[at]);
-    for_lanes<T>(length, [=](auto d, int64_t i) HWY_ATTR {
-      const auto share = hn::LoadU(d, out + at + i);
-      hn::StoreU(hn::NegMulAdd(share, hn::Set(d, total), hn::LoadU(d, grad + at + i)), d,
-                 out + at + i);
+  for (Group<T> group(band); group; ++group) {
+    const auto sums = group.template sums<3, false>([=](int64_t i) HWY_ATTR {
+      const auto logs = vector_at(y + i);
+      const auto is_minor = hn::Le(logs, limit);
+      const auto g = vector_at(grad + i);
+      return Vectors<T, 3>{g, hn::IfThenElseZero(is_minor, g), hn::IfThenZeroElse(is_minor, logs)};
+    });
+    const auto total = sums.at[0];
+    const auto minor_shares = hn::Neg(vector_maths::SplitExp<Full<T>>(sums.at[2]).growth());
+    const auto of_dominant = hn::MulSub(total, minor_shares, sums.at[1]);
+    safe &= are_safe_sums<T>(total) && are_safe_sums<T>(of_dominant);
+    const Lowering<T> times_total(hn::Abs(total));
+    const auto sign = hn::And(total, hn::SignBit(d));
+    group.map(band.out, [=](int64_t i) HWY_ATTR {
+      prefetch_beyond(y + i, size);
+      prefetch_beyond(grad + i, size);
+      const auto logs = vector_at(y + i);
+      const auto expected = hn::Xor(times_total(lifted_exp<T>(logs)), sign);
+      return hn::IfThenElse(hn::Gt(logs, limit), of_dominant,
+                            hn::Sub(vector_at(grad + i), expected));
     });
   }
   return safe;
 }
 
 template <class T>
-bool softmax_grad_columns(T* out, const T* y, const T* grad, ColumnBand band, bool logarithmic) {
-  T totals[ColumnBand::kWidest];
-  T line[ColumnBand::kWidest];
-  sum_columns(totals, band, [&](int64_t row) HWY_ATTR {
-    prefetch_ahead(grad, row, band);
-    const int64_t at = row * band.step;
-    if (logarithmic) return grad + at;
-    prefetch_ahead(y, row, band);
-    for_lanes<T>(band.width, [&](auto d, int64_t i) HWY_ATTR {
-      hn::StoreU(hn::Mul(hn::LoadU(d, y + at + i), hn::LoadU(d, grad + at + i)), d, line + i);
-    });
-    return static_cast<const T*>(line);
-  });
-  for (int64_t row = 0; row < band.length; ++row) {
-    prefetch_ahead(y, row, band);
-    prefetch_ahead(grad, row, band);
-    const int64_t at = row * band.step;
-    if (logarithmic) exponentiate(line, y + at, band.width);
-    for_lanes<T>(band.width, [&](auto d, int64_t i) HWY_ATTR {
-      const auto g = hn::LoadU(d, grad + at + i);
-      const auto total = hn::LoadU(d, totals + i);
-      hn::StoreU(logarithmic ? hn::NegMulAdd(hn::LoadU(d, line + i), total, g)
-                             : hn::Mul(hn::LoadU(d, y + at + i), hn::Sub(g, total)),
-                 d, out + at + i);
+void scaled_exponentials(const Band<T>& band, const T* largest, const T* factors,
+                         const T* offsets) {
+  const Full<T> d;
+  const T* x = band.x;
+  for (Group<T> group(band); group; ++group) {
+    const auto shift = group.read(largest);
+    const auto factor = group.read(factors);
+    const auto offset = offsets != nullptr ? group.read(offsets) : hn::Zero(d);
+    const auto is_silent = hn::Eq(factor, hn::Zero(d));
+    const Lowering<T> times_factor(hn::Abs(factor));
+    const auto sign = hn::And(factor, hn::SignBit(d));
+    group.map(band.out, [=](int64_t i) HWY_ATTR {
+      const auto shifted = hn::Sub(vector_at(x + i), shift);
+      const auto lifted = lifted_exp<T>(shifted, hn::Or(is_silent, vanishes_in_exp<T>(shifted)));
+      return hn::Sub(hn::Xor(times_factor(lifted), sign), offset);
     });
   }
-  int unsafe = 0;
-  for (int64_t i = 0; i < band.width; ++i) {
-    unsafe |= static_cast<int>(!is_safe_sum(totals[i])) | static_cast<int>(std::isnan(y[i]));
-  }
-  return unsafe == 0;
 }
 
 template <class T>
-void cross_entropy_grad_row(T* shares, int64_t length, int64_t label, T grad) {
-  const T excess =
-      shares[label] > kDominantShare ? -sum_of_minor_shares(shares, length) : shares[label] - 1;
-  for_lanes<T>(length, [=](auto d, int64_t i) HWY_ATTR {
-    hn::StoreU(hn::Mul(hn::LoadU(d, shares + i), hn::Set(d, grad)), d, shares + i);
-  });
-  shares[label] = excess * grad;
-}
-
-template <class T>
-void list_for(SoftmaxGradKernels<T>* table) {
-  if (table == nullptr) return;
-  *table = {softmax_grad_rows<T>, log_softmax_grad_rows<T>, softmax_grad_columns<T>,
-            settle_rows<T>,       settle_columns<T>,        cross_entropy_grad_row<T>};
-}
+constexpr SoftmaxGradKernels<T> kSoftmaxGradKernels{softmax_grad_band, log_softmax_grad_band,
+                                                    scaled_exponentials};
 
 void list_softmax_grad_kernels(SoftmaxGradKernels<float>* narrow,
                                SoftmaxGradKernels<double>* wide) {
-  list_for(narrow);
-  list_for(wide);
+  if (narrow != nullptr) *narrow = kSoftmaxGradKernels<float>;
+  if (wide != nullptr) *wide = kSoftmaxGradKernels<double>;
 }
 
 }  // namespace

@@ -1,7 +1,9 @@
 #include "ops/src/arrays/kernels/cumsum.h"
 
 #include <algorithm>
+#include <type_traits>
 
+#include "ops/src/common/bands.h"
 #include "tensor/src/core/dtypes.h"
 #include "tensor/src/core/raw.h"
 #include "tensor/src/loops/copy.h"
@@ -10,57 +12,113 @@
 namespace tapegrad::kernels {
 namespace {
 
-/// How many neighbouring sums are computed together.
-constexpr int64_t kLanes = 256;
+/// The most neighbouring sums that are computed together.
+constexpr int64_t kRunningSums = 512;
 
-/// `from` and `to`, which may be one array, are [outer, length, inner].
-template <class T, class Sum>
-void scan(const T* from, T* to, int64_t outer, int64_t length, int64_t inner) {
-  const int64_t groups = ceil_div(inner, kLanes);
-  const auto cost = static_cast<double>(length * std::min(inner, kLanes));
-  split_work(outer * groups, cost, [=](int64_t begin, int64_t end) {
-    for (int64_t item = begin; item < end; ++item) {
-      const int64_t first_lane = item % groups * kLanes;
-      const int64_t lanes = std::min(kLanes, inner - first_lane);
-      int64_t at = item / groups * length * inner + first_lane;
-      if (inner == 1) {
-        Sum sum = to[at] = from[at];
-        for (int64_t i = 1; i < length; ++i) to[at + i] = static_cast<T>(sum += from[at + i]);
-        continue;
-      }
-      Sum sums[kLanes];
-      for (int64_t lane = 0; lane < lanes; ++lane) sums[lane] = to[at + lane] = from[at + lane];
-      for (int64_t i = 1; i < length; ++i) {
-        at += inner;
-        for (int64_t lane = 0; lane < lanes; ++lane) {
-          to[at + lane] = static_cast<T>(sums[lane] += from[at + lane]);
-        }
-      }
+/// Running sums along the middle axis of [outer, length, inner]. `from` may be `to`.
+template <class T>
+class Scan {
+ public:
+  Scan(const T* from, T* to, Slices slices, bool backwards)
+      : from_(from),
+        to_(to),
+        slices_(slices),
+        start_(backwards ? (slices.length - 1) * slices.inner : 0),
+        step_(backwards ? -slices.inner : slices.inner) {}
+
+  void run() const {
+    const auto [outer, length, inner] = slices_;
+    if (inner < 4) {
+      split_work(outer, 0.5 * static_cast<double>(length * inner),
+                 [&](int64_t first, int64_t last) { rows(first, last); });
+      return;
     }
-  });
-}
+    const int64_t chunks = ceil_div(inner, kRunningSums);
+    const int64_t width = ceil_div(inner, chunks);
+    split_work(outer * chunks, 0.4 * static_cast<double>(length * width),
+               [&](int64_t item, int64_t last) {
+                 for (; item < last; ++item) {
+                   const int64_t column = item % chunks * width;
+                   columns(item / chunks * slices_.length * slices_.inner + column,
+                           std::min(width, slices_.inner - column));
+                 }
+               });
+  }
+
+ private:
+  using Sum = std::conditional_t<std::is_integral_v<T>, T, double>;
+  /// Only this leaves a first element of -0 as it is.
+  static constexpr auto kNothing = static_cast<Sum>(-0.0);
+
+  /// Each addition waits for the one before, so several slices are taken side by side.
+  void rows(int64_t first, int64_t last) const {
+    const int64_t size = slices_.length * slices_.inner;
+    for (; first + 3 <= last; first += 3) {
+      for (int64_t i = 0; i < slices_.inner; ++i) side_by_side<3>(first * size + i, size);
+    }
+    for (; first < last; ++first) {
+      int64_t i = 0;
+      for (; i + 2 <= slices_.inner; i += 2) side_by_side<2>(first * size + i, 1);
+      if (i < slices_.inner) side_by_side<1>(first * size + i, 0);
+    }
+  }
+
+  template <int kCount>
+  void side_by_side(int64_t first, int64_t distance) const {
+    Sum sums[kCount];
+    std::fill_n(sums, kCount, kNothing);
+    const T* from = from_;
+    T* to = to_;
+    for (int64_t left = slices_.length, step = step_, at = first + start_; left > 0;
+         --left, at += step) {
+      for (int i = 0; i < kCount; ++i) sums[i] += from[at + i * distance];
+      for (int i = 0; i < kCount; ++i) to[at + i * distance] = static_cast<T>(sums[i]);
+    }
+  }
+
+  void columns(int64_t first, int64_t width) const {
+    Sum sums[kRunningSums];
+    std::fill_n(sums, width, kNothing);
+    for (int64_t row = 0, at = first + start_; row < slices_.length; ++row, at += step_) {
+      const T* from = from_ + at;
+      T* to = to_ + at;
+      for (int64_t i = 0; i < width; ++i) to[i] = static_cast<T>(sums[i] += from[i]);
+    }
+  }
+
+  const T* from_;
+  T* to_;
+  Slices slices_;
+  int64_t start_;
+  int64_t step_;
+};
 
 }  // namespace
 
-Tensor running_sum(const Tensor& x, int64_t axis) {
-  const DType result = is_differentiable(x.dtype()) ? x.dtype() : DType::Int64;
-  const DType working = compute_dtype(result);
-  if (x.numel() == 0) return allocate(x.shape(), result);
-  const bool readable = x.is_contiguous() && x.dtype() == working;
-  Tensor out = readable ? allocate(x.shape(), working) : copy_of(x, working);
-  const Tensor& source = readable ? x : out;
-  const int64_t outer = subshape(x.shape(), 0, axis).numel();
-  const int64_t length = x.size(axis);
-  const int64_t inner = x.numel() / (outer * length) * (is_complex(working) ? 2 : 1);
-  const auto run = [&]<class T, class Sum>() {
-    scan<T, Sum>(elements<T>(source), elements<T>(out), outer, length, inner);
-  };
-  switch (real_dtype(working)) {
-    case DType::Float32: run.operator()<float, double>(); break;
-    case DType::Float64: run.operator()<double, double>(); break;
-    default: run.operator()<uint64_t, uint64_t>();
+Tensor running_sum(const Tensor& x, int64_t axis, bool backwards) {
+  const DType dtype = is_differentiable(x.dtype()) ? x.dtype() : DType::Int64;
+  Tensor out = allocate(x.shape(), dtype);
+  if (x.numel() == 0) return out;
+  Slices slices = slices_of(x.shape(), axis, axis + 1);
+  if (is_half(dtype)) {
+    Bands(x, slices, DType::Float32).run<float>(out, {}, 0.7, [=](const Band<float>& band) {
+      const Slices groups{ceil_div(band.count, band.width), band.length, band.width};
+      Scan<float>(band.x, band.out, groups, backwards).run();
+    });
+    return out;
   }
-  return working == result ? out : copy_of(out, result);
+  const bool is_readable = x.is_contiguous() && x.dtype() == dtype;
+  if (!is_readable) copy(out, x);
+  if (is_complex(dtype)) slices.inner *= 2;
+  const auto scan = [&]<class T>() {
+    Scan<T>(elements<T>(is_readable ? x : out), elements<T>(out), slices, backwards).run();
+  };
+  switch (real_dtype(dtype)) {
+    case DType::Float32: scan.operator()<float>(); break;
+    case DType::Float64: scan.operator()<double>(); break;
+    default: scan.operator()<uint64_t>();
+  }
+  return out;
 }
 
 }  // namespace tapegrad::kernels

@@ -1,90 +1,94 @@
-// Internal interface, open to grad_ops/src/normalization/.
+// Internal interface, open to grad_ops/.
 #pragma once
 
-#include <cstdint>
+#include "ops/src/common/bands.h"
 
-// All arrays here are contiguous, of float or double.
+// Means and variances, and what is made of them: see Note [Bands]. `T` is the compute dtype's.
 namespace tapegrad::kernels {
 
-/// The statistics of a row or a channel: its mean, rounded; the reciprocal of its standard
-/// deviation; and what the rounding took from the mean, where that matters.
+/// The rows of a tensor of statistics: the mean, rounded; the reciprocal of the standard deviation,
+/// or until that is known another measure of spread; and what the rounding took from the mean.
 inline constexpr int64_t kMean = 0, kScale = 1, kResidue = 2, kStatistics = 3;
 
-/// Whether a residue is too large to be taken out of a variance, so that the mean must move.
 template <class T>
-bool is_large_residue(T residue, T variance) {
-  return 1024 * residue * residue >= variance && residue != 0;
-}
+struct Statistics {
+  T* mean;
+  T* scale;
+  T* residue;
+
+  /// Those in an array of [kStatistics, count], from a column on.
+  static Statistics in(T* rows, int64_t count, int64_t first = 0) {
+    return {rows + kMean * count + first, rows + kScale * count + first,
+            rows + kResidue * count + first};
+  }
+};
 
 /// The kernels take scales from the reciprocal of this up to it: see Note [Quick, then careful].
 template <class T>
 inline constexpr auto kLargestScale = static_cast<T>(sizeof(T) == sizeof(float) ? 0x1p40 : 0x1p330);
 
-/// Rows of a layer norm, with the weight that each is multiplied by, or null.
-template <class T>
-struct NormalizedRows {
-  const T* x;
-  const T* weight;
-  /// Those of each row, side by side.
-  T* statistics;
-  int64_t rows;
-  int64_t length;
-
-  NormalizedRows part(int64_t first, int64_t count) const {
-    return {x + first * length, weight, statistics + kStatistics * first, count, length};
-  }
-};
-
-/// `(x - centre) * factor + shift`, plus `extra * extra_factor` if `extra` is not null.
+/// `(x - centre) * factor + shift`, plus `grad * grad_factor` if that factor is not null.
 template <class T>
 struct Affine {
-  const T* x;
   const T* centre;
   const T* factor;
   const T* shift;
-  const T* extra = nullptr;
-  const T* extra_factor = nullptr;
+  const T* grad_factor = nullptr;
 };
 
-/// The terms `a - a_centre` and `(a - a_centre) * (b - b_centre)`.
-template <class T>
-struct MomentTerms {
-  const T* a;
-  const T* a_centre;
-  const T* b;
-  const T* b_centre;
-};
-
-/// Vector kernels, on one thread.
+/// Vector kernels for one band. Their arrays have a value for each of its slices.
 template <class T>
 struct NormalizationKernels {
-  /// Also writes the statistics. The bias may be null. Returns whether each scale is usable.
-  bool (*layer_norm)(T* out, NormalizedRows<T> rows, const T* bias, T eps);
-
-  /// With one set of coefficients for the whole row.
-  void (*affine_row)(T* out, Affine<T> terms, int64_t length);
-  void (*sum_row_moments)(T* first, T* second, MomentTerms<T> terms, int64_t length);
-  /// With a set of coefficients, and a pair of sums to add to, for each element.
-  void (*affine_columns)(T* out, Affine<T> terms, int64_t length);
-  void (*add_column_moments)(T* first, T* second, MomentTerms<T> terms, int64_t length);
+  /// The spread is the sum of the squared deviations.
+  void (*measure)(const Band<T>& band, Statistics<T> statistics);
+  /// Also writes the statistics. Weight and bias have a value for each position, or are null.
+  void (*layer_norm)(const Band<T>& band, Statistics<T> statistics, const T* weight, const T* bias,
+                     T eps);
+  void (*affine)(const Band<T>& band, Affine<T> terms);
 
   static NormalizationKernels best();
 };
 
-/// How a batch norm sees its operand.
-struct Channels {
-  int64_t samples;
+/// Slices that share their statistics, as the planes of a channel do. The slices are numbered as
+/// the elements of [any, count, run] would be, and the middle axis tells which set each is in.
+struct SliceSets {
+  Slices slices;
   int64_t count;
-  /// Elements in one channel of one sample.
-  int64_t plane;
+  int64_t run = 1;
+
+  /// Each slice alone.
+  static SliceSets each_of(Slices slices) { return {slices, slices.count()}; }
+
+  /// One set for each position along the middle axis of `around`. Short planes would not fill the
+  /// vectors, so the slices then run along the first axis.
+  static SliceSets channels(Slices around) {
+    const auto [samples, count, plane] = around;
+    if (plane >= 16 || plane >= samples) return {{samples * count, plane, 1}, count};
+    return {{1, samples, count * plane}, count, plane};
+  }
+
+  /// The value of each of the band's slices, from those of the sets. `room` may be used for them.
+  template <class T>
+  const T* values_in(const BandShape& band, const T* of_sets, T* room) const {
+    int64_t set = band.first / run % count;
+    if (run == 1 && set + band.count <= count) return of_sets + set;
+    for (int64_t i = 0, left = run - band.first % run; i < band.count; ++i) {
+      room[i] = of_sets[set];
+      if (--left > 0) continue;
+      left = run;
+      set = set + 1 < count ? set + 1 : 0;
+    }
+    return room;
+  }
 };
 
-/// The means of both terms over each channel, with one centre for each channel.
-template <class T>
-void channel_moments(T* first, T* second, const MomentTerms<T>& terms, const Channels& channels);
+/// Writes [kStatistics, sets.count], whose spread is the sum of the squared deviations. x is not
+/// empty.
+void measure_sets(const Tensor& statistics, const Tensor& x, const SliceSets& sets);
 
-/// There is one set of coefficients for each channel.
+/// The terms have a value for each set. `grad` is undefined if its factor is null.
 template <class T>
-void channel_affine(T* out, const Affine<T>& terms, const Channels& channels);
+void apply_affine(const Tensor& out, const Tensor& x, const Tensor& grad, const SliceSets& sets,
+                  Affine<T> terms);
 
 }  // namespace tapegrad::kernels

@@ -1,6 +1,3 @@
-#include <algorithm>
-#include <cmath>
-
 #include "ops/src/normalization/kernels/normalization.h"
 #include "tensor/src/loops/simd.h"
 
@@ -9,111 +6,97 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-#include "ops/src/normalization/kernels/normalization-inl.h"
+#include "ops/src/common/groups-inl.h"
 
+// Each step is a pass of its own over the band, which lets the processor overlap the groups.
 HWY_BEFORE_NAMESPACE();
 namespace tapegrad::kernels::HWY_NAMESPACE {
 namespace {
 
+/// The corrected two-pass variance: centring avoids cancellation, and the residue corrects the
+/// mean's rounding error.
 template <class T>
-HWY_NOINLINE T centred_sum(const T* x, T centre, int64_t length) {
-  return sum_lanes<T>(length, [=](auto d, int64_t i, auto sum)
-                                  HWY_ATTR { return hn::Add(sum, centred(d, x + i, centre)); });
+HWY_NOINLINE void measure_band(const Band<T>& band, Statistics<T> statistics) {
+  const Full<T> d;
+  const T* x = band.x;
+  const int64_t size = band.count * band.length;
+  const auto length = hn::Set(d, static_cast<T>(band.length));
+  for (Group<T> group(band); group; ++group) {
+    const auto total = group.sum([=](int64_t i) HWY_ATTR { return vector_at(x + i); });
+    group.write(statistics.mean, hn::Div(total, length));
+  }
+  for (Group<T> group(band); group; ++group) {
+    auto mean = group.read(statistics.mean);
+    for (bool has_moved = false;; has_moved = true) {
+      const auto sums = group.template sums<2>([=](int64_t i) HWY_ATTR {
+        prefetch_beyond(x + i, size);
+        const auto centred = hn::Sub(vector_at(x + i), mean);
+        return Vectors<T, 2>{centred, hn::Mul(centred, centred)};
+      });
+      const auto residue = hn::Div(sums.at[0], length);
+      const auto excess = hn::Mul(residue, sums.at[0]);
+      // A residue that is too large to be taken out of the squares moves the mean instead.
+      const auto is_large = hn::AndNot(hn::Eq(residue, hn::Zero(d)),
+                                       hn::Ge(hn::Mul(excess, hn::Set(d, 1024)), sums.at[1]));
+      if (HWY_LIKELY(has_moved || hn::AllFalse(d, is_large))) {
+        const auto squares = hn::Sub(sums.at[1], excess);
+        group.write(statistics.scale, hn::IfThenZeroElse(hn::Lt(squares, hn::Zero(d)), squares));
+        group.write(statistics.residue, residue);
+        break;
+      }
+      mean = hn::Add(mean, hn::IfThenElseZero(is_large, residue));
+      group.write(statistics.mean, mean);
+    }
+  }
 }
 
 template <class T>
-bool layer_norm_rows(T* out, NormalizedRows<T> p, const T* bias, T eps) {
-  const int64_t length = p.length;
-  const auto count = static_cast<T>(length);
-  const T* weight = p.weight;
-  bool usable = true;
-  // A pass of its own for each step lets the processor overlap the rows.
-  for (int64_t row = 0; row < p.rows; ++row) {
-    p.statistics[kStatistics * row + kMean] = sum_row(p.x + row * length, length) / count;
+void layer_norm_band(const Band<T>& band, Statistics<T> statistics, const T* weight, const T* bias,
+                     T eps) {
+  const Full<T> d;
+  const T* x = band.x;
+  measure_band(band, statistics);
+  for (Group<T> group(one_value_each<T>(band.count)); group; ++group) {
+    const auto variance =
+        hn::Div(group.read(statistics.scale), hn::Set(d, static_cast<T>(band.length)));
+    group.write(statistics.scale,
+                hn::Div(hn::Set(d, 1), hn::Sqrt(hn::Add(variance, hn::Set(d, eps)))));
   }
-  for (int64_t row = 0; row < p.rows; ++row) {
-    const T* x = p.x + row * length;
-    T* statistics = p.statistics + kStatistics * row;
-    T mean = statistics[kMean];
-    T variance = centred_dot(x, mean, x, mean, length) / count;
-    T residue = 0;
-    // The rounding of a mean shows only if that is far from zero.
-    if (HWY_UNLIKELY(mean * mean >= 256 * variance)) {
-      residue = centred_sum(x, mean, length) / count;
-      if (is_large_residue(residue, variance)) {
-        statistics[kMean] = mean += residue;
-        residue = centred_sum(x, mean, length) / count;
-        variance = centred_dot(x, mean, x, mean, length) / count;
-      }
-      variance = std::max(variance - residue * residue, T{0});
-    }
-    statistics[kResidue] = residue;
-    statistics[kScale] = 1 / std::sqrt(variance + eps);
-  }
-  for (int64_t row = 0; row < p.rows; ++row, out += length) {
-    const T* x = p.x + row * length;
-    const Normalizer<T> normalized(p.statistics + kStatistics * row);
-    usable &= normalized.scale >= 1 / kLargestScale<T> && normalized.scale <= kLargestScale<T>;
-    for_lanes<T>(length, [=](auto d, int64_t i) HWY_ATTR {
-      auto y = normalized(d, x + i);
-      if (weight != nullptr) y = hn::Mul(y, hn::LoadU(d, weight + i));
-      hn::StoreU(bias != nullptr ? hn::Add(y, hn::LoadU(d, bias + i)) : y, d, out + i);
+  for (Group<T> group(band); group; ++group) {
+    const auto mean = group.read(statistics.mean);
+    const auto scale = group.read(statistics.scale);
+    const auto shift = hn::Mul(group.read(statistics.residue), scale);
+    group.map(band.out, [=](int64_t i) HWY_ATTR {
+      auto y = hn::MulSub(hn::Sub(vector_at(x + i), mean), scale, shift);
+      if (weight != nullptr) y = hn::Mul(y, group.at_position(weight, i));
+      return bias != nullptr ? hn::Add(y, group.at_position(bias, i)) : y;
     });
   }
-  return usable;
 }
 
 template <class T>
-void affine_row(T* out, Affine<T> p, int64_t length) {
-  const T centre = *p.centre;
-  const T factor = *p.factor;
-  const T shift = *p.shift;
-  const T extra_factor = p.extra != nullptr ? *p.extra_factor : 0;
-  for_lanes<T>(length, [=](auto d, int64_t i) HWY_ATTR {
-    auto y = hn::MulAdd(centred(d, p.x + i, centre), hn::Set(d, factor), hn::Set(d, shift));
-    if (p.extra != nullptr) y = hn::MulAdd(hn::LoadU(d, p.extra + i), hn::Set(d, extra_factor), y);
-    hn::StoreU(y, d, out + i);
-  });
+void affine_band(const Band<T>& band, Affine<T> terms) {
+  const T* x = band.x;
+  const T* grad = band.grad;
+  for (Group<T> group(band); group; ++group) {
+    const auto centre = group.read(terms.centre);
+    const auto factor = group.read(terms.factor);
+    const auto shift = group.read(terms.shift);
+    const auto grad_factor = grad != nullptr ? group.read(terms.grad_factor) : factor;
+    group.map(band.out, [=](int64_t i) HWY_ATTR {
+      const auto y = hn::MulAdd(hn::Sub(vector_at(x + i), centre), factor, shift);
+      return grad != nullptr ? hn::MulAdd(vector_at(grad + i), grad_factor, y) : y;
+    });
+  }
 }
 
 template <class T>
-void affine_columns(T* out, Affine<T> p, int64_t length) {
-  for_lanes<T>(length, [=](auto d, int64_t i) HWY_ATTR {
-    const auto at = [=](const T* values) HWY_ATTR { return hn::LoadU(d, values + i); };
-    auto y = hn::MulAdd(hn::Sub(at(p.x), at(p.centre)), at(p.factor), at(p.shift));
-    if (p.extra != nullptr) y = hn::MulAdd(at(p.extra), at(p.extra_factor), y);
-    hn::StoreU(y, d, out + i);
-  });
-}
-
-template <class T>
-void sum_row_moments(T* first, T* second, MomentTerms<T> p, int64_t length) {
-  const T centre = *p.a_centre;
-  *second = centred_dot(p.a, centre, p.b, *p.b_centre, length);
-  *first = centred_sum(p.a, centre, length);
-}
-
-template <class T>
-void add_column_moments(T* first, T* second, MomentTerms<T> p, int64_t length) {
-  for_lanes<T>(length, [=](auto d, int64_t i) HWY_ATTR {
-    const auto at = [=](const T* values) HWY_ATTR { return hn::LoadU(d, values + i); };
-    const auto a = hn::Sub(at(p.a), at(p.a_centre));
-    add_to(d, first + i, a);
-    add_to(d, second + i, hn::Mul(a, hn::Sub(at(p.b), at(p.b_centre))));
-  });
-}
-
-template <class T>
-void list_for(NormalizationKernels<T>* table) {
-  if (table == nullptr) return;
-  *table = {layer_norm_rows<T>, affine_row<T>, sum_row_moments<T>, affine_columns<T>,
-            add_column_moments<T>};
-}
+constexpr NormalizationKernels<T> kNormalizationKernels{measure_band, layer_norm_band, affine_band};
 
 void list_normalization_kernels(NormalizationKernels<float>* narrow,
                                 NormalizationKernels<double>* wide) {
-  list_for(narrow);
-  list_for(wide);
+  if (narrow != nullptr) *narrow = kNormalizationKernels<float>;
+  if (wide != nullptr) *wide = kNormalizationKernels<double>;
 }
 
 }  // namespace

@@ -10,6 +10,9 @@
 
 #include "ops/src/common/float_arrays.h"
 #include "ops/src/common/long_double.h"
+#include "ops/src/reductions/kernels/slices.h"
+#include "tensor/src/loops/copy_loops.h"
+#include "tensor/src/loops/magnitudes.h"
 #include "tensor/src/memory/allocator.h"
 #include "tensor/src/threads/parallel.h"
 
@@ -18,161 +21,210 @@ namespace {
 
 // Longer runs are reduced in blocks, and then the blocks' results likewise. That bounds the
 // rounding error, and gives threads work that does not depend on their number.
-constexpr int64_t kRowBlock = 8192;
+constexpr int64_t kRowBlock = 4096;
 constexpr int64_t kColumnBlock = 128;
-constexpr int64_t kColumnChunk = 2048;
+constexpr int64_t kColumnChunk = 1024;
 
-/// Neighbouring reduced axes, seen as the middle of [outer, length, inner].
+/// Neighbouring reduced axes, seen as the middle of [outer, length, inner], whose last axis is
+/// contiguous. It counts in the kernel's elements, which may be the parts of complex numbers.
 struct Run {
-  int64_t outer;
-  int64_t length;
-  int64_t inner;
+  int64_t outer = 1;
+  int64_t length = 1;
+  int64_t inner = 1;
+  int64_t outer_step = 0;
+  int64_t row_step = 0;
+  /// How many axes make up `outer`.
+  int64_t outer_rank = 0;
 };
 
-/// One kernel for the elements, and one for partial results.
-template <class T>
-struct Passes {
-  ReduceKernel<T> first;
-  ReduceKernel<T> later = first;
-};
-
-template <class T>
-bool reduce_run(T* out, const T* x, Run run, Passes<T> passes) {
-  std::atomic<bool> in_range = true;
-  const auto kernel = [&](const ReduceBlocks<T>& blocks) {
-    if (!passes.first(blocks)) in_range = false;
+/// The innermost run, or nothing if the strides do not allow one.
+std::optional<Run> innermost_run(const Shape& shape, const Strides& strides, AxisSet axes,
+                                 int64_t parts) {
+  Run run{.inner = parts, .outer_rank = shape.ndim()};
+  // Takes axes while `accepts` them and they follow on in memory. A `step` of 0 is yet to be found.
+  const auto merge = [&](int64_t& rank, int64_t& size, int64_t& step, auto accepts) {
+    for (; rank > 0; --rank) {
+      if (shape[rank - 1] == 1) continue;
+      const int64_t stride = strides[rank - 1] * parts;
+      if (!accepts(rank - 1) || stride <= 0 || (step != 0 && stride != step * size)) break;
+      if (step == 0) step = stride;
+      size *= shape[rank - 1];
+    }
   };
-  constexpr double kNanoseconds = 0.01 * sizeof(T);
+  int64_t unit = 1;
+  merge(run.outer_rank, run.inner, unit, [&](int64_t axis) { return !axes.contains(axis); });
+  merge(run.outer_rank, run.length, run.row_step,
+        [&](int64_t axis) { return axes.contains(axis); });
+  int64_t left = run.outer_rank;
+  merge(left, run.outer, run.outer_step, [](int64_t) { return true; });
+  const bool has_gaps = run.length == 1 ? run.outer_rank > 0 : run.inner == 1 && run.row_step > 1;
+  if (left > 0 || has_gaps) return std::nullopt;
+  return run;
+}
+
+/// One pass over the elements of an operand, or over partial results.
+struct Pass {
+  ReduceKernel kernel;
+  /// The bytes in one of the kernel's elements, and in one of the operand's.
+  int64_t size;
+  int64_t stored_size = size;
+  CastLoop cast = nullptr;
+
+  bool operator()(const ReduceBlocks& blocks) const {
+    return cast == nullptr ? kernel(blocks) : through_buffer(blocks);
+  }
+
+  bool through_buffer(const ReduceBlocks& blocks) const {
+    const auto [x, out, count, length, width, row_step, block_step, out_step, continues] = blocks;
+    alignas(kCacheLine) std::byte buffer[kRowBlock * sizeof(double)];
+    const int64_t rows_at_once = std::min(length, kRowBlock / width);
+    const int64_t blocks_at_once = rows_at_once == length ? kRowBlock / (length * width) : 1;
+    bool in_range = true;
+    for (int64_t block = 0; block < count; block += blocks_at_once) {
+      for (int64_t row = 0; row < length; row += rows_at_once) {
+        const int64_t taken = std::min(blocks_at_once, count - block);
+        const int64_t rows = std::min(rows_at_once, length - row);
+        const int64_t row_run = row_step == width ? rows : 1;
+        const int64_t block_run = row_run == rows && block_step == rows * width ? taken : 1;
+        for (int64_t b = 0; b < taken; b += block_run) {
+          for (int64_t r = 0; r < rows; r += row_run) {
+            const int64_t from = (block + b) * block_step + (row + r) * row_step;
+            cast(buffer + (b * rows + r) * width * size,
+                 static_cast<const std::byte*>(x) + from * stored_size,
+                 block_run * row_run * width);
+          }
+        }
+        in_range &= kernel({buffer, static_cast<std::byte*>(out) + block * out_step * size, taken,
+                            rows, width, width, rows * width, out_step, row > 0});
+      }
+    }
+    return in_range;
+  }
+};
+
+bool reduce_run(std::byte* out, const std::byte* x, const Run& run, const Pass& pass,
+                const Pass& later) {
+  std::atomic<bool> in_range = true;
+  const double nanoseconds = (pass.cast != nullptr ? 0.025 : 0.01) * static_cast<double>(pass.size);
   const int64_t inner = run.inner;
-  const int64_t block = std::min(run.length, inner == 1 ? kRowBlock : kColumnBlock);
-  if (block == run.length && inner <= kColumnChunk) {
-    const double each = 3 + kNanoseconds * static_cast<double>(block * inner);
+  const int64_t longest =
+      inner == 1 ? kRowBlock : (inner < 4 && run.row_step == inner ? 4 : 1) * kColumnBlock;
+  if (run.length <= longest && inner <= kColumnChunk) {
+    const double each = 1 + nanoseconds * static_cast<double>(run.length * inner);
     split_work(run.outer, each, [&](int64_t first, int64_t last) {
-      kernel({x + first * block * inner, out + first * inner, last - first, block, inner, inner});
+      if (!pass({x + first * run.outer_step * pass.stored_size, out + first * inner * pass.size,
+                 last - first, run.length, inner, run.row_step, run.outer_step, inner})) {
+        in_range = false;
+      }
     });
     return in_range;
   }
+  const int64_t block = std::min(run.length, longest);
   const int64_t blocks = ceil_div(run.length, block);
   const int64_t chunks = ceil_div(inner, kColumnChunk);
-  std::optional<Scratch<T>> partial;
-  T* to = blocks == 1 ? out : partial.emplace(run.outer * blocks * inner).data();
-  const double each = kNanoseconds * static_cast<double>(block * std::min(inner, kColumnChunk));
+  std::optional<Scratch<std::byte>> partial;
+  std::byte* to =
+      blocks == 1 ? out : partial.emplace(run.outer * blocks * inner * pass.size).data();
+  const double each = nanoseconds * static_cast<double>(block * std::min(inner, kColumnChunk));
   split_work(run.outer * blocks * chunks, each, [&](int64_t first, int64_t last) {
     for (int64_t at = first; at < last; ++at) {
       const int64_t column = at % chunks * kColumnChunk;
       const int64_t result = at / chunks;
       const int64_t row = result % blocks * block;
-      kernel({x + (result / blocks * run.length + row) * inner + column,
-              to + result * inner + column, 1, std::min(block, run.length - row), inner,
-              std::min(kColumnChunk, inner - column)});
+      const int64_t from = result / blocks * run.outer_step + row * run.row_step + column;
+      if (!pass({x + from * pass.stored_size, to + (result * inner + column) * pass.size, 1,
+                 std::min(block, run.length - row), std::min(kColumnChunk, inner - column),
+                 run.row_step, 0, 0})) {
+        in_range = false;
+      }
     }
   });
-  return (blocks == 1 || reduce_run(out, to, {run.outer, blocks, inner}, {passes.later})) &&
+  return (blocks == 1 ||
+          reduce_run(out, to, {run.outer, blocks, inner, blocks * inner, inner}, later, later)) &&
          in_range;
 }
 
-/// Reduces the runs among the first `rank` axes of a contiguous array, innermost first. Each of its
-/// entries there is `inner` elements long.
-template <class T>
-bool reduce_runs(T* out, const T* x, const int64_t* sizes, int64_t rank, AxisSet axes,
-                 int64_t inner, Passes<T> passes) {
-  Run run{1, 1, inner};
-  const auto take_axes = [&](bool reduced, int64_t& size) {
-    for (; rank > 0 && (axes.contains(rank - 1) == reduced || sizes[rank - 1] == 1); --rank) {
-      size *= sizes[rank - 1];
-    }
-  };
-  take_axes(false, run.inner);
-  take_axes(true, run.length);
+/// Reduces `run`, and then the runs among its outer axes, which are the first of `shape`.
+bool reduce_runs(std::byte* out, const std::byte* x, const Shape& shape, AxisSet axes,
+                 const Run& run, const Pass& pass, const Pass& later) {
   bool is_last = true;
-  for (int64_t axis = 0; axis < rank; ++axis) {
-    run.outer *= sizes[axis];
-    is_last = is_last && (!axes.contains(axis) || sizes[axis] == 1);
+  for (int64_t axis = 0; axis < run.outer_rank; ++axis) {
+    is_last = is_last && (!axes.contains(axis) || shape[axis] == 1);
   }
-  if (is_last) return reduce_run(out, x, run, passes);
-  const Scratch<T> partial(run.outer * run.inner);
-  const bool in_range = reduce_run(partial.data(), x, run, passes);
-  return reduce_runs(out, partial.data(), sizes, rank, axes, run.inner, {passes.later}) && in_range;
+  if (is_last) return reduce_run(out, x, run, pass, later);
+  const Scratch<std::byte> partial(run.outer * run.inner * pass.size);
+  const bool in_range = reduce_run(partial.data(), x, run, pass, later);
+  const Shape outer = subshape(shape, 0, run.outer_rank);
+  const Run next = innermost_run(outer, contiguous_strides(outer), axes, run.inner).value_or(Run());
+  return reduce_runs(out, partial.data(), outer, axes, next, later, later) && in_range;
 }
 
-/// Reduces x as `dtype`, each of whose elements is one or more of `T`.
+/// For integers and complex numbers. Four products at a time keep the multiplier busy.
 template <class T>
-bool reduce_as(DType dtype, const Tensor& out, const Tensor& x, AxisSet axes,
-               ReduceKernel<T> kernel, ReduceKernel<T> later = nullptr) {
-  const Tensor source = as_contiguous(x, dtype);
-  const Tensor result = out.dtype() == dtype ? out : allocate(out.shape(), dtype);
-  const bool in_range = reduce_runs(elements<T>(result), elements<T>(source), x.shape().begin(),
-                                    x.ndim(), axes, element_size(dtype) / int64_t{sizeof(T)},
-                                    {kernel, later != nullptr ? later : kernel});
-  if (out.dtype() != dtype) copy(out, result);
-  return in_range;
-}
-
-template <ReduceOp How, class T>
-T combine(T a, T b) {
-  if constexpr (How == ReduceOp::Sum)
-    return a + b;
-  else if constexpr (How == ReduceOp::Product)
-    return a * b;
-  else
-    return How == ReduceOp::Max ? std::max(a, b) : std::min(a, b);
-}
-
-template <ReduceOp How, class T>
-[[gnu::noinline]] bool reduce_blocks_scalar(const ReduceBlocks<T>& blocks) {
-  const auto [x, out, count, length, inner, width] = blocks;
+[[gnu::noinline]] void multiply_scalars(const ReduceBlocks& blocks) {
+  const auto [x, out, count, length, width, row_step, block_step, out_step, continues] = blocks;
   for (int64_t at = 0; at < count; ++at) {
-    const T* block = x + at * length * inner;
-    T* to = out + at * inner;
-    if (inner == 1) {
-      T result = block[0];
-      for (int64_t i = 1; i < length; ++i) result = combine<How>(result, block[i]);
-      *to = result;
-      continue;
+    const T* block = static_cast<const T*>(x) + at * block_step;
+    T* to = static_cast<T*>(out) + at * out_step;
+    if (!continues) std::copy_n(block, width, to);
+    int64_t row = continues ? 0 : 1;
+    for (; row + 4 <= length; row += 4) {
+      const T* from = block + row * row_step;
+      for (int64_t i = 0; i < width; ++i) {
+        to[i] *= (from[i] * from[i + row_step]) * (from[i + 2 * row_step] * from[i + 3 * row_step]);
+      }
     }
-    std::copy_n(block, width, to);
-    for (int64_t row = 1; row < length; ++row) {
-      for (int64_t i = 0; i < width; ++i) to[i] = combine<How>(to[i], block[row * inner + i]);
+    for (; row < length; ++row) {
+      for (int64_t i = 0; i < width; ++i) to[i] *= block[row * row_step + i];
     }
   }
-  return true;
 }
 
 template <class T>
-bool multiply_blocks(const ReduceBlocks<T>& blocks) {
-  return stays_in_range([&] { reduce_blocks_scalar<ReduceOp::Product>(blocks); });
+bool multiply_blocks(const ReduceBlocks& blocks) {
+  return stays_in_range([&] { multiply_scalars<T>(blocks); });
 }
 
-template <class T>
-ReduceKernel<T> scalar_extreme_kernel(ReduceOp how) {
-  return how == ReduceOp::Max ? reduce_blocks_scalar<ReduceOp::Max, T>
-                              : reduce_blocks_scalar<ReduceOp::Min, T>;
+ReduceKernel reduce_kernel(ReduceOp how, DType dtype) {
+  if (how != ReduceOp::Product) return vector_reduce_kernel(how, real_dtype(dtype));
+  // Unsigned arithmetic wraps where signed would overflow.
+  if (dtype == DType::Int64) return multiply_blocks<uint64_t>;
+  return dtype == DType::Complex64 ? multiply_blocks<std::complex<float>>
+                                   : multiply_blocks<std::complex<double>>;
 }
 
-void reduce_integers(const Tensor& out, const Tensor& x, AxisSet axes, ReduceOp how) {
-  if (how == ReduceOp::Sum || how == ReduceOp::Product) {
-    // Unsigned arithmetic wraps where signed would overflow.
-    reduce_as(DType::Int64, out, x, axes,
-              how == ReduceOp::Sum ? reduce_blocks_scalar<ReduceOp::Sum, uint64_t>
-                                   : reduce_blocks_scalar<ReduceOp::Product, uint64_t>);
-  } else if (out.dtype() == DType::Bool || out.dtype() == DType::UInt8) {
-    reduce_as(out.dtype(), out, x, axes, scalar_extreme_kernel<uint8_t>(how));
-  } else {
-    reduce_as(DType::Int64, out, x, axes, scalar_extreme_kernel<int64_t>(how));
+/// `out` has a dtype that a kernel computes in, and x is complex only if that is the same.
+bool reduce_as_laid_out(const Tensor& out, const Tensor& x, AxisSet axes, ReduceOp how) {
+  const int64_t parts =
+      is_complex(x.dtype()) && is_complex(out.dtype()) && how != ReduceOp::Product ? 2 : 1;
+  const std::optional<Run> run = innermost_run(x.shape(), x.strides(), axes, parts);
+  if (!run) return reduce_as_laid_out(out, copy_of(x), axes, how);
+  const ReduceOp then =
+      how == ReduceOp::MaxOfSizes ? ReduceOp::Max : (how > ReduceOp::Min ? ReduceOp::Sum : how);
+  const Pass later{reduce_kernel(then, out.dtype()), element_size(out.dtype()) / parts};
+  const Pass first{then == how ? later.kernel : reduce_kernel(how, out.dtype()), later.size,
+                   element_size(x.dtype()) / parts,
+                   x.dtype() == out.dtype() ? nullptr : cast_loop_for(out.dtype(), x.dtype())};
+  return reduce_runs(bytes_of(out), bytes_of(x), x.shape(), axes, *run, first, later);
+}
+
+/// Walks x in the order of its memory, and puts the results back in the order of its axes.
+bool reduce_strided(const Tensor& out, const Tensor& x, AxisSet axes, ReduceOp how) {
+  const Shape order = axes_by_stride(layout_of(x));
+  AxisSet moved_axes;
+  Shape kept = x.shape();
+  for (int64_t axis = 0; axis < x.ndim(); ++axis) {
+    if (!axes.contains(order[axis])) continue;
+    moved_axes.insert(axis);
+    kept[order[axis]] = 1;
   }
-}
-
-template <class T>
-int64_t first_extreme(const T* row, int64_t length, bool largest) {
-  int64_t found = 0;
-  T best = row[0];
-  for (int64_t i = 0; i < length; ++i) {
-    if (largest ? row[i] <= best : row[i] >= best) continue;
-    found = i;
-    best = row[i];
-    if (std::isnan(best)) break;
-  }
-  return found;
+  const Tensor moved = alias(x, permuted(layout_of(x), order));
+  const Tensor target = alias(out, permuted(layout_of(reshaped_alias(out, kept)), order));
+  if (target.is_contiguous()) return reduce_as_laid_out(out, moved, moved_axes, how);
+  const Tensor result = allocate(target.shape(), out.dtype());
+  const bool in_range = reduce_as_laid_out(result, moved, moved_axes, how);
+  copy(target, result);
+  return in_range;
 }
 
 /// Replaces each part of the contiguous x by `change(part, position)`.
@@ -201,35 +253,23 @@ void redo_overflowed(const Tensor& sums, const Tensor& x, AxisSet axes, double f
 
 bool reduce_axes(const Tensor& out, const Tensor& x, AxisSet axes, ReduceOp how) {
   assert(out.is_contiguous());
-  const DType dtype = compute_dtype(out.dtype());
   if (x.numel() == 0) {
     fill(out, how == ReduceOp::Product || how == ReduceOp::Min ? 1 : 0);
     return true;
   }
-  if (!is_differentiable(dtype)) {
-    reduce_integers(out, x, axes, how);
-    return true;
+  const bool is_short = out.dtype() == DType::Int8 || out.dtype() == DType::Int16;
+  if (is_short || is_half(out.dtype())) {
+    const Tensor wide = allocate(out.shape(), is_short ? DType::Int32 : DType::Float32);
+    const bool in_range = reduce_axes(wide, x, axes, how);
+    copy(out, wide);
+    return in_range;
   }
-  return visit_float(real_dtype(dtype), [&]<class T>() {
-    if (how == ReduceOp::Product) {
-      return is_complex(dtype) ? reduce_as(dtype, out, x, axes, multiply_blocks<std::complex<T>>)
-                               : reduce_as(dtype, out, x, axes, multiply_blocks<T>);
-    }
-    const auto table = ReduceKernels<T>::best();
-    return reduce_as(
-        dtype, out, x, axes,
-        how == ReduceOp::Sum ? table.sum : (how == ReduceOp::Max ? table.max : table.min));
-  });
-}
-
-void sum_terms(const Tensor& out, const Tensor& x, AxisSet axes, Terms terms) {
-  assert(out.is_contiguous() && out.dtype() == x.dtype() && terms != Terms::Plain);
-  if (x.numel() == 0) return fill(out, 0);
-  visit_float(real_dtype(x.dtype()), [&]<class T>() {
-    const auto table = ReduceKernels<T>::best();
-    reduce_as(x.dtype(), out, x, axes,
-              terms == Terms::Squares ? table.sum_of_squares : table.sum_of_fractions, table.sum);
-  });
+  if (how == ReduceOp::Product && is_floating(out.dtype())) return multiply_slices(out, x, axes);
+  if (is_complex(out.dtype()) && x.dtype() != out.dtype()) {
+    return reduce_axes(out, copy_of(x, out.dtype()), axes, how);
+  }
+  return x.is_contiguous() ? reduce_as_laid_out(out, x, axes, how)
+                           : reduce_strided(out, x, axes, how);
 }
 
 void divided_sum(const Tensor& out, const Tensor& x, AxisSet axes, double divisor) {
@@ -243,8 +283,10 @@ void divided_sum(const Tensor& out, const Tensor& x, AxisSet axes, double diviso
   }
   if (repeats > 1 && divisor >= repeats) divisor /= std::exchange(repeats, 1);
   const Tensor sums = is_half(out.dtype()) ? allocate(out.shape(), DType::Float32) : out;
-  const bool in_range = reduce_axes(sums, distinct, axes, ReduceOp::Sum);
+  reduce_axes(sums, distinct, axes, ReduceOp::Sum);
   visit_float(real_dtype(sums.dtype()), [&]<class T>() {
+    const bool is_one = sums.numel() == 1 && !is_complex(sums.dtype());
+    const bool in_range = is_one ? std::isfinite(*elements<T>(sums)) : all_finite(sums);
     if (repeats != 1 || divisor != 1) {
       change_parts<T>(sums, [=](T part, int64_t) { return part * repeats / divisor; });
     }
@@ -257,33 +299,6 @@ Tensor sum_of_parts(const Tensor& parts) {
   Tensor out = allocate(with_axis_removed(parts.shape(), 0), parts.dtype());
   reduce_axes(out, parts, AxisSet(0, parts.shape()), ReduceOp::Sum);
   return out;
-}
-
-Shape reduced_axes_last(int64_t rank, AxisSet axes) {
-  Shape order;
-  for (const bool reduced : {false, true}) {
-    for (int64_t axis = 0; axis < rank; ++axis) {
-      if (axes.contains(axis) == reduced) order.push_back(axis);
-    }
-  }
-  return order;
-}
-
-void find_extreme(const Tensor& out, const Tensor& x, AxisSet axes, ReduceOp how) {
-  if (out.numel() == 0) return;
-  const Tensor moved = alias(x, permuted(layout_of(x), reduced_axes_last(x.ndim(), axes)));
-  const int64_t length = x.numel() / out.numel();
-  const auto search = [&]<class T>() {
-    const Tensor rows = as_contiguous(moved, dtype_of<T>);
-    split_work(out.numel(), static_cast<double>(length), [&](int64_t first, int64_t last) {
-      for (int64_t row = first; row < last; ++row) {
-        elements<int64_t>(out)[row] =
-            first_extreme(elements<T>(rows) + row * length, length, how == ReduceOp::Max);
-      }
-    });
-  };
-  if (is_floating(x.dtype())) return visit_float(compute_dtype(x.dtype()), search);
-  search.operator()<int64_t>();
 }
 
 }  // namespace tapegrad::kernels

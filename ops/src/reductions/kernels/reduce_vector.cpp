@@ -1,4 +1,5 @@
-#include <cmath>
+#include <limits>
+#include <type_traits>
 
 #include "ops/src/reductions/kernels/reduce.h"
 #include "tensor/src/loops/simd.h"
@@ -14,82 +15,195 @@ HWY_BEFORE_NAMESPACE();
 namespace tapegrad::kernels::HWY_NAMESPACE {
 namespace {
 
-template <ReduceOp How, class V>
-HWY_INLINE V combine(V a, V b) {
-  return How == ReduceOp::Sum ? hn::Add(a, b) : extreme_of<How == ReduceOp::Max>(a, b);
-}
-
-template <Terms Kind, class D, class T>
-HWY_INLINE hn::Vec<D> term_at(D d, const T* x) {
-  const auto values = hn::LoadU(d, x);
-  if constexpr (Kind == Terms::Squares) return hn::Mul(values, values);
-  if constexpr (Kind == Terms::Fractions)
-    return hn::IfThenElseZero(hn::Lt(values, hn::Set(d, 1)), values);
-  return values;
-}
-
-/// Returns whether the results are finite, if they are sums.
-template <ReduceOp How, Terms Kind, class T>
-bool reduce_columns(T* out, const T* x, int64_t length, int64_t inner, int64_t width) {
-  const auto term = [](auto d, const T* at) HWY_ATTR { return term_at<Kind>(d, at); };
-  const T* so_far = x;
-  const auto earlier = [&](auto d, int64_t i) HWY_ATTR {
-    return Kind != Terms::Plain && so_far == x ? term(d, x + i) : hn::LoadU(d, so_far + i);
-  };
-  int64_t row = 1;
-  for (; row + 4 <= length; row += 4, so_far = out) {
-    const T* rows = x + row * inner;
-    for_lanes<T>(width, [=](auto d, int64_t i) HWY_ATTR {
-      const T* at = rows + i;
-      const auto upper = combine<How>(term(d, at), term(d, at + inner));
-      const auto lower = combine<How>(term(d, at + 2 * inner), term(d, at + 3 * inner));
-      hn::StoreU(combine<How>(earlier(d, i), combine<How>(upper, lower)), d, out + i);
-    });
-  }
-  bool finite = true;
-  for_lanes<T>(width, [=, &finite](auto d, int64_t i) HWY_ATTR {
-    auto result = earlier(d, i);
-    for (int64_t rest = row; rest < length; ++rest) {
-      result = combine<How>(result, term(d, x + rest * inner + i));
-    }
-    hn::StoreU(result, d, out + i);
-    if (How == ReduceOp::Sum && !hn::AllTrue(d, hn::Eq(hn::Sub(result, result), hn::Zero(d))))
-      finite = false;
-  });
-  return finite;
-}
-
-template <ReduceOp How, class T, Terms Kind = Terms::Plain>
-bool reduce_blocks(const ReduceBlocks<T>& blocks) {
-  const auto [x, out, count, length, inner, width] = blocks;
-  bool finite = true;
-  for (int64_t at = 0; at < count; ++at) {
-    const T* block = x + at * length * inner;
-    if (inner > 1) {
-      finite &= reduce_columns<How, Kind>(out + at * inner, block, length, inner, width);
-    } else if constexpr (How == ReduceOp::Sum) {
-      out[at] = sum_lanes<T>(length, [=](auto d, int64_t i, auto sum) HWY_ATTR {
-        return hn::Add(sum, term_at<Kind>(d, block + i));
-      });
-      finite &= std::isfinite(out[at]);
+template <ReduceOp kHow, class T>
+class Reducer {
+ public:
+  static bool run(const ReduceBlocks& blocks) {
+    const auto [from, to, count, length, width, row_step, block_step, out_step, continues] = blocks;
+    const T* x = static_cast<const T*>(from);
+    T* out = static_cast<T*>(to);
+    if (width == 1 && row_step == 1 && length >= kWidth) {
+      for (int64_t at = 0; at < count; ++at) out[at * out_step] = row(x + at * block_step, length);
+    } else if (width >= kWidth) {
+      for (int64_t at = 0; at < count; ++at) {
+        columns(out + at * out_step, x + at * block_step, length, width, row_step, continues);
+      }
+    } else if (width == row_step && length >= 4 * kWidth) {
+      for (int64_t at = 0; at < count; ++at) {
+        narrow_columns(out + at * out_step, x + at * block_step, length, width, continues);
+      }
     } else {
-      out[at] = extreme_of_row<How == ReduceOp::Max>(block, length);
+      one_at_a_time(blocks);
+    }
+    return true;
+  }
+
+ private:
+  using enum ReduceOp;
+  static constexpr int64_t kWidth = kLanes<T>;
+  static constexpr bool kAdds = kHow == Sum || kHow == SumOfSquares || kHow == SumOfSizes;
+
+  template <class D>
+  static HWY_INLINE hn::Vec<D> identity(D d) {
+    using Limits = std::numeric_limits<T>;
+    if constexpr (kAdds) {
+      return hn::Zero(d);
+    } else if constexpr (Limits::has_infinity) {
+      return hn::Set(d, kHow == Min ? Limits::infinity() : -Limits::infinity());
+    } else {
+      return hn::Set(d, kHow == Min ? Limits::max() : Limits::min());
     }
   }
-  return finite;
+
+  template <class D>
+  static HWY_INLINE hn::Vec<D> term(D d, const T* x) {
+    const auto values = hn::LoadU(d, x);
+    if constexpr (kHow == SumOfSquares) return hn::Mul(values, values);
+    if constexpr (kHow == SumOfSizes || kHow == MaxOfSizes) return hn::Abs(values);
+    return values;
+  }
+
+  template <class V>
+  static HWY_INLINE V combine(V a, V b) {
+    if constexpr (kAdds) {
+      return hn::Add(a, b);
+    } else if constexpr (std::is_integral_v<T>) {
+      return kHow == Min ? hn::Min(a, b) : hn::Max(a, b);
+    } else {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE4
+      // x86 returns the second operand if either is NaN, and a mask of all ones is a NaN too.
+      return hn::Or(kHow == Min ? hn::Min(b, a) : hn::Max(b, a),
+                    hn::VecFromMask(hn::DFromV<V>(), hn::IsNaN(b)));
+#else
+      return hn::IfThenElse(hn::Or(kHow == Min ? hn::Lt(b, a) : hn::Gt(b, a), hn::IsNaN(b)), b, a);
+#endif
+    }
+  }
+
+  /// Combines `result` with the terms at `count` places that are `step` apart.
+  template <class D>
+  static HWY_INLINE hn::Vec<D> fold(D d, hn::Vec<D> result, const T* x, int64_t count,
+                                    int64_t step) {
+    int64_t i = 0;
+    for (; i + 4 <= count; i += 4) {
+      const T* at = x + i * step;
+      result = combine(result, combine(combine(term(d, at), term(d, at + step)),
+                                       combine(term(d, at + 2 * step), term(d, at + 3 * step))));
+    }
+    for (int64_t rest = 0; rest < (count & 3); ++rest) {
+      result = combine(result, term(d, x + (i + rest) * step));
+    }
+    return result;
+  }
+
+  static HWY_INLINE T row(const T* x, int64_t length) {
+    const Full<T> d;
+    // The last vector overlaps the one before.
+    const int64_t whole = (length - 1) / kWidth;
+    auto lanes = term(d, x + length - kWidth);
+    if constexpr (kAdds) {
+      lanes = hn::IfThenZeroElse(hn::FirstN(d, static_cast<size_t>(-length & (kWidth - 1))), lanes);
+    }
+    // Sums of sums keep the rounding error small.
+    constexpr int64_t kChain = 128;
+    for (int64_t i = 0; i < whole; i += kChain) {
+      lanes =
+          combine(lanes, fold(d, identity(d), x + i * kWidth, HWY_MIN(kChain, whole - i), kWidth));
+    }
+    if constexpr (kAdds) {
+      return hn::GetLane(hn::SumOfLanes(d, lanes));
+    } else if constexpr (sizeof(T) == 1) {
+      T bytes[kWidth];
+      hn::StoreU(lanes, d, bytes);
+      T result = bytes[0];
+      for (const T byte : bytes)
+        result = kHow == Min ? HWY_MIN(result, byte) : HWY_MAX(result, byte);
+      return result;
+    } else {
+      if (!hn::AllTrue(d, hn::Eq(lanes, lanes))) return std::numeric_limits<T>::quiet_NaN();
+      return hn::GetLane(kHow == Min ? hn::MinOfLanes(d, lanes) : hn::MaxOfLanes(d, lanes));
+    }
+  }
+
+  static HWY_NOINLINE void columns(T* out, const T* x, int64_t length, int64_t width, int64_t step,
+                                   bool continues) {
+    const Full<T> d;
+    // A few rows at a time, since the hardware prefetcher follows only so many.
+    const int64_t rows_at_once = width * int64_t{sizeof(T)} > 256 ? 8 : 64;
+    const int64_t last = width - kWidth;
+    for (int64_t first = 0; first < length; first += rows_at_once, continues = true) {
+      const int64_t rows = HWY_MIN(rows_at_once, length - first);
+      // The last vector overlaps the one before, so it must not start from that one's results.
+      const auto before_last = continues ? hn::LoadU(d, out + last) : identity(d);
+      for (int64_t i = 0; i < width; i += kWidth) {
+        const int64_t at = HWY_MIN(i, last);
+        const auto before = at == last || !continues ? before_last : hn::LoadU(d, out + at);
+        hn::StoreU(fold(d, before, x + first * step + at, rows, step), d, out + at);
+      }
+    }
+  }
+
+  /// Contiguous rows that do not fill a vector are taken `kWidth` at a time, as one wide row.
+  static HWY_NOINLINE void narrow_columns(T* out, const T* x, int64_t length, int64_t width,
+                                          bool continues) {
+    const Single<T> d;
+    T wide[kWidth * kWidth];
+    columns(wide, x, length / kWidth, kWidth * width, kWidth * width, false);
+    const int64_t done = length & -kWidth;
+    one_at_a_time({x + done * width, out, 1, length - done, width, width, 0, 0, continues});
+    for (int64_t i = 0; i < width; ++i) {
+      auto result = hn::LoadU(d, out + i);
+      for (int64_t row = 0; row < kWidth; ++row) {
+        result = combine(result, hn::LoadU(d, wide + row * width + i));
+      }
+      hn::StoreU(result, d, out + i);
+    }
+  }
+
+  static HWY_NOINLINE void one_at_a_time(const ReduceBlocks& blocks) {
+    const auto [from, to, count, length, width, row_step, block_step, out_step, continues] = blocks;
+    const Single<T> d;
+    for (int64_t i = 0; i < width; ++i) {
+      for (int64_t at = 0; at < count; ++at) {
+        T* out = static_cast<T*>(to) + at * out_step + i;
+        auto result = continues ? hn::LoadU(d, out) : identity(d);
+        const int64_t first = at * block_step + i;
+        for (int64_t row = 0; row < length; ++row) {
+          result = combine(result, term(d, static_cast<const T*>(from) + first + row * row_step));
+        }
+        hn::StoreU(result, d, out);
+      }
+    }
+  }
+};
+
+template <class T>
+ReduceKernel extreme_reducer(ReduceOp how) {
+  return how == ReduceOp::Max ? Reducer<ReduceOp::Max, T>::run : Reducer<ReduceOp::Min, T>::run;
 }
 
 template <class T>
-void list_for(ReduceKernels<T>* table) {
-  if (table == nullptr) return;
-  *table = {reduce_blocks<ReduceOp::Sum, T>, reduce_blocks<ReduceOp::Sum, T, Terms::Squares>,
-            reduce_blocks<ReduceOp::Sum, T, Terms::Fractions>, reduce_blocks<ReduceOp::Max, T>,
-            reduce_blocks<ReduceOp::Min, T>};
+ReduceKernel float_reducer(ReduceOp how) {
+  switch (how) {
+    case ReduceOp::Sum: return Reducer<ReduceOp::Sum, T>::run;
+    case ReduceOp::SumOfSquares: return Reducer<ReduceOp::SumOfSquares, T>::run;
+    case ReduceOp::SumOfSizes: return Reducer<ReduceOp::SumOfSizes, T>::run;
+    case ReduceOp::MaxOfSizes: return Reducer<ReduceOp::MaxOfSizes, T>::run;
+    default: return extreme_reducer<T>(how);
+  }
 }
 
-void list_reduce_kernels(ReduceKernels<float>* narrow, ReduceKernels<double>* wide) {
-  list_for(narrow);
-  list_for(wide);
+ReduceKernel find_reducer(ReduceOp how, DType dtype) {
+  switch (dtype) {
+    case DType::Float32: return float_reducer<float>(how);
+    case DType::Float64: return float_reducer<double>(how);
+    case DType::Int32: return extreme_reducer<int32_t>(how);
+    case DType::Int64:
+      // Unsigned arithmetic wraps where signed would overflow.
+      return how == ReduceOp::Sum ? Reducer<ReduceOp::Sum, uint64_t>::run
+                                  : extreme_reducer<int64_t>(how);
+    default: return extreme_reducer<uint8_t>(how);
+  }
 }
 
 }  // namespace
@@ -99,8 +213,11 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace tapegrad::kernels {
 
-HWY_EXPORT(list_reduce_kernels);
-TAPEGRAD_DEFINE_BEST(ReduceKernels, list_reduce_kernels);
+HWY_EXPORT(find_reducer);
+
+ReduceKernel vector_reduce_kernel(ReduceOp how, DType dtype) {
+  return TAPEGRAD_DISPATCH(find_reducer)(how, dtype);
+}
 
 }  // namespace tapegrad::kernels
 #endif

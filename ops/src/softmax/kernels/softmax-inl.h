@@ -8,69 +8,73 @@
 #define TAPEGRAD_SOFTMAX_INL_H
 #endif
 
-#include <algorithm>
+#include <limits>
 
-#include "ops/src/common/rows-inl.h"
+#include "ops/src/common/groups-inl.h"
 #include "ops/src/maths/kernels/vector_maths-inl.h"
 #include "ops/src/softmax/kernels/softmax.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tapegrad::kernels::HWY_NAMESPACE {
 
-using tapegrad::HWY_NAMESPACE::exp_of;
+namespace vector_maths = tapegrad::HWY_NAMESPACE::vector_maths;
 
-/// `out` may be x. All rows go through at once, so short ones still fill the vectors.
+// The smallest shares of a softmax are subnormal, and many processors take a hundred times as long
+// over a product that reads or gives such a number. So exponentials are kept lifted by a power of
+// two, and only integer arithmetic brings a result back down.
+inline constexpr int kLiftExponent = 64;
 template <class T>
-HWY_NOINLINE void exponentiate(T* out, const T* x, int64_t count) {
-  const Full<T> d;
-  const int64_t whole = count & -kLanes<T>;
-  for (int64_t i = 0; i < whole; i += kLanes<T>)
-    hn::StoreU(exp_of(d, hn::LoadU(d, x + i)), d, out + i);
-  if (whole == count) return;
-  T tail[kLanes<T>] = {};
-  std::copy(x + whole, x + count, tail);
-  hn::StoreU(exp_of(d, hn::LoadU(d, tail)), d, tail);
-  std::copy_n(tail, count - whole, out + whole);
+inline constexpr T kLift = 0x1p64;
+
+template <class T>
+HWY_INLINE hn::Mask<Full<T>> vanishes_in_exp(VectorOf<T> x) {
+  return hn::Lt(x, hn::Set(Full<T>(), vector_maths::Constants<T>::kExpLowest));
 }
 
-/// The sum of a row without its `kDominantShare`.
+/// `exp(x) * kLift`, for an x that is not positive; zero in the lanes `left_out`, which must
+/// include those that vanish.
 template <class T>
-HWY_NOINLINE T sum_of_minor_shares(const T* shares, int64_t length) {
-  return sum_lanes<T>(length, [=](auto d, int64_t i, auto sum) HWY_ATTR {
-    const auto share = hn::LoadU(d, shares + i);
-    return hn::Add(sum, hn::IfThenZeroElse(hn::Gt(share, hn::Set(d, kDominantShare)), share));
-  });
+HWY_INLINE VectorOf<T> lifted_exp(VectorOf<T> x, hn::Mask<Full<T>> left_out) {
+  const vector_maths::SplitExp<Full<T>> split(hn::IfThenZeroElse(left_out, x));
+  const auto scale = hn::IfThenZeroElse(
+      left_out, split.power_of_two(hn::Add(split.biased, hn::Set(Full<T>(), kLiftExponent))));
+  return hn::MulAdd(split.growth(), scale, scale);
 }
 
-/// The sum of each column's terms, where `terms(row)` points at those of one row. Blocks of rows
-/// keep the error of a long sum small.
-template <class T, class Terms>
-HWY_INLINE void sum_columns(T* totals, ColumnBand band, Terms terms) {
-  constexpr int64_t kBlock = 128;
-  double wide[ColumnBand::kWidest] = {};
-  for (int64_t first = 0; first < band.length; first += kBlock) {
-    std::fill_n(totals, band.width, T{0});
-    for (int64_t row = first; row < std::min(first + kBlock, band.length); ++row) {
-      const T* values = terms(row);
-      for_lanes<T>(band.width, [=](auto d, int64_t i) HWY_ATTR {
-        hn::StoreU(hn::Add(hn::LoadU(d, totals + i), hn::LoadU(d, values + i)), d, totals + i);
-      });
-    }
-    for (int64_t i = 0; i < band.width; ++i) wide[i] += totals[i];
+template <class T>
+HWY_INLINE VectorOf<T> lifted_exp(VectorOf<T> x) {
+  return lifted_exp<T>(x, vanishes_in_exp<T>(x));
+}
+
+/// Multiplies lifted numbers by a factor that is not negative, and brings them down.
+template <class T>
+class Lowering {
+ public:
+  using V = VectorOf<T>;
+
+  HWY_INLINE explicit Lowering(V factor) {
+    const Full<T> d;
+    // A NaN, or a factor so large that a lifted product could overflow, is brought down itself.
+    const auto has_room = hn::Lt(factor, hn::Set(d, 0x1p60));
+    factor_ = hn::IfThenElse(has_room, factor, hn::Mul(factor, hn::Set(d, 1 / kLift<T>)));
+    // Its exponent field is kLiftExponent.
+    half_least_ =
+        hn::IfThenElseZero(has_room, hn::Set(d, std::numeric_limits<T>::min() * kLift<T> / 2));
   }
-  for (int64_t i = 0; i < band.width; ++i) totals[i] = static_cast<T>(wide[i]);
-}
 
-/// Prefetches a later row: the stride is too long for the hardware prefetcher.
-template <class T>
-HWY_INLINE void prefetch_ahead(const T* x, int64_t row, ColumnBand band) {
-  constexpr int64_t kAhead = 4;
-  constexpr int64_t kLine = 64 / sizeof(T);
-  if (row + kAhead >= band.length || band.width == band.step) return;
-  for (int64_t i = 0; i < band.width; i += kLine) {
-    __builtin_prefetch(x + (row + kAhead) * band.step + i);
+  HWY_INLINE V operator()(V lifted) const {
+    const Full<T> d;
+    const hn::RebindToUnsigned<Full<T>> du;
+    const V product = hn::Mul(lifted, factor_);
+    // Where the result is subnormal the second is the larger, and has its digits in the low bits.
+    const V aligned = hn::Max(product, hn::MulAdd(product, hn::Set(d, 0.5), half_least_));
+    return hn::BitCast(d, hn::Sub(hn::BitCast(du, aligned), hn::BitCast(du, half_least_)));
   }
-}
+
+ private:
+  V factor_;
+  V half_least_;
+};
 
 }  // namespace tapegrad::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

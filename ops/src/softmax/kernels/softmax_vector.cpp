@@ -1,7 +1,3 @@
-#include <algorithm>
-#include <cmath>
-#include <limits>
-
 #include "ops/src/softmax/kernels/softmax.h"
 #include "tensor/src/loops/simd.h"
 
@@ -12,140 +8,115 @@
 
 #include "ops/src/softmax/kernels/softmax-inl.h"
 
+// Each step is a pass of its own over the band, which lets the processor overlap the groups.
 HWY_BEFORE_NAMESPACE();
 namespace tapegrad::kernels::HWY_NAMESPACE {
 namespace {
 
-using tapegrad::HWY_NAMESPACE::finite_log1p_of;
-
-/// Writes `exp(x - largest)` for each row, and passes that largest element to `note(row, largest)`.
-template <class T, class Note>
-HWY_INLINE void shifted_exponentials(T* out, const T* x, int64_t rows, int64_t length, Note note) {
-  for (int64_t row = 0; row < rows; ++row) {
-    const int64_t at = row * length;
-    const T largest = extreme_of_row<true>(x + at, length);
-    for_lanes<T>(length, [=](auto d, int64_t i) HWY_ATTR {
-      hn::StoreU(hn::Sub(hn::LoadU(d, x + at + i), hn::Set(d, largest)), d, out + at + i);
-    });
-    note(row, largest);
+/// A NaN that this misses still reaches its whole slice, through the sum.
+template <class T>
+HWY_NOINLINE void find_largest_scores(const Band<T>& band, T* largest) {
+  const T* x = band.x;
+  for (Group<T> group(band); group; ++group) {
+    group.write(largest,
+                group.template extreme<true>([=](int64_t i) HWY_ATTR { return vector_at(x + i); }));
   }
-  exponentiate(out, out, rows * length);
 }
 
 template <class T>
-bool softmax_rows(T* out, const T* x, int64_t rows, int64_t length) {
-  bool dominated = false;
-  shifted_exponentials(out, x, rows, length, [](int64_t, T) {});
-  for (T* row = out; row != out + rows * length; row += length) {
-    const T factor = 1 / sum_row(row, length);
-    dominated |= factor > kDominantShare;
-    for_lanes<T>(length, [=](auto d, int64_t i) HWY_ATTR {
-      hn::StoreU(hn::Mul(hn::LoadU(d, row + i), hn::Set(d, factor)), d, row + i);
+void softmax_band(const Band<T>& band) {
+  const Full<T> d;
+  const T* x = band.x;
+  T* out = band.out;
+  const int64_t size = band.count * band.length;
+  T largest[BandShape::kMostSlices];
+  T factors[BandShape::kMostSlices];
+  find_largest_scores(band, largest);
+  for (Group<T> group(band); group; ++group) {
+    const auto shift = group.read(largest);
+    const auto total = group.template sum<false>([=](int64_t i) HWY_ATTR {
+      prefetch_beyond(x + i, size);
+      const auto lifted = lifted_exp<T>(hn::Sub(vector_at(x + i), shift));
+      hn::StoreU(lifted, d, out + i);
+      return lifted;
     });
+    group.write(factors, hn::Div(hn::Set(d, kLift<T>), total));
   }
-  return dominated;
+  for (Group<T> group(band); group; ++group) {
+    const Lowering<T> share_of(group.read(factors));
+    group.map(out, [=](int64_t i) HWY_ATTR { return share_of(vector_at(out + i)); });
+  }
 }
 
 template <class T>
-bool log_softmax_rows(T* out, const T* x, int64_t rows, int64_t length) {
-  constexpr int64_t kBatch = 64;
-  bool dominated = false;
-  T largest[kBatch];
-  for (; rows > 0; rows -= kBatch) {
-    const int64_t count = std::min(kBatch, rows);
-    shifted_exponentials(out, x, count, length,
-                         [&](int64_t row, T value) { largest[row] = value; });
-    for (int64_t row = 0; row < count; ++row, out += length, x += length) {
-      const T shift = largest[row];
-      const T total = sum_row(out, length);
-      const bool is_dominated = total < 1 / kDominantShare;
-      const T log_sum =
-          is_dominated ? std::log1p(sum_of_minor_shares(out, length)) : std::log(total);
-      dominated |= is_dominated;
-      // Two subtractions, because adding the logarithm to a large shift would round it away.
-      for_lanes<T>(length, [=](auto d, int64_t i) HWY_ATTR {
-        const auto shifted = hn::Sub(hn::LoadU(d, x + i), hn::Set(d, shift));
-        hn::StoreU(hn::Sub(shifted, hn::Set(d, log_sum)), d, out + i);
-      });
-    }
-  }
-  return dominated;
-}
-
-/// It counts the largest elements of a logarithmic column in `ones`, and sums only the other
-/// shares.
-template <class T>
-bool softmax_columns(T* out, const T* x, ColumnBand band, bool logarithmic) {
-  T largest[ColumnBand::kWidest];
-  T totals[ColumnBand::kWidest];
-  T ones[ColumnBand::kWidest];
-  T shares[ColumnBand::kWidest];
-  const int64_t padded = ceil_div(band.width, kLanes<T>) * kLanes<T>;
-  if (logarithmic) std::fill_n(ones, padded, T{0});
-  std::fill(totals + band.width, totals + padded, T{2});
-  std::copy_n(x, band.width, largest);
-  // A NaN that the maximum misses still reaches the whole column, through its sum.
-  for (int64_t row = 1; row < band.length; row += 2) {
-    prefetch_ahead(x, row, band);
-    prefetch_ahead(x, row + 1, band);
-    const int64_t next = row + 1 < band.length ? band.step : 0;
-    for_lanes<T>(band.width, [&, from = x + row * band.step](auto d, int64_t i) HWY_ATTR {
-      const auto larger = hn::Max(hn::LoadU(d, from + i), hn::LoadU(d, from + next + i));
-      hn::StoreU(hn::Max(hn::LoadU(d, largest + i), larger), d, largest + i);
+HWY_NOINLINE void sum_exponentials(const Band<T>& band, ExponentialSums<T> sums) {
+  const Full<T> d;
+  const auto one = hn::Set(d, 1);
+  const T* x = band.x;
+  const int64_t size = band.count * band.length;
+  find_largest_scores(band, sums.largest);
+  for (Group<T> group(band); group; ++group) {
+    const auto largest = group.read(sums.largest);
+    const auto totals = group.template sums<2, false>([=](int64_t i) HWY_ATTR {
+      prefetch_beyond(x + i, size);
+      const auto values = vector_at(x + i);
+      const auto is_largest = hn::Eq(values, largest);
+      const auto shifted = hn::Sub(values, largest);
+      return Vectors<T, 2>{lifted_exp<T>(shifted, hn::Or(is_largest, vanishes_in_exp<T>(shifted))),
+                           hn::IfThenElseZero(is_largest, one)};
     });
+    group.write(sums.rest,
+                hn::MulAdd(totals.at[0], hn::Set(d, 1 / kLift<T>), hn::Sub(totals.at[1], one)));
   }
-  const auto shifted = [&](auto d, int64_t row, int64_t i) HWY_ATTR {
-    return hn::Sub(hn::LoadU(d, x + row * band.step + i), hn::LoadU(d, largest + i));
-  };
-  sum_columns(totals, band, [&](int64_t row) HWY_ATTR {
-    prefetch_ahead(x, row, band);
-    T* to = logarithmic ? shares : out + row * band.step;
-    const bool at_once = padded == band.width;
-    for_lanes<T>(band.width, [&](auto d, int64_t i) HWY_ATTR {
-      auto values = shifted(d, row, i);
-      if (logarithmic) {
-        const auto is_largest = hn::Eq(values, hn::Zero(d));
-        hn::StoreU(hn::Add(hn::LoadU(d, ones + i), hn::IfThenElseZero(is_largest, hn::Set(d, 1))),
-                   d, ones + i);
-        values =
-            hn::IfThenElse(is_largest, hn::Set(d, -std::numeric_limits<T>::infinity()), values);
-      }
-      at_once ? hn::StoreU(exp_of(d, values), d, to + i) : hn::StoreU(values, d, shares + i);
-    });
-    if (!at_once) exponentiate(to, shares, band.width);
-    return to;
-  });
-  const Full<T> full;
-  auto dominated = hn::FirstN(full, 0);
-  for (int64_t i = 0; i < padded; i += kLanes<T>) {
-    const auto one = hn::Set(full, 1);
-    auto sum = hn::LoadU(full, totals + i);
-    if (logarithmic) sum = hn::Add(sum, hn::Sub(hn::LoadU(full, ones + i), one));
-    dominated =
-        hn::Or(dominated, hn::Lt(sum, hn::Set(full, 1 / kDominantShare - (logarithmic ? 1 : 0))));
-    hn::StoreU(logarithmic ? finite_log1p_of(full, sum) : hn::Div(one, sum), full, totals + i);
-  }
-  for (int64_t row = 0; row < band.length; ++row) {
-    prefetch_ahead(logarithmic ? x : out, row, band);
-    for_lanes<T>(band.width, [&, to = out + row * band.step](auto d, int64_t i) HWY_ATTR {
-      const auto total = hn::LoadU(d, totals + i);
-      hn::StoreU(
-          logarithmic ? hn::Sub(shifted(d, row, i), total) : hn::Mul(hn::LoadU(d, to + i), total),
-          d, to + i);
-    });
-  }
-  return !hn::AllFalse(full, dominated);
 }
 
 template <class T>
-void list_for(SoftmaxKernels<T>* table) {
-  if (table == nullptr) return;
-  *table = {softmax_rows<T>, log_softmax_rows<T>, softmax_columns<T>};
+HWY_NOINLINE void log_totals(T* out, ExponentialSums<T> sums, int64_t count) {
+  const Full<T> d;
+  for (Group<T> group(one_value_each<T>(count)); group; ++group) {
+    const auto largest = group.read(sums.largest);
+    const auto rest = group.read(sums.rest);
+    const auto nan_or_zero = hn::Add(hn::Sub(largest, largest), hn::Sub(rest, rest));
+    group.write(out, hn::Add(tapegrad::HWY_NAMESPACE::finite_log1p_of(d, rest), nan_or_zero));
+  }
 }
+
+template <class T>
+void log_softmax_band(const Band<T>& band) {
+  const T* x = band.x;
+  T largest[BandShape::kMostSlices];
+  T logs[BandShape::kMostSlices];
+  sum_exponentials<T>(band, {largest, logs});
+  log_totals<T>(logs, {largest, logs}, band.count);
+  for (Group<T> group(band); group; ++group) {
+    const auto shift = group.read(largest);
+    const auto log_total = group.read(logs);
+    // Two subtractions, because adding the logarithm to a large shift would round it away.
+    group.map(band.out, [=](int64_t i) HWY_ATTR {
+      return hn::Sub(hn::Sub(vector_at(x + i), shift), log_total);
+    });
+  }
+}
+
+template <class T>
+void mean_gaps(const Band<T>& band, const T* largest, T* gaps) {
+  const T* x = band.x;
+  const auto part = hn::Set(Full<T>(), 1 / static_cast<T>(band.length));
+  for (Group<T> group(band); group; ++group) {
+    const auto top = group.read(largest);
+    group.write(gaps, group.template sum<false>([=](int64_t i) HWY_ATTR {
+      return hn::Mul(hn::Sub(top, vector_at(x + i)), part);
+    }));
+  }
+}
+
+template <class T>
+constexpr SoftmaxKernels<T> kSoftmaxKernels{softmax_band, log_softmax_band, sum_exponentials,
+                                            mean_gaps, log_totals};
 
 void list_softmax_kernels(SoftmaxKernels<float>* narrow, SoftmaxKernels<double>* wide) {
-  list_for(narrow);
-  list_for(wide);
+  if (narrow != nullptr) *narrow = kSoftmaxKernels<float>;
+  if (wide != nullptr) *wide = kSoftmaxKernels<double>;
 }
 
 }  // namespace
