@@ -43,10 +43,6 @@ def alternating_series(z: Decimal, first: int) -> Decimal:
     return sum(terms, Decimal(0))
 
 
-def tanh(x: Decimal) -> Decimal:
-    return 1 - 2 / ((2 * x).exp() + 1)
-
-
 def atanh(x: Decimal) -> Decimal:
     return ((1 + x) / (1 - x)).ln() / 2
 
@@ -82,8 +78,6 @@ FITS = [
     Fit("kFineLog", "2 atanh(s) = 2 s + 2 s^3 / 3 + s^5 P(s^2), for |s| <= 3 - sqrt(8).",
         lambda z: 2 * (atanh(z.sqrt()) / z.sqrt() - 1 - z / 3) / (z * z), lambda z: z * z,
         0, (0.0295, 0.0295), (3, 7)),
-    Fit("kTanh", "tanh(x) = x + x^3 P(x^2), for |x| <= 0.625.",
-        lambda z: (tanh(z.sqrt()) / z.sqrt() - 1) / z, abs, 0, (0.3907, 0.3907), (5, 11)),
     Fit("kSin", "sin(r) = r + r^3 P(r^2), for |r| <= pi / 4.",
         lambda z: alternating_series(z, 3), abs, 0, (0.62, 0.62), (3, 6)),
     Fit("kCos", "cos(r) = 1 + r^2 P(r^2), for |r| <= pi / 4.",
@@ -94,10 +88,8 @@ FITS = [
         lambda z: (atan((z / (1 - z)).sqrt()) / z.sqrt() - 1) / z, abs, 0, (0.25, 0.25), (5, 12)),
     Fit("kAtan", "atan(x) = x + x^3 P(x^2), for |x| <= 1.",
         lambda z: (atan(z.sqrt()) / z.sqrt() - 1) / z, abs, 0, (1, 1), (8, 20)),
-    Fit("kErf", "erf(x) = x + x P(x^2), for |x| <= 1.",
-        lambda z: erf(z.sqrt()) / z.sqrt() - 1, lambda _: Decimal(1), 0, (1, 1), (7, 12)),
-    Fit("kErfTail", "erf(1 + u) = 1 - exp(P(u)), from u = 0 until that rounds to 1.",
-        lambda u: (1 - erf(1 + u)).ln(), lambda u: 1 - erf(1 + u), 0, (3, 5), (7, 17)),
+    Fit("kErf", "erf(x) = 1 - exp(-x - x P(x)), from x = 0 until that rounds to 1.",
+        lambda x: -(1 - erf(x)).ln() / x - 1, lambda x: x * (1 / erf(x) - 1), 0, (4, 6), (9, 23)),
     Fit("kNormalTail", "Q(x) = exp(-x^2 / 2) (1 - w) P(w) for w = x / (3 + x), until it vanishes.",
         lambda w: scaled_tail(unfolded(w)) / (1 - w),
         lambda w: (-unfolded(w) ** 2 / 2).exp() + Decimal("0.01"), 0, (0.83, 0.93), (8, 23)),

@@ -1,5 +1,6 @@
 #include <tapegrad/maths.h>
 
+#include <cmath>
 #include <numbers>
 
 #include "grad_ops/src/maths/elementwise.h"
@@ -59,6 +60,8 @@ Tensor elu_formula(In g, In x, double alpha) {
 const UnaryRule kAbsRule{kInput, [](In g, In x, double) { return g * sign(conj(x)); }, &Fused::abs};
 const UnaryRule kSquareRule{kInput, [](In g, In x, double) { return 2 * (g * x); }, &Fused::square};
 const UnaryRule kPowerRule{kInput, power_formula};
+const UnaryRule kPowerOfBaseRule{
+    kInput, [](In g, In x, double base) { return pow(base, x) * (g * std::log(base)); }};
 const UnaryRule kReciprocalRule{kResult, [](In g, In y, double) { return reciprocal_slope(g, y); },
                                 &Fused::reciprocal};
 const UnaryRule kSqrtRule{kResult, [](In g, In y, double) { return g / (2 * y); }, &Fused::sqrt};

@@ -1,5 +1,7 @@
 #include <tapegrad/maths.h>
 
+#include <cmath>
+
 #include "autograd/src/tape/record.h"
 #include "autograd/src/upcalls.h"
 #include "ops/src/maths/elementwise.h"
@@ -46,11 +48,27 @@ Tensor power_of_number(const Tensor& base, double exponent, DType dtype) {
   if (exponent == 1) return compute(maths().multiply, dtype, {base, Scalar(1)});
   if (exponent == 2) return compute(maths().multiply, dtype, {base, base});
   if (exponent == 3) return compute(maths().cube, dtype, {base});
-  if (exponent == -2 && is_floating(dtype)) return compute(maths().inverse_square, dtype, {base});
+  if (exponent == -2) return compute(maths().inverse_square, dtype, {base});
   if (exponent == -1) return compute(maths().divide, dtype, {Scalar(1), base});
   if (exponent == 0.5) return compute(maths().sqrt, dtype, {base});
   if (exponent == -0.5) return compute(maths().rsqrt, dtype, {base});
   return compute(maths().pow, dtype, {base, Scalar(exponent)});
+}
+
+/// Whether the powers of `base` are the exponentials of multiples of its logarithm, at any exponent.
+bool has_plain_logarithm(const Operand& base) {
+  if (base.is_tensor() || is_complex(base.number().dtype())) return false;
+  const auto value = base.number().to<double>();
+  return value > 0 && value != 1 && std::isfinite(value);
+}
+
+Tensor power_of_base(double base, const Tensor& exponent, DType dtype) {
+  const kernels::ElementLoop& loop = maths().power_of_base[dtype];
+  const long double logarithm = std::log(static_cast<long double>(base));
+  const double high = loop.writes == DType::Float32 ? static_cast<float>(logarithm)
+                                                    : static_cast<double>(logarithm);
+  const auto low = static_cast<double>(logarithm - high);
+  return compute(loop, dtype, {exponent, Scalar(high), Scalar(low)});
 }
 
 }  // namespace
@@ -125,6 +143,11 @@ Tensor pow(const Operand& base, const Operand& exponent) {
   if (is_tracing()) return trace(pow, base, exponent);
   const OpScope scope("pow", {base, exponent});
   const DType dtype = fitting_dtype({base, exponent});
+  if (exponent.is_tensor() && is_differentiable(dtype) && has_plain_logarithm(base)) {
+    const auto number = base.number().to<double>();
+    return record_unary(power_of_base(number, exponent.tensor(), dtype), exponent.tensor(),
+                        kPowerOfBaseRule, number);
+  }
   if (exponent.is_tensor() || is_complex(exponent.number().dtype())) {
     return apply(maths().pow, kPowRule, dtype, base, exponent);
   }
@@ -133,7 +156,7 @@ Tensor pow(const Operand& base, const Operand& exponent) {
     fail<ValueError>("got the exponent ", exponent.number(), " for ", dtype,
                      "; a negative power needs a floating base or exponent");
   }
-  if (!base.is_tensor() || !is_differentiable(dtype)) {
+  if (!base.is_tensor() || (!is_differentiable(dtype) && power != 2)) {
     return compute(maths().pow, dtype, {base, exponent});
   }
   Tensor out = power_of_number(base.tensor(), power, dtype);

@@ -14,6 +14,8 @@ struct MathsKernels {
   ElementKernel add, subtract, multiply, divide, floor_divide, remainder, pow, atan2;
   /// The powers 3 and -2.
   ElementKernel cube, inverse_square;
+  /// Takes an exponent, and the logarithm of a positive base as the sum of two numbers.
+  ElementKernel power_of_base;
   ElementKernel maximum, minimum, clip, where;
   ElementKernel negative, abs, sign, floor, ceil, round, trunc, conj, imag;
   ElementKernel sqrt, rsqrt, exp, expm1, log, log1p, log2, log10, erf;
@@ -35,8 +37,8 @@ void add_function_loops(MathsKernels& kernels);
 /// All the rest.
 void add_arithmetic_loops(MathsKernels& kernels);
 
-/// The table without its vector loops, to which those hand the complex numbers that they doubt.
-const MathsKernels& portable_maths();
+/// A kernel without its vector loops, to which those hand the complex numbers that they doubt.
+const ElementKernel& portable_kernel(ElementKernel MathsKernels::*name);
 
 /// A kernel keeps the first loop that it is given for a dtype.
 MathsKernels make_maths_kernels(bool with_vector_loops);
@@ -77,7 +79,7 @@ struct BinaryRule {
 };
 
 // Defined in grad_ops/.
-extern const UnaryRule kAbsRule, kComplexSignRule, kSquareRule, kPowerRule, kReciprocalRule,
+extern const UnaryRule kAbsRule, kComplexSignRule, kSquareRule, kPowerRule, kPowerOfBaseRule, kReciprocalRule,
     kSqrtRule, kRsqrtRule, kExpRule, kExpm1Rule, kLogRule, kLog1pRule, kLog2Rule, kLog10Rule,
     kSinRule, kCosRule, kTanRule, kSinhRule, kCoshRule, kTanhRule, kAsinRule, kAcosRule, kAtanRule,
     kErfRule, kSigmoidRule, kLogSigmoidRule, kSoftplusRule, kReluRule, kLeakyReluRule, kEluRule,

@@ -66,6 +66,9 @@ std::vector<Function> functions() {
           function(
               "inverse_square", [](const Tensor& x) { return tg::pow(x, -2); },
               [](auto x) { return 1 / (x * x); }),
+          function(
+              "power_of_ten", [](const Tensor& x) { return tg::pow(10, x); },
+              []<class W>(W x) { return std::pow(W{10}, x); }),
           function("tanh", tg::tanh, [](auto x) { return std::tanh(x); }),
           function("erf", tg::erf, [](auto x) { return std::erf(x); }),
           function("sigmoid", tg::sigmoid, [](auto x) { return logistic(x); }),
@@ -111,7 +114,7 @@ std::vector<T> arguments(int64_t count) {
     const double miss = std::exp2(-Limits::digits * random.unit());
     values.push_back(static_cast<T>(quarter_turns * std::numbers::pi / 2 + miss));
   }
-  for (const T centre : {T{0}, Limits::min(), T{0.5}, T{0.625}, T{1}, T{80}, T{700},
+  for (const T centre : {T{0}, Limits::min(), T{0.5}, T{1}, T{80}, T{700},
                          std::numbers::sqrt2_v<T>, edge, edge + std::numbers::ln2_v<T>, floor,
                          std::log(Limits::min()), Limits::infinity(), Limits::quiet_NaN()}) {
     for (const T towards : {-Limits::infinity(), Limits::infinity()}) {

@@ -91,6 +91,17 @@ TYPED_TEST(BinaryAccuracy, OfPowIsExactWhereThePowerFits) {
   }
   const Tensor found = tg::pow(tg::from_vector(bases), tg::from_vector(exponents));
   EXPECT_EQ(found.to_vector<TypeParam>(), powers);
+  for (size_t i = 0; i < bases.size(); ++i) {
+    const Tensor exponent = tg::full({}, exponents[i], found.dtype());
+    EXPECT_EQ(tg::pow(bases[i], exponent).template item<TypeParam>(), powers[i]);
+  }
+  using Limits = typename TestFixture::Limits;
+  const int lowest = Limits::min_exponent - Limits::digits;
+  const auto octaves = tg::pow(2, tg::arange(lowest, Limits::max_exponent, 1, found.dtype()));
+  int exponent = lowest;
+  for (const double power : octaves.template to_vector<double>()) {
+    EXPECT_EQ(power, std::ldexp(1.0, exponent++));
+  }
 }
 
 TYPED_TEST(BinaryAccuracy, OfAtan2) {

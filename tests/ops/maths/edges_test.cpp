@@ -89,6 +89,28 @@ TEST(Integers, DivideTowardsMinusInfinityLikeFloats) {
   EXPECT_TRUE(throws<tg::ValueError>([] { tg::pow(tensor({2}), -1); }, {"pow", "-1"}));
 }
 
+TEST(Integers, DivideExactlyAtAnySize) {
+  for (const auto& [dtype, bits] : {std::pair{Int32, 31}, {Int64, 30}, {Int64, 31}, {Int64, 61}}) {
+    const int64_t top = (int64_t{1} << bits) - 1;
+    Integers a, b;
+    const Integers sizes = {1, 2, 3, 7, 46'341, top / 3, top / 2, top / 2 + 1, top - 1, top};
+    for (const int64_t x : sizes) {
+      for (const int64_t y : sizes) {
+        a.insert(a.end(), {x, x, -x, -x, 0});
+        b.insert(b.end(), {y, -y, y, -y, -y});
+      }
+    }
+    const Tensor x = tg::from_vector(a).to(dtype);
+    const Tensor y = tg::from_vector(b).to(dtype);
+    const Integers quotients = integers(tg::floor_divide(x, y));
+    const Integers rests = integers(x % y);
+    for (size_t i = 0; i < a.size(); ++i) {
+      EXPECT_EQ(rests[i], (a[i] % b[i] + b[i]) % b[i]) << a[i] << " % " << b[i];
+      EXPECT_EQ(quotients[i] * b[i] + rests[i], a[i]) << a[i] << " // " << b[i];
+    }
+  }
+}
+
 TEST(Promotion, OfTwoTensorsFollowsPyTorch) {
   constexpr DType kCases[][3] = {{Bool, UInt8, UInt8},
                                  {UInt8, Int8, Int16},

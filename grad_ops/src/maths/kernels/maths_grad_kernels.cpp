@@ -11,6 +11,7 @@
 #include <hwy/foreach_target.h>
 
 #include "ops/src/maths/kernels/activations-inl.h"
+#include "ops/src/maths/kernels/complex_maths-inl.h"
 #include "ops/src/maths/kernels/half_loop-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -67,37 +68,37 @@ void add_binary_slopes(kernels::MathsGradKernels& k) {
 }
 
 void add_function_slopes(kernels::MathsGradKernels& k) {
-  define_with_halves<HalfInputs<2>>(
+  define_with_halves<Rounding<kHalf, kHalf>>(
       k.abs, [](auto d, auto g, auto x) HWY_ATTR { return hn::Mul(g, sign_of(d, x)); });
-  define_with_halves<HalfInputs<2>>(k.square, [](auto, auto g, auto x) HWY_ATTR {
+  define_with_halves<Rounding<kHalf, kHalf>>(k.square, [](auto, auto g, auto x) HWY_ATTR {
     const auto half = hn::Mul(g, x);
     return hn::Add(half, half);
   });
-  define_with_halves<HalfInputs<2>>(
+  define_with_halves<Rounding<kHalf, kHalf>>(
       k.sqrt, [](auto, auto g, auto y) HWY_ATTR { return hn::Div(g, hn::Add(y, y)); });
-  define_with_halves<HalfInputs<2>>(k.reciprocal, [](auto, auto g, auto y) HWY_ATTR {
+  define_with_halves<Rounding<kHalf, kHalf>>(k.reciprocal, [](auto, auto g, auto y) HWY_ATTR {
     return hn::Mul(hn::Mul(hn::Neg(g), y), y);
   });
-  define_with_halves<HalfInputs<2>>(k.rsqrt, [](auto d, auto g, auto y) HWY_ATTR {
+  define_with_halves<Rounding<kHalf, kHalf>>(k.rsqrt, [](auto d, auto g, auto y) HWY_ATTR {
     return hn::Mul(hn::Mul(hn::Mul(g, hn::Mul(y, hn::Set(d, -0.5))), y), y);
   });
-  define_with_halves<HalfInputs<2>>(k.tanh, [](auto d, auto g, auto y) HWY_ATTR {
+  define_with_halves<Rounding<kHalf, kHalf>>(k.tanh, [](auto d, auto g, auto y) HWY_ATTR {
     return hn::Mul(g, hn::NegMulAdd(y, y, hn::Set(d, 1)));
   });
 }
 
 void add_activation_slopes(kernels::MathsGradKernels& k) {
-  define_with_halves<HalfInputs<2>>(k.sigmoid, [](auto d, auto g, auto y) HWY_ATTR {
+  define_with_halves<Rounding<kHalf, kHalf>>(k.sigmoid, [](auto d, auto g, auto y) HWY_ATTR {
     return hn::Mul(g, hn::Mul(y, hn::Sub(hn::Set(d, 1), y)));
   });
   define<2>(k.softplus, kPolynomial,
             [](auto d, auto g, auto x) HWY_ATTR { return hn::Mul(g, sigmoid_of(d, x)); });
   define<2>(k.log_sigmoid, kPolynomial,
             [](auto d, auto g, auto x) HWY_ATTR { return hn::Mul(g, sigmoid_of(d, hn::Neg(x))); });
-  define_with_halves<HalfInputs<2>>(k.relu, [](auto d, auto g, auto y) HWY_ATTR {
+  define_with_halves<Exactly<kHalf, kHalf>>(k.relu, [](auto d, auto g, auto y) HWY_ATTR {
     return hn::IfThenZeroElse(hn::Le(y, hn::Zero(d)), g);
   });
-  define_with_halves<HalfInputs<2, 1>>(
+  define_with_halves<Rounding<kHalf, kHalf, kNumber>>(
       k.leaky_relu, [](auto d, auto g, auto x, auto slope) HWY_ATTR {
         return hn::IfThenElse(hn::Gt(x, hn::Zero(d)), g, hn::Mul(g, slope));
       });
@@ -125,10 +126,49 @@ void add_activation_slopes(kernels::MathsGradKernels& k) {
   });
 }
 
+#if HWY_NATIVE_FMA
+void add_complex_slopes(kernels::MathsGradKernels& k) {
+  namespace c = complex_maths;
+  using c::Z;
+  using K = kernels::MathsGradKernels;
+  constexpr float kCost = 2 * kPolynomial;
+  define_complex<&K::reciprocal, double, 2>(k, kCost, [](auto, Z g, Z y) HWY_ATTR {
+    return c::multiply(c::multiply(c::negative(g), y), y);
+  });
+  define_complex<&K::rsqrt, double, 2>(k, kCost, [](auto, Z g, Z y) HWY_ATTR {
+    return c::multiply(c::multiply(c::multiply(g, c::scaled(y, c::all(-0.5))), y), y);
+  });
+  define_complex<&K::arcsine, double, 2>(k, 4 * kCost, [](auto, Z g, Z x) HWY_ATTR {
+    // The same side of each branch cut as the portable loop takes.
+    const Z below = {hn::Sub(c::all(1), x.re), hn::Neg(x.im)};
+    const Z above = {hn::Add(c::all(1), x.re), x.im};
+    return c::multiply(g, c::inverse(c::sqrt(c::multiply(below, above))));
+  });
+  define_complex<&K::divisor, double, 3>(k, kCost, [](auto, Z g, Z a, Z b) HWY_ATTR {
+    const Z inverse = c::inverse(b);
+    const Z slope = c::multiply(a, c::multiply(inverse, inverse));
+    return c::multiply(c::negative(g), c::if_midrange(slope, a));
+  });
+  define_complex<&K::angle, double, 3>(k, kCost, [](auto, Z g, Z a, Z b) HWY_ATTR {
+    const Z first = c::multiply(a, a);
+    const Z second = c::multiply(b, b);
+    const Z inverse = c::inverse({hn::Add(first.re, second.re), hn::Add(first.im, second.im)});
+    return c::multiply(g, c::if_midrange(c::multiply(a, inverse), a));
+  });
+  define_complex<&K::base, double, 3>(k, 8 * kCost, [](auto, Z g, Z a, Z b) HWY_ATTR {
+    const Z power = c::pow(a, {hn::Sub(b.re, c::all(1)), b.im});
+    return c::multiply(g, c::if_midrange(c::multiply(b, power), b));
+  });
+}
+#endif
+
 void add_maths_grad_loops(kernels::MathsGradKernels& k) {
   add_binary_slopes(k);
   add_function_slopes(k);
   add_activation_slopes(k);
+#if HWY_NATIVE_FMA
+  add_complex_slopes(k);
+#endif
 }
 
 }  // namespace
@@ -140,9 +180,14 @@ namespace tapegrad {
 
 HWY_EXPORT(add_maths_grad_loops);
 
-kernels::MathsGradKernels::MathsGradKernels() : exp(maths().multiply), log(maths().divide) {
-  TAPEGRAD_DISPATCH(add_maths_grad_loops)(*this);
+kernels::MathsGradKernels::MathsGradKernels(bool with_vector_loops)
+    : exp(maths().multiply), log(maths().divide) {
+  if (with_vector_loops) TAPEGRAD_DISPATCH(add_maths_grad_loops)(*this);
   add_scalar_slopes(*this);
+}
+
+const kernels::ElementKernel& kernels::portable_kernel(ElementKernel MathsGradKernels::*name) {
+  return once([] { return MathsGradKernels(/*with_vector_loops=*/false); }).*name;
 }
 
 }  // namespace tapegrad

@@ -8,7 +8,7 @@ namespace tapegrad::kernels {
 /// One-pass backward kernels for floating dtypes. Each takes the incoming gradient, what the op
 /// saved, and the op's parameter if it has one.
 struct MathsGradKernels {
-  MathsGradKernels();
+  explicit MathsGradKernels(bool with_vector_loops);
 
   ElementKernel abs, square, sqrt, exp, log, tanh;
   ElementKernel sigmoid, log_sigmoid, softplus, relu, leaky_relu, elu, silu, gelu, gelu_tanh;
@@ -20,8 +20,10 @@ struct MathsGradKernels {
 void add_scalar_slopes(MathsGradKernels& kernels);
 
 inline const MathsGradKernels& maths_grad() {
-  return once([] { return MathsGradKernels(); });
+  return once([] { return MathsGradKernels(/*with_vector_loops=*/true); });
 }
+
+const ElementKernel& portable_kernel(ElementKernel MathsGradKernels::*name);
 
 /// The standard normal density at zero.
 inline constexpr double kNormalPeak = 0.3989422804014327;

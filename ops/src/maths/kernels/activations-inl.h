@@ -56,7 +56,7 @@ HWY_INLINE hn::Vec<D> clamp_gate(D d, hn::Vec<D> x) {
 /// The argument of the sigmoid in the tanh form of gelu, or for a `Cubic` of 3, x times its slope.
 template <int Cubic = 1, class D>
 HWY_INLINE hn::Vec<D> gelu_cubic(D d, hn::Vec<D> x) {
-  return hn::Mul(x, hn::MulAdd(square_unless_tiny(d, x), hn::Set(d, Cubic * kernels::kGeluCubic),
+  return hn::Mul(x, hn::MulAdd(floored_square(d, x), hn::Set(d, Cubic * kernels::kGeluCubic),
                                hn::Set(d, kernels::kGeluLinear)));
 }
 
@@ -70,7 +70,7 @@ HWY_INLINE hn::Vec<D> gelu_distance(D d, hn::Vec<D> x) {
 /// derivative are each that exponential times a smooth factor.
 template <class D>
 HWY_INLINE hn::Vec<D> scaled_normal_tail(D d, hn::Vec<D> x) {
-  const auto w = hn::Div(unless_tiny(d, x), hn::Add(x, hn::Set(d, 3)));
+  const auto w = hn::Div(x, hn::Add(x, hn::Set(d, 3)));
   const auto p = long_polynomial(d, w, Polynomials<hn::TFromD<D>>::kNormalTail);
   return hn::NegMulAdd(w, p, p);
 }
@@ -78,7 +78,7 @@ HWY_INLINE hn::Vec<D> scaled_normal_tail(D d, hn::Vec<D> x) {
 /// `factor * exp(-x^2 / 2)`.
 template <class D>
 HWY_INLINE hn::Vec<D> times_gaussian(D d, hn::Vec<D> factor, hn::Vec<D> x) {
-  return times_exp(d, factor, hn::Mul(square_unless_tiny(d, x), hn::Set(d, -0.5)));
+  return times_exp(d, factor, hn::Mul(floored_square(d, x), hn::Set(d, -0.5)));
 }
 
 }  // namespace vector_maths
@@ -141,26 +141,24 @@ HWY_INLINE hn::Vec<D> gelu_of(D d, hn::Vec<D> x) {
 template <class D>
 HWY_INLINE hn::Vec<D> tanh_of(D d, hn::Vec<D> x) {
   using namespace vector_maths;
+  // (1 - e) / (1 + e) for e = exp(-2 abs(x)), where neither side is made from a rounded e.
   const auto one = hn::Set(d, 1);
-  const auto a = clamp_max(hn::Abs(x), hn::Set(d, 20));
-  const auto z = square_unless_tiny(d, a);
-  const auto inner =
-      hn::MulAdd(hn::Mul(a, z), polynomial(d, z, Polynomials<hn::TFromD<D>>::kTanh), a);
-  const auto outer =
-      hn::Sub(one, hn::Div(hn::Set(d, 2), times_moderate_exp<1>(d, one, hn::Add(a, a))));
-  return hn::CopySignToAbs(hn::IfThenElse(hn::Lt(a, hn::Set(d, 0.625)), inner, outer), x);
+  const SplitExp<D> split(moderate_depth(d, hn::Add(x, x)));
+  const auto growth = split.growth();
+  const auto scale = split.scale();
+  const auto size = hn::Div(hn::NegMulAdd(growth, scale, hn::Sub(one, scale)),
+                            hn::MulAdd(growth, scale, hn::Add(one, scale)));
+  return hn::CopySignToAbs(size, x);
 }
 
 template <class D>
 HWY_INLINE hn::Vec<D> erf_of(D d, hn::Vec<D> x) {
   using namespace vector_maths;
   using C = Constants<hn::TFromD<D>>;
-  const auto one = hn::Set(d, 1);
   // Beyond this it rounds to one.
   const auto a = clamp_max(hn::Abs(x), hn::Set(d, C::kIsFloat ? 4 : 6));
-  const auto inner = hn::MulAdd(a, polynomial(d, square_unless_tiny(d, a), C::kErf), a);
-  const auto tail = times_moderate_exp(d, one, long_polynomial(d, hn::Sub(a, one), C::kErfTail));
-  return hn::CopySignToAbs(hn::IfThenElse(hn::Lt(a, one), inner, hn::Sub(one, tail)), x);
+  const auto depth = hn::NegMulSub(a, long_polynomial(d, a, C::kErf), a);
+  return hn::CopySign(times_moderate_exp<-1>(d, hn::Set(d, 1), depth), x);
 }
 
 }  // namespace tapegrad::HWY_NAMESPACE

@@ -27,10 +27,65 @@ auto wrapping(T x) {
   }
 }
 
-/// Many processors divide 32 bits several times quicker than 64.
-bool are_short(int64_t a, int64_t b) {
+/// Floor division of integers that fit Int32. Their quotient as doubles truncates to the true one,
+/// and doubles are divided in vectors.
+template <bool Remainder>
+struct ShortDivision {
+  template <class T>
+  uint32_t operator()(T wide_a, T wide_b) const {
+    const auto a = static_cast<int32_t>(wide_a);
+    const auto b = static_cast<int32_t>(wide_b);
+    // The lowest number over -1 does not fit, so that divides by 1 and negates.
+    const uint32_t negates = b == -1 ? ~0U : 0U;
+    const auto size = static_cast<int32_t>(a / static_cast<double>(b == -1 ? 1 : b));
+    const uint32_t quotient = (wrapping(size) ^ negates) - negates;
+    const uint32_t rest = wrapping(a) - quotient * wrapping(b);
+    const uint32_t rounded_up = (int{rest != 0} & int{(a ^ b) < 0}) != 0 ? ~0U : 0U;
+    return Remainder ? rest + (wrapping(b) & rounded_up) : quotient + rounded_up;
+  }
+};
+
+/// Most Int64 are short, and many processors are slow to divide 64 bits.
+template <bool Remainder>
+void divide_int64(void* out, const void* const* inputs, int64_t count) {
+  const auto* a = static_cast<const int64_t*>(inputs[0]);
+  const auto* b = static_cast<const int64_t*>(inputs[1]);
   constexpr uint64_t kReach = uint64_t{1} << 30;
-  return ((wrapping(a) + kReach) | (wrapping(b) + kReach)) < 2 * kReach;
+  uint64_t seen = 0;
+  for (int64_t i = 0; i < count; ++i) seen |= (wrapping(a[i]) + kReach) | (wrapping(b[i]) + kReach);
+  if (seen < 2 * kReach) {
+    const auto divide = [](int64_t x, int64_t y) {
+      return static_cast<int32_t>(ShortDivision<Remainder>()(x, y));
+    };
+    return scalar_loop<decltype(divide), int64_t, int64_t, int64_t>(kMemoryBound).run(out, inputs, count);
+  }
+  for (int64_t i = 0; i < count; ++i) {
+    static_cast<int64_t*>(out)[i] = Remainder ? floor_remainder(a[i], b[i]) : floor_quotient(a[i], b[i]);
+  }
+}
+
+template <bool Remainder>
+void add_floor_division(ElementKernel& kernel) {
+  define(kernel, Types<int32_t>(), kMemoryBound, ShortDivision<Remainder>());
+  kernel.add(DType::Int64, {divide_int64<Remainder>, 1, DType::Int64, {DType::Int64, DType::Int64}});
+  define(kernel, kFloating, kDividing,
+         [](auto a, auto b) { return Remainder ? floor_remainder(a, b) : floor_quotient(a, b); });
+}
+
+/// Gives a function that treats both parts of a complex number alike its real loops.
+template <ElementKernel MathsKernels::*Name, class T>
+void add_by_parts(MathsKernels& k) {
+  const ContiguousLoop run = [](void* out, const void* const* inputs, int64_t count) {
+    (maths().*Name)[dtype_of<T>].run(out, inputs, 2 * count);
+  };
+  constexpr DType kType = dtype_of<std::complex<T>>;
+  (k.*Name).add(kType, {run, 0.06F * sizeof(T), kType, {kType, kType}});
+}
+
+template <ElementKernel MathsKernels::*... Names>
+void add_linear_complex_loops(MathsKernels& k) {
+  (add_by_parts<Names, float>(k), ...);
+  (add_by_parts<Names, double>(k), ...);
 }
 
 /// A negative exponent gives the true power, truncated.
@@ -62,28 +117,19 @@ Complex complex_sign(Complex z) {
 void add_operators(MathsKernels& k) {
   const auto sum = [](auto a, auto b) { return wrapping(a) + wrapping(b); };
   const auto product = [](auto a, auto b) { return wrapping(a) * wrapping(b); };
-  constexpr Types<uint8_t, int32_t, int64_t, std::complex<float>, Complex> kUnvectorised;
+  constexpr Types<uint8_t, int32_t, int64_t> kIntegers;
   define(k.add, Types<bool>(), kCheap, sum);
-  define(k.add, kUnvectorised, kMemoryBound, sum);
-  define(k.subtract, kUnvectorised, kMemoryBound,
+  define(k.add, kIntegers, kMemoryBound, sum);
+  define(k.subtract, kIntegers, kMemoryBound,
          [](auto a, auto b) { return wrapping(a) - wrapping(b); });
-  define(k.negative, kUnvectorised, kMemoryBound, [](auto x) { return -wrapping(x); });
+  define(k.negative, kIntegers, kMemoryBound, [](auto x) { return -wrapping(x); });
+  add_linear_complex_loops<&MathsKernels::add, &MathsKernels::subtract, &MathsKernels::negative>(k);
   define(k.multiply, kIntegralOrByte, kMemoryBound, product);
   define(k.multiply, kComplex, kCheap, product);
   define(k.divide, kComplex, kDividing, [](auto a, auto b) { return complex_quotient(a, b); });
 
-  constexpr Types<int32_t, float, double> kDivisible;
-  define(k.floor_divide, kDivisible, kDividing,
-         [](auto a, auto b) { return floor_quotient(a, b); });
-  define(k.floor_divide, Types<int64_t>(), kDividing, [](int64_t a, int64_t b) {
-    return are_short(a, b) ? floor_quotient(static_cast<int32_t>(a), static_cast<int32_t>(b))
-                           : floor_quotient(a, b);
-  });
-  define(k.remainder, kDivisible, kDividing, [](auto a, auto b) { return floor_remainder(a, b); });
-  define(k.remainder, Types<int64_t>(), kDividing, [](int64_t a, int64_t b) {
-    return are_short(a, b) ? floor_remainder(static_cast<int32_t>(a), static_cast<int32_t>(b))
-                           : floor_remainder(a, b);
-  });
+  add_floor_division<false>(k.floor_divide);
+  add_floor_division<true>(k.remainder);
   define(k.pow, Types<int64_t>(), kDividing, [](auto a, auto b) { return integer_power(a, b); });
   define(k.cube, kComplex, kCheap, [](auto x) { return x * x * x; });
 
@@ -103,7 +149,7 @@ void add_parts(MathsKernels& k) {
          [](auto x) { return +x < 0 ? -wrapping(x) : wrapping(x); });
   define(k.abs, kComplex, kDividing, [](auto x) { return std::abs(x); });
   define(k.sign, kIntegral, kMemoryBound,
-         []<class T>(T x) { return static_cast<T>(int{x > T{}} - int{x < T{}}); });
+         []<class T>(T x) { return static_cast<T>(x > T{} ? 1 : +x < 0 ? -1 : 0); });
   define(k.sign, kComplex, kDividing, [](Complex z) { return complex_sign(z); });
   define(k.conj, kBothComplex, kMemoryBound, [](auto z) { return std::conj(z); });
   define(k.imag, kBothComplex, kCheap, [](auto z) { return z.imag(); });
@@ -128,6 +174,14 @@ void add_where(ElementKernel& where, std::initializer_list<DType> dtypes) {
   }
 }
 
+/// Picks an address, since a branch on the condition is often mispredicted.
+void choose_complex(void* out, const void* const* inputs, int64_t count) {
+  const auto* condition = static_cast<const uint8_t*>(inputs[0]);
+  for (int64_t i = 0; i < count; ++i) {
+    static_cast<Complex*>(out)[i] = static_cast<const Complex*>(inputs[2 - int{condition[i] != 0}])[i];
+  }
+}
+
 void add_choices(MathsKernels& k) {
   using enum DType;
   add_where<bool>(k.where, {Bool});
@@ -135,10 +189,10 @@ void add_choices(MathsKernels& k) {
   add_where<int16_t>(k.where, {Int16, Float16, BFloat16});
   add_where<int32_t>(k.where, {Int32, Float32});
   add_where<int64_t>(k.where, {Int64, Float64, Complex64});
-  add_where<Complex>(k.where, {Complex128});
+  k.where.add(Complex128, {choose_complex, 1, Complex128, {Bool, Complex128, Complex128}});
   define(k.maximum, kIntegral, kMemoryBound, [](auto a, auto b) { return a > b ? a : b; });
   define(k.minimum, kIntegral, kMemoryBound, [](auto a, auto b) { return a < b ? a : b; });
-  define(k.relu, kIntegral, kCheap, []<class T>(T x) { return x > T{} ? x : T{}; });
+  define(k.relu, kIntegral, kMemoryBound, []<class T>(T x) { return x > T{} ? x : T{}; });
   define(k.clip, kIntegral, kMemoryBound, [](auto x, auto low, auto high) {
     const auto raised = x > low ? x : low;
     return raised < high ? raised : high;
@@ -148,13 +202,17 @@ void add_choices(MathsKernels& k) {
   });
 }
 
+/// Unlike `==`, it has no branch.
+template <class T>
+bool have_equal_parts(std::complex<T> a, std::complex<T> b) {
+  return (int{a.real() == b.real()} & int{a.imag() == b.imag()}) != 0;
+}
+
 void add_tests(MathsKernels& k) {
-  const auto equal = [](auto a, auto b) { return a == b; };
-  const auto not_equal = [](auto a, auto b) { return a != b; };
-  define(k.equal, kOrdered, kMemoryBound, equal);
-  define(k.equal, kBothComplex, kCheap, equal);
-  define(k.not_equal, kOrdered, kMemoryBound, not_equal);
-  define(k.not_equal, kBothComplex, kCheap, not_equal);
+  define(k.equal, kOrdered, kMemoryBound, [](auto a, auto b) { return a == b; });
+  define(k.equal, kBothComplex, kCheap, [](auto a, auto b) { return have_equal_parts(a, b); });
+  define(k.not_equal, kOrdered, kMemoryBound, [](auto a, auto b) { return a != b; });
+  define(k.not_equal, kBothComplex, kCheap, [](auto a, auto b) { return !have_equal_parts(a, b); });
   define(k.less, kOrdered, kMemoryBound, [](auto a, auto b) { return a < b; });
   define(k.less_equal, kOrdered, kMemoryBound, [](auto a, auto b) { return a <= b; });
 

@@ -22,26 +22,23 @@ struct ComplexVector {
   V re, im;
 };
 
-using KernelName = kernels::ElementKernel kernels::MathsKernels::*;
-
-/// Has the portable loop compute the elements of `quick` that are not finite, and stores them all.
+/// Has `careful` compute the elements of `quick` that are not finite, and stores them all.
 template <class Out, class... In>
-HWY_NOINLINE void store_mended(KernelName name, size_t count, const Out* quick, Out* out,
-                               const In*... in) {
+HWY_NOINLINE void store_mended(const kernels::ElementKernel& careful, size_t count,
+                               const Out* quick, Out* out, const In*... in) {
   using Complex = std::complex<double>;
-  const kernels::ContiguousLoop careful = (kernels::portable_maths().*name)[DType::Complex128].run;
   for (size_t i = 0; i < count; ++i) {
     std::conditional_t<std::is_floating_point_v<Out>, double, Complex> result = quick[i];
     if (!std::isfinite(std::real(result)) || !std::isfinite(std::imag(result))) {
-      const Complex operands[] = {in[i]...};
-      const void* const inputs[] = {operands, operands + 1};
-      careful(&result, inputs, 1);
+      const Complex operands[kernels::kMaxInputs] = {in[i]...};
+      const void* const inputs[] = {operands, operands + 1, operands + 2};
+      careful[DType::Complex128].run(&result, inputs, 1);
     }
     out[i] = static_cast<Out>(result);
   }
 }
 
-template <KernelName Name, class Formula, class T>
+template <auto Name, class Formula, class T>
 struct ComplexStep {
   using D = hn::ScalableTag<T>;
   using V = hn::Vec<D>;
@@ -71,7 +68,7 @@ struct ComplexStep {
     if (HWY_LIKELY(hn::AllTrue(D(), is_finite))) return store(z, reinterpret_cast<T*>(out));
     Complex quick[kSize];
     store(z, reinterpret_cast<T*>(quick));
-    store_mended(Name, kSize, quick, out, in...);
+    store_mended(portable_kernel(Name), kSize, quick, out, in...);
   }
 
   static HWY_INLINE void run(T* out, const Complex* in) {
@@ -81,16 +78,16 @@ struct ComplexStep {
     if (HWY_LIKELY(hn::AllTrue(D(), hn::Lt(y, hn::Inf(D()))))) return hn::StoreU(y, D(), out);
     T quick[kSize];
     hn::StoreU(y, D(), quick);
-    store_mended(Name, kSize, quick, out, in);
+    store_mended(portable_kernel(Name), kSize, quick, out, in);
   }
 };
 
-/// Gives a kernel its loop for complex numbers with parts of type `T`. `formula` takes a tag and
+/// Gives the member `Name` of a table of kernels its loop for complex numbers with parts of type `T`. `formula` takes a tag and
 /// then `Inputs` ComplexVectors. Where its result is not finite the portable loop decides, so it
 /// makes a NaN of whatever it is not sure of.
-template <KernelName Name, class T = double, size_t Inputs = 1, class Out = std::complex<T>,
-          class Formula>
-void define_complex(kernels::MathsKernels& k, float nanoseconds, Formula /*formula*/) {
+template <auto Name, class T = double, size_t Inputs = 1, class Out = std::complex<T>,
+          class Table, class Formula>
+void define_complex(Table& k, float nanoseconds, Formula /*formula*/) {
   using In = std::complex<T>;
   (k.*Name).add(dtype_of<In>,
                 uniform_loop<Inputs, ComplexStep<Name, Formula, T>, Out, In>(nanoseconds));

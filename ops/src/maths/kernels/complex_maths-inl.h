@@ -1,3 +1,4 @@
+// Internal interface, open to grad_ops/src/maths/.
 // Complex functions of everyday arguments, for `define_complex`. Each is NaN for the others. They
 // need FMA. Include it after <hwy/foreach_target.h>.
 
@@ -74,7 +75,8 @@ HWY_INLINE ComplexVector<V> divide(D d, ComplexVector<V> a, ComplexVector<V> b) 
           hn::Div(hn::Sub(a.im, hn::Mul(a.re, ratio)), bottom)};
 }
 
-// The rest is in double only, and shares these pieces out of line.
+// The rest is in double only. Larger pieces are out of line, and take the parts one by one, since
+// those pass in registers.
 using D = hn::ScalableTag<double>;
 using V = hn::Vec<D>;
 using Z = ComplexVector<V>;
@@ -82,9 +84,21 @@ using Z = ComplexVector<V>;
 HWY_INLINE V all(double value) { return hn::Set(D(), value); }
 HWY_INLINE Z scaled(Z z, V by) { return {hn::Mul(z.re, by), hn::Mul(z.im, by)}; }
 HWY_INLINE Z divided(Z z, V by) { return {hn::Div(z.re, by), hn::Div(z.im, by)}; }
+HWY_INLINE Z negative(Z z) { return {hn::Neg(z.re), hn::Neg(z.im)}; }
 HWY_INLINE Z conj(Z z) { return {z.re, hn::Neg(z.im)}; }
 HWY_INLINE Z times_i(Z z) { return {hn::Neg(z.im), z.re}; }
 HWY_INLINE Z over_i(Z z) { return {z.im, hn::Neg(z.re)}; }
+
+/// `product`, if it has all its digits or its `factor` is zero.
+HWY_INLINE Z if_midrange(Z product, Z factor) {
+  const auto is_sure = hn::Or(is_midrange(D(), size(product)), hn::Eq(size(factor), all(0)));
+  return {only_if(D(), is_sure, product.re), product.im};
+}
+
+HWY_INLINE Z inverse(Z z) {
+  const V squares = norm(z);
+  return scaled(conj(z), only_if(D(), is_midrange(D(), squares), hn::Div(all(1), squares)));
+}
 
 /// x, if its exponential and the square of that are in range.
 HWY_INLINE V if_moderate(V x) { return only_if(D(), hn::Lt(hn::Abs(x), all(300)), x); }
@@ -119,20 +133,20 @@ HWY_INLINE V asinh(V x) {
   return hn::CopySign(log_of_one_plus(hn::Add(hn::Abs(x), excess)), x);
 }
 
-inline HWY_NOINLINE Z exp(Z z) {
-  return scaled(circle(z.im), times_moderate_exp(D(), all(1), if_moderate(z.re)));
-}
+inline HWY_NOINLINE V real_exp(V x) { return times_moderate_exp(D(), all(1), if_moderate(x)); }
+
+HWY_INLINE Z exp(Z z) { return scaled(circle(z.im), real_exp(z.re)); }
 
 HWY_INLINE Z expm1(Z z) {
   // With half the angle, cos - 1 is -2 sin^2, which does not cancel.
   const Z half = circle(hn::Mul(z.im, all(0.5)));
-  const V x = if_moderate(z.re);
-  const V twice = hn::Mul(times_moderate_exp(D(), all(2), x), half.im);
-  return {hn::NegMulAdd(twice, half.im, expm1_of(D(), x)), hn::Mul(twice, half.re)};
+  const V twice = hn::Mul(real_exp(z.re), hn::Add(half.im, half.im));
+  return {hn::NegMulAdd(twice, half.im, expm1_of(D(), z.re)), hn::Mul(twice, half.re)};
 }
 
-/// The logarithm of z plus a `lost` part of its real part.
-inline HWY_NOINLINE Z log(Z z, V lost) {
+/// The logarithm of a number whose real part is `re + lost`.
+inline HWY_NOINLINE Z log(V re, V im, V lost) {
+  const Z z = {re, im};
   // Near the unit circle the result is made of the norm's rounding errors.
   const V larger = hn::Max(hn::Abs(z.re), hn::Abs(z.im));
   const V smaller = hn::Min(hn::Abs(z.re), hn::Abs(z.im));
@@ -144,20 +158,23 @@ inline HWY_NOINLINE Z log(Z z, V lost) {
   return {hn::Mul(log_of_sum(squares.high, small), all(0.5)), angle(z.im, z.re)};
 }
 
-HWY_INLINE Z log(Z z) { return log(z, all(0)); }
+HWY_INLINE Z log(Z z) { return log(z.re, z.im, all(0)); }
 
 HWY_INLINE Z log1p(Z z) {
   const Sum<D> sum = exact_sum(D(), all(1), z.re);
-  return log({sum.high, z.im}, sum.low);
+  return log(sum.high, z.im, sum.low);
 }
 
-inline HWY_NOINLINE Z sqrt(Z z) {
+inline HWY_NOINLINE Z sqrt(V re, V im) {
+  const Z z = {re, im};
   const V larger = hn::Sqrt(hn::Mul(hn::Add(abs(D(), z), hn::Abs(z.re)), all(0.5)));
   const V smaller = hn::Div(hn::Abs(z.im), hn::Add(larger, larger));
   const auto is_left = hn::Lt(z.re, all(0));
   return {hn::IfThenElse(is_left, smaller, larger),
           hn::CopySign(hn::IfThenElse(is_left, larger, smaller), z.im)};
 }
+
+HWY_INLINE Z sqrt(Z z) { return sqrt(z.re, z.im); }
 
 HWY_INLINE Z pow(Z base, Z exponent) {
   // A long logarithm, or a large multiple of it, costs digits.
@@ -168,9 +185,8 @@ HWY_INLINE Z pow(Z base, Z exponent) {
 }
 
 HWY_INLINE Z sigmoid(Z z) {
-  const Z e = exp({hn::Neg(z.re), hn::Neg(z.im)});
-  const Z sum = {hn::Add(all(1), e.re), e.im};
-  return divided(conj(sum), norm(sum));
+  const Z e = exp(negative(z));
+  return inverse({hn::Add(all(1), e.re), e.im});
 }
 
 HWY_INLINE Z sinh(Z z) {
@@ -194,8 +210,8 @@ HWY_INLINE Z tanh(Z z) {
 /// Kahan's formulas, whose square roots put each side of a branch cut where it belongs.
 template <bool Cosine>
 HWY_INLINE Z arcsine(Z z) {
-  const Z a = sqrt({hn::Sub(all(1), z.re), hn::Neg(z.im)});
-  const Z b = sqrt({hn::Add(all(1), z.re), z.im});
+  const Z a = sqrt(hn::Sub(all(1), z.re), hn::Neg(z.im));
+  const Z b = sqrt(hn::Add(all(1), z.re), z.im);
   const V height = asinh(multiply(conj(a), b).im);
   if constexpr (Cosine) return {hn::Mul(angle(a.re, b.re), all(2)), hn::Neg(height)};
   return {angle(z.re, multiply(a, b).re), height};

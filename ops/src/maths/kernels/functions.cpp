@@ -51,6 +51,10 @@ void add_function_loops(MathsKernels& k) {
   define(k.atan, kFloatingOrComplex, kCall, [](auto x) { return std::atan(x); });
 
   define(k.pow, kComplex, kCall, [](Complex a, Complex b) { return complex_power(a, b); });
+  define(k.inverse_square, kComplex, kCall, [](Complex z) { return complex_power<double>(z, -2); });
+  define(k.power_of_base, kFloatingOrComplex, kCall, []<class T>(T x, T high, T low) {
+    return static_cast<T>(std::exp(extended(x) * (extended(std::real(high)) + std::real(low))));
+  });
   define(k.sqrt, kComplex, kCall, [](Complex z) { return std::sqrt(z); });
   define(k.rsqrt, kComplex, kCall, [](Complex z) { return 1.0 / std::sqrt(z); });
   define(k.exp, kComplex, kCall, [](Complex z) { return std::exp(z); });
@@ -73,8 +77,8 @@ MathsKernels make_maths_kernels(bool with_vector_loops) {
   return kernels;
 }
 
-const MathsKernels& portable_maths() {
-  return once([] { return make_maths_kernels(/*with_vector_loops=*/false); });
+const ElementKernel& portable_kernel(ElementKernel MathsKernels::*name) {
+  return once([] { return make_maths_kernels(/*with_vector_loops=*/false); }).*name;
 }
 
 }  // namespace tapegrad::kernels

@@ -15,7 +15,10 @@
 HWY_BEFORE_NAMESPACE();
 namespace tapegrad::HWY_NAMESPACE {
 
-template <class Formula, class Half>
+/// Whether a formula's results need rounding to 16 bits, or fit whenever its inputs do.
+enum class Results { Rounded, Exact };
+
+template <class Formula, class Half, Results kResults>
 struct HalfStep {
   using D = hn::ScalableTag<float>;
   static constexpr size_t kSize = hn::MaxLanes(D());
@@ -28,8 +31,8 @@ struct HalfStep {
 
 #if HWY_NATIVE_FMA
 /// A lane holds two BFloat16. Computing the even elements and then the odd ones needs no shuffle.
-template <class Formula>
-struct HalfStep<Formula, BFloat16> {
+template <class Formula, Results kResults>
+struct HalfStep<Formula, BFloat16, kResults> {
   using D = hn::ScalableTag<float>;
   using Bits = hn::RebindToUnsigned<D>;
   static constexpr size_t kSize = 2 * hn::MaxLanes(D());
@@ -54,6 +57,7 @@ struct HalfStep<Formula, BFloat16> {
   /// Rounds the upper half to the nearest, and ties to even.
   static HWY_INLINE hn::Vec<Bits> rounded(hn::Vec<D> x) {
     const auto bits = hn::BitCast(Bits(), x);
+    if constexpr (kResults == Results::Exact) return bits;
     const auto odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(Bits(), 1));
     return hn::Add(hn::Add(bits, hn::Set(Bits(), 0x7FFF)), odd);
   }
@@ -69,27 +73,31 @@ struct HalfStep<Formula, BFloat16> {
 };
 #endif
 
-/// The inputs of a 16-bit loop: so many 16-bit tensors, and then so many numbers in Float32.
-template <size_t Tensors, size_t Numbers = 0>
-struct HalfInputs {
-  static constexpr size_t kCount = Tensors + Numbers;
+/// An input of a 16-bit loop: a 16-bit tensor, or a number, which stays in Float32.
+enum HalfInput { kHalf, kNumber };
 
-  template <class Formula, class Half, size_t... I>
-  static constexpr kernels::ElementLoop loop(std::index_sequence<I...> /*positions*/) {
-    return SteppedLoop<HalfStep<Formula, Half>, Half,
-                       std::conditional_t<(I < Tensors), Half, float>...>::at_cost(kStreaming);
-  }
+template <Results kResults, HalfInput... kInputs>
+struct HalfSignature {
+  static constexpr size_t kCount = sizeof...(kInputs);
+
+  template <class Formula, class Half>
+  using Loop = SteppedLoop<HalfStep<Formula, Half, kResults>, Half,
+                           std::conditional_t<kInputs == kHalf, Half, float>...>;
 };
 
-/// `define` for a memory-bound formula, with 16-bit loops for each of some `HalfInputs`.
-template <class... Inputs, class Formula>
+template <HalfInput... kInputs>
+using Rounding = HalfSignature<Results::Rounded, kInputs...>;
+template <HalfInput... kInputs>
+using Exactly = HalfSignature<Results::Exact, kInputs...>;
+
+/// `define` for a memory-bound formula, with 16-bit loops for each of some signatures.
+template <class... Signatures, class Formula>
 void define_with_halves(kernels::ElementKernel& kernel, Formula formula) {
-  constexpr size_t kCount = std::max({Inputs::kCount...});
+  constexpr size_t kCount = std::max({Signatures::kCount...});
   if constexpr (HWY_NATIVE_FMA) {
-    constexpr auto kPositions = std::make_index_sequence<kCount>();
     static constexpr kernels::ElementLoop kLoops[] = {
-        Inputs::template loop<Formula, Float16>(kPositions)...,
-        Inputs::template loop<Formula, BFloat16>(kPositions)...};
+        Signatures::template Loop<Formula, Float16>::at_cost(kStreaming)...,
+        Signatures::template Loop<Formula, BFloat16>::at_cost(kStreaming)...};
     define<kCount>(kernel, kStreaming, formula, kLoops);
   } else {
     define<kCount>(kernel, kStreaming, formula);

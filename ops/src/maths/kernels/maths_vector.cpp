@@ -29,39 +29,38 @@ HWY_INLINE V smaller_of(V a, V b) {
 }
 
 void add_streaming_loops(MathsKernels& k) {
-  using One = HalfInputs<1>;
-  using Two = HalfInputs<2>;
-  using WithNumber = HalfInputs<1, 1>;
+  using Two = Rounding<kHalf, kHalf>;
+  using WithNumber = Rounding<kHalf, kNumber>;
   define_with_halves<Two, WithNumber>(k.add,
                                       [](auto, auto a, auto b) HWY_ATTR { return hn::Add(a, b); });
   define_with_halves<Two, WithNumber>(k.subtract,
                                       [](auto, auto a, auto b) HWY_ATTR { return hn::Sub(a, b); });
   define_with_halves<Two, WithNumber>(k.multiply,
                                       [](auto, auto a, auto b) HWY_ATTR { return hn::Mul(a, b); });
-  define_with_halves<Two, WithNumber>(k.divide,
+  define_with_halves<Two, WithNumber, Rounding<kNumber, kHalf>>(k.divide,
                                       [](auto, auto a, auto b) HWY_ATTR { return hn::Div(a, b); });
-  define_with_halves<One>(k.cube, [](auto, auto x) HWY_ATTR { return hn::Mul(hn::Mul(x, x), x); });
-  define_with_halves<One>(k.negative, [](auto, auto x) HWY_ATTR { return hn::Neg(x); });
-  define_with_halves<One>(k.abs, [](auto, auto x) HWY_ATTR { return hn::Abs(x); });
-  define_with_halves<One>(k.sign, [](auto d, auto x) HWY_ATTR { return sign_of(d, x); });
-  define_with_halves<Two>(k.maximum, [](auto, auto a, auto b) HWY_ATTR { return larger_of(a, b); });
-  define_with_halves<Two>(k.minimum,
+  define_with_halves<Rounding<kHalf>>(k.cube, [](auto, auto x) HWY_ATTR { return hn::Mul(hn::Mul(x, x), x); });
+  define_with_halves<Exactly<kHalf>>(k.negative, [](auto, auto x) HWY_ATTR { return hn::Neg(x); });
+  define_with_halves<Exactly<kHalf>>(k.abs, [](auto, auto x) HWY_ATTR { return hn::Abs(x); });
+  define_with_halves<Exactly<kHalf>>(k.sign, [](auto d, auto x) HWY_ATTR { return sign_of(d, x); });
+  define_with_halves<Exactly<kHalf, kHalf>>(k.maximum, [](auto, auto a, auto b) HWY_ATTR { return larger_of(a, b); });
+  define_with_halves<Exactly<kHalf, kHalf>>(k.minimum,
                           [](auto, auto a, auto b) HWY_ATTR { return smaller_of(a, b); });
-  define_with_halves<HalfInputs<1, 2>>(k.clip, [](auto, auto x, auto low, auto high) HWY_ATTR {
+  define_with_halves<Rounding<kHalf, kNumber, kNumber>>(k.clip, [](auto, auto x, auto low, auto high) HWY_ATTR {
     return smaller_of(larger_of(x, low), high);
   });
-  define_with_halves<One>(k.relu, [](auto d, auto x) HWY_ATTR { return relu_of(d, x); });
+  define_with_halves<Exactly<kHalf>>(k.relu, [](auto d, auto x) HWY_ATTR { return relu_of(d, x); });
   define_with_halves<WithNumber>(k.leaky_relu, [](auto d, auto x, auto slope) HWY_ATTR {
     return hn::IfThenElse(hn::Gt(x, hn::Zero(d)), x, hn::Mul(x, slope));
   });
 }
 
 void add_everyday_functions(MathsKernels& k) {
-  define<1>(k.sqrt, 2 * kStreaming, [](auto, auto x) HWY_ATTR { return hn::Sqrt(x); });
-  define<1>(k.rsqrt, kPolynomial,
+  define_with_halves<Rounding<kHalf>>(k.sqrt, [](auto, auto x) HWY_ATTR { return hn::Sqrt(x); });
+  define_with_halves<Rounding<kHalf>>(k.rsqrt,
             [](auto d, auto x) HWY_ATTR { return hn::Div(hn::Set(d, 1), hn::Sqrt(x)); });
   define<1>(k.inverse_square, kPolynomial,
-            [](auto d, auto x) HWY_ATTR { return hn::Div(hn::Div(hn::Set(d, 1), x), x); });
+            [](auto d, auto x) HWY_ATTR { return inverse_square_of(d, x); });
   define<1>(k.exp, kPolynomial,
             [](auto d, auto x) HWY_ATTR { return times_exp(d, hn::Set(d, 1), x); });
   define<1>(k.log, kPolynomial, [](auto d, auto x) HWY_ATTR { return log_of(d, x); });
@@ -85,16 +84,17 @@ void add_everyday_functions(MathsKernels& k) {
 // Few processors lack FMA. They keep the portable loops of the rest, which keeps the build short.
 #if HWY_NATIVE_FMA
 void add_other_functions(MathsKernels& k) {
-  define<1>(k.floor, kStreaming, [](auto, auto x) HWY_ATTR { return hn::Floor(x); });
-  define<1>(k.ceil, kStreaming, [](auto, auto x) HWY_ATTR { return hn::Ceil(x); });
-  define<1>(k.round, kStreaming, [](auto, auto x) HWY_ATTR { return hn::Round(x); });
-  define<1>(k.trunc, kStreaming, [](auto, auto x) HWY_ATTR { return hn::Trunc(x); });
+  define_with_halves<Exactly<kHalf>>(k.floor, [](auto, auto x) HWY_ATTR { return hn::Floor(x); });
+  define_with_halves<Exactly<kHalf>>(k.ceil, [](auto, auto x) HWY_ATTR { return hn::Ceil(x); });
+  define_with_halves<Exactly<kHalf>>(k.round, [](auto, auto x) HWY_ATTR { return hn::Round(x); });
+  define_with_halves<Exactly<kHalf>>(k.trunc, [](auto, auto x) HWY_ATTR { return hn::Trunc(x); });
   define<2>(k.floor_divide, kPolynomial,
             [](auto d, auto a, auto b) HWY_ATTR { return floor_division_of<false>(d, a, b); });
   define<2>(k.remainder, kPolynomial,
             [](auto d, auto a, auto b) HWY_ATTR { return floor_division_of<true>(d, a, b); });
   define<2>(k.pow, 3 * kPolynomial,
             [](auto d, auto a, auto b) HWY_ATTR { return pow_of(d, a, b); });
+  define<3>(k.power_of_base, kPolynomial, [](auto d, auto x, auto high, auto low) HWY_ATTR { return power_of_base(d, x, high, low); });
 
   define<1>(k.expm1, kPolynomial, [](auto d, auto x) HWY_ATTR { return expm1_of(d, x); });
   define<1>(k.log1p, kPolynomial, [](auto d, auto x) HWY_ATTR { return log1p_of(d, x); });
@@ -120,6 +120,8 @@ void add_complex_arithmetic(MathsKernels& k) {
       k, kCost, [](auto, auto a, auto b) HWY_ATTR { return c::multiply(a, b); });
   define_complex<&MathsKernels::divide, T, 2>(
       k, 2 * kCost, [](auto d, auto a, auto b) HWY_ATTR { return c::divide(d, a, b); });
+  define_complex<&MathsKernels::cube, T>(
+      k, kCost, [](auto, auto z) HWY_ATTR { return c::multiply(c::multiply(z, z), z); });
   define_complex<&MathsKernels::abs, T, 1, T>(k, kCost,
                                               [](auto d, auto z) HWY_ATTR { return c::abs(d, z); });
 }
@@ -137,6 +139,13 @@ void add_complex_functions(MathsKernels& k) {
       k, kCost, [](auto d, Z z) HWY_ATTR { return c::divided(c::conj(c::sqrt(z)), c::abs(d, z)); });
   define_complex<&K::pow, double, 2>(k, kCost,
                                      [](auto, Z a, Z b) HWY_ATTR { return c::pow(a, b); });
+  define_complex<&K::inverse_square>(k, kCost, [](auto, Z z) HWY_ATTR {
+    const Z inverse = c::inverse(z);
+    return c::multiply(inverse, inverse);
+  });
+  define_complex<&K::power_of_base, double, 3>(k, kCost, [](auto, Z z, Z high, Z /*low*/) HWY_ATTR {
+    return c::exp(c::scaled(z, high.re));
+  });
   define_complex<&K::exp>(k, kCost, [](auto, Z z) HWY_ATTR { return c::exp(z); });
   define_complex<&K::expm1>(k, kCost, [](auto, Z z) HWY_ATTR { return c::expm1(z); });
   define_complex<&K::sigmoid>(k, kCost, [](auto, Z z) HWY_ATTR { return c::sigmoid(z); });

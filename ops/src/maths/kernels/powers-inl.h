@@ -1,5 +1,5 @@
-// expm1, the hyperbolic functions, powers and floor division: see Note [Vector maths]. They need
-// FMA. Include it after <hwy/foreach_target.h>.
+// expm1, the hyperbolic functions, powers and floor division: see Note [Vector maths]. All but
+// `inverse_square_of` need FMA. Include it after <hwy/foreach_target.h>.
 
 #if defined(TAPEGRAD_POWERS_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef TAPEGRAD_POWERS_INL_H
@@ -140,6 +140,32 @@ HWY_INLINE hn::Vec<D> pow_of(D d, hn::Vec<D> x, hn::Vec<D> y) {
   const auto good = hn::Or(hn::And(is_positive_normal(d, a), is_moderate), is_zero);
   return mended(
       d, good, quick, +[](T base, T to) { return std::pow(base, to); }, x, y);
+}
+
+/// `exp(x * (high + low))`, for the logarithm of a base in two parts.
+template <class D>
+HWY_INLINE hn::Vec<D> power_of_base(D d, hn::Vec<D> x, hn::Vec<D> high, hn::Vec<D> low) {
+  using namespace vector_maths;
+  const Sum<D> exponent = product(d, x, Sum<D>{high, low});
+  const auto limit = hn::Set(d, Constants<hn::TFromD<D>>::kExpModerate);
+  const auto far = hn::Gt(hn::Abs(exponent.high), limit);
+  const auto power = fine_exp(d, exponent);
+  if (HWY_LIKELY(hn::AllFalse(d, far))) return power;
+  // The low part of a huge product may be huge too, or NaN.
+  const auto is_small = hn::Lt(hn::Abs(exponent.low), hn::Set(d, 0.5));
+  const auto factor = hn::Add(hn::Set(d, 1), hn::IfThenElseZero(is_small, exponent.low));
+  return with_far_exp(d, far, power, factor, exponent.high);
+}
+
+/// `1 / x^2`. It takes a second division only where the square is out of range.
+template <class D>
+HWY_INLINE hn::Vec<D> inverse_square_of(D d, hn::Vec<D> x) {
+  const auto one = hn::Set(d, 1);
+  const auto square = hn::Mul(x, x);
+  const auto fits = vector_maths::is_positive_normal(d, square);
+  const auto quick = hn::Div(one, square);
+  if (HWY_LIKELY(hn::AllTrue(d, fits))) return quick;
+  return hn::IfThenElse(fits, quick, hn::Div(hn::Div(one, x), x));
 }
 
 /// The quotient rounded down, or its remainder.

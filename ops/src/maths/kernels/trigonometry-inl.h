@@ -45,7 +45,6 @@ struct SplitAngle {
     r_high = hn::NegMulAdd(n, hn::Set(d, HWY_NATIVE_FMA ? Turn::kHigh : Turn::kShort[0]), x);
     if constexpr (!HWY_NATIVE_FMA) r_high = hn::NegMulAdd(n, hn::Set(d, Turn::kShort[1]), r_high);
     r = hn::NegMulAdd(n, hn::Set(d, Turn::kLow), r_high);
-    z = square_unless_tiny(d, r);
     // Very near a multiple of pi / 2, too, r needs more digits.
     is_good = hn::And(hn::Le(hn::Abs(x), hn::Set(d, Turn::kFar)),
                       hn::Ge(hn::Abs(r), hn::Abs(hn::Mul(n, hn::Set(d, 8 * Turn::kLow)))));
@@ -56,7 +55,8 @@ struct SplitAngle {
   HWY_INLINE V sine() const {
     const D d;
     const hn::RebindToUnsigned<D> du;
-    const auto odd = hn::CopySign(hn::MulAdd(hn::Mul(r, z), polynomial(d, z, C::kSin), r), r);
+    const auto z = floored_square(d, r);
+    const auto odd = hn::CopySign(hn::MulAdd(r, hn::Mul(z, polynomial(d, z, C::kSin)), r), r);
     const auto even = hn::MulAdd(z, polynomial(d, z, C::kCos), hn::Set(d, 1));
     const auto turned = hn::Add(quarters, hn::Set(du, Ahead));
     const auto sign = hn::And(hn::BitCast(d, hn::ShiftLeft<8 * sizeof(T) - 2>(turned)),  //
@@ -75,8 +75,6 @@ struct SplitAngle {
   /// Exact. r is this less `n * kLow`.
   V r_high;
   V r;
-  /// The square of r.
-  V z;
   hn::Mask<D> is_good;
 };
 
@@ -105,7 +103,7 @@ HWY_INLINE hn::Vec<D> tan_of(D d, hn::Vec<D> x) {
   using T = hn::TFromD<D>;
   const SplitAngle<D> angle(x);
   const auto r = angle.r;
-  const auto z = angle.z;
+  const auto z = square_unless_tiny(d, r);
   // The tangent magnifies the rounding error of r.
   const auto lost =
       hn::NegMulAdd(angle.n, hn::Set(d, QuarterTurn<T>::kLow), hn::Sub(angle.r_high, r));

@@ -70,13 +70,23 @@ HWY_INLINE hn::Vec<D> polynomial(D d, hn::Vec<D> x, const hn::TFromD<D> (&terms)
   }
 }
 
-/// The same in half the latency, by a chain of even terms and one of odd terms. x must not be tiny.
+/// x^2, plus too little to change 1. Neither it nor its square is subnormal.
+template <class D>
+HWY_INLINE hn::Vec<D> floored_square(D d, hn::Vec<D> x) {
+  return hn::MulAdd(x, x, hn::Set(d, 0x1p-62));
+}
+
+/// `polynomial` in half the latency, by a chain of even terms and one of odd terms.
 template <class D, size_t Terms>
 HWY_INLINE hn::Vec<D> long_polynomial(D d, hn::Vec<D> x, const hn::TFromD<D> (&terms)[Terms]) {
-  const auto square = hn::Mul(x, x);
-  const auto rest = hn::MulAdd(polynomial<2, 2>(d, square, terms), x,  //
-                               polynomial<1, 2>(d, square, terms));
-  return hn::MulAdd(rest, x, hn::Set(d, terms[0]));
+  if constexpr (Terms <= 5) {
+    return polynomial(d, x, terms);
+  } else {
+    const auto square = floored_square(d, x);
+    const auto rest =
+        hn::MulAdd(polynomial<2, 2>(d, square, terms), x, polynomial<1, 2>(d, square, terms));
+    return hn::MulAdd(rest, x, hn::Set(d, terms[0]));
+  }
 }
 
 /// Zero for an x that would not change 1, and whose powers might be subnormal.
@@ -171,7 +181,7 @@ struct SplitExp {
   /// 2^n.
   HWY_INLINE V scale() const { return power_of_two(biased); }
   /// exp(r) - 1.
-  HWY_INLINE V growth() const { return hn::MulAdd(r, hn::Mul(r, polynomial(D(), r, C::kExp)), r); }
+  HWY_INLINE V growth() const { return hn::MulAdd(r, hn::Mul(r, long_polynomial(D(), r, C::kExp)), r); }
 
   V biased, n;
   /// Exact. r is this less `n * kLn2Low`.
@@ -248,7 +258,7 @@ struct SplitLog {
     // log(1 + f) = 2 atanh(s) = f - s (f - s^2 P(s^2)), which keeps the leading term exact.
     const auto s = hn::Div(f, hn::Add(f, hn::Set(d, 2)));
     const auto z = hn::Mul(s, s);
-    const auto factor = hn::NegMulAdd(z, polynomial(d, z, C::kLog), f);
+    const auto factor = hn::NegMulAdd(z, long_polynomial(d, z, C::kLog), f);
     if constexpr (Base == 0) {
       const auto rest = hn::NegMulAdd(s, factor, hn::MulAdd(n, hn::Set(d, C::kLn2Low), small));
       return hn::MulAdd(n, hn::Set(d, C::kLn2High), hn::Add(f, rest));
