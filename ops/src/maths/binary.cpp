@@ -55,7 +55,8 @@ Tensor power_of_number(const Tensor& base, double exponent, DType dtype) {
   return compute(maths().pow, dtype, {base, Scalar(exponent)});
 }
 
-/// Whether the powers of `base` are the exponentials of multiples of its logarithm, at any exponent.
+/// Whether the powers of `base` are the exponentials of multiples of its logarithm, at any
+/// exponent.
 bool has_plain_logarithm(const Operand& base) {
   if (base.is_tensor() || is_complex(base.number().dtype())) return false;
   const auto value = base.number().to<double>();

@@ -79,11 +79,11 @@ struct BinaryRule {
 };
 
 // Defined in grad_ops/.
-extern const UnaryRule kAbsRule, kComplexSignRule, kSquareRule, kPowerRule, kPowerOfBaseRule, kReciprocalRule,
-    kSqrtRule, kRsqrtRule, kExpRule, kExpm1Rule, kLogRule, kLog1pRule, kLog2Rule, kLog10Rule,
-    kSinRule, kCosRule, kTanRule, kSinhRule, kCoshRule, kTanhRule, kAsinRule, kAcosRule, kAtanRule,
-    kErfRule, kSigmoidRule, kLogSigmoidRule, kSoftplusRule, kReluRule, kLeakyReluRule, kEluRule,
-    kSiluRule, kGeluRule, kGeluTanhRule;
+extern const UnaryRule kAbsRule, kComplexSignRule, kSquareRule, kPowerRule, kPowerOfBaseRule,
+    kReciprocalRule, kSqrtRule, kRsqrtRule, kExpRule, kExpm1Rule, kLogRule, kLog1pRule, kLog2Rule,
+    kLog10Rule, kSinRule, kCosRule, kTanRule, kSinhRule, kCoshRule, kTanhRule, kAsinRule, kAcosRule,
+    kAtanRule, kErfRule, kSigmoidRule, kLogSigmoidRule, kSoftplusRule, kReluRule, kLeakyReluRule,
+    kEluRule, kSiluRule, kGeluRule, kGeluTanhRule;
 
 extern const BinaryRule kDivideRule, kRemainderRule, kPowRule, kMaximumRule, kMinimumRule,
     kAtan2Rule;

@@ -114,9 +114,9 @@ std::vector<T> arguments(int64_t count) {
     const double miss = std::exp2(-Limits::digits * random.unit());
     values.push_back(static_cast<T>(quarter_turns * std::numbers::pi / 2 + miss));
   }
-  for (const T centre : {T{0}, Limits::min(), T{0.5}, T{1}, T{80}, T{700},
-                         std::numbers::sqrt2_v<T>, edge, edge + std::numbers::ln2_v<T>, floor,
-                         std::log(Limits::min()), Limits::infinity(), Limits::quiet_NaN()}) {
+  for (const T centre : {T{0}, Limits::min(), T{0.5}, T{1}, T{80}, T{700}, std::numbers::sqrt2_v<T>,
+                         edge, edge + std::numbers::ln2_v<T>, floor, std::log(Limits::min()),
+                         Limits::infinity(), Limits::quiet_NaN()}) {
     for (const T towards : {-Limits::infinity(), Limits::infinity()}) {
       T x = centre;
       for (int i = 0; i < 200; ++i, x = std::nextafter(x, towards))

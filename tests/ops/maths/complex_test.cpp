@@ -48,7 +48,8 @@ const ComplexFunction kComplexFunctions[] = {
        return std::abs(z) < 0.5 ? 2.0L * std::atanh(z / (2.0L + z)) : std::log(1.0L + z);
      }},
     {"cube", [](const Tensor& z) { return tg::pow(z, 3); }, [](Exact z) { return z * z * z; }},
-    {"inverse_square", [](const Tensor& z) { return tg::pow(z, -2); }, [](Exact z) { return 1.0L / (z * z); }},
+    {"inverse_square", [](const Tensor& z) { return tg::pow(z, -2); },
+     [](Exact z) { return 1.0L / (z * z); }},
     {"square", tg::square, [](Exact z) { return z * z; }},
     {"reciprocal", tg::reciprocal, [](Exact z) { return 1.0L / z; }}};
 

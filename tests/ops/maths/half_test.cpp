@@ -16,20 +16,32 @@ struct CheapFunction {
   float (*reference)(float a, float b);
 };
 
-#define CHEAP(call, ...)                                                    \
-  {#call, [](const Tensor& a, [[maybe_unused]] const Tensor& b) { return call; }, \
-   [](float a, [[maybe_unused]] float b) -> float { return __VA_ARGS__; }}
+#define CHEAP(call, ...)                                                                          \
+  {                                                                                               \
+#call,                                                                                        \
+        [](const Tensor& a,                                                                       \
+           [[maybe_unused]] const Tensor& b) { return call; },                                    \
+                                                            [](float a, [[maybe_unused]] float b) \
+                                                                 -> float { return __VA_ARGS__; } \
+  }
 
 constexpr float kFullNan = std::bit_cast<float>(0x7FFFFFFF);
 
-const CheapFunction kCheapFunctions[] = {
-    CHEAP(a + b, a + b), CHEAP(a - b, a - b), CHEAP(a * b, a * b), CHEAP(a / b, a / b),
-    CHEAP(a + 0.1, a + 0.1F), CHEAP(0.1 * a, 0.1F * a), CHEAP(a / 0.1, a / 0.1F),
-    CHEAP(0.1 / a, 0.1F / a), CHEAP(a * kFullNan, a * NAN), CHEAP(-a, -a),
-    CHEAP(tg::sqrt(a), std::sqrt(a)), CHEAP(tg::floor(a), std::floor(a)),
-    CHEAP(tg::relu(a), a <= 0 ? 0 : a),
-    CHEAP(tg::maximum(a, b), std::isnan(a) || a > b ? a : b),
-    CHEAP(tg::multiply_(a.clone(), b), a * b)};
+const CheapFunction kCheapFunctions[] = {CHEAP(a + b, a + b),
+                                         CHEAP(a - b, a - b),
+                                         CHEAP(a* b, a* b),
+                                         CHEAP(a / b, a / b),
+                                         CHEAP(a + 0.1, a + 0.1F),
+                                         CHEAP(0.1 * a, 0.1F * a),
+                                         CHEAP(a / 0.1, a / 0.1F),
+                                         CHEAP(0.1 / a, 0.1F / a),
+                                         CHEAP(a* kFullNan, a* NAN),
+                                         CHEAP(-a, -a),
+                                         CHEAP(tg::sqrt(a), std::sqrt(a)),
+                                         CHEAP(tg::floor(a), std::floor(a)),
+                                         CHEAP(tg::relu(a), a <= 0 ? 0 : a),
+                                         CHEAP(tg::maximum(a, b), std::isnan(a) || a > b ? a : b),
+                                         CHEAP(tg::multiply_(a.clone(), b), a* b)};
 
 #undef CHEAP
 
@@ -42,7 +54,8 @@ void expect_rounded_once() {
     b.push_back(std::bit_cast<Half>(static_cast<uint16_t>(i % 2 == 0 ? i * 40'503 : i + i % 700)));
   }
   for (const CheapFunction& function : kCheapFunctions) {
-    const auto found = function.op(tg::from_vector(a), tg::from_vector(b)).template to_vector<Half>();
+    const auto found =
+        function.op(tg::from_vector(a), tg::from_vector(b)).template to_vector<Half>();
     for (size_t i = 0; i < a.size(); ++i) {
       const Half expected(function.reference(a[i], b[i]));
       if (found[i].bits == expected.bits) continue;

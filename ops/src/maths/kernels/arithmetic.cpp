@@ -57,17 +57,20 @@ void divide_int64(void* out, const void* const* inputs, int64_t count) {
     const auto divide = [](int64_t x, int64_t y) {
       return static_cast<int32_t>(ShortDivision<Remainder>()(x, y));
     };
-    return scalar_loop<decltype(divide), int64_t, int64_t, int64_t>(kMemoryBound).run(out, inputs, count);
+    return scalar_loop<decltype(divide), int64_t, int64_t, int64_t>(kMemoryBound)
+        .run(out, inputs, count);
   }
   for (int64_t i = 0; i < count; ++i) {
-    static_cast<int64_t*>(out)[i] = Remainder ? floor_remainder(a[i], b[i]) : floor_quotient(a[i], b[i]);
+    static_cast<int64_t*>(out)[i] =
+        Remainder ? floor_remainder(a[i], b[i]) : floor_quotient(a[i], b[i]);
   }
 }
 
 template <bool Remainder>
 void add_floor_division(ElementKernel& kernel) {
   define(kernel, Types<int32_t>(), kMemoryBound, ShortDivision<Remainder>());
-  kernel.add(DType::Int64, {divide_int64<Remainder>, 1, DType::Int64, {DType::Int64, DType::Int64}});
+  kernel.add(DType::Int64,
+             {divide_int64<Remainder>, 1, DType::Int64, {DType::Int64, DType::Int64}});
   define(kernel, kFloating, kDividing,
          [](auto a, auto b) { return Remainder ? floor_remainder(a, b) : floor_quotient(a, b); });
 }
@@ -148,8 +151,9 @@ void add_parts(MathsKernels& k) {
   define(k.abs, kIntegral, kMemoryBound,
          [](auto x) { return +x < 0 ? -wrapping(x) : wrapping(x); });
   define(k.abs, kComplex, kDividing, [](auto x) { return std::abs(x); });
-  define(k.sign, kIntegral, kMemoryBound,
-         []<class T>(T x) { return static_cast<T>(x > T{} ? 1 : +x < 0 ? -1 : 0); });
+  define(k.sign, kIntegral, kMemoryBound, []<class T>(T x) {
+    return static_cast<T>(x > T{} ? 1 : +x < 0 ? -1 : 0);
+  });
   define(k.sign, kComplex, kDividing, [](Complex z) { return complex_sign(z); });
   define(k.conj, kBothComplex, kMemoryBound, [](auto z) { return std::conj(z); });
   define(k.imag, kBothComplex, kCheap, [](auto z) { return z.imag(); });
@@ -178,7 +182,8 @@ void add_where(ElementKernel& where, std::initializer_list<DType> dtypes) {
 void choose_complex(void* out, const void* const* inputs, int64_t count) {
   const auto* condition = static_cast<const uint8_t*>(inputs[0]);
   for (int64_t i = 0; i < count; ++i) {
-    static_cast<Complex*>(out)[i] = static_cast<const Complex*>(inputs[2 - int{condition[i] != 0}])[i];
+    static_cast<Complex*>(out)[i] =
+        static_cast<const Complex*>(inputs[2 - int{condition[i] != 0}])[i];
   }
 }
 

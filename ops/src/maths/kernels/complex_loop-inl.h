@@ -82,11 +82,11 @@ struct ComplexStep {
   }
 };
 
-/// Gives the member `Name` of a table of kernels its loop for complex numbers with parts of type `T`. `formula` takes a tag and
-/// then `Inputs` ComplexVectors. Where its result is not finite the portable loop decides, so it
-/// makes a NaN of whatever it is not sure of.
-template <auto Name, class T = double, size_t Inputs = 1, class Out = std::complex<T>,
-          class Table, class Formula>
+/// Gives the member `Name` of a table of kernels its loop for complex numbers with parts of type
+/// `T`. `formula` takes a tag and then `Inputs` ComplexVectors. Where its result is not finite the
+/// portable loop decides, so it makes a NaN of whatever it is not sure of.
+template <auto Name, class T = double, size_t Inputs = 1, class Out = std::complex<T>, class Table,
+          class Formula>
 void define_complex(Table& k, float nanoseconds, Formula /*formula*/) {
   using In = std::complex<T>;
   (k.*Name).add(dtype_of<In>,

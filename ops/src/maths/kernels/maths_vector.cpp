@@ -37,18 +37,20 @@ void add_streaming_loops(MathsKernels& k) {
                                       [](auto, auto a, auto b) HWY_ATTR { return hn::Sub(a, b); });
   define_with_halves<Two, WithNumber>(k.multiply,
                                       [](auto, auto a, auto b) HWY_ATTR { return hn::Mul(a, b); });
-  define_with_halves<Two, WithNumber, Rounding<kNumber, kHalf>>(k.divide,
-                                      [](auto, auto a, auto b) HWY_ATTR { return hn::Div(a, b); });
-  define_with_halves<Rounding<kHalf>>(k.cube, [](auto, auto x) HWY_ATTR { return hn::Mul(hn::Mul(x, x), x); });
+  define_with_halves<Two, WithNumber, Rounding<kNumber, kHalf>>(
+      k.divide, [](auto, auto a, auto b) HWY_ATTR { return hn::Div(a, b); });
+  define_with_halves<Rounding<kHalf>>(
+      k.cube, [](auto, auto x) HWY_ATTR { return hn::Mul(hn::Mul(x, x), x); });
   define_with_halves<Exactly<kHalf>>(k.negative, [](auto, auto x) HWY_ATTR { return hn::Neg(x); });
   define_with_halves<Exactly<kHalf>>(k.abs, [](auto, auto x) HWY_ATTR { return hn::Abs(x); });
   define_with_halves<Exactly<kHalf>>(k.sign, [](auto d, auto x) HWY_ATTR { return sign_of(d, x); });
-  define_with_halves<Exactly<kHalf, kHalf>>(k.maximum, [](auto, auto a, auto b) HWY_ATTR { return larger_of(a, b); });
-  define_with_halves<Exactly<kHalf, kHalf>>(k.minimum,
-                          [](auto, auto a, auto b) HWY_ATTR { return smaller_of(a, b); });
-  define_with_halves<Rounding<kHalf, kNumber, kNumber>>(k.clip, [](auto, auto x, auto low, auto high) HWY_ATTR {
-    return smaller_of(larger_of(x, low), high);
-  });
+  define_with_halves<Exactly<kHalf, kHalf>>(
+      k.maximum, [](auto, auto a, auto b) HWY_ATTR { return larger_of(a, b); });
+  define_with_halves<Exactly<kHalf, kHalf>>(
+      k.minimum, [](auto, auto a, auto b) HWY_ATTR { return smaller_of(a, b); });
+  define_with_halves<Rounding<kHalf, kNumber, kNumber>>(
+      k.clip, [](auto, auto x, auto low, auto high)
+                  HWY_ATTR { return smaller_of(larger_of(x, low), high); });
   define_with_halves<Exactly<kHalf>>(k.relu, [](auto d, auto x) HWY_ATTR { return relu_of(d, x); });
   define_with_halves<WithNumber>(k.leaky_relu, [](auto d, auto x, auto slope) HWY_ATTR {
     return hn::IfThenElse(hn::Gt(x, hn::Zero(d)), x, hn::Mul(x, slope));
@@ -57,8 +59,8 @@ void add_streaming_loops(MathsKernels& k) {
 
 void add_everyday_functions(MathsKernels& k) {
   define_with_halves<Rounding<kHalf>>(k.sqrt, [](auto, auto x) HWY_ATTR { return hn::Sqrt(x); });
-  define_with_halves<Rounding<kHalf>>(k.rsqrt,
-            [](auto d, auto x) HWY_ATTR { return hn::Div(hn::Set(d, 1), hn::Sqrt(x)); });
+  define_with_halves<Rounding<kHalf>>(
+      k.rsqrt, [](auto d, auto x) HWY_ATTR { return hn::Div(hn::Set(d, 1), hn::Sqrt(x)); });
   define<1>(k.inverse_square, kPolynomial,
             [](auto d, auto x) HWY_ATTR { return inverse_square_of(d, x); });
   define<1>(k.exp, kPolynomial,
@@ -94,7 +96,9 @@ void add_other_functions(MathsKernels& k) {
             [](auto d, auto a, auto b) HWY_ATTR { return floor_division_of<true>(d, a, b); });
   define<2>(k.pow, 3 * kPolynomial,
             [](auto d, auto a, auto b) HWY_ATTR { return pow_of(d, a, b); });
-  define<3>(k.power_of_base, kPolynomial, [](auto d, auto x, auto high, auto low) HWY_ATTR { return power_of_base(d, x, high, low); });
+  define<3>(k.power_of_base, kPolynomial, [](auto d, auto x, auto high, auto low) HWY_ATTR {
+    return power_of_base(d, x, high, low);
+  });
 
   define<1>(k.expm1, kPolynomial, [](auto d, auto x) HWY_ATTR { return expm1_of(d, x); });
   define<1>(k.log1p, kPolynomial, [](auto d, auto x) HWY_ATTR { return log1p_of(d, x); });

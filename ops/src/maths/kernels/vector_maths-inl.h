@@ -181,7 +181,9 @@ struct SplitExp {
   /// 2^n.
   HWY_INLINE V scale() const { return power_of_two(biased); }
   /// exp(r) - 1.
-  HWY_INLINE V growth() const { return hn::MulAdd(r, hn::Mul(r, long_polynomial(D(), r, C::kExp)), r); }
+  HWY_INLINE V growth() const {
+    return hn::MulAdd(r, hn::Mul(r, long_polynomial(D(), r, C::kExp)), r);
+  }
 
   V biased, n;
   /// Exact. r is this less `n * kLn2Low`.
