@@ -67,7 +67,7 @@ TEST(Factorizations, CholeskyAndSlogdetFindWhatAMatrixWasMadeOf) {
     EXPECT_NEAR(logabsdet.item<double>() / static_cast<double>(n), 2 * std::log(1.5), tolerance);
   };
   for_sizes_and_precisions(check);
-  for (const int64_t n : {270, 790}) check(n, DType::Float32, 2e-5);
+  for (const int64_t n : {330, 1030}) check(n, DType::Float32, 2e-5);
 }
 
 TEST(Factorizations, GradientsMatchDifferences) {
@@ -92,6 +92,35 @@ TEST(Factorizations, GradientsMatchDifferences) {
     });
     check(positive_matrix(n, dtype), tg::cholesky);
   });
+}
+
+TEST(Factorizations, GiveABatchOfSmallMatricesWhatEachGetsAlone) {
+  for (const DType dtype : {DType::Float64, DType::Complex128}) {
+    for (const int64_t n : {1, 2, 3, 7, 12, 32}) {
+      const auto results = [n = n](const Tensor& given) {
+        const Tensor a = given.clone().requires_grad_();
+        const Tensor b = a[{tg::Ellipsis, tg::Slice(0, std::min<int64_t>(n, 3))}];
+        const auto [sign, logabsdet] = tg::slogdet(a);
+        const Tensor all =
+            tg::concat({tg::solve(a, b * b), tg::cholesky(tg::matmul(a, adjoint_of(a))),
+                        tg::inv(a) * tg::unsqueeze(sign * logabsdet, {-2, -1})},
+                       -1);
+        return tg::concat({all, tg::grad({tg::sum(tg::real(all * all))}, {a})[0]}, -1).detach();
+      };
+      std::vector<Tensor> each(11);
+      for (Tensor& a : each) a = shuffled_matrix(n, dtype);
+      const Tensor together = results(tg::stack(each));
+      for (int64_t i = 0; i < 11; ++i) {
+        EXPECT_TRUE(is_close(together[i], results(each[i]), 1e-12)) << dtype << ", " << n;
+      }
+    }
+    const Tensor a = tg::eye(2, dtype) * tg::ones({11, 1, 1});
+    a.at(9) = tg::tensor({{3, 6}, {1, 2}}, dtype);
+    EXPECT_TRUE(throws<tg::ValueError>([&] { tg::inv(a); }, {"[9]", "singular"}));
+    EXPECT_TRUE(throws<tg::ValueError>([&] { tg::cholesky(a); }, {"[9]", "positive definite"}));
+    a.at(10) = 0;
+    EXPECT_TRUE(has_values(tg::slogdet(a).logabsdet[tg::Slice(8, 11)], {0, -HUGE_VAL, -HUGE_VAL}));
+  }
 }
 
 TEST(Factorizations, HaveTheSameBitsAtAnyThreadCount) {

@@ -14,17 +14,6 @@ constexpr int64_t kTinyMatrix = 8;
 template <class T>
 constexpr bool kHasVectors = !std::is_same_v<PartOf<T>, long double>;
 
-/// Calls `body(n)`, with a constant for the commonest sizes, whose loops then unroll.
-template <class T, class Body>
-auto with_known_size(int64_t n, const Body& body) {
-  if constexpr (std::is_same_v<T, double>) {
-    if (n == 2) return body(std::integral_constant<int64_t, 2>());
-    if (n == 3) return body(std::integral_constant<int64_t, 3>());
-    if (n == 4) return body(std::integral_constant<int64_t, 4>());
-  }
-  return body(n);
-}
-
 /// `x / divisor`, which is exactly one if they are equal.
 template <class T>
 T quotient_of(T x, T divisor) {
@@ -35,8 +24,9 @@ T quotient_of(T x, T divisor) {
   }
 }
 
-template <class T, class Size>
-void substitute_plainly(const Triangle<T>& t, Size n, MatrixRows<T> b, int64_t columns) {
+template <class T>
+void substitute_plainly(const Triangle<T>& t, MatrixRows<T> b, int64_t columns) {
+  const int64_t n = t.size;
   const auto at = [m = t.matrix, wanted = t.conjugated](int64_t i, int64_t j) {
     return conjugated(*m.from(i, j).data, wanted);
   };
@@ -49,15 +39,15 @@ void substitute_plainly(const Triangle<T>& t, Size n, MatrixRows<T> b, int64_t c
   }
 }
 
-template <class T, class Size>
-void plain_lu(MatrixRows<T> a, Size n, int32_t* pivots) {
+template <class T>
+void plain_lu(MatrixRows<T> a, int64_t n, int32_t* pivots) {
   for (int64_t j = 0; j < n; ++j) {
     int64_t best = j;
     PartOf<T> largest = -1;
     for (int64_t i = j; i < n; ++i) {
       PartOf<T> size = std::abs(std::real(a[i][j]));
       if constexpr (!std::is_floating_point_v<T>) size += std::abs(a[i][j].imag());
-      best += (i - best) * static_cast<int64_t>(size > largest);
+      if (size > largest) best = i;
       largest = std::max(largest, size);
     }
     pivots[j] = static_cast<int32_t>(best);
@@ -71,8 +61,8 @@ void plain_lu(MatrixRows<T> a, Size n, int32_t* pivots) {
   }
 }
 
-template <class T, class Size>
-bool plain_cholesky(MatrixRows<T> a, Size n) {
+template <class T>
+bool plain_cholesky(MatrixRows<T> a, int64_t n) {
   for (int64_t j = 0; j < n; ++j) {
     PartOf<T> root = 0;
     for (int64_t i = j; i < n; ++i) {
@@ -112,7 +102,7 @@ void substitute(const Triangle<T>& t, MatrixRows<T> b, int64_t columns) {
   if constexpr (kHasVectors<T>) {
     if (n * columns > 2 * kTinyMatrix) return best_panel_kernels<T>().substitute(lower, b, columns);
   }
-  with_known_size<T>(n, [&](auto size) { substitute_plainly(lower, size, b, columns); });
+  substitute_plainly(lower, b, columns);
 }
 
 /// Solves for bands of columns, which are independent. With `lower_only`, a band starts at the row
@@ -136,46 +126,112 @@ void solve_bands(const Triangle<T>& t, MatrixRows<T> b, int64_t columns, bool lo
   });
 }
 
-/// Toledo's recursion, on `count` columns from `first` on, to which all earlier ones are applied.
-template <class T>
-void lu_of_columns(MatrixRows<T> a, int64_t n, int32_t* pivots, int64_t first, int64_t count) {
-  const MatrixRows<T> corner = a.from(first, first);
-  if (count <= kWidestPanel<T>) {
-    best_panel_kernels<T>().lu(corner, n - first, count, pivots + first);
-    for (int64_t i = first; i < first + count; ++i) {
-      pivots[i] += static_cast<int32_t>(first);
-      if (pivots[i] == i) continue;
-      std::swap_ranges(a[i], a[i] + first, a[pivots[i]]);
-      std::swap_ranges(a[i] + first + count, a[i] + n, a[pivots[i]] + first + count);
-    }
-    return;
+/// Consecutive columns, or steps of an elimination.
+struct ColumnBand {
+  int64_t first;
+  int64_t count;
+
+  int64_t end() const { return first + count; }
+};
+
+int64_t band_width(int64_t n) { return n <= 128 ? n : n <= 320 ? 32 : n <= 1024 ? 64 : 128; }
+
+/// Right-looking, with a look ahead: while `apply(done, band)` brings the other bands up to date,
+/// one thread goes on to `factor` the next. Stops if that returns false.
+bool sweep_bands(int64_t n, double nanoseconds_per_term, FunctionRef<bool(ColumnBand)> factor,
+                 FunctionRef<void(ColumnBand, ColumnBand)> apply) {
+  const int64_t width = band_width(n);
+  bool succeeds = factor({0, width});
+  for (int64_t next = width; succeeds && next < n; next += width) {
+    const double each = nanoseconds_per_term * static_cast<double>((n - next) * width * width);
+    split_work(ceil_div(n - next, width), each, [&](int64_t first, int64_t last) {
+      for (int64_t column = next + first * width; column < next + last * width; column += width) {
+        const ColumnBand band{column, std::min(width, n - column)};
+        apply({next - width, width}, band);
+        if (column == next) succeeds = factor(band);
+      }
+    });
   }
-  const int64_t left = first_half(count, kWidestPanel<T>);
-  const int64_t right = count - left;
-  lu_of_columns(a, n, pivots, first, left);
-  solve_triangle<T>({.matrix = corner.matrix(), .size = left, .unit = true}, corner.from(0, left),
-                    right);
-  subtract_product<T>({corner.from(left, left), corner.from(left, 0).matrix(),
-                       corner.from(0, left).matrix(), n - first - left, right, left});
-  lu_of_columns(a, n, pivots, first + left, right);
+  return succeeds;
 }
 
-/// Left-looking, in bands of columns: the narrower they are, the less is computed above the
-/// diagonal for nothing.
 template <class T>
-bool cholesky_of_columns(MatrixRows<T> a, int64_t rows, int64_t columns) {
-  if (columns <= kWidestPanel<T>) return best_panel_kernels<T>().cholesky(a, rows, columns);
-  const int64_t width = columns > 768 ? 128 : columns > 256 ? 64 : columns > 32 ? 32 : 16;
-  for (int64_t first = 0; first < columns; first += width) {
-    const int64_t count = std::min(width, columns - first);
-    const Matrix<T> done = a.from(first, 0).matrix();
-    if (first > 0) {
-      subtract_product<T>(
-          {a.from(first, first), done, done.transposed(), rows - first, count, first, false, true});
-    }
-    if (!cholesky_of_columns(a.from(first, first), rows - first, count)) return false;
+void apply_swaps(MatrixRows<T> a, const int32_t* pivots, ColumnBand steps, ColumnBand to) {
+  for (int64_t i = steps.first; i < steps.end(); ++i) {
+    if (pivots[i] != i) std::swap_ranges(a[i] + to.first, a[i] + to.end(), a[pivots[i]] + to.first);
   }
-  return true;
+}
+
+template <class T>
+void apply_lu(MatrixRows<T> a, int64_t n, const int32_t* pivots, ColumnBand done, ColumnBand to) {
+  apply_swaps(a, pivots, done, to);
+  const MatrixRows<T> upper = a.from(done.first, to.first);
+  substitute<T>(
+      {.matrix = a.from(done.first, done.first).matrix(), .size = done.count, .unit = true}, upper,
+      to.count);
+  subtract_product<T>({a.from(done.end(), to.first), a.from(done.end(), done.first).matrix(),
+                       upper.matrix(), n - done.end(), to.count, done.count});
+}
+
+template <class T>
+void lu_of_band(MatrixRows<T> a, int64_t n, int32_t* pivots, ColumnBand band) {
+  if (band.count <= kWidestPanel<T>) {
+    best_panel_kernels<T>().lu(a.from(band.first, band.first), n - band.first, band.count,
+                               pivots + band.first);
+    for (int64_t i = band.first; i < band.end(); ++i) pivots[i] += static_cast<int32_t>(band.first);
+    return;
+  }
+  const ColumnBand left{band.first, first_half(band.count, kWidestPanel<T>)};
+  const ColumnBand right{left.end(), band.count - left.count};
+  lu_of_band(a, n, pivots, left);
+  apply_lu(a, n, pivots, left, right);
+  lu_of_band(a, n, pivots, right);
+  apply_swaps(a, pivots, right, left);
+}
+
+template <class T>
+void banded_lu(MatrixRows<T> a, int64_t n, int32_t* pivots) {
+  const auto factor = [=](ColumnBand band) {
+    lu_of_band(a, n, pivots, band);
+    return true;
+  };
+  sweep_bands(n, 0.006 * sizeof(T), factor,
+              [=](ColumnBand done, ColumnBand to) { apply_lu(a, n, pivots, done, to); });
+  // Each band has yet to get the swaps of those after it.
+  const int64_t width = band_width(n);
+  const double each = 0.03 * sizeof(T) * static_cast<double>(n * width);
+  split_work((n - 1) / width, each, [=](int64_t first, int64_t last) {
+    for (int64_t end = (first + 1) * width; end <= last * width; end += width) {
+      apply_swaps(a, pivots, {end, n - end}, {end - width, width});
+    }
+  });
+}
+
+template <class T>
+void apply_cholesky(MatrixRows<T> a, int64_t n, ColumnBand done, ColumnBand to) {
+  const Matrix<T> factor = a.from(to.first, done.first).matrix();
+  subtract_product<T>({a.from(to.first, to.first), factor, factor.transposed(), n - to.first,
+                       to.count, done.count, false, true});
+}
+
+template <class T>
+bool cholesky_of_band(MatrixRows<T> a, int64_t n, ColumnBand band) {
+  if (band.count <= kWidestPanel<T>) {
+    return best_panel_kernels<T>().cholesky(a.from(band.first, band.first), n - band.first,
+                                            band.count);
+  }
+  const ColumnBand left{band.first, first_half(band.count, kWidestPanel<T>)};
+  const ColumnBand right{left.end(), band.count - left.count};
+  if (!cholesky_of_band(a, n, left)) return false;
+  apply_cholesky(a, n, left, right);
+  return cholesky_of_band(a, n, right);
+}
+
+template <class T>
+bool banded_cholesky(MatrixRows<T> a, int64_t n) {
+  return sweep_bands(
+      n, 0.003 * sizeof(T), [=](ColumnBand band) { return cholesky_of_band(a, n, band); },
+      [=](ColumnBand done, ColumnBand to) { apply_cholesky(a, n, done, to); });
 }
 
 }  // namespace
@@ -222,17 +278,17 @@ void solve_triangle_for_lower(const Triangle<T>& t, MatrixRows<T> b) {
 template <class T>
 void eliminate_lu(MatrixRows<T> a, int64_t n, int32_t* pivots) {
   if constexpr (kHasVectors<T>) {
-    if (n > kTinyMatrix) return lu_of_columns(a, n, pivots, 0, n);
+    if (n > kTinyMatrix) return banded_lu(a, n, pivots);
   }
-  with_known_size<T>(n, [&](auto size) { plain_lu(a, size, pivots); });
+  plain_lu(a, n, pivots);
 }
 
 template <class T>
 bool eliminate_cholesky(MatrixRows<T> a, int64_t n) {
   if constexpr (kHasVectors<T>) {
-    if (n > kTinyMatrix) return cholesky_of_columns(a, n, n);
+    if (n > kTinyMatrix) return banded_cholesky(a, n);
   }
-  return with_known_size<T>(n, [&](auto size) { return plain_cholesky(a, size); });
+  return plain_cholesky(a, n);
 }
 
 // NOLINTBEGIN(bugprone-macro-parentheses): T names a type.

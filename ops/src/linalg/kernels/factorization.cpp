@@ -9,6 +9,7 @@
 #include "ops/src/common/float_arrays.h"
 #include "ops/src/common/long_double.h"
 #include "ops/src/linalg/kernels/elimination.h"
+#include "ops/src/linalg/kernels/small_batches.h"
 #include "tensor/src/loops/magnitudes.h"
 #include "tensor/src/memory/allocator.h"
 
@@ -44,6 +45,14 @@ template <class Visit>
 auto visit_precision(const LuFactors& lu, const Visit& visit) {
   return visit_precision(lu.triangles.dtype(), lu.triangles.size(-1) > lu.triangles.size(-2),
                          visit);
+}
+
+template <class T>
+constexpr bool kHasSmallBatches = std::is_same_v<PartOf<T>, double>;
+
+/// Whether the matrices are better off with a lane each.
+bool is_small_batch(int64_t count, int64_t n, int64_t columns = 0) {
+  return count >= 4 && n <= kLargestAlwaysDouble && columns <= 8;
 }
 
 Shape leading_axes(const Tensor& a) { return subshape(a.shape(), 0, a.ndim() - 2); }
@@ -99,6 +108,7 @@ bool has_safe_pivots(MatrixRows<T> factors, int64_t n) {
 /// pivots call for more precision.
 std::optional<LuFactors> try_lu(const Tensor& values, bool extended) {
   const int64_t n = values.size(-1);
+  const int64_t count = values.numel() / (n * n);
   const Shape rows = subshape(values.shape(), 0, values.ndim() - 1);
   constexpr int64_t kDoublesEach = sizeof(long double) / sizeof(double);
   LuFactors lu{extended ? allocate(rows + Shape{n * kDoublesEach}, values.dtype()) : values,
@@ -108,10 +118,17 @@ std::optional<LuFactors> try_lu(const Tensor& values, bool extended) {
     T* triangles = reinterpret_cast<T*>(bytes_of(lu.triangles));
     int32_t* pivots = elements<int32_t>(lu.pivots);
     if (extended) std::copy_n(elements<StoredFor<T>>(values), values.numel(), triangles);
-    split_matrices(values.numel() / (n * n), n, 0, [&](int64_t first, int64_t last) {
+    split_matrices(count, n, 0, [&](int64_t first, int64_t last) {
+      const bool in_lanes = kHasSmallBatches<T> && is_small_batch(count, n);
+      if constexpr (kHasSmallBatches<T>) {
+        if (in_lanes) {
+          best_small_batch_kernels<T>().lu(triangles + first * n * n, pivots + first * n, n,
+                                           last - first);
+        }
+      }
       for (int64_t at = first; at < last && safe; ++at) {
         const MatrixRows<T> matrix{triangles + at * n * n, n};
-        eliminate_lu(matrix, n, pivots + at * n);
+        if (!in_lanes) eliminate_lu(matrix, n, pivots + at * n);
         if (!has_safe_pivots(matrix, n)) safe = false;
       }
     });
@@ -174,26 +191,44 @@ int64_t position_before_broadcast(const Shape& from, const Shape& to, int64_t po
   return source;
 }
 
+std::optional<int64_t> first_singular(const LuFactors& lu) {
+  const int64_t n = lu.pivots.size(-1);
+  return visit_precision(lu, [&]<class T>() -> std::optional<int64_t> {
+    const T* factors = reinterpret_cast<const T*>(bytes_of(lu.triangles));
+    for (int64_t at = 0, count = lu.pivots.numel() / n; at < count; ++at, factors += n * n) {
+      for (int64_t i = 0; i < n; ++i) {
+        if (factors[i * n + i] == T{0}) return at;
+      }
+    }
+    return std::nullopt;
+  });
+}
+
 Factored solve_each(const LuFactors& lu, const Tensor& b, const Shape& shape, SolveForm form) {
+  if (const auto failure = first_singular(lu)) return {{}, failure};
   const int64_t n = shape[-2];
   const int64_t columns = shape[-1];
   const Tensor out = allocate(shape, lu.triangles.dtype());
   copy(out, b);
   const Shape own_batch = leading_axes(lu.triangles);
   const Shape batch = leading_axes(out);
-  const bool broadcasts = own_batch.numel() != batch.numel();
-  FirstFailure failure;
+  const int64_t count = batch.numel();
+  const bool broadcasts = own_batch.numel() != count;
   visit_precision(lu, [&]<class T>() {
     const T* triangles = reinterpret_cast<const T*>(bytes_of(lu.triangles));
     const int32_t* pivots = elements<int32_t>(lu.pivots);
     auto* const solutions = elements<StoredFor<T>>(out);
-    split_matrices(batch.numel(), n, columns, [&](int64_t first, int64_t last) {
+    split_matrices(count, n, columns, [&](int64_t first, int64_t last) {
+      if constexpr (kHasSmallBatches<T>) {
+        if (!broadcasts && is_small_batch(count, n, columns)) {
+          return best_small_batch_kernels<T>().solve(triangles + first * n * n, pivots + first * n,
+                                                     form.adjoint, solutions + first * n * columns,
+                                                     n, columns, last - first);
+        }
+      }
       for (int64_t at = first; at < last; ++at) {
         const int64_t source = broadcasts ? position_before_broadcast(own_batch, batch, at) : at;
         const Matrix<T> factors{triangles + source * n * n, n, 1};
-        for (int64_t i = 0; i < n; ++i) {
-          if (*factors.from(i, i).data == T{0}) return failure.report(source);
-        }
         auto* const x = solutions + at * n * columns;
         if constexpr (kIsLongDouble<T>) {
           const ExtendedRow<StoredFor<T>> longer(x, n * columns);
@@ -206,7 +241,7 @@ Factored solve_each(const LuFactors& lu, const Tensor& b, const Shape& shape, So
       }
     });
   });
-  return {out, failure.position()};
+  return {out, {}};
 }
 
 /// False if the matrix is not positive definite, or too nearly so for single precision.
@@ -231,10 +266,19 @@ bool cholesky_of_hermitian_part(MatrixRows<T> a, int64_t n) {
 /// Factors `values`, a new contiguous tensor, in place.
 Factored cholesky_each(const Tensor& values, bool extended) {
   const int64_t n = values.size(-1);
+  const int64_t count = values.numel() / (n * n);
   FirstFailure failure;
   visit_precision(values.dtype(), extended, [&]<class T>() {
     auto* const matrices = elements<StoredFor<T>>(values);
-    split_matrices(values.numel() / (n * n), n, 0, [&](int64_t first, int64_t last) {
+    split_matrices(count, n, 0, [&](int64_t first, int64_t last) {
+      if constexpr (kHasSmallBatches<T>) {
+        if (is_small_batch(count, n)) {
+          const int64_t end = first + best_small_batch_kernels<T>().cholesky(
+                                          matrices + first * n * n, n, last - first);
+          if (end < last) failure.report(end);
+          return;
+        }
+      }
       for (int64_t at = first; at < last; ++at) {
         auto* const a = matrices + at * n * n;
         if constexpr (kIsLongDouble<T>) {

@@ -68,7 +68,7 @@ struct Numbers {
     }
   }
 
-  /// Subtracts `weight * x`.
+  /// Subtracts `weight * x`, with fused multiply-adds.
   HWY_INLINE void subtract(const T& weight, const Numbers& x) {
     const auto real = hn::Set(Tag(), std::real(weight));
     parts[0] = hn::NegMulAdd(real, x.parts[0], parts[0]);
@@ -79,17 +79,57 @@ struct Numbers {
     }
   }
 
-  HWY_INLINE Numbers times(const T& factor) const {
-    const auto real = hn::Set(Tag(), std::real(factor));
+  static HWY_INLINE Numbers repeated(const T& value) {
     Numbers x;
-    x.parts[0] = hn::Mul(real, parts[0]);
-    if constexpr (kParts == 2) {
-      const auto imag = hn::Set(Tag(), factor.imag());
-      x.parts[0] = hn::NegMulAdd(imag, parts[1], x.parts[0]);
-      x.parts[1] = hn::MulAdd(imag, parts[0], hn::Mul(real, parts[1]));
-    }
+    x.parts[0] = hn::Set(Tag(), std::real(value));
+    if constexpr (kParts == 2) x.parts[1] = hn::Set(Tag(), value.imag());
     return x;
   }
+
+  static HWY_INLINE Numbers of_real(hn::Vec<Tag> real) {
+    Numbers x{};
+    x.parts[0] = real;
+    return x;
+  }
+
+  static HWY_INLINE Numbers choose(hn::Mask<Tag> first, Numbers a, const Numbers& b) {
+    for (int i = 0; i < kParts; ++i) a.parts[i] = hn::IfThenElse(first, a.parts[i], b.parts[i]);
+    return a;
+  }
+
+  HWY_INLINE Numbers operator+(Numbers x) const {
+    for (int i = 0; i < kParts; ++i) x.parts[i] = hn::Add(parts[i], x.parts[i]);
+    return x;
+  }
+
+  HWY_INLINE Numbers operator-(Numbers x) const {
+    for (int i = 0; i < kParts; ++i) x.parts[i] = hn::Sub(parts[i], x.parts[i]);
+    return x;
+  }
+
+  HWY_INLINE Numbers operator*(const Numbers& x) const {
+    if constexpr (kParts == 1) {
+      return {hn::Mul(parts[0], x.parts[0])};
+    } else {
+      return {hn::Sub(hn::Mul(parts[0], x.parts[0]), hn::Mul(parts[1], x.parts[1])),
+              hn::Add(hn::Mul(parts[0], x.parts[1]), hn::Mul(parts[1], x.parts[0]))};
+    }
+  }
+
+  HWY_INLINE Numbers over(hn::Vec<Tag> real) const {
+    Numbers x;
+    for (int i = 0; i < kParts; ++i) x.parts[i] = hn::Div(parts[i], real);
+    return x;
+  }
+
+  HWY_INLINE Numbers conjugate() const {
+    Numbers x = *this;
+    if constexpr (kParts == 2) x.parts[1] = hn::Neg(parts[1]);
+    return x;
+  }
+
+  /// The square of the modulus.
+  HWY_INLINE hn::Vec<Tag> norm() const { return (*this * conjugate()).parts[0]; }
 
   /// What pivots are chosen by: the sum of the parts' magnitudes.
   HWY_INLINE hn::Vec<Tag> size() const {

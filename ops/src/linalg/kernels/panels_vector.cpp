@@ -92,17 +92,13 @@ class ColumnPanel {
 
   /// Real numbers are truly divided, so that a row which equals the pivot's cancels exactly.
   void divide(int64_t j, T pivot) {
-    const T factor = reciprocal_of(pivot);
+    const Lanes divisor = Lanes::repeated(pivot);
+    const Lanes factor = Lanes::repeated(reciprocal_of(pivot));
     const int64_t plane = plane_;
     Part* const end = place(height_, j);
     for (Part* at = place(j / kStep * kStep, j); at != end; at += kStep) {
-      Lanes x = Lanes::load(at, plane);
-      if constexpr (Lanes::kParts == 1) {
-        x.parts[0] = hn::Div(x.parts[0], hn::Set(Full<T>(), pivot));
-      } else {
-        x = x.times(factor);
-      }
-      x.store(at, plane);
+      const Lanes x = Lanes::load(at, plane);
+      (Lanes::kParts == 1 ? x.over(divisor.parts[0]) : x * factor).store(at, plane);
     }
   }
 
@@ -221,7 +217,7 @@ void substitute_strips(const Triangle<T>& t, MatrixRows<T> b, int64_t columns) {
           TAPEGRAD_UNROLL for (int k = 0; k < r; ++k) {
             sums[r][v].subtract(row[r][(top + k) * across], sums[k][v]);
           }
-          sums[r][v] = sums[r][v].times(factors[top + r]);
+          sums[r][v] = sums[r][v] * Lanes::repeated(factors[top + r]);
           solved[top + r][v] = sums[r][v];
           sums[r][v].store_interleaved(strip[top + r] + v * Lanes::kCount, t.conjugated);
         }

@@ -28,29 +28,31 @@ struct SortJob {
   int64_t start_of(int64_t row) const {
     return inner == 1 ? row * count : row / inner * count * inner + row % inner;
   }
-
-  /// `order` may already be the row's place in `positions`.
-  void store(int64_t row, const int64_t* order) const {
-    const int64_t start = start_of(row);
-    if (int64_t* to = positions + start; to != order) {
-      for (int64_t i = 0, end = count, step = inner; i < end; ++i) to[i * step] = order[i];
-    }
-    if (values == nullptr) return;
-    visit_element_size(dtype, [&]<class T>() {
-      const T* from = reinterpret_cast<const T*>(rows) + row * length;
-      T* to = reinterpret_cast<T*>(values) + start;
-      split_work(count, 1, [=, step = inner](int64_t first, int64_t last) {
-        gather_in_order(to + first * step, step, from, order + first, last - first);
-      });
-    });
-  }
-
-  template <class T>
-  static void gather_in_order(T* to, int64_t step, const T* from, const int64_t* order,
-                              int64_t size) {
-    for (int64_t i = 0; i < size; ++i) to[i * step] = from[order[i]];
-  }
 };
+
+/// Stores the places from `first` to `last` of some rows. Each has `job.length` items of `order`.
+template <class T>
+void store_sorted_places(SortJob job, int64_t top, int64_t rows, const int64_t* order,
+                         int64_t first, int64_t last) {
+  for (int64_t row = top; row < top + rows; ++row, order += job.length) {
+    const int64_t start = job.start_of(row);
+    if (int64_t* to = job.positions + start; to != order) {
+      for (int64_t i = first; i < last; ++i) to[i * job.inner] = order[i];
+    }
+    if (job.values == nullptr) continue;
+    const T* from = reinterpret_cast<const T*>(job.rows) + row * job.length;
+    T* to = reinterpret_cast<T*>(job.values) + start;
+    for (int64_t i = first; i < last; ++i) to[i * job.inner] = from[order[i]];
+  }
+}
+
+/// `order` may already be the rows' place in `job.positions`.
+void store_sorted_rows(const SortJob& job, int64_t top, int64_t rows, const int64_t* order) {
+  const auto store =
+      visit_element_size(job.dtype, []<class T>() { return &store_sorted_places<T>; });
+  split_work(job.count, 1,
+             [&](int64_t first, int64_t last) { store(job, top, rows, order, first, last); });
+}
 
 template <class Key>
 void sort_real_rows(const SortJob& job, int64_t first, int64_t last) {
@@ -61,16 +63,16 @@ void sort_real_rows(const SortJob& job, int64_t first, int64_t last) {
   const int64_t band = std::clamp<int64_t>(512 / length, 1, last - first);
   const bool is_direct = job.inner == 1 && job.count == length;
   const Scratch<Key> keys(band * length);
-  const Scratch<int64_t> spare(is_direct ? 1 : length);
+  const Scratch<int64_t> spare(is_direct ? 1 : band * length);
   for (int64_t top = first; top < last; top += band) {
     const int64_t rows = std::min(band, last - top);
     vector.make(keys.data(), job.rows + top * length * size, job.dtype, rows * length,
                 job.descending);
-    for (int64_t row = 0; row < rows; ++row) {
-      int64_t* order = is_direct ? job.positions + (top + row) * length : spare.data();
-      order_keys(vector, order, &keys[row * length], length, job.count);
-      job.store(top + row, order);
+    int64_t* const order = is_direct ? job.positions + top * length : spare.data();
+    for (int64_t at = 0; at < rows * length; at += length) {
+      order_keys(vector, order + at, &keys[at], length, job.count);
     }
+    store_sorted_rows(job, top, rows, order);
   }
 }
 
@@ -100,7 +102,7 @@ void sort_rows_by_comparing(const SortJob& job, int64_t first, int64_t last) {
     std::iota(order.data(), end, 0);
     std::nth_element(order.data(), order.data() + job.count, end, before);
     std::sort(order.data(), order.data() + job.count, before);
-    job.store(row, order.data());
+    store_sorted_rows(job, row, 1, order.data());
   }
 }
 

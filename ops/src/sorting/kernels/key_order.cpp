@@ -124,31 +124,41 @@ void order_by_radix(const SortKeyKernels<Key>& vector, int64_t* order, const Key
   }
 }
 
-}  // namespace
-
 template <class Key>
-void order_keys(const SortKeyKernels<Key>& vector, int64_t* order, const Key* keys, int64_t length,
-                int64_t count) {
-  const auto order_all = [&](int64_t* to, const Key* from, int64_t size) {
-    const bool is_short =
-        size * int64_t{sizeof(Key)} <= kMostCountedKeys * int64_t{sizeof(int32_t)};
-    is_short ? vector.order_by_counting(to, from, size) : order_by_radix(vector, to, from, size);
-  };
-  const int64_t groups = ceil_div(count + count / 2, 32) * 32;
-  if (length < 3 * groups) return order_all(order, keys, length);
+void order_all_keys(const SortKeyKernels<Key>& vector, int64_t* order, const Key* keys,
+                    int64_t length) {
+  constexpr int64_t kMostCounted = kMostCountedKeys * sizeof(int32_t) / sizeof(Key);
+  if (length <= kMostCounted) return vector.order_by_counting(order, keys, length);
+  order_by_radix(vector, order, keys, length);
+}
 
-  // `count` of the groups have a key up to this limit, and as a rule few other keys are that low.
+/// Sorts only the keys up to a limit: the least key of the group that comes `count`-th. At least
+/// `count` keys are that low, and as a rule few more.
+template <class Key>
+[[gnu::noinline]] void order_lowest_keys(const SortKeyKernels<Key>& vector, int64_t* order,
+                                         const Key* keys, int64_t length, int64_t count,
+                                         int64_t groups) {
   const Scratch<Key> least(groups);
   vector.least_of_groups(least.data(), groups, keys, length);
-  order_all(order, least.data(), groups);
+  order_all_keys(vector, order, least.data(), groups);
   const int64_t found = vector.find_up_to(order, keys, length, least[order[count - 1]]);
 
   const Scratch<Key> candidates(found);
   const Scratch<int64_t> among(found);
   for (int64_t i = 0; i < found; ++i) candidates[i] = keys[order[i]];
-  order_all(among.data(), candidates.data(), found);
+  order_all_keys(vector, among.data(), candidates.data(), found);
   for (int64_t i = 0; i < count; ++i) among[i] = order[among[i]];
   std::copy_n(among.data(), count, order);
+}
+
+}  // namespace
+
+template <class Key>
+void order_keys(const SortKeyKernels<Key>& vector, int64_t* order, const Key* keys, int64_t length,
+                int64_t count) {
+  const int64_t groups = ceil_div(count + count / 2, 32) * 32;
+  if (length < 3 * groups) return order_all_keys(vector, order, keys, length);
+  order_lowest_keys(vector, order, keys, length, count, groups);
 }
 
 template void order_keys(const SortKeyKernels<int32_t>&, int64_t*, const int32_t*, int64_t,

@@ -103,6 +103,18 @@ int64_t find_keys_up_to(int64_t* positions, const Key* keys, int64_t count, Key 
 /// Quadratic, but with whole vectors and no branch that depends on the keys.
 template <class Key>
 void order_keys_by_counting(int64_t* order, const Key* keys, int64_t count) {
+  if (count <= 4) {
+    TAPEGRAD_UNROLL for (int64_t i = 0; i < 4; ++i) {
+      if (i == count) break;
+      int64_t place = 0;
+      TAPEGRAD_UNROLL for (int64_t j = 0; j < 4; ++j) {
+        if (j < count)
+          place += static_cast<int64_t>(j < i ? keys[j] <= keys[i] : keys[j] < keys[i]);
+      }
+      order[place] = i;
+    }
+    return;
+  }
   Key below[kMostCountedKeys];
   // The last vectors overlap those before, so there is no tail.
   const auto count_below = [&]<int Vectors>(auto d) HWY_ATTR {
@@ -126,10 +138,8 @@ void order_keys_by_counting(int64_t* order, const Key* keys, int64_t count) {
   };
   if (count >= kLanes<Key>) {
     count_below.template operator()<4>(Full<Key>());
-  } else if (count >= 4) {
-    count_below.template operator()<2>(hn::CappedTag<Key, 4>());
   } else {
-    count_below.template operator()<3>(Single<Key>());
+    count_below.template operator()<2>(hn::CappedTag<Key, 4>());
   }
   // Equal keys have as many below them, and take the places from there on in turn.
   uint8_t taken[kMostCountedKeys];
