@@ -17,7 +17,7 @@ constexpr int64_t kFewTilesSide = 128;
 template <class T>
 Product<T> along_vectors(Product<T> p) {
   if (p.columns == 1 && p.rows > 1 && p.a.row_step == 1 && p.out_row_step == 1 &&
-      p.bias == nullptr && p.row_offsets == nullptr) {
+      p.bias == nullptr) {
     const AnyMatrix a = p.a;
     p.a = p.b.transposed();
     p.b = a.transposed();
@@ -37,7 +37,6 @@ using ProductKernel = void (*)(const Product<T>&);
 
 template <class T>
 ProductKernel<T> kernel_for(const Product<T>& p) {
-  if (p.row_offsets != nullptr) return GemmKernels<T>::best().by_panels;
   if (is_small(p.columns, p.depth)) {
     const bool fits = !p.accumulate && p.a.dtype == dtype_of<T> && p.b.dtype == dtype_of<T>;
     return fits ? one_small_product<T> : GemmKernels<T>::best().by_panels;
@@ -77,16 +76,8 @@ void multiply_deep(const Product<T>& p, int64_t parts) {
   split_work(parts, gemm_nanoseconds<T>(p.rows, p.columns, depth), [&](int64_t at, int64_t last) {
     for (; at < last; ++at) {
       const int64_t k = at * depth;
-      const bool indirect = p.row_offsets != nullptr;
-      const Product<T> part{.rows = p.rows,
-                            .columns = p.columns,
-                            .depth = at + 1 < parts ? depth : p.depth - k,
-                            .a = indirect ? p.a : p.a.from(0, k),
-                            .b = p.b.from(k, 0),
-                            .out = &sums[at * size],
-                            .out_row_step = p.columns,
-                            .row_offsets = p.row_offsets,
-                            .depth_offsets = indirect ? p.depth_offsets + k : nullptr};
+      const int64_t length = at + 1 < parts ? depth : p.depth - k;
+      const Product<T> part{p.rows, p.columns, length, p.a.from(0, k), p.b.from(k, 0), &sums[at * size], p.columns};
       kernel_for(part)(part);
     }
   });

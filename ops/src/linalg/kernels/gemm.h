@@ -76,10 +76,6 @@ struct Product {
   const T* bias = nullptr;
   /// Adds to `out` instead of overwriting it. The bias is then null.
   bool accumulate = false;
-  /// Unless null, these two replace the strides of a, which holds a real T: its element is
-  /// `a.data[row_offset + depth_offset]`. That lets a convolution read its windows without im2col.
-  const int64_t* row_offsets = nullptr;
-  const int64_t* depth_offsets = nullptr;
   /// With `accumulate`, subtracts from `out`.
   bool subtract = false;
   bool conjugate_a = false;

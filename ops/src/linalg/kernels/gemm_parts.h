@@ -70,11 +70,7 @@ template <class T>
 Product<T> part_of(Product<T> p, const ProductTile& tile) {
   p.rows = tile.rows;
   p.columns = tile.columns;
-  if (p.row_offsets != nullptr) {
-    p.row_offsets += tile.row;
-  } else {
-    p.a = p.a.from(tile.row, 0);
-  }
+  p.a = p.a.from(tile.row, 0);
   p.b = p.b.from(0, tile.column);
   if (p.out != nullptr) p.out += tile.row * p.out_row_step + tile.column;
   if (p.bias != nullptr) p.bias += tile.column;

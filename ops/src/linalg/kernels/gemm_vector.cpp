@@ -24,6 +24,8 @@ namespace {
 constexpr int kPanelVectors = HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A64 ? 4 : 2;
 constexpr int64_t kBlockBytes = int64_t{kPanelVectors} * 128 * 1024;
 constexpr int64_t kPackedRows = 8 * kStripRows;
+/// A shallower tile is done before a prefetch could help it.
+constexpr int64_t kPrefetchDepth = 16;
 constexpr int64_t kCachedBytes = 32 * 1024;
 
 template <class T>
@@ -32,11 +34,22 @@ constexpr int64_t kPanelColumns = kPanelVectors* kLanes<T>;
 /// Up to kStripRows rows of a, over one block of the depth.
 template <class T>
 struct Strip {
-  const T* row[kStripRows];
+  Matrix<T> a;
   int64_t rows;
   int64_t depth;
+  /// Where the next strip lies, if it is to be prefetched, and its distances in bytes.
+  const std::byte* next = nullptr;
+  size_t next_row_bytes = 0;
+  size_t next_length = 0;
+};
+
+/// Panels of b side by side: the element of the panel `at` is `data[at * step + k * row_step + j]`.
+template <class T>
+struct Panels {
+  const T* data;
+  int64_t count;
   int64_t step;
-  const int64_t* offsets;
+  int64_t row_step;
 };
 
 template <class T>
@@ -44,62 +57,76 @@ void copy_any_matrix(T* to, int64_t to_step, const AnyMatrix& from, int64_t rows
   visit_stored<T>(from, [&](auto m) HWY_ATTR { copy_matrix(to, to_step, m, rows, columns); });
 }
 
-/// The micro-kernel: a strip times a panel of b, summed in registers.
-template <int Rows, int Vectors, bool Indirect, class T>
-HWY_NOINLINE void multiply_tile(const Strip<T>& a, const T* b, int64_t b_step, int64_t columns,
-                                const Destination<T>& destination) {
+/// Fetches the place of a tile's sums, and the panel's share of the next strip.
+template <int64_t Width, class T>
+HWY_INLINE void prefetch_for_tile(const Strip<T>& strip, const Destination<T>& to, int64_t panel) {
+  constexpr size_t kBytes = Width * sizeof(T);
+  const size_t done = static_cast<size_t>(panel) * kBytes;
+#pragma GCC unroll 1
+  for (int64_t r = 0; r < strip.rows; ++r) {
+    prefetch_bytes(to.out + r * to.out_step, kBytes);
+    for (size_t i = 0; i < kBytes && done < strip.next_length; i += kCacheLine) {
+      prefetch_at(strip.next, static_cast<size_t>(r) * strip.next_row_bytes + done + i);
+    }
+  }
+}
+
+/// The micro-kernel: a strip times each panel in turn, summed in registers.
+template <int Rows, int Vectors, class T>
+HWY_NOINLINE void multiply_tiles(const Strip<T>& strip, const Panels<T>& b, const Destination<T>& destination) {
   const Full<T> d;
   constexpr int64_t kWidth = Vectors * kLanes<T>;
-  hn::Vec<Full<T>> sums[Rows][Vectors];
+  const int64_t rows = strip.rows;
   const T* row[Rows];
   TAPEGRAD_UNROLL for (int r = 0; r < Rows; ++r) {
-    row[r] = a.row[r];
-    TAPEGRAD_UNROLL for (int v = 0; v < Vectors; ++v) sums[r][v] = hn::Zero(d);
-    if (r < a.rows) prefetch_bytes(destination.out + r * destination.out_step, kWidth * sizeof(T));
+    row[r] = strip.a.from(std::min<int64_t>(r, rows - 1), 0).data;
   }
-#pragma GCC unroll 4
-  for (int64_t k = 0; k < a.depth; ++k) {
-    const int64_t at = Indirect ? a.offsets[k] : k * a.step;
-    hn::Vec<Full<T>> right[Vectors];
-    TAPEGRAD_UNROLL for (int v = 0; v < Vectors; ++v) {
-      right[v] = hn::LoadU(d, b + k * b_step + v * kLanes<T>);
+  for (int64_t panel = 0; panel < b.count; ++panel) {
+    const Destination<T> to = destination.from(0, panel * kWidth);
+    if (strip.depth >= kPrefetchDepth) prefetch_for_tile<kWidth>(strip, to, panel);
+    hn::Vec<Full<T>> sums[Rows][Vectors];
+    TAPEGRAD_UNROLL for (int r = 0; r < Rows; ++r) {
+      TAPEGRAD_UNROLL for (int v = 0; v < Vectors; ++v) sums[r][v] = hn::Zero(d);
+    }
+    const T* line = b.data + panel * b.step;
+    for (int64_t k = 0; k < strip.depth; ++k) {
+      hn::Vec<Full<T>> right[Vectors];
+      TAPEGRAD_UNROLL for (int v = 0; v < Vectors; ++v) {
+        right[v] = hn::LoadU(d, line + k * b.row_step + v * kLanes<T>);
+      }
+      TAPEGRAD_UNROLL for (int r = 0; r < Rows; ++r) {
+        const auto left = hn::Set(d, row[r][k * strip.a.column_step]);
+        TAPEGRAD_UNROLL for (int v = 0; v < Vectors; ++v) {
+          sums[r][v] = hn::MulAdd(left, right[v], sums[r][v]);
+        }
+      }
     }
     TAPEGRAD_UNROLL for (int r = 0; r < Rows; ++r) {
-      const auto left = hn::Set(d, row[r][at]);
+      if (r >= rows || to.addend == nullptr) break;
       TAPEGRAD_UNROLL for (int v = 0; v < Vectors; ++v) {
-        sums[r][v] = hn::MulAdd(left, right[v], sums[r][v]);
+        const auto addend = hn::LoadU(d, to.addend + r * to.addend_step + v * kLanes<T>);
+        sums[r][v] = hn::MulAdd(hn::Set(d, to.sign), sums[r][v], addend);
+      }
+    }
+    TAPEGRAD_UNROLL for (int r = 0; r < Rows; ++r) {
+      if (r >= rows) break;
+      TAPEGRAD_UNROLL for (int v = 0; v < Vectors; ++v) {
+        hn::StoreU(sums[r][v], d, to.out + r * to.out_step + v * kLanes<T>);
       }
     }
   }
-  T partial_tile[Rows * kWidth];
-  const int64_t rows = a.rows;
-  const Destination<T> to =
-      columns == kWidth ? destination : Destination<T>{partial_tile, kWidth, nullptr, 0};
-  const auto sign = hn::Set(d, to.sign);
-  TAPEGRAD_UNROLL for (int r = 0; r < Rows; ++r) {
-    if (r >= rows) break;
-    TAPEGRAD_UNROLL for (int v = 0; v < Vectors; ++v) {
-      const Destination<T> place = to.from(r, v * kLanes<T>);
-      const auto sum = sums[r][v];
-      hn::StoreU(to.addend ? hn::MulAdd(sign, sum, hn::LoadU(d, place.addend)) : sum, d, place.out);
-    }
-  }
-  if (columns != kWidth) store_sums(partial_tile, kWidth, rows, columns, destination);
 }
 
-/// Picks the smallest tile that covers the strip and the columns.
-template <int Vectors, bool Indirect, class T>
-HWY_INLINE void multiply_panel(const Strip<T>& a, const T* b, int64_t b_step, int64_t columns,
-                               const Destination<T>& to) {
+/// Picks the smallest tile that covers the strip and panels of this many vectors.
+template <int Vectors, class T>
+HWY_INLINE void multiply_panels(const Strip<T>& a, const Panels<T>& b, int64_t vectors, const Destination<T>& to) {
   if constexpr (Vectors > 1) {
-    if (columns <= (Vectors - 1) * kLanes<T>) {
-      return multiply_panel<Vectors - 1, Indirect>(a, b, b_step, columns, to);
-    }
+    if (vectors < Vectors) return multiply_panels<Vectors - 1>(a, b, vectors, to);
   }
-  if constexpr (Vectors % 2 == 0) {
-    if (a.rows <= 4) return multiply_tile<4, Vectors, Indirect>(a, b, b_step, columns, to);
+  if constexpr (Vectors == kPanelVectors) {
+    if (a.rows <= 4) return multiply_tiles<4, Vectors>(a, b, to);
   }
-  multiply_tile<kStripRows, Vectors, Indirect>(a, b, b_step, columns, to);
+  multiply_tiles<kStripRows, Vectors>(a, b, to);
 }
 
 /// A block of b as panels. The first `unpacked_columns` columns are read straight from the source.
@@ -149,27 +176,22 @@ HWY_NOINLINE void pack_panels(T* to, const PanelBlock<T>& b, Matrix<Stored> sour
   }
 }
 
-/// `next`, unless it has no data, is the strip to prefetch, a part with each panel.
 template <class T>
-void multiply_strip(const Strip<T>& a, const AnyMatrix& next, const PanelBlock<T>& b,
-                    const Destination<T>& to) {
-  const int64_t size = element_size(next.dtype);
-  for (int64_t column = 0; column < b.columns; column += kPanelColumns<T>) {
-    for (int64_t r = 0; next.data != nullptr && column < a.depth && r < kStripRows; ++r) {
-      const std::byte* part = next.data + (r * next.row_step + column) * size;
-      for (size_t i = 0; i < kPanelColumns<T> * sizeof(T); i += kCacheLine) prefetch_at(part, i);
-    }
-    const bool packed = column >= b.unpacked_columns;
-    const T* panel =
-        packed ? b.packed + b.panel_at(column) : b.source.template as<T>().data + column;
-    const int64_t step = packed ? kPanelColumns<T> : b.source.row_step;
-    const int64_t count = std::min(kPanelColumns<T>, b.columns - column);
-    if (a.offsets != nullptr) {
-      multiply_panel<kPanelVectors, true>(a, panel, step, count, to.from(0, column));
-    } else {
-      multiply_panel<kPanelVectors, false>(a, panel, step, count, to.from(0, column));
-    }
-  }
+void multiply_strip(const Strip<T>& a, const PanelBlock<T>& b, const Destination<T>& to) {
+  constexpr int64_t kWidth = kPanelColumns<T>;
+  const auto panels = [&](int64_t column, int64_t count) -> Panels<T> {
+    if (column >= b.unpacked_columns) return {b.packed + b.panel_at(column), count, b.depth * kWidth, kWidth};
+    return {b.source.template as<T>().data + column, count, kWidth, b.source.row_step};
+  };
+  const int64_t whole = b.columns / kWidth * kWidth;
+  if (whole > 0) multiply_panels<kPanelVectors>(a, panels(0, whole / kWidth), kPanelVectors, to);
+  const int64_t rest = b.columns - whole;
+  if (rest == 0) return;
+  T sums[kStripRows * kWidth];
+  const bool ends_within_vector = rest % kLanes<T> != 0;
+  multiply_panels<kPanelVectors>(a, panels(whole, 1), ceil_div(rest, kLanes<T>),
+      ends_within_vector ? Destination<T>{sums, kWidth, nullptr, 0} : to.from(0, whole));
+  if (ends_within_vector) store_sums(sums, kWidth, a.rows, rest, to.from(0, whole));
 }
 
 /// Packs the full strips among `rows` rows of a transposed a, whose elements would each occupy a
@@ -196,33 +218,21 @@ bool stays_cached(int64_t step, int64_t depth) {
   return std::abs(step) * depth * int64_t{sizeof(T)} <= kCachedBytes;
 }
 
-/// How the micro-kernel gets at a.
-enum class StripSource { InPlace, Packed, Widened };
-
-template <class T>
-StripSource strip_source(const Product<T>& p, int64_t depth) {
-  if (p.row_offsets != nullptr) return StripSource::InPlace;
-  const bool is_narrow = p.a.dtype != dtype_of<T>;
-  if (p.a.row_step == 1 && p.rows >= kStripRows &&
-      (is_narrow || !stays_cached<T>(p.a.column_step, depth))) {
-    return StripSource::Packed;
-  }
-  return is_narrow ? StripSource::Widened : StripSource::InPlace;
-}
-
 /// All of a's rows, from depth k on, times one block of b.
 template <class T>
 void multiply_block(const Product<T>& p, int64_t k, const PanelBlock<T>& b,
                     const Destination<T>& to) {
-  const StripSource source = strip_source(p, b.depth);
-  const bool packs = source == StripSource::Packed;
+  const bool is_narrow = p.a.dtype != dtype_of<T>;
+  const bool packs = p.a.row_step == 1 && p.rows >= kStripRows &&
+                     (is_narrow || !stays_cached<T>(p.a.column_step, b.depth));
+  const bool copies = is_narrow || p.a.column_step == 1;
   std::optional<Scratch<T>> strips;
   if (packs) strips.emplace(std::min(kPackedRows, p.rows) * b.depth);
-  alignas(kCacheLine) T widened[kStripRows * kDepthBlock];
-  const int64_t* offsets = p.row_offsets != nullptr ? p.depth_offsets + k : nullptr;
+  alignas(kCacheLine) T copied[kStripRows * kDepthBlock];
+  const auto size = static_cast<size_t>(element_size(p.a.dtype));
   for (int64_t row = 0, rows = 0; row < p.rows; row += rows) {
     const int64_t left = p.rows - row;
-    const AnyMatrix stored = offsets ? p.a : p.a.from(row, k);
+    const AnyMatrix stored = p.a.from(row, k);
     if (packs && row % kPackedRows == 0) {
       visit_stored<T>(stored, [&](auto a) HWY_ATTR {
         pack_strips(strips->data(), a, std::min(kPackedRows, left), b.depth);
@@ -231,22 +241,20 @@ void multiply_block(const Product<T>& p, int64_t k, const PanelBlock<T>& b,
     // Seven or eight last rows go as two strips of four, the shortest that keeps the FMA units
     // busy.
     rows = !packs && (left == 7 || left == 8) ? 4 : std::min(kStripRows, left);
-    Matrix<T> a{widened, b.depth, 1};
+    Strip<T> strip{{copied, b.depth, 1}, rows, b.depth};
     if (packs && rows == kStripRows) {
-      a = {strips->data() + row % kPackedRows * b.depth, 1, kStripRows};
-    } else if (stored.dtype == dtype_of<T>) {
-      a = stored.as<T>();
+      strip.a = {strips->data() + row % kPackedRows * b.depth, 1, kStripRows};
+    } else if (copies) {
+      copy_any_matrix(copied, b.depth, stored, rows, b.depth);
     } else {
-      copy_any_matrix(widened, b.depth, stored, rows, b.depth);
+      strip.a = stored.as<T>();
     }
-    Strip<T> strip{{}, rows, b.depth, a.column_step, offsets};
-    for (int64_t r = 0; r < kStripRows; ++r) {
-      const int64_t at = std::min(r, rows - 1);
-      strip.row[r] = a.data + (offsets ? p.row_offsets[row + at] : at * a.row_step);
+    if (stored.column_step == 1 && left > rows) {
+      strip.next = stored.from(rows, 0).data;
+      strip.next_row_bytes = static_cast<size_t>(stored.row_step) * size;
+      strip.next_length = static_cast<size_t>(b.depth) * size;
     }
-    const bool prefetches = !offsets && stored.column_step == 1 && left >= 2 * kStripRows;
-    multiply_strip(strip, prefetches ? stored.from(kStripRows, 0) : AnyMatrix(), b,
-                   to.from(row, 0));
+    multiply_strip(strip, b, to.from(row, 0));
   }
 }
 
