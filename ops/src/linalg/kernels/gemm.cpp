@@ -77,7 +77,8 @@ void multiply_deep(const Product<T>& p, int64_t parts) {
     for (; at < last; ++at) {
       const int64_t k = at * depth;
       const int64_t length = at + 1 < parts ? depth : p.depth - k;
-      const Product<T> part{p.rows, p.columns, length, p.a.from(0, k), p.b.from(k, 0), &sums[at * size], p.columns};
+      const Product<T> part{p.rows,         p.columns,        length,   p.a.from(0, k),
+                            p.b.from(k, 0), &sums[at * size], p.columns};
       kernel_for(part)(part);
     }
   });

@@ -73,7 +73,8 @@ HWY_INLINE void prefetch_for_tile(const Strip<T>& strip, const Destination<T>& t
 
 /// The micro-kernel: a strip times each panel in turn, summed in registers.
 template <int Rows, int Vectors, class T>
-HWY_NOINLINE void multiply_tiles(const Strip<T>& strip, const Panels<T>& b, const Destination<T>& destination) {
+HWY_NOINLINE void multiply_tiles(const Strip<T>& strip, const Panels<T>& b,
+                                 const Destination<T>& destination) {
   const Full<T> d;
   constexpr int64_t kWidth = Vectors * kLanes<T>;
   const int64_t rows = strip.rows;
@@ -119,7 +120,8 @@ HWY_NOINLINE void multiply_tiles(const Strip<T>& strip, const Panels<T>& b, cons
 
 /// Picks the smallest tile that covers the strip and panels of this many vectors.
 template <int Vectors, class T>
-HWY_INLINE void multiply_panels(const Strip<T>& a, const Panels<T>& b, int64_t vectors, const Destination<T>& to) {
+HWY_INLINE void multiply_panels(const Strip<T>& a, const Panels<T>& b, int64_t vectors,
+                                const Destination<T>& to) {
   if constexpr (Vectors > 1) {
     if (vectors < Vectors) return multiply_panels<Vectors - 1>(a, b, vectors, to);
   }
@@ -180,7 +182,8 @@ template <class T>
 void multiply_strip(const Strip<T>& a, const PanelBlock<T>& b, const Destination<T>& to) {
   constexpr int64_t kWidth = kPanelColumns<T>;
   const auto panels = [&](int64_t column, int64_t count) -> Panels<T> {
-    if (column >= b.unpacked_columns) return {b.packed + b.panel_at(column), count, b.depth * kWidth, kWidth};
+    if (column >= b.unpacked_columns)
+      return {b.packed + b.panel_at(column), count, b.depth * kWidth, kWidth};
     return {b.source.template as<T>().data + column, count, kWidth, b.source.row_step};
   };
   const int64_t whole = b.columns / kWidth * kWidth;
@@ -189,7 +192,8 @@ void multiply_strip(const Strip<T>& a, const PanelBlock<T>& b, const Destination
   if (rest == 0) return;
   T sums[kStripRows * kWidth];
   const bool ends_within_vector = rest % kLanes<T> != 0;
-  multiply_panels<kPanelVectors>(a, panels(whole, 1), ceil_div(rest, kLanes<T>),
+  multiply_panels<kPanelVectors>(
+      a, panels(whole, 1), ceil_div(rest, kLanes<T>),
       ends_within_vector ? Destination<T>{sums, kWidth, nullptr, 0} : to.from(0, whole));
   if (ends_within_vector) store_sums(sums, kWidth, a.rows, rest, to.from(0, whole));
 }
