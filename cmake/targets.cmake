@@ -16,11 +16,13 @@ function(tapegrad_unity_build target)
   # g++ would take each source for a header, and warn of its unnamed namespace.
   target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
   get_target_property(sources ${target} SOURCES)
+  set(vector_sources)
   foreach(source IN LISTS sources)
-    # Two kinds stay alone: kernels that include themselves once for each instruction set, and the
-    # users of libzip, so that a program without them does not load it and its cryptography.
-    file(STRINGS ${source} stays_alone REGEX "^#include.*(foreach_target|zip_handles)\\.h")
-    if(stays_alone)
+    file(STRINGS ${source} marks REGEX "^#include.*(foreach_target|zip_handles)\\.h")
+    if(marks MATCHES foreach_target)
+      list(APPEND vector_sources ${source})
+    elseif(marks)
+      # Alone, so that a program without them does not load libzip and its cryptography.
       continue()
     elseif(source MATCHES "/kernels/[^/]*$")
       set_source_files_properties(${source} PROPERTIES UNITY_GROUP kernels)
@@ -28,6 +30,24 @@ function(tapegrad_unity_build target)
       set_source_files_properties(${source} PROPERTIES UNITY_GROUP sources)
     endif()
   endforeach()
+  tapegrad_join_vector_kernels(${target} ${vector_sources})
+endfunction()
+
+# Kernels that include themselves once for each instruction set need a unit that does so too. Each
+# unit spends seconds on Highway's headers, but a few units can be compiled side by side.
+function(tapegrad_join_vector_kernels target)
+  set(sources_in_a_unit 6)
+  set(first 0)
+  list(LENGTH ARGN count)
+  while(first LESS count)
+    list(SUBLIST ARGN ${first} ${sources_in_a_unit} sources)
+    set_source_files_properties(${sources} PROPERTIES HEADER_FILE_ONLY ON)
+    list(JOIN sources "\"\n#include \"" includes)
+    set(unit ${CMAKE_CURRENT_BINARY_DIR}/vector_units/${target}_${first}.cpp)
+    configure_file(${CMAKE_CURRENT_FUNCTION_LIST_DIR}/vector_unit.cpp.in ${unit} @ONLY)
+    target_sources(${target} PRIVATE ${unit})
+    math(EXPR first "${first} + ${sources_in_a_unit}")
+  endwhile()
 endfunction()
 
 # Releases are compatible in source, not in binary, so a shared library's name has the full version.
