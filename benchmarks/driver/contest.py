@@ -176,20 +176,27 @@ class Pace:
     round_seconds: float
     # An entrant stops once one run of each of its rounds adds up to this.
     enough_seconds: float
+    # At most this many more follow, for all sides, while a side's best round stands alone.
+    spare_rounds: int = 0
+
+
+def is_confirmed(times: Sequence[float]) -> bool:
+    return sum(seconds <= 1.05 * min(times) for seconds in times) > 1
 
 
 def best_times(
     teams: Sequence[tuple[Side, Sequence[str]]], threads: int, pace: Pace
 ) -> list[tuple[float, str]]:
     """For each side, the best median of its fastest idiom, and that idiom."""
-    bests = [dict.fromkeys(idioms, math.inf) for _, idioms in teams]
-    for number in range(pace.rounds):
-        for (side, _), best in zip(teams, bests, strict=True):
-            fastest = min(best.values())
+    medians = [{idiom: [math.inf] for idiom in idioms} for _, idioms in teams]
+    for number in range(pace.rounds + pace.spare_rounds):
+        if number >= pace.rounds and all(is_confirmed(min(m.values(), key=min)) for m in medians):
+            break
+        for (side, _), by_idiom in zip(teams, medians, strict=True):
+            fastest = min(map(min, by_idiom.values()))
             if number > 0 and number * fastest > pace.enough_seconds:
                 continue
-            for idiom in [idiom for idiom in best if best[idiom] <= HOPELESS * fastest]:
-                best[idiom] = min(
-                    best[idiom], side.ask("round", idiom, threads, pace.round_seconds)
-                )
-    return [min((seconds, idiom) for idiom, seconds in best.items()) for best in bests]
+            for idiom, times in by_idiom.items():
+                if min(times) <= HOPELESS * fastest:
+                    times.append(side.ask("round", idiom, threads, pace.round_seconds))
+    return [min((min(times), idiom) for idiom, times in m.items()) for m in medians]

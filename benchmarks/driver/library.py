@@ -36,7 +36,7 @@ class Library:
         return np.asarray(x.numpy() if self.is_ours else x.to_dense().numpy(force=True))
 
     def gradients(self, outputs: Sequence[Any], inputs: Sequence[Any], seeds: Sequence[Any]) -> Any:
-        """Finished ones, with memory of their own: torch.autograd.grad may give views of a seed."""
+        """Finished ones: torch.autograd.grad may give a seed expanded or transposed."""
         if self.is_ours:
             return self.module.grad(outputs, inputs, seeds, allow_unused=True)
         self.module.autograd.backward(outputs, seeds)
@@ -44,6 +44,12 @@ class Library:
         for x in inputs:
             x.grad = None
         return found
+
+    def shares_memory(self, x: Any, others: Sequence[Any]) -> bool:
+        """Of a gradient and the seeds. Ours never do."""
+        if self.is_ours or x is None or x.is_sparse:
+            return False
+        return x.untyped_storage().data_ptr() in [y.untyped_storage().data_ptr() for y in others]
 
 
 class JaxLibrary(Library):

@@ -115,17 +115,24 @@ def test_results_that_differ_are_caught():
     assert not agree(trial(x), trial(x, x), "float32")
 
 
+class Scripted:
+    def __init__(self, **times):
+        self.times = times
+
+    def ask(self, method, idiom, threads, seconds):
+        return self.times[idiom].pop(0)
+
+
 def test_the_fastest_idiom_counts_and_hopeless_ones_drop_out():
-    class Scripted:
-        def __init__(self, **times):
-            self.times = times
-
-        def ask(self, method, idiom, threads, seconds):
-            return self.times[idiom].pop(0)
-
     ours, peer = Scripted(only=[3, 2, 4]), Scripted(a=[5, 5, 5], b=[6, 4, 6], slow=[50])
     teams = [(side, list(side.times)) for side in (ours, peer)]
     assert best_times(teams, 1, Pace(3, 0, 100)) == [(2, "only"), (4, "b")]
+
+
+def test_both_sides_go_on_until_each_has_repeated_its_best():
+    ours, peer = Scripted(only=[3, 3, 3, 2, 2, 1]), Scripted(only=[9, 5, 7, 5, 6, 1])
+    teams = [(side, ["only"]) for side in (ours, peer)]
+    assert best_times(teams, 1, Pace(2, 0, 100, spare_rounds=4)) == [(2, "only"), (5, "only")]
 
 
 def timings_of(**ratios):

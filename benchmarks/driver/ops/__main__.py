@@ -17,7 +17,7 @@ from .plan import DTYPES, Case, cases
 from .report import sections
 from .timings import PASSES, Timing, Timings
 
-PACE = Pace(rounds=3, round_seconds=0.004, enough_seconds=0.08)
+PACE = Pace(rounds=3, round_seconds=0.004, enough_seconds=0.08, spare_rounds=6)
 
 
 def parse_options() -> argparse.Namespace:

@@ -84,8 +84,7 @@ class Call:
         before = functools.partial(exec, compile(self.before, self.title, "exec"), scope)
         run = eval(f"lambda: {source.expression}", scope)
         if backward:
-            before()
-            run = with_backward(library, run, inputs)
+            run = with_backward(library, before, run, inputs)
         return Step(str(source), run, before, self.digest)
 
 
@@ -117,8 +116,11 @@ def with_known_weights(library: Library, layer: Any, dtype: str, tracked: bool) 
     return parameters
 
 
-def with_backward(library: Library, forward: Callable[[], Any], inputs: list[Any]) -> Any:
+def with_backward(
+    library: Library, before: Callable[[], object], forward: Callable[[], Any], inputs: list[Any]
+) -> Any:
     """Gives the gradients in place of the results, or nothing if no result has one."""
+    before()
     results = flattened(forward())
     places = [place for place, x in enumerate(results) if getattr(x, "requires_grad", False)]
     if not places:
@@ -133,4 +135,9 @@ def with_backward(library: Library, forward: Callable[[], Any], inputs: list[Any
         outputs = flattened(forward())
         return library.gradients([outputs[place] for place in places], inputs, seeds)
 
-    return run
+    # PyTorch may leave a view of the seed in `.grad`, where the next backward would overwrite it.
+    before()
+    borrowed = [library.shares_memory(gradient, seeds) for gradient in run()]
+    if not any(borrowed):
+        return run
+    return lambda: [x.clone() if copies else x for x, copies in zip(run(), borrowed, strict=True)]

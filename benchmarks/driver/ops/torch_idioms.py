@@ -21,8 +21,9 @@ IDIOMS = {
     **{op: [f"{op}({{a}}, {{b}})"] for op in ["logical_and", "logical_or", "logical_xor"]},
     "atan2": ["atan2({y}, {x})"],
     "clip_": ["{x}.clip_({low}, {high})"],
-    # PyTorch's conj only sets a flag, and leaves the work to the next op.
+    # PyTorch's are views, which leave the work to the next op.
     "conj": ["{x}.conj_physical()"],
+    **{op: [f"{{x}}.{op}.contiguous()"] for op in ["real", "imag"]},
     "to": ["{self}.to({dtype!s})"],
     "squeeze": ["{x}.squeeze()"],
     "unsqueeze": ["{x}[None, ..., None]"],

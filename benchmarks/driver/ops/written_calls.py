@@ -164,6 +164,9 @@ def variants() -> Rows:
     for name, theirs in [("allclose", "allclose"), ("array_equal", "equal")]:
         ours, peer = (Source(f"{f}(x, y)", "y = x.clone()") for f in (name, theirs))
         yield row("maths", ours, peer, has_backward=False)
+    gate = "x * sigmoid(y) + tanh(x)"
+    fused = Source("f(x, y)", f"f = fuse(lambda x, y: {gate})")
+    yield row("maths", fused, gate, on=same, title=f"fuse({gate})")
     for other in [of(500), of(N, 1), TRANSPOSED]:
         yield plain("maths", "multiply(x, y)", on={"x": X, "y": other})
     yield plain("maths", "add(x, y)", on={"x": of((16_000, 600_000), 3), "y": of(3)})
