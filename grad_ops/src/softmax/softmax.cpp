@@ -179,9 +179,11 @@ void LogSumExpNode::backward(BackwardStep& step) {
   }
   const Tensor scores = reshape(x.to(dtype()), {slices.outer, slices.length, slices.inner});
   const Tensor grad = reshape(step.grad(), {slices.outer, 1, slices.inner});
-  const Tensor is_empty = all(scores == -HUGE_VAL, 1, true);
-  step.send(0,
-            reshape(softmax(where(is_empty, 0, scores), 1) * where(is_empty, 0, grad), x.shape()));
+  // Where the result is infinite, +inf has a share of NaN and all else of zero.
+  const Tensor is_infinite = isinf(max(scores.detach(), 1, true));
+  const Tensor shares = softmax(where(is_infinite, 0, scores), 1);
+  step.send(
+      0, reshape(where(scores == HUGE_VAL, NAN, shares * where(is_infinite, 0, grad)), x.shape()));
 }
 
 }  // namespace tapegrad
