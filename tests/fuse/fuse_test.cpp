@@ -77,6 +77,13 @@ TEST_F(Fuse, GivesANewTensorAndIgnoresUnusedInputs) {
   EXPECT_FALSE(sevens.requires_grad());
 }
 
+TEST_F(Fuse, TellsTheGradientOfAScalarFromItsConstants) {
+  const Tensor scalar = tg::tensor(2.0).requires_grad_();
+  tg::fuse([](const Tensors& in) { return 3 * tg::square(in[0] + 5); })({scalar}).backward(
+      tg::tensor(10.0));
+  EXPECT_TRUE(has_values(scalar.grad(), {420}));
+}
+
 TEST_F(Fuse, NestsAndHeedsNoGradInside) {
   const auto inner = tg::fuse([](const Tensors& in) {
     const tg::NoGradGuard no_grad;

@@ -180,16 +180,17 @@ Program LoopGraph::compile(std::span<const Wanted> wanted, bool may_share) {
   for (const bool singles : {false, true}) {
     for (Id id = 0; id < count; ++id) {
       const Value& value = values_[id];
-      if (last_use[id] == kNever || value.origin == Origin::Computed || value.is_single != singles)
+      if (last_use[id] == kNever || value.origin != Origin::Input || value.is_single != singles)
         continue;
       place(id);
-      if (value.origin == Origin::Constant) {
-        program.constants.push_back(value.constant);
-      } else {
-        (singles ? program.single_inputs : program.array_inputs).push_back(value.position);
-        program.reads |= InputSet{1} << value.position;
-      }
+      (singles ? program.single_inputs : program.array_inputs).push_back(value.position);
+      program.reads |= InputSet{1} << value.position;
     }
+  }
+  for (Id id = 0; id < count; ++id) {
+    if (last_use[id] == kNever || values_[id].origin != Origin::Constant) continue;
+    place(id);
+    program.constants.push_back(values_[id].constant);
   }
 
   Slots temporaries(program.temporaries, slots);
