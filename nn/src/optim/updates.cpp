@@ -1,6 +1,6 @@
 #include "nn/src/optim/updates.h"
 
-#include <algorithm>
+#include <cstring>
 
 #include "tensor/src/core/dtypes.h"
 #include "tensor/src/core/raw.h"
@@ -11,24 +11,32 @@ namespace tapegrad::detail {
 namespace {
 
 constexpr double kNanosecondsPerMoment = 0.2;
-constexpr double kNanosecondsPerConversion = 3;
 constexpr int64_t kRowsAhead = 8;
 
-template <class T>
-T* advanced(T* pointer, int64_t count) {
-  return pointer != nullptr ? pointer + count : nullptr;
+std::byte* bytes_or_null(const Tensor& x) { return x.defined() ? bytes_of(x) : nullptr; }
+
+/// Whether all are zero, of either sign.
+template <class Bits>
+bool are_zeros(const std::byte* first, int64_t count) {
+  for (int64_t i = 0; i < count; ++i, first += sizeof(Bits)) {
+    Bits bits;
+    std::memcpy(&bits, first, sizeof bits);
+    if (static_cast<Bits>(bits << 1) != 0) return false;
+  }
+  return true;
 }
 
-/// An update over raw arrays of real numbers of type T.
-template <class T>
+/// An update over raw arrays of real numbers.
 class Sweep {
  public:
   explicit Sweep(const Update& update)
       : rule_(update.rule),
-        values_(elements<T>(update.target)),
-        gradient_(elements_or_null<const T>(update.gradient)),
-        first_(elements_or_null<Wide>(update.moments[0])),
-        second_(elements_or_null<Wide>(update.moments[1])),
+        dtype_(real_dtype(update.target.dtype())),
+        size_(element_size(dtype_)),
+        values_(bytes_of(update.target)),
+        gradient_(bytes_or_null(update.gradient)),
+        first_(bytes_or_null(update.moments[0])),
+        second_(bytes_or_null(update.moments[1])),
         rows_(elements_or_null<const int64_t>(update.rows)),
         skips_zero_rows_(update.skips_zero_rows) {
     const Tensor& x = update.target;
@@ -41,7 +49,7 @@ class Sweep {
 
   void run() const {
     const int arrays = 1 + (first_ != nullptr ? 1 : 0) + (second_ != nullptr ? 1 : 0);
-    const double each = kIsHalf<T> ? kNanosecondsPerConversion : kNanosecondsPerMoment * arrays;
+    const double each = kNanosecondsPerMoment * arrays;
     split_work(row_count_, each * static_cast<double>(row_length_),
                [&](int64_t begin, int64_t end) {
                  rows_ != nullptr ? run_listed(begin, end) : run_contiguous(begin, end);
@@ -49,17 +57,18 @@ class Sweep {
   }
 
  private:
-  using Wide = std::conditional_t<kIsHalf<T>, float, T>;
-
   bool is_skipped(int64_t row) const {
     if (!skips_zero_rows_) return false;
-    const T* first = gradient_ + row * row_length_;
-    return std::all_of(first, first + row_length_, [](T value) { return Wide{value} == 0; });
+    const std::byte* first = gradient_ + row * row_length_ * size_;
+    return size_ == 2   ? are_zeros<uint16_t>(first, row_length_)
+           : size_ == 4 ? are_zeros<uint32_t>(first, row_length_)
+                        : are_zeros<uint64_t>(first, row_length_);
   }
 
   void run_listed(int64_t begin, int64_t end) const {
     for (int64_t i = begin; i < end; ++i) {
-      if (i + kRowsAhead < end) __builtin_prefetch(values_ + rows_[i + kRowsAhead] * row_length_);
+      if (i + kRowsAhead < end)
+        __builtin_prefetch(values_ + rows_[i + kRowsAhead] * row_length_ * size_);
       if (!is_skipped(i)) apply(rows_[i] * row_length_, i * row_length_, row_length_);
     }
   }
@@ -76,45 +85,27 @@ class Sweep {
   }
 
   void apply(int64_t at, int64_t gradient_at, int64_t count) const {
-    if constexpr (kIsHalf<T>) {
-      constexpr int64_t kBlock = 256;
-      float values[kBlock];
-      float gradient[kBlock];
-      for (int64_t done = 0; done < count; done += kBlock) {
-        const int64_t length = std::min(kBlock, count - done);
-        const int64_t start = at + done;
-        std::copy_n(values_ + start, length, values);
-        if (gradient_ != nullptr) std::copy_n(gradient_ + gradient_at + done, length, gradient);
-        kernels::update(
-            rule_, {values, gradient, advanced(first_, start), advanced(second_, start), length});
-        std::transform(values, values + length, values_ + start, [](float x) { return T(x); });
-      }
-    } else {
-      kernels::update(rule_, {values_ + at, advanced(gradient_, gradient_at), advanced(first_, at),
-                              advanced(second_, at), count});
-    }
+    const auto advanced = [](std::byte* array, int64_t bytes) {
+      return array != nullptr ? array + bytes : nullptr;
+    };
+    const int64_t moment_at = at * element_size(compute_dtype(dtype_));
+    kernels::update(rule_, {dtype_, values_ + at * size_, advanced(gradient_, gradient_at * size_),
+                            advanced(first_, moment_at), advanced(second_, moment_at), count});
   }
 
   const kernels::UpdateRule& rule_;
-  T* values_;
-  const T* gradient_;
-  Wide* first_;
-  Wide* second_;
+  DType dtype_;
+  int64_t size_;
+  std::byte* values_;
+  std::byte* gradient_;
+  std::byte* first_;
+  std::byte* second_;
   const int64_t* rows_;
   bool skips_zero_rows_;
   /// Where rows do not matter, each element counts as one.
   int64_t row_length_ = 1;
   int64_t row_count_ = 0;
 };
-
-void run(const Update& update) {
-  switch (real_dtype(update.target.dtype())) {
-    case DType::Float16: return Sweep<Float16>(update).run();
-    case DType::BFloat16: return Sweep<BFloat16>(update).run();
-    case DType::Float32: return Sweep<float>(update).run();
-    default: return Sweep<double>(update).run();
-  }
-}
 
 }  // namespace
 
@@ -146,7 +137,7 @@ void Updates::add(Update update) {
 
 void Updates::apply() {
   for (const Planned& planned : planned_) {
-    run(planned.update);
+    Sweep(planned.update).run();
     if (planned.strided_target.defined())
       kernels::copy(planned.strided_target, planned.update.target);
   }

@@ -1,4 +1,4 @@
-// Internal interface, open to ops/.
+// Internal interface, open to ops/, nn/.
 // Loads and stores that convert the 16-bit floats in registers. Compiled once for each instruction
 // set: include it after <hwy/foreach_target.h>.
 #if defined(TAPEGRAD_HALF_INL_H) == defined(HWY_TARGET_TOGGLE)

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <tapegrad/dtype.h>
+
 #include <cstdint>
 #include <variant>
 
@@ -44,17 +46,17 @@ struct ClipRule {
 using UpdateRule = std::variant<SgdRule, AdamRule, AdagradRule, ClipRule>;
 
 /// Contiguous elements of a parameter, with their gradient and moments. Unused arrays are null.
-template <class T>
 struct UpdateRun {
-  T* values;
-  const T* gradient;
-  T* first_moment;
-  T* second_moment;
+  /// A floating one. The moments have its compute dtype.
+  DType dtype;
+  void* values;
+  const void* gradient;
+  void* first_moment;
+  void* second_moment;
   int64_t count;
 };
 
 /// Applies the rule in one pass. An element's result does not depend on the run that it is in.
-void update(const UpdateRule& rule, const UpdateRun<float>& run);
-void update(const UpdateRule& rule, const UpdateRun<double>& run);
+void update(const UpdateRule& rule, const UpdateRun& run);
 
 }  // namespace tapegrad::kernels
