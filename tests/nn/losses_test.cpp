@@ -155,6 +155,45 @@ TEST_F(Losses, StayFiniteAtCertainty) {
          tg::tensor({-HUGE_VAL, 0.0, -1.0, -2.0}), target, {0, 0, 0, 2}, {0, -1, 0, -1});
 }
 
+TEST_F(Losses, LetOperandsBeOverwrittenBeforeBackward) {
+  using In = const Tensor&;
+  struct Case {
+    Tensor (*loss)(In, In);
+    bool frees_input, frees_target;
+  };
+  const Case cases[] = {
+      {[](In x, In y) { return nn::mse_loss(x, y); }, true, true},
+      {[](In x, In y) { return nn::l1_loss(x, y); }, true, true},
+      {[](In x, In y) { return nn::huber_loss(x, y); }, true, true},
+      {[](In x, In y) { return nn::binary_cross_entropy(x, y); }, true, false},
+      {[](In x, In y) { return nn::binary_cross_entropy_with_logits(x, y, {.pos_weight = y}); },
+       false, true},
+      {[](In x, In y) { return nn::kl_div(x, y, {.log_target = true}); }, true, true}};
+  for (const Case& each : cases) {
+    for (const DType dtype : {DType::Float32, DType::BFloat16}) {
+      const Tensor leaf = probabilities().to(dtype).requires_grad_();
+      const Tensor x = leaf.clone(), y = probabilities().to(dtype);
+      const Tensor loss = each.loss(x, y);
+      const Tensor expected = tg::grad(loss, leaf, {.retain_graph = true})[0];
+      if (each.frees_input || dtype == DType::BFloat16) x *= 0;
+      if (each.frees_target || dtype == DType::BFloat16) y *= 0;
+      EXPECT_TRUE(is_identical(tg::grad(loss, leaf)[0], expected));
+    }
+  }
+}
+
+TEST_F(Losses, WidenNoOperandWhole) {
+  const Tensor x = tg::full({1 << 14}, 0.25, DType::BFloat16).requires_grad_();
+  const Tensor y = tg::full({1 << 14}, 0.75, DType::BFloat16);
+  const int64_t before = tg::memory_stats().live_bytes;
+  tg::reset_peak_memory();
+  const Tensors losses = {nn::mse_loss(x, y), nn::smooth_l1_loss(x, y), nn::kl_div(x, y),
+                          nn::binary_cross_entropy_with_logits(x, y)};
+  EXPECT_TRUE(has_values(losses[0], {0.25}));
+  for (const Tensor& loss : losses) EXPECT_EQ(tg::grad(loss, x)[0].dtype(), DType::BFloat16);
+  EXPECT_LT(tg::memory_stats().peak_bytes - before, 4 * x.numel());
+}
+
 TEST_F(Losses, RefuseBadInput) {
   const Tensor x = tg::tensor({{0.5, 1.5}});
   EXPECT_TRUE(throws<tg::ValueError>([&] { nn::binary_cross_entropy(x, x); }, {"1.5", "logits"}));

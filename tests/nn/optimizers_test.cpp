@@ -227,6 +227,44 @@ TEST_F(Optimizers, ClippingTamesAGradientWhoseSquareOverflows) {
   EXPECT_TRUE(is_close(x.grad(), tg::tensor({0.6, 0.8}), 1e-6));
 }
 
+TEST_F(Optimizers, SixteenBitStepsAreFloat32StepsRoundedOnce) {
+  for (const DType dtype : {DType::Float16, DType::BFloat16}) {
+    const Tensor narrow = tg::linspace(-2, 2, 37).to(dtype).requires_grad_();
+    const Tensor wide = narrow.detach().to(DType::Float32).requires_grad_();
+    for (const Tensor& x : {narrow, wide}) {
+      x.set_grad(tg::linspace(3, -1, 37).to(dtype).to(x.dtype()));
+      optim::AdamW(x, {.lr = 0.3}).step();
+    }
+    EXPECT_TRUE(is_identical(narrow.detach(), wide.detach().to(dtype)));
+  }
+}
+
+TEST_F(Optimizers, IdleMomentsReachZeroWithoutBecomingSubnormal) {
+  const Tensor x = tg::zeros({19}).requires_grad_();
+  optim::Adam adam(x, {.betas = {0.9, 0.9}});
+  optim::SGD sgd(x, {.momentum = 0.9});
+  for (int step = 0; step < 900; ++step) {
+    x.set_grad(tg::full({19}, step == 0 ? 1.0 : 0.0));
+    adam.step();
+    sgd.step();
+  }
+  EXPECT_TRUE(is_identical(adam.state_dict().at("state.0.exp_avg"), tg::zeros({19})));
+  EXPECT_TRUE(is_identical(adam.state_dict().at("state.0.exp_avg_sq"), tg::zeros({19})));
+  EXPECT_TRUE(is_identical(sgd.state_dict().at("state.0.momentum_buffer"), tg::zeros({19})));
+}
+
+TEST_F(Optimizers, ClippingTakesTheNormOfSixteenBitGradientsUnrounded) {
+  const Tensor x = tg::zeros({1 << 12}, DType::BFloat16).requires_grad_();
+  for (const double size : {0.0, 0x1p-100, 3.0, 0x1p100}) {
+    for (const double order : {1.5, 2.0, HUGE_VAL}) {
+      x.set_grad(tg::full(x.shape(), -size, x.dtype()));
+      x.grad().at(tg::Slice(0, 3)) = 0;
+      const double norm = size * std::pow(4093, 1 / order);
+      EXPECT_NEAR(optim::clip_grad_norm_(x, HUGE_VAL, {.norm_type = order}), norm, 1e-5 * norm);
+    }
+  }
+}
+
 TEST_F(Optimizers, Schedules) {
   const double factors[] = {0.5, 1, 1, 0.8, 0.4, 0.2, 0.2};
   for (int step = 0; step < 7; ++step) {

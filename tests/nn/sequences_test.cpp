@@ -213,6 +213,86 @@ TEST_F(Sequences, LSTM) {
   }
 }
 
+/// Every result of a layer in one number, with unequal weights.
+Tensor total_of(const Tensors& results) {
+  Tensor total = tg::zeros({});
+  for (const Tensor& x : results) total = total + tg::sum(tg::sin(1 + x.to(DType::Float64)));
+  return total;
+}
+
+Tensors results_of(nn::GRU& layer, const Tensor& x, const Tensor& state) {
+  const nn::GRUResult result = layer(x, state);
+  return {result.output, result.h_n};
+}
+
+Tensors results_of(nn::LSTM& layer, const Tensor& x, const Tensor& state) {
+  const nn::LSTMResult result = layer(x, state, state);
+  return {result.output, result.h_n, result.c_n};
+}
+
+template <class Layer>
+void expect_all_ways_back_to_agree() {
+  for (const int64_t length : {1, 2, 9}) {
+    Layer layer(2, 17, {.bidirectional = true});
+    const Tensor x = tg::randn({length, 3, 2}), state = tg::randn({2, 3, 17});
+    const auto gradients = [&](DType dtype, bool create_graph) {
+      layer.to(dtype);
+      Tensors leaves = layer.parameters();
+      leaves.push_back(state.to(dtype).detach().requires_grad_());
+      return tg::grad(total_of(results_of(layer, x.to(dtype), leaves.back())), leaves,
+                      {.create_graph = create_graph});
+    };
+    const Tensors expected = gradients(DType::Float64, true);
+    for (const auto& [dtype, tolerance] : {std::pair{DType::Float64, 1e-12},
+                                           {DType::Float32, 1e-5},
+                                           {DType::Float16, 0.01},
+                                           {DType::BFloat16, 0.05}}) {
+      const Tensors found = gradients(dtype, false);
+      for (size_t i = 0; i < found.size(); ++i) {
+        EXPECT_LT(tg::norm(found[i] - expected[i]).item<double>(),
+                  tolerance * tg::norm(expected[i]).item<double>())
+            << length << " steps of " << dtype << ", gradient " << i;
+      }
+    }
+  }
+  Layer layer(2, 2);
+  layer.to(DType::Float64);
+  const tg::GradcheckReport report =
+      tg::gradgradcheck([&](const Tensors& in) { return results_of(layer, in[0], in[1]); },
+                        {tg::randn({3, 2}), tg::randn({1, 2})});
+  EXPECT_TRUE(report) << report;
+}
+
+TEST_F(Sequences, RecurrentGradientsAgreeInEveryDTypeAndWhenRecorded) {
+  expect_all_ways_back_to_agree<nn::GRU>();
+  expect_all_ways_back_to_agree<nn::LSTM>();
+}
+
+TEST_F(Sequences, TheOutputAndTheBiasMayBeOverwrittenBeforeBackward) {
+  nn::LSTM layer(2, kHidden);
+  const Tensor x = tg::randn({4, 2}).requires_grad_();
+  const Tensor output = layer(x).output;
+  const Tensor expected = tg::grad(tg::sum(output), x, {.retain_graph = true})[0];
+  const Tensor total = tg::sum(output);
+  output *= 2;
+  nn::init::ones_(layer.state_dict().at("bias_hh_l0"));
+  for (const bool create_graph : {true, false})
+    EXPECT_TRUE(is_close(tg::grad(total, x, {.create_graph = create_graph})[0], expected, 1e-5));
+}
+
+TEST_F(Sequences, ALongBFloat16LSTMNeedsLessMemoryThanAFloat32One) {
+  const auto peak_bytes = [](DType dtype) {
+    nn::LSTM layer(64, 64);
+    layer.to(dtype);
+    const Tensor x = tg::randn({100, 2, 64}, dtype);
+    const int64_t before = tg::memory_stats().live_bytes;
+    tg::reset_peak_memory();
+    tg::sum(layer(x).output).backward();
+    return tg::memory_stats().peak_bytes - before;
+  };
+  EXPECT_LT(peak_bytes(DType::BFloat16), peak_bytes(DType::Float32));
+}
+
 TEST_F(Sequences, DropoutActsBetweenLayersInTrainingOnly) {
   nn::GRU layer(5, kHidden, {.num_layers = 2, .dropout = 1});
   const Tensor x = tg::randn({4, 5});

@@ -7,9 +7,11 @@
 
 #include "nn/src/checks.h"
 #include "nn/src/layers/default_init.h"
+#include "ops/src/fuse/formula.h"
 #include "tensor/src/core/dtypes.h"
 #include "tensor/src/diagnostics/fail.h"
 #include "tensor/src/diagnostics/op_scope.h"
+#include "tensor/src/loops/copy.h"
 
 namespace tapegrad::nn {
 namespace {
@@ -109,9 +111,13 @@ Tensor dropout(const Tensor& x, double p, bool training) {
     fail<DTypeError>("x is ", x.dtype(), "; it needs a floating or complex dtype");
   }
   if (!training || p == 0) return x;
-  const Tensor factors = bernoulli(x.shape(), 1 - p, real_dtype(compute_dtype(x.dtype())));
-  if (p < 1) factors *= 1 / (1 - p);
-  return (x * factors).to(x.dtype());
+  static constinit Formula scaled_or_dropped([](Formula::In in) -> TensorList {
+    const Tensor factors = in[1].to(in[2].dtype()) * in[2];
+    return (in[0] * factors).to(in[0].dtype());
+  });
+  const Tensor scale =
+      kernels::filled({}, p < 1 ? 1 / (1 - p) : 1, real_dtype(compute_dtype(x.dtype())));
+  return scaled_or_dropped({x, bernoulli(x.shape(), 1 - p, DType::Bool), scale});
 }
 
 Dropout::Dropout(double p) : p_(p) {

@@ -8,23 +8,38 @@
 #include <limits>
 
 #include "nn/src/checks.h"
+#include "ops/src/fuse/formula.h"
 #include "ops/src/softmax/weighing.h"
 #include "tensor/src/core/dtypes.h"
 #include "tensor/src/core/layout.h"
+#include "tensor/src/core/raw.h"
 #include "tensor/src/diagnostics/fail.h"
 #include "tensor/src/diagnostics/op_scope.h"
+#include "tensor/src/loops/copy.h"
 #include "tensor/src/loops/magnitudes.h"
+#include "tensor/src/threads/parallel.h"
 
 namespace tapegrad::nn {
 namespace {
 
 enum class Numbers { Real, RealOrComplex };
 
-/// A loss's operands, widened so that 16-bit floats round once.
+using In = Formula::In;
+
+/// x in the compute dtype, unless it has 16 bits: then the formula widens it a block at a time.
+Tensor as_operand(const Tensor& x, DType dtype) {
+  return is_half(x.dtype()) && compute_dtype(dtype) == DType::Float32 ? x
+                                                                      : x.to(compute_dtype(dtype));
+}
+
 struct Pair {
   Tensor input;
   Tensor target;
   DType result;
+
+  bool is_recorded() const {
+    return thread_state.grad_enabled && (input.requires_grad() || target.requires_grad());
+  }
 };
 
 Pair checked_pair(const Tensor& input, const Tensor& target, Numbers numbers = Numbers::Real) {
@@ -38,7 +53,7 @@ Pair checked_pair(const Tensor& input, const Tensor& target, Numbers numbers = N
                      numbers == Numbers::Real ? "floating input and a real target"
                                               : "floating or complex input");
   }
-  return {input.to(compute_dtype(dtype)), target.to(compute_dtype(dtype)), real_dtype(dtype)};
+  return {as_operand(input, dtype), as_operand(target, dtype), real_dtype(dtype)};
 }
 
 Tensor reduce(const Tensor& losses, Reduction reduction) {
@@ -50,8 +65,10 @@ Tensor reduce(const Tensor& losses, Reduction reduction) {
   fail<ValueError>("reduction is ", static_cast<int>(reduction), "; it needs Mean, Sum or None");
 }
 
-Tensor weighted(const Tensor& terms, const Tensor& weight, Care care) {
-  return weight.defined() ? weighed(terms, weight.to(terms.dtype()), care) : terms;
+/// For an operand that may be overwritten before backward, although the formula `saves` it. A
+/// 16-bit one is preserved when that happens.
+Tensor overwritable(const Tensor& x, bool saves) {
+  return saves && thread_state.grad_enabled && !is_half(x.dtype()) ? x.clone() : x;
 }
 
 void check_weight(const char* name, const Tensor& weight, const Shape& shape) {
@@ -64,40 +81,122 @@ void check_weight(const char* name, const Tensor& weight, const Shape& shape) {
   }
 }
 
-/// Weighs and reduces `each(input, target, care)`.
-template <class Each>
-Tensor loss_of(const Pair& pair, const Tensor& weight, Reduction reduction, bool may_be_quick,
-               const Each& each) {
-  check_weight("weight", weight, pair.input.shape());
-  const auto formula = [&](Care care) {
-    Tensor input = widened(pair.input, care);
-    Tensor target = widened(pair.target, care);
-    if (care == Care::Careful && weight.defined()) {
-      // An element without weight may hold anything, which must not reach the gradient.
-      const Tensor counted = (weight != 0) | (isfinite(input) & isfinite(target));
-      input = where(counted, input, 0);
-      target = where(counted, target, 0);
-    }
-    return reduce(weighted(each(input, target, care), weight, care), reduction);
-  };
-  return quick_or_careful(may_be_quick, formula).to(pair.result);
+/// The loss of each element, from operands of one dtype.
+using EachLoss = Tensor (*)(In in, Care care);
+
+template <EachLoss kEach>
+TensorList in_compute_dtype(In in) {
+  std::vector<Tensor> wide;
+  for (const Tensor& x : in) wide.push_back(is_half(x.dtype()) ? x.to(DType::Float32) : x);
+  return kEach(wide, Care::Quick);
 }
 
-/// Reduces `each(input - target)`, where `is_single` says that `each` is one op.
-template <class Each>
-Tensor loss_of_difference(const Pair& pair, Reduction reduction, bool is_single, const Each& each) {
-  if (is_single && reduction == Reduction::None)
-    return each(pair.input - pair.target).to(pair.result);
-  return loss_of(pair, {}, reduction, true, [&](const Tensor& input, const Tensor& target, Care) {
-    return each(input - target);
+/// A loss of each element, and its reductions as one pass.
+class Loss {
+ public:
+  template <EachLoss kEach>
+  static Loss& of() {
+    static constinit Loss loss(kEach, in_compute_dtype<kEach>, [](In in) -> TensorList {
+      return in_compute_dtype<kEach>(in).tensors()[0].to(in[0].dtype());
+    });
+    return loss;
+  }
+
+  /// A mean divides by `count`.
+  Tensor quickly(In in, Reduction reduction, DType result, int64_t count) {
+    if (reduction == Reduction::Mean) return wide_.sum(in, static_cast<double>(count));
+    if (reduction == Reduction::Sum) return wide_.sum(in);
+    return reduce(is_half(result) && in[0].dtype() == result ? rounded_(in) : wide_(in), reduction);
+  }
+
+  /// `operands(care)` gives what the loss of an element takes.
+  Tensor operator()(const Pair& pair, Reduction reduction, bool may_be_quick,
+                    FunctionRef<std::vector<Tensor>(Care)> operands) {
+    const auto formula = [&](Care care) {
+      std::vector<Tensor> in = operands(care);
+      if (care == Care::Quick) return quickly(in, reduction, pair.result, pair.input.numel());
+      for (Tensor& x : in) x = widened(x, care);
+      return reduce(each_(in, care), reduction);
+    };
+    return quick_or_careful(may_be_quick, formula).to(pair.result);
+  }
+
+ private:
+  constexpr Loss(EachLoss each, TensorList (*wide)(In), TensorList (*rounded)(In))
+      : each_(each), wide_(wide), rounded_(rounded) {}
+
+  EachLoss each_;
+  Formula wide_, rounded_;
+};
+
+/// The operands of a loss of the difference. Both may be overwritten before backward, so unless
+/// they have 16 bits it is their difference that is saved.
+std::vector<Tensor> difference_operands(const Pair& pair, Care care) {
+  const bool are_halves = is_half(pair.input.dtype()) && is_half(pair.target.dtype());
+  if (care == Care::Careful || are_halves || !pair.is_recorded()) return {pair.input, pair.target};
+  return {pair.input - pair.target};
+}
+
+/// `in` begins with the result of `difference_operands`, and ends with this many numbers.
+Tensor difference(In in, size_t numbers = 0) {
+  return in.size() - numbers == 1 ? in[0] : in[0] - in[1];
+}
+
+Tensor squared_distance(In in, Care /*care*/) {
+  const Tensor d = difference(in);
+  return is_complex(d.dtype()) ? real(d * conj(d)) : square(d);
+}
+
+Tensor distance(In in, Care /*care*/) { return abs(difference(in)); }
+
+/// The last operand is delta. If `kDivides` by that, it does so first, so that no square overflows.
+template <bool kDivides>
+Tensor huber(In in, Care /*care*/) {
+  const Tensor d = difference(in, 1);
+  const Tensor limited = clip(d, -in.back(), in.back());
+  return (kDivides ? limited / in.back() : limited) * (d - 0.5 * limited);
+}
+
+Tensor distance_loss(Loss& loss, const Pair& pair, Reduction reduction) {
+  const auto operands = [&](Care care) { return difference_operands(pair, care); };
+  if (reduction != Reduction::None) return loss(pair, reduction, true, operands);
+  // With no sum, only a result that is itself out of range can overflow.
+  return loss.quickly(operands(Care::Quick), reduction, pair.result, 0).to(pair.result);
+}
+
+Tensor huber_of(Loss& loss, const Pair& pair, Reduction reduction, double delta) {
+  const DType dtype = compute_dtype(pair.result);
+  const bool fits = dtype == DType::Float64 || (delta >= 0x1p-126 && delta <= 0x1p127);
+  return loss(pair, reduction, fits, [&](Care care) {
+    std::vector<Tensor> in = difference_operands(pair, care);
+    in.push_back(kernels::filled({}, delta, care == Care::Quick ? dtype : DType::Float64));
+    return in;
   });
 }
 
-/// The Huber loss over `divisor`, which divides first so that no square is out of range.
-Tensor huber(const Tensor& difference, double delta, double divisor) {
-  const Tensor limited = clip(difference, -delta, delta);
-  return (divisor == 1 ? limited : limited / divisor) * (difference - 0.5 * limited);
+/// `kEach` times the last operand.
+template <EachLoss kEach>
+Tensor weighted(In in, Care care) {
+  const Tensor& weight = in.back();
+  std::vector<Tensor> others(in.begin(), in.end() - 1);
+  if (care == Care::Careful) {
+    // An element without weight may hold anything, which must not reach the gradient.
+    const Tensor counted = (weight != 0) | (isfinite(in[0]) & isfinite(in[1]));
+    for (const size_t i : {0, 1}) others[i] = where(counted, in[i], 0);
+  }
+  return weighed(kEach(others, care), weight, care);
 }
+
+/// `in` is the input, the target and whatever else `kEach` takes. The weight may be undefined.
+template <EachLoss kEach>
+Tensor weighted_loss(const Pair& pair, std::vector<Tensor> in, const Tensor& weight,
+                     Reduction reduction) {
+  if (weight.defined()) in.push_back(as_operand(weight, in[0].dtype()));
+  Loss& loss = weight.defined() ? Loss::of<weighted<kEach>>() : Loss::of<kEach>();
+  return loss(pair, reduction, true, [&](Care) { return in; });
+}
+
+bool wants_gradient(const Tensor& x) { return x.defined() && x.requires_grad(); }
 
 /// x as Float64. A finite gradient that `dtype` cannot hold comes back as the nearest that it can.
 Tensor with_saturating_gradient(const Tensor& x, DType dtype) {
@@ -112,18 +211,60 @@ Tensor with_saturating_gradient(const Tensor& x, DType dtype) {
   return wide;
 }
 
-/// `log(x)`, or the floor where that is less. The floored elements never reach the logarithm, whose
-/// gradient there would be infinite.
-Tensor floored_log(const Tensor& x) {
+/// Each logarithm has a floor. The floored elements never reach it, since its gradient there would
+/// be infinite. `1 - p` is either zero or far above the floor.
+Tensor binary_entropy(In in, Care /*care*/) {
   constexpr double kFloor = -100;
-  const Tensor floored = x < std::exp(kFloor);
-  return where(floored, kFloor, log(where(floored, 1, x)));
+  const Tensor& p = in[0];
+  const Tensor& y = in[1];
+  const Tensor low = p < std::exp(kFloor);
+  const Tensor high = p == 1;
+  return (y - 1) * where(high, kFloor, log1p(-where(high, 0, p))) -
+         y * where(low, kFloor, log(where(low, 1, p)));
 }
 
-/// The same of `1 - x`, which is either zero or far above the floor.
-Tensor floored_log_of_complement(const Tensor& x) {
-  const Tensor floored = x == 1;
-  return where(floored, floored_log(1 - x.detach()), log1p(-where(floored, 0, x)));
+/// A third operand weighs the positive term.
+Tensor binary_entropy_of_logits(In in, Care care) {
+  const Tensor& z = in[0];
+  const Tensor& y = in[1];
+  const Tensor positive = in.size() > 2 ? weighed(y, in[2], care) : y;
+  return weighed(softplus(z), 1 - y, care) - weighed(log_sigmoid(z), positive, care);
+}
+
+template <bool kLogTarget>
+Tensor divergence(In in, Care /*care*/) {
+  const Tensor& y = in[1];
+  const Tensor probability = kLogTarget ? exp(y) : y;
+  // Impossible outcomes add nothing, whatever infinities stand for them on either side.
+  const Tensor impossible = probability == 0;
+  const Tensor log_target = kLogTarget ? where(impossible, 0, y) : log(where(impossible, 1, y));
+  return probability * (log_target - where(impossible, 0, in[0]));
+}
+
+/// From the input at each label, and whether that counts.
+Tensor negated_where_counted(In in, Care /*care*/) { return where(in[1], -in[0], 0); }
+
+struct Labels {
+  /// Int64, with 0 for an ignored label.
+  Tensor classes;
+  Tensor counted;
+  int64_t count = 0;
+};
+
+Labels checked_labels(const Tensor& target, const Shape& shape, int64_t axis, int64_t ignored) {
+  Labels labels = {kernels::copy_of(target, DType::Int64), allocate(target.shape(), DType::Bool)};
+  auto* const classes = elements<int64_t>(labels.classes);
+  auto* const counted = elements<bool>(labels.counted);
+  const int64_t size = shape[axis];
+  for (int64_t i = 0, samples = target.numel(); i < samples; ++i) {
+    counted[i] = classes[i] != ignored;
+    labels.count += counted[i] ? 1 : 0;
+    classes[i] = counted[i] ? classes[i] : 0;
+    if (classes[i] < 0 || classes[i] >= size) {
+      fail<IndexError>("target holds ", classes[i], ", outside [0, ", size, ") for shape ", shape);
+    }
+  }
+  return labels;
 }
 
 void check_labels(const Tensor& input, const Tensor& target, const Tensor& weight, int64_t axis) {
@@ -146,15 +287,13 @@ void check_labels(const Tensor& input, const Tensor& target, const Tensor& weigh
 Tensor mse_loss(const Tensor& input, const Tensor& target, const LossOptions& options) {
   const OpScope scope("mse_loss", {input, target});
   const Pair pair = checked_pair(input, target, Numbers::RealOrComplex);
-  return loss_of_difference(pair, options.reduction, true, [](const Tensor& d) {
-    return is_complex(d.dtype()) ? real(d * conj(d)) : square(d);
-  });
+  return distance_loss(Loss::of<squared_distance>(), pair, options.reduction);
 }
 
 Tensor l1_loss(const Tensor& input, const Tensor& target, const LossOptions& options) {
   const OpScope scope("l1_loss", {input, target});
   const Pair pair = checked_pair(input, target, Numbers::RealOrComplex);
-  return loss_of_difference(pair, options.reduction, true, [](const Tensor& d) { return abs(d); });
+  return distance_loss(Loss::of<distance>(), pair, options.reduction);
 }
 
 Tensor smooth_l1_loss(const Tensor& input, const Tensor& target,
@@ -162,10 +301,8 @@ Tensor smooth_l1_loss(const Tensor& input, const Tensor& target,
   const OpScope scope("smooth_l1_loss", {input, target});
   const double beta = check_not_negative("beta", options.beta);
   const Pair pair = checked_pair(input, target);
-  return loss_of_difference(pair, options.reduction, false, [=](const Tensor& d) {
-    const bool rounds_to_zero = d.dtype() == DType::Float32 && beta < 0x1p-149;
-    return beta == 0 || rounds_to_zero ? abs(d) : huber(d, beta, beta);
-  });
+  if (beta == 0) return distance_loss(Loss::of<distance>(), pair, options.reduction);
+  return huber_of(Loss::of<huber<true>>(), pair, options.reduction, beta);
 }
 
 Tensor huber_loss(const Tensor& input, const Tensor& target, const HuberLossOptions& options) {
@@ -174,30 +311,28 @@ Tensor huber_loss(const Tensor& input, const Tensor& target, const HuberLossOpti
     fail<ValueError>("delta is 0; it needs a number above 0");
   }
   const Pair pair = checked_pair(input, target);
-  return loss_of_difference(pair, options.reduction, false,
-                            [&](const Tensor& d) { return huber(d, options.delta, 1); });
+  return huber_of(Loss::of<huber<false>>(), pair, options.reduction, options.delta);
 }
 
 Tensor nll_loss(const Tensor& input, const Tensor& target, const NllLossOptions& options) {
   const OpScope scope("nll_loss", {input, target});
   const int64_t axis = input.ndim() < 2 ? 0 : 1;
   check_labels(input, target, options.weight, axis);
-  const Tensor counted = target != options.ignore_index;
-  const Tensor labels = where(counted, target, 0);
-  const Tensor outside = (labels < 0) | (labels >= input.size(axis));
-  if (any(outside).item<bool>()) {
-    fail<IndexError>("target holds ", masked_select(labels, outside)[0].item<int64_t>(),
-                     ", outside [0, ", input.size(axis), ") for shape ", input.shape());
-  }
+  const Labels labels = checked_labels(target, input.shape(), axis, options.ignore_index);
   check_weight("weight", options.weight, {input.size(axis)});
 
   const DType dtype = compute_dtype(input.dtype());
-  const Tensor picked = squeeze(take_along_axis(input, unsqueeze(labels, axis), axis), axis);
-  const Tensor terms = where(counted, -picked.to(dtype), 0);
+  const Tensor picked =
+      squeeze(take_along_axis(input, unsqueeze(labels.classes, axis), axis), axis);
   const Tensor weight = options.weight.defined() ? options.weight.to(dtype) : Tensor();
-  const Tensor weights =
-      weight.defined() ? where(counted, take(weight, labels), 0) : counted.to(dtype);
   const auto formula = [&](Care care) {
+    if (care == Care::Quick && !weight.defined()) {
+      return Loss::of<negated_where_counted>().quickly({picked, labels.counted}, options.reduction,
+                                                       input.dtype(), labels.count);
+    }
+    const Tensor terms = negated_where_counted({picked.to(dtype), labels.counted}, care);
+    const Tensor weights = weight.defined() ? where(labels.counted, take(weight, labels.classes), 0)
+                                            : labels.counted.to(dtype);
     const bool divides = options.reduction == Reduction::Mean;
     const Tensor factors = divides ? relative_weights(weights, care) : widened(weights, care);
     const Tensor losses = weighed(widened(terms, care), factors, care);
@@ -215,16 +350,18 @@ Tensor binary_cross_entropy(const Tensor& input, const Tensor& target,
     fail<ValueError>("input holds ", masked_select(pair.input, outside)[0].item<double>(),
                      ", outside [0, 1]; for logits use binary_cross_entropy_with_logits");
   }
+  check_weight("weight", options.weight, input.shape());
   // The slope at a tiny probability may not fit, although that of its logit does.
   const double tiny = input.dtype() == DType::Float16 ? 0x1p-12 : 0x1p-80;
-  if (pair.input.requires_grad() && !kernels::is_within(pair.input, {.least = tiny})) {
+  if (pair.is_recorded() && input.requires_grad() && !kernels::is_within(input, {.least = tiny})) {
     pair.input = with_saturating_gradient(pair.input, input.dtype());
     pair.target = pair.target.to(DType::Float64);
   }
-  return loss_of(pair, options.weight, options.reduction, true,
-                 [](const Tensor& p, const Tensor& y, Care) {
-                   return (y - 1) * floored_log_of_complement(p) - y * floored_log(p);
-                 });
+  const bool weighs = wants_gradient(options.weight);
+  return weighted_loss<binary_entropy>(
+      pair,
+      {overwritable(pair.input, pair.is_recorded() || weighs), overwritable(pair.target, weighs)},
+      options.weight, options.reduction);
 }
 
 Tensor binary_cross_entropy_with_logits(const Tensor& input, const Tensor& target,
@@ -232,30 +369,30 @@ Tensor binary_cross_entropy_with_logits(const Tensor& input, const Tensor& targe
   const OpScope scope("binary_cross_entropy_with_logits", {input, target});
   const Pair pair = checked_pair(input, target);
   check_weight("pos_weight", options.pos_weight, input.shape());
-  return loss_of(pair, options.weight, options.reduction, true,
-                 [&](const Tensor& z, const Tensor& y, Care care) {
-                   const Tensor positive =
-                       weighed(log_sigmoid(z), weighted(y, options.pos_weight, care), care);
-                   return weighed(softplus(z), 1 - y, care) - positive;
-                 });
+  check_weight("weight", options.weight, input.shape());
+  const bool tracks_others = wants_gradient(target) || wants_gradient(options.weight) ||
+                             wants_gradient(options.pos_weight);
+  const bool copies = tracks_others || (options.pos_weight.defined() && wants_gradient(input));
+  std::vector<Tensor> in = {overwritable(pair.input, tracks_others),
+                            overwritable(pair.target, copies)};
+  if (options.pos_weight.defined())
+    in.push_back(overwritable(as_operand(options.pos_weight, pair.result), copies));
+  return weighted_loss<binary_entropy_of_logits>(pair, in, options.weight, options.reduction);
 }
 
 Tensor kl_div(const Tensor& input, const Tensor& target, const KlDivOptions& options) {
   const OpScope scope("kl_div", {input, target});
   const Pair pair = checked_pair(input, target);
+  const bool tracks_target = wants_gradient(pair.target);
   // The gradient of a target is multiplied by it and then divided again.
-  const bool may_be_quick = options.log_target || !pair.target.requires_grad() ||
-                            kernels::is_within(pair.target, {.least = 0x1p-80});
-  return loss_of(pair, {}, options.reduction, may_be_quick,
-                 [&](const Tensor& x, const Tensor& y, Care) {
-                   const Tensor probability = options.log_target ? exp(y) : y;
-                   // Impossible outcomes add nothing, whatever infinities stand for them on either
-                   // side.
-                   const Tensor impossible = probability == 0;
-                   const Tensor log_target =
-                       options.log_target ? where(impossible, 0, y) : log(where(impossible, 1, y));
-                   return probability * (log_target - where(impossible, 0, x));
-                 });
+  const bool may_be_quick =
+      options.log_target || !tracks_target || kernels::is_within(pair.target, {.least = 0x1p-80});
+  Loss& loss = options.log_target ? Loss::of<divergence<true>>() : Loss::of<divergence<false>>();
+  return loss(pair, options.reduction, may_be_quick, [&](Care) {
+    const bool copies_target = tracks_target || (options.log_target && wants_gradient(input));
+    return std::vector{overwritable(pair.input, tracks_target),
+                       overwritable(pair.target, copies_target)};
+  });
 }
 
 }  // namespace tapegrad::nn

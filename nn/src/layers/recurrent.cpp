@@ -12,6 +12,7 @@
 
 #include "nn/src/checks.h"
 #include "nn/src/layers/default_init.h"
+#include "ops/src/fuse/recurrence.h"
 #include "tensor/src/diagnostics/fail.h"
 #include "tensor/src/diagnostics/op_scope.h"
 
@@ -32,33 +33,27 @@ struct CellState {
   Tensor c;
 };
 
-/// What sets a GRU and an LSTM apart.
-struct CellType {
-  int64_t gates;
-  bool has_cell_state;
-  /// The next state, given the gates' projections of the input and of the hidden state.
-  CellState (*step)(const Tensor& from_input, const Tensor& from_hidden, const CellState& state);
-};
+using Parts = RecurrentCell::Parts;
 
-CellState gru_step(const Tensor& from_input, const Tensor& from_hidden, const CellState& state) {
-  const std::vector<Tensor> input = split(from_input, 3, -1);
-  const std::vector<Tensor> hidden = split(from_hidden, 3, -1);
+TensorList gru_step(Parts input, Parts hidden, Parts states) {
   const Tensor reset = sigmoid(input[0] + hidden[0]);
   const Tensor keep = sigmoid(input[1] + hidden[1]);
   const Tensor candidate = tanh(input[2] + reset * hidden[2]);
-  return {candidate + keep * (state.h - candidate), {}};
+  return candidate + keep * (states[0] - candidate);
 }
 
-CellState lstm_step(const Tensor& from_input, const Tensor& from_hidden, const CellState& state) {
+TensorList lstm_step(Parts input, Parts hidden, Parts states) {
   enum Gate { Input, Forget, Candidate, Output };
-  const std::vector<Tensor> gates = split(from_input + from_hidden, 4, -1);
-  const Tensor kept = sigmoid(gates[Forget]) * state.c;
-  const Tensor c = kept + sigmoid(gates[Input]) * tanh(gates[Candidate]);
-  return {sigmoid(gates[Output]) * tanh(c), c};
+  const auto gate = [&](Gate which) { return input[which] + hidden[which]; };
+  const Tensor kept = sigmoid(gate(Forget)) * states[1];
+  const Tensor c = kept + sigmoid(gate(Input)) * tanh(gate(Candidate));
+  return {sigmoid(gate(Output)) * tanh(c), c};
 }
 
-constexpr CellType kGruCell = {.gates = 3, .has_cell_state = false, .step = gru_step};
-constexpr CellType kLstmCell = {.gates = 4, .has_cell_state = true, .step = lstm_step};
+constinit RecurrentCell gru_cell = {
+    .gates = 3, .states = 1, .step = gru_step, .adds_projections = false};
+constinit RecurrentCell lstm_cell = {
+    .gates = 4, .states = 2, .step = lstm_step, .adds_projections = true};
 
 /// Calls `visit(layer, suffix)` for each cell in order. The suffix ends its parameters' names.
 template <class Visit>
@@ -116,24 +111,11 @@ Tensor initial_state(const char* name, const Tensor& given, const Tensor& x,
   return given;
 }
 
-/// Returns the hidden state after each time step, and leaves the last state in `state`.
-Tensor run_cell(const CellType& type, const Cell& cell, const Tensor& x, bool reverse,
-                CellState& state) {
-  const Tensor from_input = linear(x, cell.weight_ih, cell.bias_ih);
-  const int64_t length = x.size(0);
-  std::vector<Tensor> outputs(static_cast<size_t>(length));
-  for (int64_t i = 0; i < length; ++i) {
-    const int64_t t = reverse ? length - 1 - i : i;
-    state = type.step(from_input[t], linear(state.h, cell.weight_hh, cell.bias_hh), state);
-    outputs[static_cast<size_t>(t)] = state.h;
-  }
-  return stack(outputs);
-}
-
 /// `c_n` is undefined for a type without cell state.
-nn::LSTMResult run_layers(const CellType& type, const Tensor& x, const CellState& initial,
+nn::LSTMResult run_layers(const RecurrentCell& type, const Tensor& x, const CellState& initial,
                           const TensorMap& weights, const nn::RecurrentOptions& options,
                           bool training) {
+  const bool has_cell_state = type.states > 1;
   const std::vector<Cell> cells = find_cells(weights, type.gates, options);
   const int64_t input_size = cells[0].weight_ih.size(1);
   const bool swapped = options.batch_first && x.ndim() == 3;
@@ -144,25 +126,28 @@ nn::LSTMResult run_layers(const CellType& type, const Tensor& x, const CellState
   }
   Tensor sequence = swapped ? swapaxes(x, 0, 1) : x;
   const Tensor h_0 = initial_state("h_0", initial.h, sequence, cells);
-  const Tensor c_0 =
-      type.has_cell_state ? initial_state("c_0", initial.c, sequence, cells) : Tensor();
+  const Tensor c_0 = has_cell_state ? initial_state("c_0", initial.c, sequence, cells) : Tensor();
 
   std::vector<Tensor> h_n;
   std::vector<Tensor> c_n;
   const auto run_next_cell = [&](bool reverse) {
-    const size_t cell = h_n.size();
-    CellState state = {h_0[cell], type.has_cell_state ? c_0[cell] : Tensor()};
-    Tensor output = run_cell(type, cells[cell], sequence, reverse, state);
-    h_n.push_back(state.h);
-    c_n.push_back(state.c);
-    return output;
+    const size_t at = h_n.size();
+    const Cell& cell = cells[at];
+    std::vector<Tensor> states = {h_0[at]};
+    if (has_cell_state) states.push_back(c_0[at]);
+    const Tensor stacked = recur(type, linear(sequence, cell.weight_ih, cell.bias_ih),
+                                 cell.weight_hh, cell.bias_hh, states, reverse);
+    const int64_t length = sequence.size(0);
+    h_n.push_back(stacked[reverse ? 0 : length - 1]);
+    if (has_cell_state) c_n.push_back(stacked[length]);
+    return stacked[Slice(0, length)];
   };
   for (int64_t layer = 0; layer < options.num_layers; ++layer) {
     if (layer > 0) sequence = nn::dropout(sequence, options.dropout, training);
     const Tensor forwards = run_next_cell(false);
     sequence = options.bidirectional ? concat({forwards, run_next_cell(true)}, -1) : forwards;
   }
-  const CellState last = {stack(h_n), type.has_cell_state ? stack(c_n) : Tensor()};
+  const CellState last = {stack(h_n), has_cell_state ? stack(c_n) : Tensor()};
   return {swapped ? swapaxes(sequence, 0, 1) : sequence, last.h, last.c};
 }
 
@@ -171,7 +156,7 @@ nn::LSTMResult run_layers(const CellType& type, const Tensor& x, const CellState
 nn::GRUResult gru_forward(const Tensor& x, const Tensor& h_0, const TensorMap& weights,
                           const nn::RecurrentOptions& options, bool training) {
   const OpScope scope("GRU", {x});
-  const nn::LSTMResult result = run_layers(kGruCell, x, {h_0, {}}, weights, options, training);
+  const nn::LSTMResult result = run_layers(gru_cell, x, {h_0, {}}, weights, options, training);
   return {result.output, result.h_n};
 }
 
@@ -179,7 +164,7 @@ nn::LSTMResult lstm_forward(const Tensor& x, const Tensor& h_0, const Tensor& c_
                             const TensorMap& weights, const nn::RecurrentOptions& options,
                             bool training) {
   const OpScope scope("LSTM", {x});
-  return run_layers(kLstmCell, x, {h_0, c_0}, weights, options, training);
+  return run_layers(lstm_cell, x, {h_0, c_0}, weights, options, training);
 }
 
 Recurrent::Recurrent(const char* name, int64_t gates, int64_t input_size, int64_t hidden_size,
@@ -207,14 +192,14 @@ Recurrent::Recurrent(const char* name, int64_t gates, int64_t input_size, int64_
 namespace tapegrad::nn {
 
 GRU::GRU(int64_t input_size, int64_t hidden_size, const RecurrentOptions& options)
-    : Recurrent("GRU", detail::kGruCell.gates, input_size, hidden_size, options) {}
+    : Recurrent("GRU", detail::gru_cell.gates, input_size, hidden_size, options) {}
 
 GRUResult GRU::forward(const Tensor& x, const Tensor& h_0) {
   return detail::gru_forward(x, h_0, weights_, options_, is_training());
 }
 
 LSTM::LSTM(int64_t input_size, int64_t hidden_size, const RecurrentOptions& options)
-    : Recurrent("LSTM", detail::kLstmCell.gates, input_size, hidden_size, options) {}
+    : Recurrent("LSTM", detail::lstm_cell.gates, input_size, hidden_size, options) {}
 
 LSTMResult LSTM::forward(const Tensor& x, const Tensor& h_0, const Tensor& c_0) {
   return detail::lstm_forward(x, h_0, c_0, weights_, options_, is_training());

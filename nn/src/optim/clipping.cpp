@@ -9,10 +9,12 @@
 #include "autograd/src/tape/leaf_edits.h"
 #include "nn/src/checks.h"
 #include "nn/src/optim/updates.h"
+#include "ops/src/fuse/formula.h"
 #include "tensor/src/core/dtypes.h"
 #include "tensor/src/core/raw.h"
 #include "tensor/src/diagnostics/fail.h"
 #include "tensor/src/diagnostics/op_scope.h"
+#include "tensor/src/loops/copy.h"
 
 namespace tapegrad::optim {
 namespace {
@@ -60,10 +62,28 @@ void clip_all(const PoolVector<StoredGrad>& gradients, const kernels::ClipRule& 
   for (auto& [parameter, clipped] : replacements) replace_grad(*parameter, std::move(clipped));
 }
 
+/// For a 16-bit x, whose own `norm` would be rounded to 16 bits.
+double sum_of_powers(const Tensor& x, double order) {
+  static constinit Formula powers([](Formula::In in) -> TensorList {
+    const Tensor wide = in[0].to(DType::Float32);
+    return in.size() == 1 ? square(wide) : pow(abs(wide), in[1]);
+  });
+  std::vector<Tensor> inputs = {x};
+  if (order != 2) inputs.push_back(kernels::filled({}, order, DType::Float32));
+  return powers.sum(inputs).item<double>();
+}
+
 double norm_of(const Tensor& x, double order, double scale) {
   const auto of = [&](const Tensor& values) {
     return norm(values, Axes::all(), {.ord = order}).item<double>();
   };
+  if (is_half(x.dtype())) {
+    const double sum = order == kInfinity ? 0 : sum_of_powers(x, order);
+    // Powers that underflow are nothing beside such a sum.
+    if (sum > 0x1p-60 && sum < kInfinity) return std::pow(sum, 1 / order) * scale;
+    const auto largest = norm(x, Axes::all(), {.ord = kInfinity}).item<double>();
+    if (order == kInfinity || !std::isnormal(largest)) return largest * scale;
+  }
   const double quick = of(x.to(compute_dtype(x.dtype())));
   // The norm is returned as a double, which may hold what x's dtype does not.
   if (quick == 0 || std::isnormal(static_cast<float>(quick))) return quick * scale;

@@ -1,3 +1,4 @@
+// Internal interface, open to nn/.
 #pragma once
 
 #include <tapegrad/autograd.h>

@@ -6,6 +6,7 @@
 
 #include "autograd/src/tape/record.h"
 #include "ops/src/fuse/recipe.h"
+#include "ops/src/fuse/recurrence.h"
 
 namespace tapegrad {
 
@@ -32,5 +33,31 @@ struct FusedNode final : ListNode {
 /// The recipe's output, recorded as one node. With a divisor, its sum over that instead.
 Tensor call_fused(const std::shared_ptr<const Recipe>& recipe, const std::vector<Tensor>& inputs,
                   std::optional<double> divisor = std::nullopt);
+
+/// A call of `recur`. Its backward computes the gates' activations again.
+struct RecurrenceNode final : ListNode {
+  enum Input { kFromInput, kWeight, kBias, kStates };
+
+  RecurrenceNode(const RecurrentCell& type, bool reversed) : cell(&type), reverse(reversed) {
+    may_save = true;
+  }
+
+  void backward(BackwardStep& step) override;
+  void for_each_saved(SavedVisitor visit) override {
+    for (SavedTensor& input : inputs) visit(input);
+    for (SavedTensor& state : states) visit(state);
+    visit(from_hidden);
+  }
+
+  const RecurrentCell* cell;
+  bool reverse;
+  /// The bias and the states are copies.
+  SavedTensor inputs[kStates + RecurrentCell::kMostStates];
+  /// As in SequenceBuffers.
+  SavedTensor from_hidden, states[RecurrentCell::kMostStates];
+};
+
+/// `recur` in recorded ops, on the inputs of its node.
+Tensor recur_op_by_op(const RecurrentCell& cell, const std::vector<Tensor>& inputs, bool reverse);
 
 }  // namespace tapegrad

@@ -28,8 +28,8 @@ bool Program::run(const Shape& shape, TensorSpan inputs, std::span<Tensor> out,
   for (const size_t input : single_inputs) singles[single_count++] = bytes_of(inputs[input]);
   for (const Constant& constant : constants) singles[single_count++] = constant.bytes;
 
-  const kernels::StepList list = {setup, body, temporaries, outputs, capacity, nanoseconds};
-  if (!run_steps(list, shape, {arrays, array_count}, {singles, single_count}, {sums, totals}))
+  if (!run_steps(step_list(), shape, {arrays, array_count}, {singles, single_count},
+                 {sums, totals}))
     return false;
 
   for (size_t i = 0; i < results.size(); ++i) {
@@ -47,6 +47,18 @@ bool Program::run(const Shape& shape, TensorSpan inputs, std::span<Tensor> out,
     }
   }
   return true;
+}
+
+void Program::run_on_headers(const Shape& shape,
+                             std::span<const detail::TensorHeader> operands) const {
+  assert(fits() && outputs == results.size() && single_inputs.empty() && !has_checks);
+  const detail::TensorHeader* arrays[kernels::kMaxArrays];
+  const std::byte* singles[kernels::kMaxSlots];
+  size_t count = 0;
+  for (const detail::TensorHeader& output : operands.last(outputs)) arrays[count++] = &output;
+  for (const size_t input : array_inputs) arrays[count++] = &operands[input];
+  for (size_t i = 0; i < constants.size(); ++i) singles[i] = constants[i].bytes;
+  run_steps(step_list(), shape, {arrays, count}, {singles, constants.size()});
 }
 
 }  // namespace tapegrad

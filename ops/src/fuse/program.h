@@ -77,6 +77,14 @@ struct Program {
   /// divided by `divisor`. Returns false if a check failed.
   bool run(const Shape& shape, TensorSpan inputs, std::span<Tensor> out, double divisor = 1) const;
 
+  /// For a caller that runs it often, on memory of its own: the inputs and then the results. The
+  /// program has no gradients as its goal, no 0-d inputs, no totals and no checks.
+  void run_on_headers(const Shape& shape, std::span<const detail::TensorHeader> operands) const;
+
+  kernels::StepList step_list() const {
+    return {setup, body, temporaries, outputs, capacity, nanoseconds};
+  }
+
   std::vector<kernels::Step> setup, body;
   std::vector<uint8_t> temporaries;
   int64_t capacity = 0;
