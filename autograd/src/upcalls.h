@@ -3,6 +3,8 @@
 
 #include <tapegrad/tensor.h>
 
+#include <span>
+
 #include "tensor/src/indexing/selection.h"
 
 // Note [Upcalls]
@@ -29,6 +31,10 @@ Tensor read_raw(const Tensor& x, const Offsets& offsets);
 void assign_raw(const Tensor& x, const Offsets& offsets, const Tensor& values);
 
 /// Adds `values` at `offsets` in x's storage. Allocates nothing if the offsets are distinct.
+/// A Float32 x also takes 16-bit values.
 void add_raw(const Tensor& x, const Offsets& offsets, const Tensor& values);
+
+/// The sum of 16-bit tensors of one shape, rounded once. Undefined if no kernel suits them.
+Tensor try_sum_halves(std::span<const Tensor> terms);
 
 }  // namespace tapegrad::upcalls

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cassert>
+#include <cstdlib>
 
 #include "autograd/src/tape/record.h"
 #include "autograd/src/upcalls.h"
@@ -14,13 +15,47 @@ namespace {
 // What a pending piece costs besides its values, in elements.
 constexpr int64_t kPieceOverhead = 16;
 
+// A slice this large is worth keeping until it can be copied into place, as a part of a split is.
+constexpr int64_t kSmallestCopiedPiece = 4096;
+
+// So many 16-bit tensors' worth of pieces may wait: as much memory as a Float32 sum and one term.
+constexpr int64_t kMostWaitingHalves = 3;
+
+/// 16-bit values may go into a Float32 sum.
 void add_into(const Tensor& owned, const Region& region, const Tensor& values) {
-  if (values.dtype() != owned.dtype()) return add_into(owned, region, values.to(owned.dtype()));
   if (is_recorded({owned, values})) {
-    upcalls::add_recorded(view_region(owned, region.layout), region.selection, values);
+    upcalls::add_recorded(view_region(owned, region.layout), region.selection,
+                          values.to(owned.dtype()));
   } else {
     upcalls::add_raw(owned, offsets_in(region.layout, region.selection.get()), values);
   }
+}
+
+/// Whether the pieces' offsets, modulo `period`, lie in ranges that do not meet.
+bool are_apart_modulo(const PoolVector<Piece>& pieces, int64_t period) {
+  PoolVector<OffsetRange> ranges;
+  for (const Piece& piece : pieces) {
+    Layout folded = piece.region.layout;
+    folded.offset %= period;
+    for (int64_t& stride : folded.strides) stride %= period;
+    if (!lies_within(folded, static_cast<size_t>(period))) return false;
+    ranges.push_back(offset_range(folded));
+  }
+  std::ranges::sort(ranges, {}, &OffsetRange::lowest);
+  const auto meet = [](OffsetRange low, OffsetRange high) { return low.highest >= high.lowest; };
+  return std::ranges::adjacent_find(ranges, meet) == ranges.end();
+}
+
+/// Whether the pieces are slices that are known to share no element, as are those along one axis.
+bool are_separate_slices(const PoolVector<Piece>& pieces) {
+  const auto is_slice = [](const Piece& piece) {
+    return !piece.region.selection && piece.values.numel() > 0;
+  };
+  if (!std::ranges::all_of(pieces, is_slice)) return false;
+  if (pieces.size() <= 1 || are_apart_modulo(pieces, INT64_MAX)) return true;
+  return std::ranges::any_of(pieces[0].region.layout.strides, [&](int64_t stride) {
+    return stride != 0 && are_apart_modulo(pieces, std::abs(stride));
+  });
 }
 
 /// A broadcast view's elements share offsets, so their gradients are summed first.
@@ -70,17 +105,24 @@ void Gradient::add(Tensor values) {
     dense_ = std::move(values);
     return;
   }
-  if (is_half(dtype_)) {
-    if (would_round() && values.dtype() == dtype_) {
-      return add_piece({contiguous_layout(shape_), nullptr}, std::move(values));
-    }
-    dense_ = dense_.to(DType::Float32);
-    values = values.to(DType::Float32);
+  if (would_round() && values.dtype() == dtype_) {
+    return add_piece({contiguous_layout(shape_), nullptr}, std::move(values));
   }
+  add_to_dense(std::move(values));
+}
+
+void Gradient::add_to_dense(Tensor values) {
+  const DType dtype = is_wide() ? dense_.dtype() : values.dtype();
+  const auto holds_sum = [&](const Tensor& x) {
+    return x.dtype() == dtype && try_take_ownership(x);
+  };
   if (!is_recorded({dense_, values})) {
-    if (!try_take_ownership(dense_)) std::swap(dense_, values);
-    if (try_take_ownership(dense_))
-      return upcalls::add_raw(dense_, Offsets(layout_of(dense_)), values);
+    if (holds_sum(dense_)) return upcalls::add_raw(dense_, Offsets(layout_of(dense_)), values);
+    if (holds_sum(values)) {
+      upcalls::add_raw(values, Offsets(layout_of(values)), dense_);
+      dense_ = std::move(values);
+      return;
+    }
   }
   dense_ = upcalls::add(dense_, values);
 }
@@ -115,9 +157,15 @@ void Gradient::add(Region region, Tensor values) {
 }
 
 void Gradient::add_piece(Region region, Tensor values) {
+  const bool may_be_copied =
+      !dense_.defined() && !region.selection && values.numel() >= kSmallestCopiedPiece;
+  const int64_t tensors = would_round() ? kMostWaitingHalves : may_be_copied ? 1 : 0;
   pending_weight_ += values.numel() + kPieceOverhead;
   pieces_.push_back({std::move(region), std::move(values)});
   if (would_round() && pieces_.size() == 1) return;
+  // The slack is for the pieces' overhead.
+  const int64_t slack = shape_.numel() / 64;
+  if (tensors > 0 && pending_weight_ / tensors - slack <= shape_.numel()) return;
   if (is_worth_flushing(pending_weight_)) flush(compute_dtype(dtype_));
 }
 
@@ -135,8 +183,40 @@ bool Gradient::is_worth_flushing(int64_t pending_weight) const {
   return pending_weight >= shape_.numel() / 4;
 }
 
+bool Gradient::try_copy_pieces() {
+  if (pieces_.empty() || pieces_[0].values.numel() < kSmallestCopiedPiece || is_tracked() ||
+      !are_separate_slices(pieces_)) {
+    return false;
+  }
+  const bool covers_all = pending_weight_ - kPieceOverhead * std::ssize(pieces_) == shape_.numel();
+  Tensor sum = covers_all ? allocate(shape_, dtype_) : kernels::filled(shape_, 0, dtype_);
+  for (const Piece& piece : pieces_) kernels::copy(alias(sum, piece.region.layout), piece.values);
+  dense_ = std::move(sum);
+  take_pieces();
+  return true;
+}
+
+bool Gradient::try_add_whole_pieces() {
+  const auto is_whole_term = [&](const Piece& piece) {
+    return !piece.region.selection && is_whole(piece.region.layout, shape_);
+  };
+  if (!std::ranges::all_of(pieces_, is_whole_term)) return false;
+  if (pieces_.size() == 1) {
+    add_to_dense(std::move(take_pieces()[0].values));
+    return true;
+  }
+  PoolVector<Tensor> terms{dense_};
+  for (const Piece& piece : pieces_) terms.push_back(piece.values);
+  Tensor sum = is_tracked() ? Tensor() : upcalls::try_sum_halves(terms);
+  if (!sum.defined()) return false;
+  dense_ = std::move(sum);
+  take_pieces();
+  return true;
+}
+
 void Gradient::flush(DType dtype) {
   if (!dense_.defined()) {
+    if (try_copy_pieces()) return;
     dense_ = kernels::filled(shape_, 0, dtype);
   } else {
     if (dense_.dtype() != dtype) dense_ = dense_.to(dtype);
@@ -155,7 +235,9 @@ void Gradient::flush(DType dtype) {
 
 void Gradient::round_sum() {
   if (!dense_.defined() || !pieces_.empty()) {
-    flush(pieces_.size() > 1 || is_wide() ? compute_dtype(dtype_) : dtype_);
+    if (would_round() && dense_.defined() && try_add_whole_pieces()) return;
+    const bool adds_once = would_round() && (pieces_.size() <= 1 || are_separate_slices(pieces_));
+    flush(adds_once ? dtype_ : compute_dtype(dtype_));
   }
   if (is_wide()) dense_ = dense_.to(dtype_);
 }

@@ -24,8 +24,11 @@ struct Piece {
 // its size. A write's rule takes the owned tensor, edits its region and passes it on. While ops are
 // being recorded these edits are recorded writes, so higher derivatives cost what was touched too.
 //
-// 16-bit terms are summed in Float32 and rounded once, when a rule asks for the sum. A second term
-// waits as a piece, since one addition needs no wider type.
+// Large slices wait longer if there is no dense tensor: where they do not meet, they are copied.
+//
+// 16-bit terms are summed in Float32 and rounded once, when a rule asks for the sum. No term is
+// widened whole. The first few wait as pieces: if they are whole, or slices that do not meet, they
+// are summed in registers, and need no Float32 tensor.
 class Gradient {
  public:
   Gradient(Shape shape, DType dtype) : shape_(std::move(shape)), dtype_(dtype) {}
@@ -91,8 +94,14 @@ class Gradient {
   bool is_wide() const { return dense_.defined() && dense_.dtype() != dtype_; }
   /// Whether adding to the dense term now would round to 16 bits.
   bool would_round() const { return is_half(dtype_) && !is_wide(); }
+  void add_to_dense(Tensor values);
   void add_piece(Region region, Tensor values);
-  /// Makes the dense term owned, of `dtype`, and the whole sum. If it throws the sum is the same.
+  /// With no dense term, makes one of the pieces if they are large slices that do not meet.
+  bool try_copy_pieces();
+  /// With a 16-bit dense term, adds the pieces to it in one pass if each is a whole term.
+  bool try_add_whole_pieces();
+  /// Makes the dense term owned and the whole sum, adding in `dtype`. If it throws the sum is the
+  /// same.
   void flush(DType dtype);
   void round_sum();
   /// As distinct positions among the first `axes` axes.

@@ -50,7 +50,8 @@ std::optional<RowGrad> Gradient::as_slices(int64_t axes) const {
   }
 
   const Distinct rows = find_distinct(listed);
-  const DType sum_dtype = rows.values.numel() == count ? dtype_ : compute_dtype(dtype_);
+  const bool rounds_once = pieces_.size() == 1 || rows.values.numel() == count;
+  const DType sum_dtype = rounds_once ? dtype_ : compute_dtype(dtype_);
   const Tensor sums = kernels::filled(rows.values.shape() + row_shape, 0, sum_dtype);
   int64_t first = 0;
   for (const Piece& piece : pieces_) {
@@ -58,9 +59,8 @@ std::optional<RowGrad> Gradient::as_slices(int64_t axes) const {
     const Ref<Selection> slots = Selection::of_slices(
         sums.shape(), 0, 1, alias(rows.slots, narrowed(layout_of(rows.slots), 0, first, length)));
     slots->distinct = slots->distinct || rows.values.numel() == count;
-    const Tensor values = piece.values.is_contiguous() && sum_dtype == dtype_
-                              ? piece.values
-                              : kernels::copy_of(piece.values, sum_dtype);
+    const Tensor values =
+        piece.values.is_contiguous() ? piece.values : kernels::copy_of(piece.values);
     upcalls::add_raw(sums, slots->offsets_in(layout_of(sums)),
                      alias(values, reshaped(layout_of(values), slots->shape).value()));
     first += length;

@@ -1,9 +1,12 @@
 #include "ops/src/indexing/assign.h"
 
+#include <algorithm>
+
 #include "autograd/src/upcalls.h"
 #include "autograd/src/views/view.h"
 #include "ops/src/fuse/loop_recorder.h"
 #include "ops/src/indexing/kernels/gather_scatter.h"
+#include "ops/src/indexing/kernels/half_sums.h"
 #include "ops/src/indexing/nodes.h"
 #include "ops/src/indexing/write_plan.h"
 #include "ops/src/maths/function_table.h"
@@ -60,6 +63,11 @@ void upcalls::assign_raw(const Tensor& x, const Offsets& offsets, const Tensor& 
 void upcalls::add_raw(const Tensor& x, const Offsets& offsets, const Tensor& values) {
   if (is_lowering()) return kernels::map(kernels::maths().add[x.dtype()], x, {x, values});
   kernels::scatter_add(x, offsets, values);
+}
+
+Tensor upcalls::try_sum_halves(std::span<const Tensor> terms) {
+  if (is_lowering() || !std::ranges::all_of(terms, &Tensor::is_contiguous)) return {};
+  return kernels::sum_halves(terms);
 }
 
 }  // namespace tapegrad

@@ -89,8 +89,7 @@ Tensor slice_extremes(const Tensor& x, const WritePlan& plan, const Tensor& valu
 }  // namespace
 
 bool has_extremes_kernel(const Tensor& x, const WritePlan& plan) {
-  return (plan.reduce == Reduce::Amin || plan.reduce == Reduce::Amax) && is_floating(x.dtype()) &&
-         plan.selection->positions.dtype() == DType::Int32;
+  return (plan.reduce == Reduce::Amin || plan.reduce == Reduce::Amax) && is_floating(x.dtype());
 }
 
 void write_extremes(const Tensor& x, const WritePlan& plan, const Tensor& values, CallSite site) {

@@ -27,11 +27,9 @@ void move_rows_out(const RowPairs& rows) {
 
 Tensor take_and_clear(const Tensor& x, const Offsets& offsets) {
   Tensor taken = allocate(offsets.layout.shape, x.dtype());
-  IndexedKernel kernel =
-      visit_element_size(x.dtype(), [&]<class T>() { return indexed_kernel<T, MoveOut>(offsets); });
-  kernel.contiguous_rows = move_rows_out;
-  kernel.written = kDense;
-  run_indexed(x, offsets, taken, Order::Reversed, kernel);
+  const auto any_tile =
+      visit_element_size(x.dtype(), []<class T>() { return &pair_tile<T, MoveOut>; });
+  run_indexed(x, offsets, taken, Order::Reversed, {any_tile, move_rows_out, kDense});
   return taken;
 }
 

@@ -39,17 +39,17 @@ struct KeepHalfExtreme {
 template <bool kLargest>
 IndexedKernel extremes_kernel(DType dtype) {
   switch (dtype) {
-    case DType::Float16: return {pair_tile<int16_t, int32_t, KeepHalfExtreme<kLargest, 0x7C00>>};
-    case DType::BFloat16: return {pair_tile<int16_t, int32_t, KeepHalfExtreme<kLargest, 0x7F80>>};
-    case DType::Float32: return {pair_tile<float, int32_t, KeepExtreme<kLargest>>};
-    default: return {pair_tile<double, int32_t, KeepExtreme<kLargest>>};
+    case DType::Float16: return kUpdatingKernel<int16_t, KeepHalfExtreme<kLargest, 0x7C00>>;
+    case DType::BFloat16: return kUpdatingKernel<int16_t, KeepHalfExtreme<kLargest, 0x7F80>>;
+    case DType::Float32: return kUpdatingKernel<float, KeepExtreme<kLargest>>;
+    default: return kUpdatingKernel<double, KeepExtreme<kLargest>>;
   }
 }
 
 }  // namespace
 
 void put_extremes(const Tensor& x, const Offsets& offsets, const Tensor& values, Reduce reduce) {
-  assert(is_floating(x.dtype()) && offsets.positions.dtype() == DType::Int32);
+  assert(is_floating(x.dtype()));
   run_indexed(x, offsets, values, Order::RowMajor,
               reduce == Reduce::Amax ? extremes_kernel<true>(x.dtype())
                                      : extremes_kernel<false>(x.dtype()));

@@ -6,8 +6,7 @@
 
 namespace tapegrad::kernels {
 
-/// Like `add_in_order`, with Amin or Amax for the sum. NaN propagates. x is floating, and the
-/// positions are Int32.
+/// Like `add_in_order`, with Amin or Amax for the sum. NaN propagates. x is floating.
 void put_extremes(const Tensor& x, const Offsets& offsets, const Tensor& values, Reduce reduce);
 
 }  // namespace tapegrad::kernels

@@ -9,37 +9,33 @@ namespace tapegrad::kernels {
 namespace {
 
 template <class Step>
-IndexedKernel moving_kernel(DType dtype, const Offsets& offsets) {
-  return visit_element_size(dtype, [&]<class T>() { return indexed_kernel<T, Step>(offsets); });
+auto moving_tile_kernel(DType dtype) {
+  return visit_element_size(dtype, []<class T>() { return &pair_tile<T, Step>; });
+}
+
+Tensor gather_with(const Tensor& x, const Offsets& offsets, IndexCheck* check) {
+  Tensor out = allocate(offsets.layout.shape, x.dtype());
+  const bool is_large = out.numel() * element_size(x.dtype()) >= kStreamedBytes;
+  run_indexed(x, offsets, out, Order::Any,
+              {moving_tile_kernel<LoadElement>(x.dtype()),
+               is_large ? row_kernels().stream_rows : row_kernels().copy_rows, kDense, check});
+  return out;
 }
 
 }  // namespace
 
-Tensor gather(const Tensor& x, const Offsets& offsets) {
-  Tensor out = allocate(offsets.layout.shape, x.dtype());
-  IndexedKernel kernel = moving_kernel<LoadElement>(x.dtype(), offsets);
-  const bool is_large = out.numel() * element_size(x.dtype()) >= kStreamedBytes;
-  kernel.contiguous_rows = is_large ? row_kernels().stream_rows : row_kernels().copy_rows;
-  kernel.written = kDense;
-  run_indexed(x, offsets, out, Order::Any, kernel);
-  return out;
-}
+Tensor gather(const Tensor& x, const Offsets& offsets) { return gather_with(x, offsets, nullptr); }
 
 Tensor try_gather(const Tensor& x, const Offsets& offsets, const IndexRange& range) {
-  Tensor out = allocate(offsets.layout.shape, x.dtype());
   IndexCheck check{range};
-  IndexedKernel kernel = visit_element_size(
-      x.dtype(), []<class T>() { return IndexedKernel{pair_tile<T, int32_t, LoadElement>}; });
-  kernel.check = &check;
-  run_indexed(x, offsets, out, Order::Any, kernel);
+  Tensor out = gather_with(x, offsets, &check);
   return check.has_failed ? Tensor() : out;
 }
 
 void scatter(const Tensor& x, const Offsets& offsets, const Tensor& values) {
   assert(values.dtype() == x.dtype() && !x.is_read_only());
-  IndexedKernel kernel = moving_kernel<StoreElement>(x.dtype(), offsets);
-  kernel.contiguous_rows = row_kernels().copy_rows;
-  run_indexed(x, offsets, values, Order::RowMajor, kernel);
+  run_indexed(x, offsets, values, Order::RowMajor,
+              {moving_tile_kernel<StoreElement>(x.dtype()), row_kernels().copy_rows});
 }
 
 }  // namespace tapegrad::kernels

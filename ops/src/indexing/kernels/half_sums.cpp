@@ -24,24 +24,28 @@ constexpr int64_t kSparsestSlab = 16;
 constexpr int64_t kSlabElements = 1 << 15;
 
 /// Gathers a block of x, adds to it in vectors, and scatters it back.
-template <DType kHalf, class Position>
-void add_half_tile(const Tile& tile, const Addressing& addressing) {
+[[gnu::noinline]] void add_half_tile(const Tile& tile, const Addressing& addressing, DType half) {
   constexpr int64_t kCapacity = 1024;
   alignas(kCacheLine) std::byte sums[2 * kCapacity];
   alignas(kCacheLine) std::byte terms[2 * kCapacity];
-  for_each_block(tile, kCapacity, {2, 2, sizeof(Position)}, [&](const Tile& block) {
+  for_each_block(tile, kCapacity, {2, 2, addressing.position_bytes}, [&](const Tile& block) {
     const Tile buffered = with_buffer(block, kDense, sums);
-    pair_tile<Bytes<2>, Position, LoadElement>(buffered, addressing);
-    copy_loop_for(kHalf)(packing(block, kDense, terms));
+    pair_tile<Bytes<2>, LoadElement>(buffered, addressing);
+    copy_loop_for(half)(packing(block, kDense, terms));
     RowPairs one_row;
     one_row.row_bytes = 2 * block.rows * block.columns;
     one_row.count = 1;
     one_row.to_is_scattered = one_row.from_is_scattered = false;
     one_row.to[0] = sums;
     one_row.from[0] = terms;
-    row_kernels().of_half(kHalf).add_rows(one_row);
-    pair_tile<Bytes<2>, Position, StoreElement>(buffered, addressing);
+    row_kernels().of_half(half).add_rows(one_row);
+    pair_tile<Bytes<2>, StoreElement>(buffered, addressing);
   });
+}
+
+template <DType kHalf>
+void add_tile_of(const Tile& tile, const Addressing& addressing) {
+  add_half_tile(tile, addressing, kHalf);
 }
 
 /// The length of the rows of x that the positions pick; 1 if they pick single elements.
@@ -205,13 +209,8 @@ bool try_add_in_slabs(const Tensor& x, const Offsets& offsets, const Tensor& val
 
 }  // namespace
 
-IndexedKernel half_adding_kernel(DType half, const Offsets& offsets) {
-  const bool wide = offsets.positions.defined() && offsets.positions.dtype() == DType::Int64;
-  const auto any_tile = [&]<DType kHalf>() {
-    return wide ? &add_half_tile<kHalf, int64_t> : &add_half_tile<kHalf, int32_t>;
-  };
-  return {half == DType::Float16 ? any_tile.operator()<DType::Float16>()
-                                 : any_tile.operator()<DType::BFloat16>(),
+IndexedKernel half_adding_kernel(DType half) {
+  return {half == DType::Float16 ? add_tile_of<DType::Float16> : add_tile_of<DType::BFloat16>,
           row_kernels().of_half(half).add_rows};
 }
 
@@ -220,6 +219,25 @@ void add_halves_with_repeats(const Tensor& x, const Offsets& offsets, const Tens
   if (loop.numel() == 0) return;
   if (picked_row_length(loop) < kShortestGroupedRow && try_add_in_slabs(x, offsets, values)) return;
   add_by_destination(x, offsets, values);
+}
+
+Tensor sum_halves(std::span<const Tensor> terms) {
+  constexpr int64_t kBlock = 2048;
+  Tensor sum = allocate(terms[0].shape(), terms[0].dtype());
+  const auto add_groups = row_kernels().of_half(sum.dtype()).add_groups;
+  const int64_t starts[] = {0, std::ssize(terms) - 1};
+  const double cost = 0.05 * static_cast<double>(terms.size());
+  split_work(sum.numel(), cost, [&](int64_t first, int64_t last) {
+    const Scratch<const std::byte*> from(starts[1]);
+    for (; first < last; first += kBlock) {
+      const int64_t columns = std::min(kBlock, last - first);
+      std::byte* to = bytes_of(sum) + 2 * first;
+      std::copy_n(bytes_of(terms[0]) + 2 * first, 2 * columns, to);
+      for (int64_t i = 0; i < starts[1]; ++i) from[i] = bytes_of(terms[i + 1]) + 2 * first;
+      add_groups({columns, &to, starts, from.data()}, 0, 1);
+    }
+  });
+  return sum;
 }
 
 }  // namespace tapegrad::kernels

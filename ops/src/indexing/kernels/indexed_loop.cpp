@@ -25,7 +25,6 @@ struct TileRunner {
   const IndexedKernel& kernel;
   Addressing addressing;
   int64_t element_bytes;
-  bool wide_positions;
   DType dtype;
   DType dense_dtype;
 
@@ -38,20 +37,20 @@ struct TileRunner {
     needs_buffer ? run_through_buffer(tile) : run_as_is(tile);
   }
 
-  bool has_rows(const Tile& tile) const {
-    return kernel.contiguous_rows != nullptr && tile.step[kPositions] == 0 &&
-           tile.step[kIndexed] == 1;
+  static bool has_rows(const Tile& tile) {
+    return tile.step[kPositions] == 0 && tile.step[kIndexed] == 1;
   }
 
-  void run_as_is(const Tile& tile) const {
+  [[gnu::noinline]] void run_as_is(const Tile& tile) const {
     if (!has_rows(tile) || tile.step[kDense] != 1) return kernel.any_tile(tile, addressing);
-    wide_positions ? run_contiguous_rows<int64_t>(tile) : run_contiguous_rows<int32_t>(tile);
+    addressing.position_bytes == 8 ? run_contiguous_rows<int64_t>(tile)
+                                   : run_contiguous_rows<int32_t>(tile);
   }
 
   [[gnu::noinline]] void check_and_run(const Tile& tile) const {
     constexpr int64_t kCapacity = 4096;
     alignas(kCacheLine) int32_t positions[kCapacity];
-    const DType index = wide_positions ? DType::Int64 : DType::Int32;
+    const DType index = addressing.position_bytes == 8 ? DType::Int64 : DType::Int32;
     const AppendDigits check = append_digits_for(index);
     const int64_t bytes[] = {element_bytes, element_bytes, element_size(index)};
     for_each_block(tile, kCapacity, bytes, [&](const Tile& block) {
@@ -60,7 +59,7 @@ struct TileRunner {
       if (check(positions, block.data[kPositions], block.rows * block.columns,
                 kernel.check->range)) {
         kernel.any_tile(with_buffer(block, kPositions, reinterpret_cast<std::byte*>(positions)),
-                        addressing);
+                        {addressing.scale});
       } else {
         kernel.check->has_failed = true;
       }
@@ -80,7 +79,7 @@ struct TileRunner {
       repeated.row_step[kDense] = 0;
       return run_as_is(repeated);
     }
-    const int64_t bytes[] = {element_size(dense_dtype), element_bytes, wide_positions ? 8 : 4};
+    const int64_t bytes[] = {element_size(dense_dtype), element_bytes, addressing.position_bytes};
     for_each_block(tile, capacity, bytes, [&](const Tile& block) {
       copy(packing(block, kDense, buffer));
       run_as_is(with_buffer(block, kDense, buffer));
@@ -163,7 +162,8 @@ void run_indexed(const Tensor& x, const Offsets& offsets, const Tensor& dense, O
   if (loop.numel() == 0) return;
   const int64_t element_bytes = element_size(x.dtype());
   const bool wide = offsets.positions.defined() && offsets.positions.dtype() == DType::Int64;
-  const TileRunner run_tile{kernel, {offsets.scale}, element_bytes, wide, x.dtype(), dense.dtype()};
+  const TileRunner run_tile{
+      kernel, {offsets.scale, wide ? 8 : 4}, element_bytes, x.dtype(), dense.dtype()};
   const bool has_slices = loop.stride(kPositions, 0) == 0;
   const double each = kNanosecondsPerByte * static_cast<double>(element_bytes) +
                       kNanosecondsPerPosition / static_cast<double>(has_slices ? loop.size(0) : 1);

@@ -26,6 +26,7 @@ inline constexpr int64_t kShortestSharedRowBytes = 32;
 /// What a tile kernel needs besides its tile.
 struct Addressing {
   int64_t scale = 0;
+  int64_t position_bytes = 4;
   /// When threads divide the destinations among them: how many shares, and which is this one.
   uint32_t shares = 1;
   uint32_t share = 0;
@@ -48,9 +49,8 @@ struct IndexCheck {
 
 struct IndexedKernel {
   void (*any_tile)(const Tile&, const Addressing&);
-  /// An optional fast path, for tiles in which each position selects a row that is contiguous on
-  /// both sides.
-  RowPairsKernel contiguous_rows = nullptr;
+  /// For tiles in which each position selects a row that is contiguous on both sides.
+  RowPairsKernel contiguous_rows;
   /// The operand that `contiguous_rows` writes.
   int written = kIndexed;
   /// Set if the positions are a user's contiguous index, which is then checked a block at a time.
@@ -91,29 +91,46 @@ struct StoreElement {
   }
 };
 
+/// Keeps the loop that it is in from being vectorised. With strides or positions that gains little,
+/// and it triples the time to compile.
+[[gnu::always_inline]] inline void stay_scalar() { asm volatile(""); }
+
+/// `contiguous_rows` for a step that writes the indexed side and has no vector kernel.
+template <class T, class Step>
+void pair_rows(const RowPairs& rows) {
+  constexpr int64_t kAhead = 8;
+  const int64_t columns = rows.row_bytes / int64_t{sizeof(T)};
+  for (int64_t row = 0; row < rows.count; ++row) {
+    if (row + kAhead < rows.count) __builtin_prefetch(rows.to[row + kAhead]);
+    T* __restrict indexed = reinterpret_cast<T*>(rows.to[row]);
+    const T* __restrict dense = reinterpret_cast<const T*>(rows.from[row]);
+    for (int64_t i = 0; i < columns; ++i) Step::apply(indexed[i], dense[i]);
+  }
+}
+
 /// A tile in which each row has one position.
-template <class T, class Position, class Step>
+template <class T, class Step>
 void pair_slices(const Tile& tile, const Addressing& addressing) {
   constexpr int64_t kAhead = 8;
   const int64_t columns = tile.columns;
   const int64_t dense_step = tile.step[kDense];
   const int64_t indexed_step = tile.step[kIndexed];
-  const auto position = [&](int64_t row) { return *tile.row<Position>(kPositions, row); };
+  const auto position = [&](int64_t row) -> int64_t {
+    return addressing.position_bytes == 4 ? *tile.row<int32_t>(kPositions, row)
+                                          : *tile.row<int64_t>(kPositions, row);
+  };
   const auto slice = [&](int64_t row) {
     return tile.row<T>(kIndexed, row) + position(row) * addressing.scale;
   };
   for (int64_t row = 0; row < tile.rows; ++row) {
     if (row + kAhead < tile.rows) __builtin_prefetch(slice(row + kAhead));
     if (!addressing.owns(position(row))) continue;
-    T* __restrict indexed = slice(row);
-    T* __restrict dense = tile.row<T>(kDense, row);
-    if (dense_step == 1 && indexed_step == 1) {
-      for (int64_t i = 0; i < columns; ++i) Step::apply(indexed[i], dense[i]);
-    } else {
-#pragma GCC unroll 4
-      for (int64_t i = 0; i < columns; ++i) {
-        Step::apply(indexed[i * indexed_step], dense[i * dense_step]);
-      }
+    T* indexed = slice(row);
+    T* dense = tile.row<T>(kDense, row);
+#pragma GCC unroll 2
+    for (int64_t i = 0; i < columns; ++i) {
+      stay_scalar();
+      Step::apply(indexed[i * indexed_step], dense[i * dense_step]);
     }
   }
 }
@@ -121,7 +138,7 @@ void pair_slices(const Tile& tile, const Addressing& addressing) {
 /// A tile in which each element has its own position, and all three operands are contiguous. The
 /// hardware cannot prefetch scattered offsets, so where they cover much of each row, the whole next
 /// row is prefetched, a part with each run of elements.
-template <class T, class Position, class Step>
+template <class T, class Step>
 void pair_contiguous_elements(const Tile& tile) {
   constexpr int64_t kRun = 8;
   const int64_t columns = tile.columns;
@@ -131,55 +148,60 @@ void pair_contiguous_elements(const Tile& tile) {
   for (int64_t row = 0; row < tile.rows; ++row) {
     T* __restrict indexed = tile.row<T>(kIndexed, row);
     T* __restrict dense = tile.row<T>(kDense, row);
-    const Position* __restrict positions = tile.row<Position>(kPositions, row);
-    const int64_t share = is_dense && row + 1 < tile.rows ? whole_share : 0;
+    const int32_t* __restrict positions = tile.row<int32_t>(kPositions, row);
+    // The last row may end before a whole step does.
+    const int64_t share = is_dense && row + 2 < tile.rows ? whole_share : 0;
     const T* next = share > 0 ? indexed + row_step : indexed;
     int64_t i = 0;
     for (; i + kRun <= columns; i += kRun, next += share) {
       __builtin_prefetch(next);
       __builtin_prefetch(next + share / 2);
-      for (int64_t j = i; j < i + kRun; ++j) Step::apply(indexed[positions[j]], dense[j]);
+      for (int64_t j = 0; j < kRun; ++j) Step::apply(indexed[positions[i + j]], dense[i + j]);
     }
-    for (; i < columns; ++i) Step::apply(indexed[positions[i]], dense[i]);
+#pragma GCC unroll 1
+    for (; i < columns; ++i) {
+      stay_scalar();
+      Step::apply(indexed[positions[i]], dense[i]);
+    }
   }
 }
 
 /// A tile in which each element has its own position.
 template <class T, class Position, class Step>
-void pair_elements(const Tile& tile, const Addressing& addressing) {
+void pair_elements(const Tile& tile, int64_t scale) {
   const int64_t columns = tile.columns;
-  const int64_t scale = addressing.scale;
   const int64_t dense_step = tile.step[kDense];
   const int64_t indexed_step = tile.step[kIndexed];
   const int64_t position_step = tile.step[kPositions];
-  if (scale == 1 && indexed_step == 0 && position_step == 1 && dense_step == 1) {
-    return pair_contiguous_elements<T, Position, Step>(tile);
-  }
   for (int64_t row = 0; row < tile.rows; ++row) {
     T* indexed = tile.row<T>(kIndexed, row);
     T* dense = tile.row<T>(kDense, row);
     const Position* positions = tile.row<Position>(kPositions, row);
     for (int64_t i = 0; i < columns; ++i) {
+      stay_scalar();
       const int64_t offset = i * indexed_step + positions[i * position_step] * scale;
       Step::apply(indexed[offset], dense[i * dense_step]);
     }
   }
 }
 
-template <class T, class Position, class Step>
-void pair_tile(const Tile& tile, const Addressing& addressing) {
+/// Calls `Step::apply(indexed, dense)` on each pair of elements of type T.
+template <class T, class Step>
+[[gnu::noinline]] void pair_tile(const Tile& tile, const Addressing& addressing) {
   if (tile.step[kPositions] == 0) {
-    pair_slices<T, Position, Step>(tile, addressing);
+    pair_slices<T, Step>(tile, addressing);
+  } else if (addressing.position_bytes == 8) {
+    pair_elements<T, int64_t, Step>(tile, addressing.scale);
+  } else if (addressing.scale == 1 && tile.step[kIndexed] == 0 && tile.step[kPositions] == 1 &&
+             tile.step[kDense] == 1) {
+    pair_contiguous_elements<T, Step>(tile);
   } else {
-    pair_elements<T, Position, Step>(tile, addressing);
+    pair_elements<T, int32_t, Step>(tile, addressing.scale);
   }
 }
 
-/// The kernel that calls `Step::apply(indexed, dense)` on each pair of elements of type T.
+/// For a step that writes the indexed side.
 template <class T, class Step>
-IndexedKernel indexed_kernel(const Offsets& offsets) {
-  const bool wide = offsets.positions.defined() && offsets.positions.dtype() == DType::Int64;
-  return {wide ? &pair_tile<T, int64_t, Step> : &pair_tile<T, int32_t, Step>};
-}
+inline constexpr IndexedKernel kUpdatingKernel{pair_tile<T, Step>, pair_rows<T, Step>};
 
 }  // namespace tapegrad::kernels

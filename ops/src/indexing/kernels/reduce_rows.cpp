@@ -109,22 +109,19 @@ void reduce_typed(const RowReduction& reduction, const Position* positions, cons
 
 Tensor reduce_rows(const RowReduction& reduction, const Tensor& x, const Tensor& values) {
   assert(x.is_contiguous() && values.is_contiguous() && values.dtype() == x.dtype());
-  // True may be any byte but zero, and 16 * 16 would wrap to false.
-  if (x.dtype() == DType::Bool &&
-      (reduction.reduce == Reduce::Mul || reduction.reduce == Reduce::Mean)) {
-    const Tensor bytes =
-        reduce_rows(reduction, copy_of(x, DType::UInt8), copy_of(values, DType::UInt8));
-    return copy_of(bytes, DType::Bool);
+  // Narrower integers share Int32's kernel, in which their products wrap to the same low bits. On
+  // zeros and ones, the product and the minimum are logical AND, and the maximum is OR.
+  if (element_size(x.dtype()) < 4) {
+    const Tensor wide =
+        reduce_rows(reduction, copy_of(x, DType::Int32), copy_of(values, DType::Int32));
+    return copy_of(wide, x.dtype());
   }
   Tensor out = allocate(x.shape(), x.dtype());
   if (out.numel() == 0) return out;
   visit_dtype(x.dtype(), [&]<class T>() {
-    if constexpr (!kIsHalf<T>) {
-      // On zeros and ones, UInt8's product and minimum are logical AND, and its maximum is OR.
-      using Number = std::conditional_t<std::is_same_v<T, bool>, uint8_t, T>;
-      reduction.visit_positions([&](const auto* positions) {
-        reduce_typed<Number>(reduction, positions, x, values, out);
-      });
+    if constexpr (sizeof(T) >= 4) {
+      reduction.visit_positions(
+          [&](const auto* positions) { reduce_typed<T>(reduction, positions, x, values, out); });
     }
   });
   return out;

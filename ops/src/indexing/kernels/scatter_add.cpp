@@ -23,15 +23,19 @@ struct Accumulate {
   }
 };
 
-IndexedKernel adding_kernel(DType dtype, const Offsets& offsets) {
-  return visit_dtype(dtype, [&]<class T>() {
+IndexedKernel adding_kernel(DType dtype) {
+  return visit_dtype(dtype, [&]<class T>() -> IndexedKernel {
     if constexpr (detail::IntegerType<T>) {
       // Unsigned sums wrap to the same bits, without undefined behaviour.
-      return indexed_kernel<std::make_unsigned_t<T>, Accumulate>(offsets);
+      return kUpdatingKernel<std::make_unsigned_t<T>, Accumulate>;
+    } else if constexpr (std::is_same_v<T, bool>) {
+      return kUpdatingKernel<bool, Accumulate>;
     } else if constexpr (kIsHalf<T>) {
-      return half_adding_kernel(dtype, offsets);
+      return half_adding_kernel(dtype);
     } else {
-      return indexed_kernel<T, Accumulate>(offsets);
+      const RowKernels& rows = row_kernels();
+      return {pair_tile<T, Accumulate>,
+              real_dtype(dtype) == DType::Float32 ? rows.add_float_rows : rows.add_double_rows};
     }
   });
 }
@@ -87,11 +91,7 @@ void add_in_parts(const Tensor& x, const Offsets& offsets, const Tensor& values,
 }  // namespace
 
 void add_in_order(const Tensor& x, const Offsets& offsets, const Tensor& values) {
-  IndexedKernel kernel = adding_kernel(x.dtype(), offsets);
-  const DType part = real_dtype(x.dtype());
-  if (part == DType::Float32) kernel.contiguous_rows = row_kernels().add_float_rows;
-  if (part == DType::Float64) kernel.contiguous_rows = row_kernels().add_double_rows;
-  run_indexed(x, offsets, values, Order::RowMajor, kernel);
+  run_indexed(x, offsets, values, Order::RowMajor, adding_kernel(x.dtype()));
 }
 
 void scatter_add(const Tensor& x, const Offsets& offsets, const Tensor& values) {
