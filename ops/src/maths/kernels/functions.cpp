@@ -51,7 +51,10 @@ void add_function_loops(MathsKernels& k) {
   define(k.atan, kFloatingOrComplex, kCall, [](auto x) { return std::atan(x); });
 
   define(k.pow, kComplex, kCall, [](Complex a, Complex b) { return complex_power(a, b); });
-  define(k.inverse_square, kComplex, kCall, [](Complex z) { return complex_power<double>(z, -2); });
+  define(k.inverse_square, kComplex, kCall, [](Complex z) {
+    const Extended<Complex> inverse = 1.0L / extended(z);
+    return static_cast<Complex>(inverse * inverse);
+  });
   define(k.power_of_base, kFloatingOrComplex, kCall, []<class T>(T x, T high, T low) {
     return static_cast<T>(std::exp(extended(x) * (extended(std::real(high)) + std::real(low))));
   });

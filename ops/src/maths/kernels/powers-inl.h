@@ -78,18 +78,40 @@ HWY_INLINE Sum<D> fine_log(D d, hn::Vec<D> x) {
   return {whole.high, hn::MulAdd(cube.high, higher, low)};
 }
 
-/// exp(x) for a moderate x, near enough that a power which fits the type comes out exact.
+/// `exp(x) / 2^n` for the `split` of x, near enough that a power which fits comes out exact.
 template <class D>
-HWY_INLINE hn::Vec<D> fine_exp(D d, Sum<D> x) {
+HWY_INLINE hn::Vec<D> fine_mantissa(D d, Sum<D> x, const SplitExp<D>& split) {
   using C = Constants<hn::TFromD<D>>;
-  const SplitExp<D> split(hn::Add(x.high, x.low));
   const auto r_high = hn::NegMulAdd(split.n, hn::Set(d, C::kLn2High), x.high);
   const auto r_low = hn::NegMulAdd(split.n, hn::Set(d, C::kLn2Low), x.low);
   const auto r = unless_tiny(d, hn::Add(r_high, r_low));
   const Sum<D> linear = exact_sum(d, hn::Set(d, 1), r_high);
   const auto rest =
       hn::MulAdd(hn::Mul(r, r), long_polynomial(d, r, C::kExp), hn::Add(linear.low, r_low));
-  return hn::Mul(hn::Add(linear.high, rest), split.scale());
+  return hn::Add(linear.high, rest);
+}
+
+template <class D>
+HWY_NOINLINE hn::Vec<D> far_fine_exp(D d, hn::Vec<D> high, hn::Vec<D> low) {
+  using C = Constants<hn::TFromD<D>>;
+  const auto clamped =
+      clamp_max(clamp_min(high, hn::Set(d, C::kExpLowest - 1)), hn::Set(d, C::kExpHighest));
+  // The low part of a huge product may be huge too, or NaN.
+  const Sum<D> x = {clamped, hn::IfThenElseZero(hn::Eq(clamped, high), low)};
+  const SplitExp<D> split(hn::Add(x.high, x.low));
+  // 2^n may not fit, so it is applied in two halves.
+  const auto half = hn::MulAdd(split.n, hn::Set(d, 0.5), split.rounder());
+  const auto rest = hn::Sub(split.biased, hn::Sub(half, split.rounder()));
+  return hn::Mul(hn::Mul(fine_mantissa(d, x, split), split.power_of_two(half)),
+                 split.power_of_two(rest));
+}
+
+template <class D>
+HWY_INLINE hn::Vec<D> fine_exp(D d, Sum<D> x) {
+  const auto far = hn::Gt(hn::Abs(x.high), hn::Set(d, Constants<hn::TFromD<D>>::kExpModerate));
+  if (HWY_UNLIKELY(!hn::AllFalse(d, far))) return far_fine_exp(d, x.high, x.low);
+  const SplitExp<D> split(hn::Add(x.high, x.low));
+  return hn::Mul(fine_mantissa(d, x, split), split.scale());
 }
 
 }  // namespace vector_maths
@@ -124,11 +146,12 @@ HWY_INLINE hn::Vec<D> pow_of(D d, hn::Vec<D> x, hn::Vec<D> y) {
   using namespace vector_maths;
   using T = hn::TFromD<D>;
   const auto zero = hn::Zero(d);
-  const auto a = hn::Abs(x);
+  const auto is_normal = is_positive_normal(d, hn::Abs(x));
+  const auto a = hn::IfThenElse(is_normal, hn::Abs(x), hn::Set(d, 1));
   const Sum<D> exponent = product(d, y, fine_log(d, a));
-  const auto is_moderate = hn::Lt(hn::Abs(exponent.high), hn::Set(d, Constants<T>::kExpModerate));
+  const auto is_sure = hn::And(is_normal, hn::Eq(exponent.high, exponent.high));
   const auto power = fine_exp(d, exponent);
-  if (HWY_LIKELY(hn::AllTrue(d, hn::And(is_positive_normal(d, x), is_moderate)))) return power;
+  if (HWY_LIKELY(hn::AllTrue(d, hn::And(is_sure, hn::Gt(x, zero))))) return power;
 
   const auto is_zero = hn::And(hn::Eq(x, zero), hn::Gt(y, zero));
   const auto is_whole = hn::Eq(hn::Floor(y), y);
@@ -137,24 +160,15 @@ HWY_INLINE hn::Vec<D> pow_of(D d, hn::Vec<D> x, hn::Vec<D> y) {
   const auto quick = hn::IfThenElse(
       hn::AndNot(is_whole, hn::Lt(x, zero)), hn::NaN(d),
       hn::CopySign(hn::IfThenZeroElse(is_zero, power), hn::IfThenElseZero(is_odd, x)));
-  const auto good = hn::Or(hn::And(is_positive_normal(d, a), is_moderate), is_zero);
   return mended(
-      d, good, quick, +[](T base, T to) { return std::pow(base, to); }, x, y);
+      d, hn::Or(is_sure, is_zero), quick, +[](T base, T to) { return std::pow(base, to); }, x, y);
 }
 
 /// `exp(x * (high + low))`, for the logarithm of a base in two parts.
 template <class D>
 HWY_INLINE hn::Vec<D> power_of_base(D d, hn::Vec<D> x, hn::Vec<D> high, hn::Vec<D> low) {
   using namespace vector_maths;
-  const Sum<D> exponent = product(d, x, Sum<D>{high, low});
-  const auto limit = hn::Set(d, Constants<hn::TFromD<D>>::kExpModerate);
-  const auto far = hn::Gt(hn::Abs(exponent.high), limit);
-  const auto power = fine_exp(d, exponent);
-  if (HWY_LIKELY(hn::AllFalse(d, far))) return power;
-  // The low part of a huge product may be huge too, or NaN.
-  const auto is_small = hn::Lt(hn::Abs(exponent.low), hn::Set(d, 0.5));
-  const auto factor = hn::Add(hn::Set(d, 1), hn::IfThenElseZero(is_small, exponent.low));
-  return with_far_exp(d, far, power, factor, exponent.high);
+  return fine_exp(d, product(d, x, Sum<D>{high, low}));
 }
 
 /// `1 / x^2`. It takes a second division only where the square is out of range.
