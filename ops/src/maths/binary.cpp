@@ -6,6 +6,7 @@
 #include "autograd/src/upcalls.h"
 #include "ops/src/maths/elementwise.h"
 #include "ops/src/maths/nodes.h"
+#include "tensor/src/loops/copy.h"
 
 namespace tapegrad {
 namespace {
@@ -45,6 +46,7 @@ DType floor_division_dtype(const Operand& a, const Operand& b) {
 
 /// The usual exponents have quicker kernels than the general one.
 Tensor power_of_number(const Tensor& base, double exponent, DType dtype) {
+  if (exponent == 0) return kernels::filled(base.shape(), 1, dtype);
   if (exponent == 1) return compute(maths().multiply, dtype, {base, Scalar(1)});
   if (exponent == 2) return compute(maths().multiply, dtype, {base, base});
   if (exponent == 3) return compute(maths().cube, dtype, {base});
@@ -157,12 +159,16 @@ Tensor pow(const Operand& base, const Operand& exponent) {
     fail<ValueError>("got the exponent ", exponent.number(), " for ", dtype,
                      "; a negative power needs a floating base or exponent");
   }
-  if (!base.is_tensor() || (!is_differentiable(dtype) && power != 2)) {
+  if (!base.is_tensor() || (!is_differentiable(dtype) && power != 2 && power != 3)) {
     return compute(maths().pow, dtype, {base, exponent});
   }
   Tensor out = power_of_number(base.tensor(), power, dtype);
   if (power == 0) {
     record<ZeroGradientNode>(out, {base});
+    return out;
+  }
+  if (power == 1) {
+    record<AddNode>(out, {base});
     return out;
   }
   return record_unary(std::move(out), base.tensor(), power == 2 ? kSquareRule : kPowerRule, power);

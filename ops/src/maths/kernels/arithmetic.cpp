@@ -12,9 +12,11 @@ constexpr float kCheap = 0.25;
 constexpr float kRounding = 1.5;
 constexpr float kDividing = 8;
 
+// A dtype without a loop of its own is computed in the next wider one.
+constexpr Types<bool> kTruths;
 constexpr Types<bool, int32_t, int64_t> kIntegral;
-constexpr Types<bool, int32_t, int64_t, float, double> kOrdered;
-constexpr Types<bool, uint8_t, int32_t, int64_t> kIntegralOrByte;
+constexpr Types<bool, uint8_t, int8_t, int16_t, int32_t, int64_t> kEachIntegral;
+constexpr Types<bool, uint8_t, int8_t, int32_t, int64_t, float, double> kOrdered;
 constexpr Types<std::complex<float>, Complex> kBothComplex;
 
 /// Integer arithmetic is done unsigned, where overflow is defined.
@@ -36,11 +38,12 @@ struct ShortDivision {
     const auto a = static_cast<int32_t>(wide_a);
     const auto b = static_cast<int32_t>(wide_b);
     // The lowest number over -1 does not fit, so that divides by 1 and negates.
-    const uint32_t negates = b == -1 ? ~0U : 0U;
-    const auto size = static_cast<int32_t>(a / static_cast<double>(b == -1 ? 1 : b));
+    const uint32_t negates = -uint32_t{b == -1};
+    const auto divisor = static_cast<int32_t>(wrapping(b) + (2 & negates));
+    const auto size = static_cast<int32_t>(a / static_cast<double>(divisor));
     const uint32_t quotient = (wrapping(size) ^ negates) - negates;
     const uint32_t rest = wrapping(a) - quotient * wrapping(b);
-    const uint32_t rounded_up = (int{rest != 0} & int{(a ^ b) < 0}) != 0 ? ~0U : 0U;
+    const uint32_t rounded_up = -(uint32_t{rest != 0} & wrapping(a ^ b) >> 31);
     return Remainder ? rest + (wrapping(b) & rounded_up) : quotient + rounded_up;
   }
 };
@@ -75,20 +78,39 @@ void add_floor_division(ElementKernel& kernel) {
          [](auto a, auto b) { return Remainder ? floor_remainder(a, b) : floor_quotient(a, b); });
 }
 
-/// Gives a function that treats both parts of a complex number alike its real loops.
-template <ElementKernel MathsKernels::*Name, class T>
+/// Gives a function that treats all the parts of a `Whole` alike the loop of a `Part`.
+template <ElementKernel MathsKernels::*Name, class Part, class Whole>
 void add_by_parts(MathsKernels& k) {
   const ContiguousLoop run = [](void* out, const void* const* inputs, int64_t count) {
-    (maths().*Name)[dtype_of<T>].run(out, inputs, 2 * count);
+    constexpr int64_t kParts = element_size(dtype_of<Whole>) / element_size(dtype_of<Part>);
+    (maths().*Name)[dtype_of<Part>].run(out, inputs, kParts * count);
   };
-  constexpr DType kType = dtype_of<std::complex<T>>;
-  (k.*Name).add(kType, {run, 0.06F * sizeof(T), kType, {kType, kType}});
+  constexpr DType kType = dtype_of<Whole>;
+  (k.*Name).add(kType, {run, 0.03F * sizeof(Whole), kType, {kType, kType}});
 }
 
-template <ElementKernel MathsKernels::*... Names>
-void add_linear_complex_loops(MathsKernels& k) {
-  (add_by_parts<Names, float>(k), ...);
-  (add_by_parts<Names, double>(k), ...);
+/// For arithmetic that wraps around, whose bits do not depend on the sign.
+template <ElementKernel MathsKernels::*Name, class Formula>
+void define_wrapping(MathsKernels& k, Formula formula) {
+  define(k.*Name, Types<uint8_t>(), kMemoryBound, formula);
+  add_by_parts<Name, uint8_t, int8_t>(k);
+  define(k.*Name, Types<int16_t, int32_t, int64_t>(), kMemoryBound, formula);
+}
+
+template <ElementKernel MathsKernels::*Name, class Formula>
+void define_linear(MathsKernels& k, Formula formula) {
+  define_wrapping<Name>(k, formula);
+  add_by_parts<Name, float, std::complex<float>>(k);
+  add_by_parts<Name, double, Complex>(k);
+}
+
+template <ElementKernel MathsKernels::*Name, class Formula>
+void define_bitwise(MathsKernels& k, Formula formula) {
+  define(k.*Name, Types<uint8_t>(), kMemoryBound, formula);
+  add_by_parts<Name, uint8_t, int8_t>(k);
+  add_by_parts<Name, uint8_t, int16_t>(k);
+  add_by_parts<Name, uint8_t, int32_t>(k);
+  add_by_parts<Name, uint8_t, int64_t>(k);
 }
 
 /// A negative exponent gives the true power, truncated.
@@ -118,37 +140,42 @@ Complex complex_sign(Complex z) {
 }
 
 void add_operators(MathsKernels& k) {
-  const auto sum = [](auto a, auto b) { return wrapping(a) + wrapping(b); };
+  using K = MathsKernels;
+  define_linear<&K::add>(k, [](auto a, auto b) { return wrapping(a) + wrapping(b); });
+  define_linear<&K::subtract>(k, [](auto a, auto b) { return wrapping(a) - wrapping(b); });
+  define_linear<&K::negative>(k, [](auto x) { return -wrapping(x); });
   const auto product = [](auto a, auto b) { return wrapping(a) * wrapping(b); };
-  constexpr Types<uint8_t, int32_t, int64_t> kIntegers;
-  define(k.add, Types<bool>(), kCheap, sum);
-  define(k.add, kIntegers, kMemoryBound, sum);
-  define(k.subtract, kIntegers, kMemoryBound,
-         [](auto a, auto b) { return wrapping(a) - wrapping(b); });
-  define(k.negative, kIntegers, kMemoryBound, [](auto x) { return -wrapping(x); });
-  add_linear_complex_loops<&MathsKernels::add, &MathsKernels::subtract, &MathsKernels::negative>(k);
-  define(k.multiply, kIntegralOrByte, kMemoryBound, product);
+  define_wrapping<&K::multiply>(k, product);
   define(k.multiply, kComplex, kCheap, product);
   define(k.divide, kComplex, kDividing, [](auto a, auto b) { return complex_quotient(a, b); });
 
   add_floor_division<false>(k.floor_divide);
   add_floor_division<true>(k.remainder);
   define(k.pow, Types<int64_t>(), kDividing, [](auto a, auto b) { return integer_power(a, b); });
-  define(k.cube, kComplex, kCheap, [](auto x) { return x * x * x; });
+  const auto cube = [](auto x) { return wrapping(x) * wrapping(x) * wrapping(x); };
+  define(k.cube, Types<int64_t, Complex>(), kCheap, cube);
 
-  define(k.bitwise_and, kIntegralOrByte, kMemoryBound,
-         [](auto a, auto b) { return wrapping(a) & wrapping(b); });
-  define(k.bitwise_or, kIntegralOrByte, kMemoryBound,
-         [](auto a, auto b) { return wrapping(a) | wrapping(b); });
-  define(k.bitwise_xor, kIntegralOrByte, kMemoryBound,
-         [](auto a, auto b) { return wrapping(a) ^ wrapping(b); });
-  define(k.bitwise_not, Types<bool>(), kMemoryBound, [](bool x) { return !x; });
-  define(k.bitwise_not, Types<uint8_t, int32_t, int64_t>(), kMemoryBound,
-         [](auto x) { return ~wrapping(x); });
+  define_bitwise<&K::bitwise_and>(k, [](auto a, auto b) { return a & b; });
+  define_bitwise<&K::bitwise_or>(k, [](auto a, auto b) { return a | b; });
+  define_bitwise<&K::bitwise_xor>(k, [](auto a, auto b) { return a ^ b; });
+  define_bitwise<&K::bitwise_not>(k, [](auto x) { return ~x; });
+}
+
+void add_logic(MathsKernels& k) {
+  const auto both = [](bool a, bool b) { return (int{a} & int{b}) != 0; };
+  for (ElementKernel* kernel : {&k.bitwise_and, &k.multiply}) {
+    define(*kernel, kTruths, kMemoryBound, both);
+  }
+  const auto either = [](bool a, bool b) { return (int{a} | int{b}) != 0; };
+  for (ElementKernel* kernel : {&k.bitwise_or, &k.add}) {
+    define(*kernel, kTruths, kMemoryBound, either);
+  }
+  define(k.bitwise_xor, kTruths, kMemoryBound, [](bool a, bool b) { return a != b; });
+  define(k.bitwise_not, kTruths, kMemoryBound, [](bool x) { return !x; });
 }
 
 void add_parts(MathsKernels& k) {
-  define(k.abs, kIntegral, kMemoryBound,
+  define(k.abs, kEachIntegral, kMemoryBound,
          [](auto x) { return +x < 0 ? -wrapping(x) : wrapping(x); });
   define(k.abs, kComplex, kDividing, [](auto x) { return std::abs(x); });
   define(k.sign, kIntegral, kMemoryBound, []<class T>(T x) {
@@ -156,7 +183,7 @@ void add_parts(MathsKernels& k) {
   });
   define(k.sign, kComplex, kDividing, [](Complex z) { return complex_sign(z); });
   define(k.conj, kBothComplex, kMemoryBound, [](auto z) { return std::conj(z); });
-  define(k.imag, kBothComplex, kCheap, [](auto z) { return z.imag(); });
+  define(k.imag, kBothComplex, kMemoryBound, [](auto z) { return z.imag(); });
 
   const auto same = [](auto x) { return x; };
   for (ElementKernel* rounding : {&k.floor, &k.ceil, &k.round, &k.trunc}) {
@@ -195,10 +222,10 @@ void add_choices(MathsKernels& k) {
   add_where<int32_t>(k.where, {Int32, Float32});
   add_where<int64_t>(k.where, {Int64, Float64, Complex64});
   k.where.add(Complex128, {choose_complex, 1, Complex128, {Bool, Complex128, Complex128}});
-  define(k.maximum, kIntegral, kMemoryBound, [](auto a, auto b) { return a > b ? a : b; });
-  define(k.minimum, kIntegral, kMemoryBound, [](auto a, auto b) { return a < b ? a : b; });
-  define(k.relu, kIntegral, kMemoryBound, []<class T>(T x) { return x > T{} ? x : T{}; });
-  define(k.clip, kIntegral, kMemoryBound, [](auto x, auto low, auto high) {
+  define(k.maximum, kEachIntegral, kMemoryBound, [](auto a, auto b) { return a > b ? a : b; });
+  define(k.minimum, kEachIntegral, kMemoryBound, [](auto a, auto b) { return a < b ? a : b; });
+  define(k.relu, kEachIntegral, kMemoryBound, []<class T>(T x) { return x > T{} ? x : T{}; });
+  define(k.clip, kEachIntegral, kMemoryBound, [](auto x, auto low, auto high) {
     const auto raised = x > low ? x : low;
     return raised < high ? raised : high;
   });
@@ -240,6 +267,7 @@ void add_tests(MathsKernels& k) {
 
 void add_arithmetic_loops(MathsKernels& kernels) {
   add_operators(kernels);
+  add_logic(kernels);
   add_parts(kernels);
   add_choices(kernels);
   add_tests(kernels);

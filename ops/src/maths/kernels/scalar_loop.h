@@ -50,10 +50,16 @@ template <class Formula, class Out, class... In>
 [[gnu::target("avx2")]] void run_with_avx2(void* out, const void* const* inputs, int64_t count) {
   run_formula<Formula, Out, In...>(out, inputs, count, std::index_sequence_for<In...>());
 }
+
+/// Few processors run it. Being cold, it is not vectorised, and so is quick to compile.
+template <class Formula, class Out, class... In>
+[[gnu::cold]] void run_without_avx2(void* out, const void* const* inputs, int64_t count) {
+  run_formula<Formula, Out, In...>(out, inputs, count, std::index_sequence_for<In...>());
+}
 #endif
 
 /// In place of a cost: the formula is as quick as memory once it is vectorised, so it is compiled
-/// for AVX2 as well. Wider vectors would gain little.
+/// for AVX2. Wider vectors would gain little.
 inline constexpr struct MemoryBound {
 } kMemoryBound;
 
@@ -64,13 +70,17 @@ ElementLoop scalar_loop(Cost cost) {
   using Result = std::invoke_result_t<Formula, In...>;
   using Out =
       std::conditional_t<std::is_integral_v<Result> && !std::is_same_v<Result, bool>, T, Result>;
-  ElementLoop loop{run_portably<Formula, Out, In...>, 0, dtype_of<Out>, {dtype_of<In>...}};
+  ElementLoop loop{nullptr, 0, dtype_of<Out>, {dtype_of<In>...}};
   if constexpr (std::is_same_v<Cost, MemoryBound>) {
     loop.nanoseconds = 0.03F * sizeof(T);
 #ifdef __x86_64__
-    if (uses_avx2()) loop.run = run_with_avx2<Formula, Out, In...>;
+    loop.run =
+        uses_avx2() ? run_with_avx2<Formula, Out, In...> : run_without_avx2<Formula, Out, In...>;
+#else
+    loop.run = run_portably<Formula, Out, In...>;
 #endif
   } else {
+    loop.run = run_portably<Formula, Out, In...>;
     loop.nanoseconds = static_cast<float>(std::is_same_v<T, Complex> ? 4 * cost : cost);
   }
   return loop;
