@@ -34,16 +34,12 @@ HWY_INLINE hn::Vec<D> with_lower_tail(D d, hn::Vec<D> y, hn::Vec<D> factor, hn::
 template <class D>
 HWY_INLINE hn::Vec<D> times_moderate_sigmoid(D d, hn::Vec<D> factor, hn::Vec<D> x) {
   const auto one = hn::Set(d, 1);
-  const auto depth = moderate_depth(d, x);
-  const auto e = times_moderate_exp(d, one, depth);
-  const auto top =
-      hn::IfThenElse(hn::Lt(x, hn::Zero(d)), times_moderate_exp(d, factor, depth), factor);
-  const auto sum = hn::Add(one, e);
-  const auto quotient = hn::Div(top, sum);
-  // Compensates for the sum's rounding error; 1 - e / 2 is near enough to 1 / sum.
-  const auto rounding_error = hn::Sub(e, hn::Sub(sum, one));
-  const auto relative = hn::Mul(rounding_error, hn::NegMulAdd(e, hn::Set(d, 0.5), one));
-  return hn::NegMulAdd(quotient, relative, quotient);
+  const auto limit = hn::Set(d, Constants<hn::TFromD<D>>::kExpModerate);
+  const SplitExp<D> split(hn::Neg(clamp_max(clamp_min(x, hn::Neg(limit)), limit)));
+  // 1 + exp(-x) has three terms. The largest comes last, so that only one rounding counts in full.
+  const auto scale = split.scale();
+  const auto lesser = hn::MulAdd(split.growth(), scale, hn::Min(scale, one));
+  return hn::Div(factor, hn::Add(lesser, hn::Max(scale, one)));
 }
 
 /// Clamps x to the range beyond which the gate is 0 or 1.
@@ -106,10 +102,7 @@ HWY_INLINE hn::Vec<D> sigmoid_of(D d, hn::Vec<D> x) {
 template <class D>
 HWY_INLINE hn::Vec<D> gated(D d, hn::Vec<D> x, hn::Vec<D> u) {
   using namespace vector_maths;
-  const auto saturation = hn::Set(d, kernels::kGateSaturation);
-  const auto a = clamp_max(hn::Abs(x), saturation);
-  const auto size = with_lower_tail(d, times_moderate_sigmoid(d, a, u), a, u);
-  return hn::IfThenElse(hn::Gt(x, saturation), x, hn::CopySignToAbs(size, x));
+  return with_lower_tail(d, times_moderate_sigmoid(d, x, u), clamp_gate(d, x), u);
 }
 
 template <class D>

@@ -92,7 +92,10 @@ class BlockRunner {
       slots_[array] = address;
     } else if (array >= list_.outputs) {
       Held& held = held_[array];
-      if (held.address == address && held.size == box.size && held.columns == box.extent[0]) return;
+      const bool is_prefix =
+          held.address == address && box.size <= held.size &&
+          (box.extent[0] == held.columns || (box.extent[0] == box.size && box.size < held.columns));
+      if (is_prefix) return;
       blocks_.copy(Blocks::Way::Gather, array, box, slots_[array]);
       held = {address, box.size, box.extent[0]};
     }
