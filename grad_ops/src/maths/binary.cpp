@@ -1,6 +1,7 @@
 #include <tapegrad/maths.h>
 
 #include "grad_ops/src/maths/elementwise.h"
+#include "grad_ops/src/maths/rule_pass.h"
 #include "grad_ops/src/maths/slopes.h"
 #include "ops/src/maths/function_table.h"
 #include "ops/src/maths/nodes.h"
@@ -69,12 +70,41 @@ void BinaryNode::backward(BackwardStep& step) {
     wide = x->defined() ? dtype_that_holds(*x, wide) : dtype_that_holds_number(number, wide);
   }
   for (Tensor* x : {&a, &b}) {
-    *x = conj(x->defined() ? x->to(wide) : kernels::filled({}, number, wide));
+    if (!x->defined()) *x = kernels::filled({}, number, wide);
   }
-  const Tensor g = step.grad().to(wide);
+  const Tensor& g = step.grad();
+  // Bool for an input that needs no gradient. One that is yet to be summed is not rounded.
+  DType sent[2] = {DType::Bool, DType::Bool};
   for (const int input : {0, 1}) {
-    if (step.needs(input)) step.send(input, rule->formulas[input](g, a, b));
+    if (!step.needs(input)) continue;
+    const bool is_final = !thread_state.grad_enabled && step.input_shape(input) == g.shape();
+    sent[input] = is_final ? edges()[input]->dtype() : wide;
   }
+  const auto for_each_gradient = [&](In incoming, In first, In second, const auto& take) {
+    const Tensor in[] = {incoming.to(wide), conj(first.to(wide)), conj(second.to(wide))};
+    for (const int input : {0, 1}) {
+      if (step.needs(input))
+        take(input, rule->formulas[input](in[0], in[1], in[2]).to(sent[input]));
+    }
+  };
+  if (!is_worth_one_pass(g)) {
+    return for_each_gradient(g, a, b, [&](int input, Tensor x) { step.send(input, std::move(x)); });
+  }
+  const auto gradients = [&](OnePass::In in) -> TensorList {
+    std::vector<Tensor> all;
+    for_each_gradient(in[0], in[1], in[2], [&](int, In x) { all.push_back(x); });
+    return all;
+  };
+  // The pass keeps a program for each choice of these dtypes.
+  size_t choice = 0;
+  for (const DType type : {wide, sent[0], sent[1]}) {
+    choice = choice * kDTypeCount + static_cast<size_t>(type);
+  }
+  Tensor out[2];
+  const size_t count = step.needs(0) && step.needs(1) ? 2 : 1;
+  pass_of(rule).run(gradients, {g, a, b}, {out, count}, static_cast<double>(choice));
+  if (step.needs(0)) step.send(0, std::move(out[0]));
+  if (step.needs(1)) step.send(1, std::move(out[count - 1]));
 }
 
 void AddNode::backward(BackwardStep& step) {
@@ -92,12 +122,16 @@ void MultiplyNode::backward(BackwardStep& step) {
   const int last = input_to_send_last(step);
   const int first = 1 - last;
   const auto send = [&](int input, Tensor g) {
+    const Tensor other = conj(unpack(input == 0 ? saved.second : saved.first));
     // 16-bit products that are summed, or go to a wider input, must not be rounded first.
     if (is_half(g.dtype()) &&
         (step.input_shape(input) != g.shape() || edges()[input]->dtype() != g.dtype())) {
+      if (!thread_state.grad_enabled && other.dtype() == g.dtype()) {
+        return step.send(input, compute(maths().multiply, DType::Float32, {g, other}));
+      }
       g = g.to(DType::Float32);
     }
-    step.send(input, scaled(std::move(g), conj(unpack(input == 0 ? saved.second : saved.first))));
+    step.send(input, scaled(std::move(g), other));
   };
   if (step.needs(first)) send(first, step.grad());
   if (step.needs(last)) send(last, step.gradient().take());

@@ -5,6 +5,7 @@
 
 #include "grad_ops/src/maths/elementwise.h"
 #include "grad_ops/src/maths/kernels/maths_grad_kernels.h"
+#include "grad_ops/src/maths/rule_pass.h"
 #include "grad_ops/src/maths/slopes.h"
 #include "ops/src/maths/function_table.h"
 #include "ops/src/maths/nodes.h"
@@ -51,6 +52,20 @@ Tensor complex_sign_formula(In g, In conjugate, double /*parameter*/) {
 Tensor elu_formula(In g, In x, double alpha) {
   const Tensor positive = x > 0;
   return where(positive, g, g * alpha * exp(where(positive, 0, x)));
+}
+
+/// It may overwrite g.
+Tensor by_formula(const UnaryRule& rule, In g, In value, double parameter) {
+  const auto gradient = [&](In incoming, In saved) {
+    const auto widened = [](In x) { return x.to(compute_dtype(x.dtype())); };
+    const Tensor wide = rule.formula(widened(incoming), conj(widened(saved)), parameter);
+    return thread_state.grad_enabled ? wide : wide.to(saved.dtype());
+  };
+  if (!is_worth_one_pass(g)) return gradient(g, value);
+  Tensor out = g.dtype() == value.dtype() ? reuse_or_allocate(g) : Tensor();
+  pass_of(&rule).run([&](OnePass::In in) -> TensorList { return gradient(in[0], in[1]); },
+                     {g, value}, {&out, 1}, parameter);
+  return out;
 }
 
 }  // namespace
@@ -108,8 +123,7 @@ void UnaryNode::backward(BackwardStep& step) {
   const Tensor value = unpack(saved.value);
   const Tensor g = step.gradient().take();
   if (rule->fused == nullptr || thread_state.grad_enabled || !is_floating(value.dtype())) {
-    const auto widened = [](In x) { return x.to(compute_dtype(x.dtype())); };
-    return step.send(0, rule->formula(widened(g), conj(widened(value)), parameter));
+    return step.send(0, by_formula(*rule, g, value, parameter));
   }
   const ElementKernel& kernel = kernels::maths_grad().*rule->fused;
   step.send(0, rule->takes_parameter

@@ -1,3 +1,4 @@
+// Internal interface, open to grad_ops/src/maths/.
 #pragma once
 
 #include <tapegrad/autograd.h>
