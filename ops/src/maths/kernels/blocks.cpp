@@ -49,8 +49,15 @@ Blocks::Blocks(const Shape& shape, std::span<const detail::TensorHeader* const> 
   if (rank_ > 0) {
     Axis& row = *axes_[0];
     const bool is_transposed = move_transposed_axis_inwards();
-    const int64_t rows =
-        is_transposed ? std::min<int64_t>(axes_[1]->size, capacity < 1024 ? 16 : 32) : 1;
+    int64_t rows = 1;
+    if (is_transposed) {
+      // A patch spans about a cache line of the transposed array. More would shorten its rows.
+      rows = 16;
+      for (size_t array = 0; array < arrays.size() && capacity >= 1024; ++array) {
+        if (bytes(array) < 4 && std::abs(axes_[1]->step[array]) == bytes(array)) rows = 32;
+      }
+      rows = std::min(rows, axes_[1]->size);
+    }
     largest_ = row.extent = extent_within(row.size, capacity / rows);
     if (row.extent == row.size) {
       add_rows(capacity, calls, is_transposed);
