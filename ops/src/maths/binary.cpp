@@ -47,7 +47,7 @@ DType floor_division_dtype(const Operand& a, const Operand& b) {
 /// The usual exponents have quicker kernels than the general one.
 Tensor power_of_number(const Tensor& base, double exponent, DType dtype) {
   if (exponent == 0) return kernels::filled(base.shape(), 1, dtype);
-  if (exponent == 1) return compute(maths().multiply, dtype, {base, Scalar(1)});
+  if (exponent == 1) return converted(base, dtype);
   if (exponent == 2) return compute(maths().multiply, dtype, {base, base});
   if (exponent == 3) return compute(maths().cube, dtype, {base});
   if (exponent == -2) return compute(maths().inverse_square, dtype, {base});

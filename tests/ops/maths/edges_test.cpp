@@ -111,6 +111,15 @@ TEST(Integers, DivideExactlyAtAnySize) {
   }
 }
 
+TEST(Integers, OfOneByteAreTrueUnlessZero) {
+  const Tensor a = tensor({2, -128, 0, 1}, Int8);
+  const Tensor b = tensor({1, 254, 4, 0}, UInt8);
+  EXPECT_TRUE(has_values(tg::logical_and(a, b), {1, 1, 0, 0}));
+  EXPECT_TRUE(has_values(tg::logical_xor(a, b), {0, 0, 1, 1}));
+  EXPECT_TRUE(has_values(tg::logical_not(b), {0, 0, 0, 1}));
+  EXPECT_TRUE(has_values(tg::logical_or(a, b), {1, 1, 1, 1}));
+}
+
 TEST(Promotion, OfTwoTensorsFollowsPyTorch) {
   constexpr DType kCases[][3] = {{Bool, UInt8, UInt8},
                                  {UInt8, Int8, Int16},

@@ -175,8 +175,10 @@ void add_logic(MathsKernels& k) {
 }
 
 void add_parts(MathsKernels& k) {
-  define(k.abs, kEachIntegral, kMemoryBound,
-         [](auto x) { return +x < 0 ? -wrapping(x) : wrapping(x); });
+  define(k.abs, Types<bool, uint8_t, int8_t, int16_t>(), kMemoryBound,
+         [](auto x) { return std::abs(+x); });
+  define(k.abs, Types<int32_t, int64_t>(), kMemoryBound,
+         [](auto x) { return x < 0 ? -wrapping(x) : wrapping(x); });
   define(k.abs, kComplex, kDividing, [](auto x) { return std::abs(x); });
   define(k.sign, kIntegral, kMemoryBound, []<class T>(T x) {
     return static_cast<T>(x > T{} ? 1 : +x < 0 ? -1 : 0);

@@ -120,7 +120,8 @@ class OneLoop {
 
   uint32_t read_array(const Tensor& x, DType dtype) {
     const uint32_t slot = add_array(x);
-    if (x.dtype() == dtype) return slot;
+    // A loop takes any byte but zero as true.
+    if (x.dtype() == dtype || (dtype == DType::Bool && element_size(x.dtype()) == 1)) return slot;
     const uint32_t converted = add_temporary(dtype);
     add_cast(converted, dtype, slot, x.dtype());
     return converted;
