@@ -84,6 +84,21 @@ TEST_F(Fuse, TellsTheGradientOfAScalarFromItsConstants) {
   EXPECT_TRUE(has_values(scalar.grad(), {420}));
 }
 
+TEST_F(Fuse, ChainsArithmeticAtEveryLengthOfATile) {
+  const auto f = [](const Tensors& in) {
+    const Tensor shared = 3 / (in[0] - in[2] * in[1]);
+    const Tensor gap = 1 - tg::abs(shared + shared) / in[1];
+    return (in[0] - gap * gap) / shared - in[2];
+  };
+  const auto fused = tg::fuse(f);
+  for (const DType dtype : {DType::Float32, DType::Float64}) {
+    for (int64_t size = 1; size < 280; ++size) {
+      const Tensors in = {tg::randn({size}, dtype), tg::randn({size}, dtype), tg::randn({}, dtype)};
+      ASSERT_TRUE(tg::array_equal(fused(in), f(in))) << size << " of " << dtype;
+    }
+  }
+}
+
 TEST_F(Fuse, NestsAndHeedsNoGradInside) {
   const auto inner = tg::fuse([](const Tensors& in) {
     const tg::NoGradGuard no_grad;

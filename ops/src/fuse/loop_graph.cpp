@@ -4,8 +4,11 @@
 #include <bit>
 #include <cstring>
 
+#include "ops/src/maths/function_table.h"
+
 namespace tapegrad {
 
+using kernels::Chain;
 using kernels::Step;
 
 namespace {
@@ -21,6 +24,23 @@ Step cast_step(DType to, DType from, LoopGraph::Id operand) {
   Step step = unary_step(Step::Kind::Cast, to, operand);
   step.cast = kernels::cast_loop_for(to, from);
   return step;
+}
+
+constexpr float kLinkNanoseconds = 0.05F;
+
+std::optional<Chain::Op> link_for(const kernels::ElementLoop& loop) {
+  if (loop.writes != DType::Float32 && loop.writes != DType::Float64) return std::nullopt;
+  const kernels::MathsKernels& k = kernels::maths();
+  if (loop.run == k.add[loop.writes].run) return Chain::Op::Add;
+  if (loop.run == k.subtract[loop.writes].run) return Chain::Op::Subtract;
+  if (loop.run == k.multiply[loop.writes].run) return Chain::Op::Multiply;
+  if (loop.run == k.divide[loop.writes].run) return Chain::Op::Divide;
+  return std::nullopt;
+}
+
+Chain::Op with_operands_swapped(Chain::Op op) {
+  if (op == Chain::Op::Subtract) return Chain::Op::SubtractFrom;
+  return op == Chain::Op::Divide ? Chain::Op::DivideInto : op;
 }
 
 }  // namespace
@@ -58,12 +78,15 @@ LoopGraph::Id LoopGraph::repeated(Id value) {
 LoopGraph::Id LoopGraph::loop(const kernels::ElementLoop& loop, std::span<const Id> operands) {
   const bool is_single =
       std::all_of(operands.begin(), operands.end(), [&](Id x) { return values_[x].is_single; });
+  const std::optional<Chain::Op> link = is_single ? std::nullopt : link_for(loop);
   Step step = {Step::Kind::Loop, loop.writes, 0, {}, loop.run};
   for (size_t i = 0; i < step.in.size(); ++i) {
     const Id operand = operands[i < operands.size() ? i : 0];
-    step.in[i] = is_single ? operand : repeated(operand);
+    step.in[i] = is_single || link ? operand : repeated(operand);
   }
-  return computed(step, is_single, loop.nanoseconds);
+  const Id value = computed(step, is_single, link ? kLinkNanoseconds : loop.nanoseconds);
+  values_[value].link = link;
+  return value;
 }
 
 LoopGraph::Id LoopGraph::cast(Id value, DType to) {
@@ -97,6 +120,7 @@ void LoopGraph::hand_over(Wanted wanted, bool may_share, Program& program, std::
   if (wanted.is_total) {
     Step sum = unary_step(Step::Kind::Sum, compute_dtype(type),
                           repeated(cast(value, compute_dtype(type))));
+    sum.loop = kernels::sum_loop_for(sum.dtype);
     sum.out = static_cast<uint32_t>(program.totals);
     roots.push_back(add({Origin::Computed, false, sum, kernels::kCastNanoseconds}));
     return program.results.push_back({From::Total, type, program.totals++});
@@ -118,6 +142,28 @@ void LoopGraph::hand_over(Wanted wanted, bool may_share, Program& program, std::
   program.results.push_back({From::Output, type, outputs_.size()});
   outputs_.push_back(value);
   roots.push_back(value);
+}
+
+void LoopGraph::add_to_chain(Program& program, const Value& value, const Step& step, Id previous,
+                             bool is_spent) const {
+  const bool continues = !program.body.empty() && program.body.back().kind == Step::Kind::Chain &&
+                         program.body.back().dtype == step.dtype;
+  if (!continues) {
+    program.body.push_back(unary_step(Step::Kind::Chain, step.dtype, 0));
+    program.body.back().chain =
+        program.chains.emplace_back(std::make_unique<Chain>(step.dtype)).get();
+  }
+  std::vector<Chain::Link>& links = program.chains.back()->links;
+  const auto add_link = [&](Chain::Op op, size_t operand) {
+    links.push_back({op, values_[value.step.in[operand]].is_single, step.in[operand]});
+  };
+  const bool holds_first = continues && value.step.in[0] == previous;
+  const bool holds_second = continues && value.step.in[1] == previous;
+  if (holds_first != holds_second && is_spent) links.pop_back();
+  if (!holds_first && !holds_second) add_link(Chain::Op::Load, 0);
+  const Chain::Op op = value.link.value_or(Chain::Op::Load);
+  holds_second ? add_link(with_operands_swapped(op), 0) : add_link(op, 1);
+  links.push_back({Chain::Op::Store, false, step.out});
 }
 
 /// Hands out a program's temporaries.
@@ -194,6 +240,7 @@ Program LoopGraph::compile(std::span<const Wanted> wanted, bool may_share) {
   }
 
   Slots temporaries(program.temporaries, slots);
+  Id previous = 0;
   for (Id id = 0; id < count; ++id) {
     const Value& value = values_[id];
     if (last_use[id] == kNever || value.origin != Origin::Computed) continue;
@@ -209,6 +256,7 @@ Program LoopGraph::compile(std::span<const Wanted> wanted, bool may_share) {
       }
     };
     const bool is_setup = value.is_single || step.kind == Step::Kind::Repeat;
+    const bool spends_previous = last_use[previous] == id;
     if (step.kind == Step::Kind::Loop) release_operands(true);
     if (is_setup) {
       slot_of[id] = temporaries.take_new(value.is_single ? 0 : element_size(step.dtype));
@@ -219,8 +267,14 @@ Program LoopGraph::compile(std::span<const Wanted> wanted, bool may_share) {
     }
     release_operands(false);
     if (step.kind != Step::Kind::Sum) step.out = slot_of[id];
-    (is_setup ? program.setup : program.body).push_back(step);
-    if (!is_setup) program.nanoseconds += value.nanoseconds;
+    if (value.link) {
+      add_to_chain(program, value, step, previous, spends_previous);
+    } else {
+      (is_setup ? program.setup : program.body).push_back(step);
+    }
+    if (is_setup) continue;
+    program.nanoseconds += value.nanoseconds;
+    previous = id;
   }
 
   for (const uint8_t each : program.temporaries) bytes += each;

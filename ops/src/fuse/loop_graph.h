@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <tuple>
 #include <vector>
 
@@ -48,6 +49,8 @@ class LoopGraph {
     Program::Constant constant = {};
     /// Among the inputs.
     size_t position = 0;
+    /// For arithmetic that joins a chain. Its single operands are not repeated.
+    std::optional<kernels::Chain::Op> link = {};
   };
 
   class Slots;
@@ -58,6 +61,10 @@ class LoopGraph {
   Id repeated(Id value);
   /// Adds the steps that hand a wanted value over, and lists it in `program.results`.
   void hand_over(Wanted wanted, bool may_share, Program& program, std::vector<Id>& roots);
+  /// Adds `step`, which computes a value, to the chain that ends the body or else to a new one.
+  /// `previous` is the value of the step before, and `is_spent` says that no later one reads that.
+  void add_to_chain(Program& program, const Value& value, const kernels::Step& step, Id previous,
+                    bool is_spent) const;
 
   std::vector<Value> values_;
   size_t input_count_ = 0;

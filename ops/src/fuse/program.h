@@ -3,9 +3,11 @@
 #include <tapegrad/autograd.h>
 
 #include <algorithm>
+#include <memory>
 #include <span>
 #include <vector>
 
+#include "ops/src/fuse/kernels/chain.h"
 #include "ops/src/maths/kernels/steps.h"
 #include "tensor/src/loops/copy.h"
 
@@ -82,10 +84,11 @@ struct Program {
   void run_on_headers(const Shape& shape, std::span<const detail::TensorHeader> operands) const;
 
   kernels::StepList step_list() const {
-    return {setup, body, temporaries, outputs, capacity, nanoseconds};
+    return {setup, body, temporaries, outputs, capacity, nanoseconds, body.size() > 1};
   }
 
   std::vector<kernels::Step> setup, body;
+  std::vector<std::unique_ptr<kernels::Chain>> chains;
   std::vector<uint8_t> temporaries;
   int64_t capacity = 0;
   double nanoseconds = 0;

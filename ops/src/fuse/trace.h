@@ -15,7 +15,7 @@
 //   * Lowering replays the recipe on tensors of one element, and notes the loops and casts that the
 //     ops would run. For the gradients it also runs a backward pass over those tensors, so they
 //     come from the ops' own rules. The result is a Program.
-//   * `run_steps` runs the program, a block at a time.
+//   * `run_steps` runs the program, a block at a time. Consecutive arithmetic is one step, a Chain.
 // An op or rule that looks at values must do so through `is_all_true`. Lowering assumes that the
 // answer is yes, and the program checks it. If that fails the recipe is replayed on the real
 // tensors instead, as it is for a backward pass that is itself recorded.

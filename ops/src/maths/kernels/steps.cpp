@@ -5,6 +5,7 @@
 #include <cassert>
 #include <cstring>
 
+#include "ops/src/fuse/kernels/chain.h"
 #include "tensor/src/memory/allocator.h"
 #include "tensor/src/threads/parallel.h"
 
@@ -14,29 +15,9 @@ namespace {
 constexpr int64_t kBlockBytes = 32 << 10;
 // A block of costly elements is shorter, so that threads can share a few thousand of them.
 constexpr double kBlockNanoseconds = kSerialNanoseconds / 8;
+// Arrays of this many elements are unlikely to be in the second-level cache.
+constexpr int64_t kUncachedElements = 1 << 17;
 constexpr double kBufferingNanoseconds = 0.15;
-
-/// Few terms are added in their own type, and side by side, which the compiler vectorises.
-template <class T>
-double sum_of_block(const std::byte* block, int64_t count) {
-  constexpr int64_t kLanes = 16;
-  constexpr int64_t kRun = 8 * kLanes;
-  const T* terms = reinterpret_cast<const T*>(block);
-  double lanes[kLanes] = {};
-  for (; count >= kRun; count -= kRun, terms += kRun) {
-    for (int64_t i = 0; i < kLanes; ++i) {
-      const auto pair = [&](int64_t row) {
-        return terms[row * kLanes + i] + terms[(row + 1) * kLanes + i];
-      };
-      lanes[i] += (pair(0) + pair(2)) + (pair(4) + pair(6));
-    }
-  }
-  for (int64_t i = 0; i < count; ++i) lanes[i % kLanes] += terms[i];
-  for (int64_t half = kLanes / 2; half > 0; half /= 2) {
-    for (int64_t i = 0; i < half; ++i) lanes[i] += lanes[i + half];
-  }
-  return lanes[0];
-}
 
 /// One thread's buffers, and its walk over some blocks.
 class BlockRunner {
@@ -44,7 +25,11 @@ class BlockRunner {
   BlockRunner(const StepList& list, const Blocks& blocks,
               std::span<const detail::TensorHeader* const> arrays,
               std::span<const std::byte* const> singles)
-      : list_(list), blocks_(blocks), arrays_(arrays.size()) {
+      : list_(list),
+        blocks_(blocks),
+        headers_(arrays.data()),
+        arrays_(arrays.size()),
+        prefetches_(list.prefetches && blocks.count() * blocks.largest() >= kUncachedElements) {
     assert(arrays.size() + singles.size() + list.temporaries.size() <= kMaxSlots);
     const int64_t pitch = std::min((blocks.largest() + 63) & -64, list.capacity);
     std::byte* next = buffers_;
@@ -68,7 +53,9 @@ class BlockRunner {
     blocks_.seek(box, first);
     for (int64_t block = first; block < last; ++block, blocks_.advance(box)) {
       for (size_t array = 0; array < arrays_; ++array) fetch(array, box);
-      if (!run_all(list_.body, box.size, sums + block * totals)) return false;
+      double* const row = sums + block * totals;
+      if (!(prefetches_ ? run_prefetching(box.size, row) : run_all(list_.body, box.size, row)))
+        return false;
       for (size_t array = 0; array < list_.outputs; ++array) {
         if (!blocks_.is_direct(array))
           blocks_.copy(Blocks::Way::Scatter, array, box, slots_[array]);
@@ -101,6 +88,25 @@ class BlockRunner {
     }
   }
 
+  /// The memory would be idle through all steps but the first, so each fetches a share of what
+  /// follows the block.
+  bool run_prefetching(int64_t count, double* sums) {
+    const auto steps = static_cast<uintptr_t>(list_.body.size());
+    for (uintptr_t step = 0; step < steps; ++step) {
+      if (!run_all(list_.body.subspan(step, 1), count, sums)) return false;
+      for (size_t array = 0; array < arrays_; ++array) {
+        if (!blocks_.is_direct(array)) continue;
+        const auto bytes = static_cast<uintptr_t>(count * element_size(headers_[array]->dtype));
+        const uintptr_t next = reinterpret_cast<uintptr_t>(slots_[array]) + bytes;
+        for (uintptr_t at = step * kCacheLine; at < bytes; at += steps * kCacheLine) {
+          // NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie past the array's end
+          __builtin_prefetch(reinterpret_cast<const void*>(next + at), 0, 2);
+        }
+      }
+    }
+    return true;
+  }
+
   bool run_all(std::span<const Step> steps, int64_t count, double* sums) {
     for (const Step& step : steps) {
       std::byte* first = slots_[step.in[0]];
@@ -113,8 +119,10 @@ class BlockRunner {
       } else if (step.kind == Step::Kind::Repeat) {
         copy_loop_for(step.dtype)({{slots_[step.out], first}, {1, 0}, {}, blocks_.largest(), 1});
       } else if (step.kind == Step::Kind::Sum) {
-        sums[step.out] = step.dtype == DType::Float32 ? sum_of_block<float>(first, count)
-                                                      : sum_of_block<double>(first, count);
+        const void* terms = first;
+        step.loop(sums + step.out, &terms, count);
+      } else if (step.kind == Step::Kind::Chain) {
+        step.chain->run(*step.chain, slots_, count);
       } else if (std::memchr(first, 0, static_cast<size_t>(count)) != nullptr) {
         return false;
       }
@@ -128,7 +136,9 @@ class BlockRunner {
   Held held_[kMaxArrays];
   const StepList& list_;
   const Blocks& blocks_;
+  const detail::TensorHeader* const* headers_;
   size_t arrays_;
+  bool prefetches_;
 };
 
 bool run_blocks(const StepList& list, const Blocks& blocks,

@@ -11,6 +11,8 @@
 // after another, so that what passes between the loops stays in the first-level cache.
 namespace tapegrad::kernels {
 
+struct Chain;
+
 /// One loop over a block. It names its operands by slot. The slots are the arrays, then the single
 /// values, then the temporaries.
 struct Step {
@@ -21,8 +23,10 @@ struct Step {
     Repeat,
     /// The run fails unless all these Bools are true.
     Check,
-    /// Adds Float32 or Float64 elements to the total whose number is `out`.
+    /// Its loop sums a block, for the total whose number is `out`.
     Sum,
+    /// Its chain names its own slots.
+    Chain,
   };
 
   Kind kind;
@@ -32,6 +36,7 @@ struct Step {
   std::array<uint32_t, kMaxInputs> in;
   ContiguousLoop loop = nullptr;
   CastLoop cast = nullptr;
+  const Chain* chain = nullptr;
 };
 
 struct StepList {
@@ -46,6 +51,8 @@ struct StepList {
   int64_t capacity;
   /// The rough cost of an element.
   double nanoseconds;
+  /// Whether to fetch the next block of large arrays between the steps.
+  bool prefetches = false;
 };
 
 inline constexpr size_t kMaxSlots = 512;
