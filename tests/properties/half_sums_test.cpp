@@ -56,6 +56,12 @@ TEST_F(HalfSums, AlongAnyAxisAreRoundedOnce) {
   }
 }
 
+TEST_F(HalfSums, OfAMeanMayPassTheRangeOfFloat32) {
+  const Tensor x = tg::full({2}, 0x1p127, DType::BFloat16);
+  const Tensor means = tg::put_along_axis(x, tg::tensor({0, 0}), x, 0, {tg::Reduce::Mean});
+  EXPECT_TRUE(has_values(means, {0x1p127, 0x1p127}));
+}
+
 TEST_F(HalfSums, ReachDistinctElements) {
   const Tensor mask = tg::bernoulli({70, 50}, 0.5, DType::Bool);
   expect_float64_sums_rounded_once(

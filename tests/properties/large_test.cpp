@@ -97,6 +97,20 @@ TEST_F(LargeOperands, HaveIndicesWrappedAtAndNextToEveryMultiple) {
   }
 }
 
+TEST_F(LargeOperands, InShortRowsKeepTheLastDuplicate) {
+  constexpr int64_t kRows = 1100;
+  const Tensor index = tg::randint(0, 4, {kRows, 3});
+  const Tensor values = tg::randint(1, 100, {kRows, 3}, DType::Float32);
+  std::vector<double> written(kRows * 4);
+  std::vector<double> taken(kRows * 3);
+  const auto place = [&](int64_t i) { return i / 3 * 4 + index.data<int64_t>()[i]; };
+  for (int64_t i = 0; i < kRows * 3; ++i) written[place(i)] = values.data<float>()[i];
+  for (int64_t i = 0; i < kRows * 3; ++i) taken[i] = written[place(i)];
+  const Tensor x = tg::put_along_axis(tg::zeros({kRows, 4}), index, values, 1);
+  EXPECT_TRUE(has_values(x, written));
+  EXPECT_TRUE(has_values(tg::take_along_axis(x, index, 1), taken));
+}
+
 TEST_F(LargeOperands, AreSummedInPartsIntoAView) {
   constexpr int64_t kCount = 200'003;
   const Tensor index = tg::randint(0, 9, {kCount}, DType::Int32);

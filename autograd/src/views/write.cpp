@@ -53,6 +53,10 @@ bool check_write(const Tensor& x, Arguments sources) {
   return true;
 }
 
+bool is_watched_by_element(const Tensor& x) {
+  return thread_state.detect_anomaly || impl(x).storage->saves.load(std::memory_order_acquire) > 0;
+}
+
 void write_in_place(const Tensor& x, const Ref<Selection>& selection, Ref<WriteNode> node,
                     Argument values, CallSite site, FunctionRef<void()> kernel) {
   assert(!x.is_read_only());

@@ -23,6 +23,10 @@ struct WriteNode : NodeOf<2> {
 /// is recorded.
 bool check_write(const Tensor& x, Arguments sources);
 
+/// Whether it matters which of x's elements an unrecorded write names: some may be saved, or the
+/// write is checked for NaN.
+bool is_watched_by_element(const Tensor& x);
+
 /// Every write goes through here. `kernel` changes the selected elements of x, or all of them, and
 /// may throw only before it has changed any. `node` is null unless `check_write` returned true.
 void write_in_place(const Tensor& x, const Ref<Selection>& selection, Ref<WriteNode> node,

@@ -2,21 +2,32 @@
 
 #include <tapegrad/maths.h>
 
+#include <algorithm>
 #include <cmath>
 
 #include "autograd/src/tape/record.h"
 #include "ops/src/indexing/kernels/extremes.h"
 #include "ops/src/indexing/kernels/gather_scatter.h"
+#include "ops/src/indexing/kernels/products.h"
 #include "ops/src/indexing/nodes.h"
 #include "tensor/src/loops/copy.h"
+#include "tensor/src/loops/magnitudes.h"
 
 namespace tapegrad {
 namespace {
 
-/// The offsets in `x`, which is shaped like the destination or has a last axis of one.
+/// Whether each position stands for a whole row of x, along its last axis.
+bool picks_rows(const Tensor& x, const Selection& selection) {
+  return selection.picked_axes[0] != x.ndim() - 1 && selection.shape[-1] == x.size(-1) &&
+         selection.position_strides[-1] == 0;
+}
+
+/// The offsets in `x`, which is shaped like the destination or has one element for each row picked.
 Offsets slices_in(const Tensor& x, const Selection& selection) {
   Offsets offsets = selection.offsets_in(layout_of(x));
-  offsets.layout.shape[-1] = x.size(-1);
+  if (selection.picked_axes[0] != x.ndim() - 1) {
+    offsets.layout.shape[-1] = std::min(selection.shape[-1], x.size(-1));
+  }
   return offsets;
 }
 
@@ -41,14 +52,19 @@ Tensor count_terms(const Tensor& x_takes_part, const Selection& selection,
 Tensor slice_means(const Tensor& x, const WritePlan& plan, const Tensor& values) {
   const Selection& selection = *plan.selection;
   Shape column = x.shape();
-  column[-1] = 1;
+  if (picks_rows(x, selection) && x.size(-1) > 0) column[-1] = 1;
   const Tensor x_takes_part = plan.include_self ? kernels::filled(column, true, DType::Bool)
                                                 : unaddressed(column, selection);
   const Tensor counts = count_terms(x_takes_part, selection, kernels::filled({}, 1, DType::Int32));
+  const auto sum_in = [&](DType dtype) {
+    Tensor sums = kernels::copy_of(x, dtype);
+    if (!plan.include_self) set_slices(sums, selection, 0);
+    kernels::add_in_order(sums, slices_in(sums, selection), values);
+    return sums;
+  };
   // No sum of narrower floats overflows in Float64.
-  const Tensor sums = kernels::copy_of(x, DType::Float64);
-  if (!plan.include_self) set_slices(sums, selection, 0);
-  kernels::add_in_order(sums, slices_in(sums, selection), values);
+  Tensor sums = is_half(x.dtype()) ? sum_in(DType::Float32) : Tensor();
+  if (!sums.defined() || !kernels::all_finite(sums)) sums = sum_in(DType::Float64);
   Tensor out = kernels::copy_of(sums / counts, x.dtype());
   if (auto* node = record<ReduceSlicesNode>(out, {x, values}, plan.selection, counts)) {
     if (!plan.include_self) node->x_takes_part = x_takes_part;
@@ -103,9 +119,17 @@ bool can_reduce_slices(const Tensor& x, const WritePlan& plan) {
   const Selection& selection = *plan.selection;
   const bool has_kernel = plan.reduce == Reduce::Mean ? compute_dtype(x.dtype()) == DType::Float32
                                                       : has_extremes_kernel(x, plan);
-  return has_kernel && x.ndim() > 1 && x.size(-1) > 1 && selection.shape[-1] == x.size(-1) &&
-         selection.picked_axes[0] != x.ndim() - 1 && selection.position_strides[-1] == 0 &&
-         selection.shape[selection.picked_axes[0]] < INT32_MAX;
+  return has_kernel && x.ndim() > 0 && selection.shape[selection.picked_axes[0]] < INT32_MAX;
+}
+
+Tensor try_multiply_slices(const Tensor& x, const WritePlan& plan, const Tensor& values) {
+  if (plan.reduce != Reduce::Mul || !is_floating(x.dtype()) || is_recorded({x, values})) return {};
+  const Tensor products = kernels::copy_of(x, compute_dtype(x.dtype()));
+  const Offsets offsets = plan.selection->offsets_in(layout_of(products));
+  if (!plan.include_self) {
+    kernels::scatter(products, offsets, kernels::filled({}, 1, products.dtype()));
+  }
+  return kernels::try_put_products(products, offsets, values) ? products.to(x.dtype()) : Tensor();
 }
 
 Tensor reduce_slices(const Tensor& x, const WritePlan& plan, const Tensor& values) {

@@ -1,5 +1,6 @@
 #include <tapegrad/indexing.h>
 #include <tapegrad/maths.h>
+#include <tapegrad/reductions.h>
 #include <tapegrad/views.h>
 
 #include "autograd/src/views/write.h"
@@ -9,6 +10,7 @@
 #include "ops/src/indexing/reduce_slices.h"
 #include "ops/src/indexing/select.h"
 #include "ops/src/indexing/write_plan.h"
+#include "ops/src/maths/function_table.h"
 #include "tensor/src/loops/copy.h"
 
 namespace tapegrad {
@@ -19,6 +21,7 @@ Tensor written_copy(const Tensor& x, const WritePlan& plan, const Operand& given
   const Tensor values = plan.used_values(given, x.dtype());
   const bool keeps_extremes = has_extremes_kernel(x, plan) && !is_recorded({x, values});
   if (plan.reduce != Reduce::Assign && plan.reduce != Reduce::Add && !keeps_extremes) {
+    if (Tensor out = try_multiply_slices(x, plan, values); out.defined()) return out;
     return (can_reduce_slices(x, plan) ? reduce_slices : reduce_along_axis)(x, plan, values);
   }
   Tensor out = x.clone();
@@ -73,6 +76,21 @@ Tensor write_to(const Tensor& x, const WritePlan& plan, const Operand& given, Ca
     reduce_in_place(x, plan, values, site);
   }
   return x;
+}
+
+/// Lists no positions, where nothing needs them. False if it has done nothing.
+bool try_fill_in_one_pass(const Tensor& x, const Tensor& mask, const Tensor& values,
+                          CallSite site) {
+  if (!broadcasts_to(mask.shape(), x.shape()) || check_write(x, {values}) ||
+      is_watched_by_element(x) || may_share_memory(mask, x) || may_share_memory(values, x)) {
+    return false;
+  }
+  // An empty write does not change the version.
+  if (!any(mask).item<bool>()) return true;
+  write_in_place(x, nullptr, nullptr, values, site, [&] {
+    kernels::map(kernels::maths().where[x.dtype()], x, {mask, values, x});
+  });
+  return true;
 }
 
 std::vector<Tensor> put_arguments(const Tensor& x, std::vector<Tensor> indices,
@@ -165,6 +183,7 @@ Tensor masked_fill(const Tensor& x, const Tensor& mask, const Operand& value) {
 Tensor masked_fill_(const Tensor& x, const Tensor& mask, const Operand& value, CallSite site) {
   const OpScope scope("masked_fill_", {x, mask, value});
   Tensor values = fitted_values(value, masked_fill_shape(x, mask, value), x.dtype());
+  if (try_fill_in_one_pass(x, mask, values, site)) return x;
   const Ref<Selection> selection = select_masked(x.shape(), mask);
   if (values.numel() != 1) values = read(broadcast_to(values, x.shape()), selection);
   assign(x, selection, values, site);

@@ -5,7 +5,6 @@
 #include <cassert>
 
 #include "tensor/src/core/tensor_impl.h"
-#include "tensor/src/loops/copy.h"
 #include "tensor/src/threads/parallel.h"
 
 namespace tapegrad {
@@ -18,6 +17,29 @@ namespace {
   };
   return positions.dtype() == DType::Int32 ? check(elements<int32_t>(positions))
                                            : check(elements<int64_t>(positions));
+}
+
+/// `offset_at` for each position. Division takes the time, so it is unsigned and no wider than
+/// they.
+template <class Position>
+void list_offsets(const Layout& layout, const Tensor& positions, const Tensor& out) {
+  const auto* from = elements<Position>(positions);
+  auto* to = elements<int64_t>(out);
+  const int64_t* sizes = layout.shape.begin();
+  const int64_t* strides = layout.strides.begin();
+  const int64_t last = layout.shape.ndim() - 1;
+  split_work(positions.numel(), 2 * static_cast<double>(last), [=](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) {
+      Position rest = from[i];
+      int64_t offset = 0;
+      for (int64_t axis = last; axis > 0; --axis) {
+        const auto size = static_cast<Position>(sizes[axis]);
+        offset += static_cast<int64_t>(rest % size) * strides[axis];
+        rest /= size;
+      }
+      to[i] = offset + static_cast<int64_t>(rest) * strides[0];
+    }
+  });
 }
 
 }  // namespace
@@ -49,12 +71,10 @@ Offsets Selection::offsets_in(const Layout& source) const {
     return offsets;
   }
   // The picked axes are not evenly spaced in this source, so turn positions into offsets.
-  offsets.positions = kernels::copy_of(positions, DType::Int64);
+  offsets.positions = allocate(positions.shape(), DType::Int64);
   offsets.scale = 1;
-  auto* table = elements<int64_t>(offsets.positions);
-  split_work(positions.numel(), 10, [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i) table[i] = offset_at(picked, table[i]);
-  });
+  positions.dtype() == DType::Int32 ? list_offsets<uint32_t>(picked, positions, offsets.positions)
+                                    : list_offsets<uint64_t>(picked, positions, offsets.positions);
   return offsets;
 }
 

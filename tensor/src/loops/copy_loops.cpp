@@ -69,8 +69,11 @@ HWY_NOINLINE void copy_spaced_rows(const Tile& given) {
   for (int64_t row = 0; row < tile.rows; ++row) {
     T* to = tile.row<T>(0, row);
     const T* from = tile.row<T>(1, row);
+    // The hardware does not follow rows that go one way and are read the other.
+    const T* next_row = tile.row<T>(1, std::min(row + 2, tile.rows - 1));
     const auto copy_vector = [&](int64_t at) HWY_ATTR {
       const T* first = from + at * kStep;
+      if constexpr (kStep == -1) __builtin_prefetch(next_row - (last - at));
       if constexpr (kStep == 2) {
         hn::StoreU(hn::ConcatEven(d, hn::LoadU(d, first + kLanes), hn::LoadU(d, first)), d,
                    to + at);

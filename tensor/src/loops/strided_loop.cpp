@@ -156,6 +156,9 @@ void StridedLoop::run_parallel(double nanoseconds_each, TileKernel kernel) {
 
 void StridedLoop::run_in_whole_tiles(double nanoseconds_each, TileKernel kernel) {
   if (numel_ <= kRun) return run(kernel);
+  for (int axis = 0; axis < rank_; ++axis) {
+    if (stride(0, axis) < 0) reverse(axis);
+  }
   if (size(1) > 1) sort_axes();
   if (std::abs(stride(1, 0)) > 1) pair_with_contiguous_axis(1);
   const auto longest_axis = [&] {

@@ -185,6 +185,20 @@ void add_in_slabs(const Tensor& x, const Offsets& offsets, const Tensor& values,
   });
 }
 
+int32_t highest_position(const Tensor& positions) {
+  // Subtraction vectorises where a maximum does not, and few blocks hold a new highest.
+  constexpr int64_t kBlock = 128;
+  int32_t highest = 0;
+  for (int64_t first = 0; first < positions.numel(); first += kBlock) {
+    const int32_t* block = elements<int32_t>(positions) + first;
+    const int64_t count = std::min(kBlock, positions.numel() - first);
+    int32_t signs = 0;
+    for (int64_t i = 0; i < count; ++i) signs |= highest - block[i];
+    if (signs < 0) highest = *std::max_element(block, block + count);
+  }
+  return highest;
+}
+
 /// False, having done nothing, unless the offsets are dense among the elements that they span.
 bool try_add_in_slabs(const Tensor& x, const Offsets& offsets, const Tensor& values) {
   // Int64 positions may be offsets of unevenly spaced elements, with others' memory between them.
@@ -195,12 +209,7 @@ bool try_add_in_slabs(const Tensor& x, const Offsets& offsets, const Tensor& val
     if (reach.strides[axis] == 0) reach.shape[picked_axis = axis] = 1;
   }
   if (picked_axis < 0) return false;
-  const auto* positions = elements<int32_t>(offsets.positions);
-  int32_t highest = 0;
-  for (int64_t i = 0, end = offsets.positions.numel(); i < end; ++i) {
-    highest = std::max(highest, positions[i]);
-  }
-  reach.shape[picked_axis] = int64_t{highest} + 1;
+  reach.shape[picked_axis] = int64_t{highest_position(offsets.positions)} + 1;
   reach.strides[picked_axis] = offsets.scale;
   if (reach.shape.numel() / kSparsestSlab > offsets.layout.shape.numel()) return false;
   add_in_slabs(x, offsets, values, reach, picked_axis);

@@ -42,9 +42,25 @@ struct TileRunner {
   }
 
   [[gnu::noinline]] void run_as_is(const Tile& tile) const {
-    if (!has_rows(tile) || tile.step[kDense] != 1) return kernel.any_tile(tile, addressing);
+    if (!has_rows(tile) || tile.step[kDense] != 1) return run_elements(tile, addressing);
     addressing.position_bytes == 8 ? run_contiguous_rows<int64_t>(tile)
                                    : run_contiguous_rows<int32_t>(tile);
+  }
+
+  /// Short rows that share no offset are taken down their columns, a band at a time.
+  [[gnu::noinline]] void run_elements(const Tile& tile, const Addressing& own) const {
+    constexpr int64_t kShortestRow = 8;
+    constexpr int64_t kBand = 256;
+    if (tile.columns >= kShortestRow || tile.rows < kShortestRow || tile.step[kPositions] == 0 ||
+        tile.row_step[kIndexed] == 0) {
+      return kernel.any_tile(tile, own);
+    }
+    const int64_t bytes[] = {element_bytes, element_bytes, own.position_bytes};
+    for_each_block(tile, kBand * tile.columns, bytes, [&](Tile band) {
+      std::swap(band.rows, band.columns);
+      std::swap(band.step, band.row_step);
+      kernel.any_tile(band, own);
+    });
   }
 
   [[gnu::noinline]] void check_and_run(const Tile& tile) const {
@@ -58,8 +74,8 @@ struct TileRunner {
              (block.rows == 1 || block.row_step[kPositions] == block.columns));
       if (check(positions, block.data[kPositions], block.rows * block.columns,
                 kernel.check->range)) {
-        kernel.any_tile(with_buffer(block, kPositions, reinterpret_cast<std::byte*>(positions)),
-                        {addressing.scale});
+        run_elements(with_buffer(block, kPositions, reinterpret_cast<std::byte*>(positions)),
+                     {addressing.scale});
       } else {
         kernel.check->has_failed = true;
       }

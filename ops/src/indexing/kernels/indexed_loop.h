@@ -177,10 +177,20 @@ void pair_elements(const Tile& tile, int64_t scale) {
     T* indexed = tile.row<T>(kIndexed, row);
     T* dense = tile.row<T>(kDense, row);
     const Position* positions = tile.row<Position>(kPositions, row);
-    for (int64_t i = 0; i < columns; ++i) {
+    const auto place = [&](int64_t i) -> T& {
+      return indexed[i * indexed_step + positions[i * position_step] * scale];
+    };
+    int64_t i = 0;
+    for (; sizeof(Position) == 4 && i + 4 <= columns; i += 4) {
+      // Positions that are read after a write would have to wait for its address.
+      T* places[] = {&place(i), &place(i + 1), &place(i + 2), &place(i + 3)};
       stay_scalar();
-      const int64_t offset = i * indexed_step + positions[i * position_step] * scale;
-      Step::apply(indexed[offset], dense[i * dense_step]);
+      for (int64_t j = 0; j < 4; ++j) Step::apply(*places[j], dense[(i + j) * dense_step]);
+    }
+#pragma GCC unroll 1
+    for (; i < columns; ++i) {
+      stay_scalar();
+      Step::apply(place(i), dense[i * dense_step]);
     }
   }
 }
