@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <optional>
+#include <utility>
 
 #include "ops/src/common/float_arrays.h"
+#include "tensor/src/loops/copy_loops.h"
 #include "tensor/src/memory/allocator.h"
 
 namespace tapegrad::kernels {
@@ -13,8 +15,23 @@ namespace {
 constexpr int64_t kShortestRow = 16;
 /// The elements in a band whose slices are short enough to leave a choice.
 constexpr int64_t kBandElements = 2048;
+/// The most in a band of columns, unless one group alone has more.
+constexpr int64_t kMostColumnElements = 1 << 19;
+/// The longest pieces. Those of a few interleaved rows share a band, so they are shorter.
 constexpr int64_t kRowPiece = 4096;
+constexpr int64_t kInterleavedPiece = 512;
 constexpr int64_t kColumnPiece = 112;
+
+/// An array seen as `Slices`, with its strides in elements. Slices that follow one another by one
+/// stride count as `inner` ones.
+struct SlicedArray {
+  std::byte* data;
+  DType dtype;
+  int64_t inner;
+  int64_t outer_stride;
+  int64_t step;
+  int64_t inner_stride;
+};
 
 std::optional<Layout> layout_as_slices(const Tensor& x, Slices slices) {
   return reshaped(layout_of(x), {slices.outer, slices.length, slices.inner});
@@ -40,40 +57,125 @@ SlicedArray sliced_array(const Tensor& x, Slices slices) {
   return array;
 }
 
+/// Moves the elements of a band between an array and a buffer, in one direction.
+template <class T>
+class BandMover {
+ public:
+  BandMover(const SlicedArray& array, bool gathers)
+      : array_(array),
+        gathers_(gathers),
+        copy_(gathers ? dtype_of<T> : array.dtype, gathers ? array.dtype : dtype_of<T>) {
+    const auto moves = BandMoves<T>::best();
+    if (array.inner_stride == 1 && compute_dtype(array.dtype) == dtype_of<T>) {
+      move_columns_ = gathers ? moves.gather : moves.scatter;
+    }
+  }
+
+  void operator()(T* buffer, const BandShape& band) const {
+    const int64_t width = band.width;
+    if (gathers_ && (band.count & (width - 1)) != 0) {
+      std::fill_n(buffer + (band.count & -width) * band.length, width * band.length, 0);
+    }
+    const int64_t size = element_size(array_.dtype);
+    int64_t column = band.first % array_.inner;
+    int64_t start = band.first / array_.inner * array_.outer_stride + band.start * array_.step;
+    for (int64_t at = 0; at < band.count;) {
+      T* place = buffer + band.offset(at, 0);
+      std::byte* first = array_.data + (start + column * array_.inner_stride) * size;
+      const int64_t lane = at & (width - 1);
+      int64_t count = std::min(band.count - at, array_.inner - column);
+      if (width == 1) {
+        copy_slices(place, first, count, band.length, band.length, 1);
+      } else if (move_columns_ != nullptr && lane == 0 && count >= width) {
+        count &= -width;
+        move_columns_(place, first, array_.dtype, count, array_.step, band.length);
+      } else {
+        count = std::min(count, width - lane);
+        copy_slices(place, first, count, band.length, 1, width);
+      }
+      at += count;
+      column += count;
+      if (column == array_.inner) {
+        column = 0;
+        start += array_.outer_stride;
+      }
+    }
+  }
+
+ private:
+  /// In the buffer, the slices are `stride` apart and the elements of each `step`.
+  void copy_slices(T* buffer, std::byte* array, int64_t count, int64_t length, int64_t stride,
+                   int64_t step) const {
+    Tile tile{{reinterpret_cast<std::byte*>(buffer), array},
+              {step, array_.step},
+              {stride, array_.inner_stride},
+              length,
+              count};
+    if (step == 1 && array_.step == 1 && array_.inner_stride == length) {
+      tile.columns *= std::exchange(tile.rows, 1);
+    }
+    if (!gathers_) {
+      std::swap(tile.data[0], tile.data[1]);
+      std::swap(tile.step[0], tile.step[1]);
+      std::swap(tile.row_step[0], tile.row_step[1]);
+    }
+    // The copy loops want contiguous rows to write to.
+    if (tile.step[0] != 1 && tile.rows > 1) {
+      std::swap(tile.step, tile.row_step);
+      std::swap(tile.columns, tile.rows);
+    }
+    copy_(tile);
+  }
+
+  SlicedArray array_;
+  bool gathers_;
+  TileCopier copy_;
+  typename BandMoves<T>::Move move_columns_ = nullptr;
+};
+
 /// One operand of `Bands::run`.
 template <class T>
 class BandOperand {
  public:
-  BandOperand(const Tensor& x, Slices slices, const BandShape& largest) : is_defined_(x.defined()) {
-    if (!is_defined_) return;
+  BandOperand(const Tensor& x, Slices slices, const BandShape& largest, bool is_read) {
+    if (!x.defined()) return;
     array_ = sliced_array(x, slices);
-    const bool is_in_place = array_.dtype == dtype_of<T> && largest.width == 1 &&
-                             slices.inner == 1 && array_.step == 1 &&
-                             (largest.count == 1 || array_.inner_stride == largest.length);
-    if (!is_in_place) buffer_size_ = largest.count * largest.length;
+    is_packed_ = slices.inner == 1 && array_.step == 1 &&
+                 (largest.count == 1 || array_.inner_stride == largest.length);
+    if (is_packed_ && array_.dtype == dtype_of<T> && largest.width == 1) return;
+    buffer_size_ = largest.count * largest.length;
+    mover_.emplace(array_, is_read);
   }
 
   int64_t buffer_size() const { return buffer_size_; }
 
   T* place(T* buffer, const BandShape& band) const {
-    if (!is_defined_) return nullptr;
-    if (buffer_size_ > 0) return buffer;
-    return reinterpret_cast<T*>(array_.data) + band.first * array_.inner_stride + band.start;
+    if (mover_) return buffer;
+    return is_packed_ ? reinterpret_cast<T*>(array_.data) + start_of(band) : nullptr;
   }
 
-  const T* read(T* buffer, const BandShape& band, const BandMoves<T>& moves) const {
-    if (buffer_size_ > 0) moves.gather(buffer, array_, band);
-    return place(buffer, band);
+  void move(T* buffer, const BandShape& band) const {
+    if (mover_) (*mover_)(buffer, band);
   }
 
-  void write(T* buffer, const BandShape& band, const BandMoves<T>& moves) const {
-    if (buffer_size_ > 0) moves.scatter(buffer, array_, band);
+  /// Unless the next band follows this one in memory, it fetches `idle` over and over.
+  Lookahead lookahead(const BandShape& band, const void* idle) const {
+    if (!is_packed_) return {reinterpret_cast<uintptr_t>(idle), 0};
+    const auto size = static_cast<uintptr_t>(element_size(array_.dtype));
+    const auto end = static_cast<uintptr_t>(start_of(band) + band.count * band.length);
+    return {reinterpret_cast<uintptr_t>(array_.data) + end * size, size};
   }
 
  private:
-  bool is_defined_;
+  int64_t start_of(const BandShape& band) const {
+    return band.first * array_.inner_stride + band.start;
+  }
+
   SlicedArray array_{};
+  /// Whether each band is one run of its elements.
+  bool is_packed_ = false;
   int64_t buffer_size_ = 0;
+  std::optional<BandMover<T>> mover_;
 };
 
 }  // namespace
@@ -84,10 +186,21 @@ Bands::Bands(const Tensor& x, Slices slices, DType compute, Cut cut)
   const SlicedArray array = sliced_array(x_, slices);
   const bool are_columns = array.inner_stride == 1 && array.inner >= std::max<int64_t>(lanes, 2);
   if (are_columns || slices.length < kShortestRow) width_ = lanes;
-  if (cut == Cut::Pieces) pieces_ = ceil_div(slices.length, are_columns ? kColumnPiece : kRowPiece);
+  const bool are_interleaved = width_ == 1 && array.inner_stride == 1 && array.inner > 1;
+  if (cut == Cut::Pieces) {
+    pieces_ = ceil_div(slices.length, are_columns       ? kColumnPiece
+                                      : are_interleaved ? kInterleavedPiece
+                                                        : kRowPiece);
+  }
   int64_t count = pieces_ > 1 ? 1 : kBandElements / slices.length;
-  // Memory is read best in long runs, but a few columns must still be shared among threads.
-  if (are_columns) count = std::max<int64_t>(count, slices.count() * pieces_ >= 256 ? 128 : 16);
+  const int64_t most_columns = kMostColumnElements / start_of(1);
+  if (are_columns) {
+    // Memory is read best in long runs, but a few columns must still be shared among threads.
+    const int64_t wanted = slices.count() * pieces_ >= 256 ? 128 : 16;
+    count = std::max(count, std::min(wanted, most_columns));
+  } else if (are_interleaved && array.inner <= most_columns) {
+    count = ceil_div(std::max<int64_t>(count, 1), array.inner) * array.inner;
+  }
   count = std::clamp<int64_t>(count, 1, std::min(BandShape::kMostSlices, slices.count()));
   slices_in_block_ = slices_in_band_ = (count + width_ - 1) & -width_;
 }
@@ -106,10 +219,9 @@ void Bands::run(const Tensor& out, const Tensor& grad, double nanoseconds_an_ele
                 FunctionRef<void(const Band<T>&)> body) const {
   const Tensor regular_grad = with_regular_slices(grad, slices_);
   const BandShape largest{0, slices_in_band_, 0, 0, start_of(1), width_};
-  const BandOperand<T> outs(out, slices_, largest);
-  const BandOperand<T> xs(x_, slices_, largest);
-  const BandOperand<T> grads(regular_grad, slices_, largest);
-  const auto moves = BandMoves<T>::best();
+  const BandOperand<T> outs(out, slices_, largest, false);
+  const BandOperand<T> xs(x_, slices_, largest, true);
+  const BandOperand<T> grads(regular_grad, slices_, largest, true);
   const int64_t blocks = ceil_div(slices_.count(), slices_in_block_);
   const double each = static_cast<double>(slices_in_block_) *
                       (2 + nanoseconds_an_element * static_cast<double>(largest.length));
@@ -119,7 +231,7 @@ void Bands::run(const Tensor& out, const Tensor& grad, double nanoseconds_an_ele
     const Scratch<T> buffers(outs.buffer_size() + xs.buffer_size() + grads.buffer_size() + 1);
     T* x_buffer = buffers.data() + outs.buffer_size();
     T* grad_buffer = x_buffer + xs.buffer_size();
-    Band<T> band{largest, nullptr, nullptr, nullptr};
+    Band<T> band{largest, nullptr, nullptr, nullptr, {}, {}, {}};
     for (; item < last; ++item) {
       int64_t block = item;
       if (pieces_ > 1) {
@@ -132,10 +244,15 @@ void Bands::run(const Tensor& out, const Tensor& grad, double nanoseconds_an_ele
       for (band.first = block * slices_in_block_; band.first < end; band.first += band.count) {
         band.count = std::min(slices_in_band_, end - band.first);
         band.out = outs.place(buffers.data(), band);
-        band.x = xs.read(x_buffer, band, moves);
-        band.grad = grads.read(grad_buffer, band, moves);
+        band.x = xs.place(x_buffer, band);
+        band.grad = grads.place(grad_buffer, band);
+        band.fetch_out = outs.lookahead(band, &band);
+        band.fetch_x = xs.lookahead(band, &band);
+        band.fetch_grad = grads.lookahead(band, &band);
+        xs.move(x_buffer, band);
+        grads.move(grad_buffer, band);
         body(band);
-        outs.write(buffers.data(), band, moves);
+        outs.move(buffers.data(), band);
       }
     }
   });

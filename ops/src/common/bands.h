@@ -55,12 +55,26 @@ struct BandShape {
   }
 };
 
+/// Lets a pass that mostly computes fetch what the next band will need of an array. The address may
+/// be outside that, so it is no pointer.
+struct Lookahead {
+  uintptr_t address = 0;
+  uintptr_t element_size = 0;
+
+  void operator()(int64_t offset) const {
+    const uintptr_t at = address + static_cast<uintptr_t>(offset) * element_size;
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    __builtin_prefetch(reinterpret_cast<const void*>(at), 0, 2);
+  }
+};
+
 template <class T>
 struct Band : BandShape {
   /// Null where the tensor is undefined. `out` never overlaps the others.
   T* out;
   const T* x;
   const T* grad;
+  Lookahead fetch_out, fetch_x, fetch_grad;
 };
 
 /// How the slices of x are divided into bands. That depends on its layout and dtype alone.
@@ -69,7 +83,7 @@ class Bands {
   /// With `Pieces`, long slices are cut up, and the caller combines what their pieces give.
   enum class Cut { Whole, Pieces };
 
-  /// x is not empty. It has the dtype `compute`, Float32 or Float64, or for Float32 a 16-bit one.
+  /// x is real and not empty. It is cast to `compute`, which is Float32 or Float64.
   Bands(const Tensor& x, Slices slices, DType compute, Cut cut = Cut::Whole);
 
   int64_t width() const { return width_; }
@@ -82,7 +96,7 @@ class Bands {
   int64_t keep_together(int64_t slices);
 
   /// Calls `body` for each band, on several threads if that pays. `out`, which is contiguous, and
-  /// `grad` are undefined, or have x's shape and a dtype that x might have.
+  /// `grad` are undefined, or real with x's shape.
   template <class T>
   void run(const Tensor& out, const Tensor& grad, double nanoseconds_an_element,
            FunctionRef<void(const Band<T>&)> body) const;
@@ -96,21 +110,15 @@ class Bands {
   int64_t slices_in_block_;
 };
 
-/// An array seen as `Slices`, with its strides in elements.
-struct SlicedArray {
-  std::byte* data;
-  DType dtype;
-  int64_t inner;
-  int64_t outer_stride;
-  int64_t step;
-  int64_t inner_stride;
-};
-
-/// Vector kernels that fill a band's buffer from an array, and the reverse.
+/// Vector kernels that fill whole groups from `count` neighbouring columns of an array, and the
+/// reverse. `dtype` has the compute dtype T, and the array's rows are `step` elements apart.
 template <class T>
 struct BandMoves {
-  void (*gather)(T* buffer, const SlicedArray& from, const BandShape& band);
-  void (*scatter)(T* buffer, const SlicedArray& to, const BandShape& band);
+  using Move = void (*)(T* groups, std::byte* array, DType dtype, int64_t count, int64_t step,
+                        int64_t length);
+
+  Move gather;
+  Move scatter;
   int64_t lanes;
 
   static BandMoves best();

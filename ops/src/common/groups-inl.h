@@ -142,6 +142,9 @@ class Group {
       // What this addition rounds away starts the next block.
       const Vectors<T, kCount> next = total + sum;
       sum = sum - (next - total);
+      // An infinite total loses nothing, and must not turn into NaN.
+      TAPEGRAD_UNROLL for (V& lanes : sum.at) lanes =
+          hn::IfThenElseZero(hn::IsFinite(lanes), lanes);
       total = next;
     }
     for (; i < end_; i += kStep) {
@@ -188,16 +191,6 @@ class Group {
 template <class T>
 HWY_INLINE BandShape one_value_each(int64_t count) {
   return {0, count, 0, 0, 1, kLanes<T>};
-}
-
-/// Lets a pass that mostly computes fetch what the next band will read, if that lies right after
-/// this one. The address may be outside the array, so it is not computed as a pointer.
-template <class T>
-HWY_INLINE void prefetch_beyond(const T* element, int64_t band_size) {
-  const uintptr_t address =
-      reinterpret_cast<uintptr_t>(element) + static_cast<uintptr_t>(band_size) * sizeof(T);
-  __builtin_prefetch(reinterpret_cast<const void*>(address), 0,
-                     2);  // NOLINT(performance-no-int-to-ptr)
 }
 
 }  // namespace tapegrad::kernels::HWY_NAMESPACE

@@ -89,13 +89,6 @@ T dot_row(const T* a, const T* b, int64_t count) {
   });
 }
 
-/// The larger or the smaller of each pair of lanes, or the NaN.
-template <bool Largest, class V>
-HWY_INLINE V extreme_of(V a, V b) {
-  const auto b_wins = hn::Or(Largest ? hn::Gt(b, a) : hn::Lt(b, a), hn::Not(hn::Eq(b, b)));
-  return hn::IfThenElse(b_wins, b, a);
-}
-
 /// The largest or smallest element of a row that is not empty, or NaN if it holds one.
 template <bool Largest, class T>
 T extreme_of_row(const T* x, int64_t count) {

@@ -184,9 +184,12 @@ Tensor norm(const Tensor& x, const Axes& axes, const NormOptions& options) {
       return adds ? sum(abs(values), axes, options.keepdim)
                   : max(abs(values), axes, options.keepdim);
     }
+    if (!adds) {
+      return maximum(abs(max(values, axes, options.keepdim)),
+                     abs(min(values, axes, options.keepdim)));
+    }
     result = allocate(shape, values.dtype());
-    kernels::reduce_axes(result, values, reduced,
-                         adds ? ReduceOp::SumOfSizes : ReduceOp::MaxOfSizes);
+    kernels::reduce_axes(result, values, reduced, ReduceOp::SumOfSizes);
   } else if (ord < 1) {
     // These powers lie nearer to one than x does, but their slopes need room.
     const Tensor sizes =

@@ -21,7 +21,6 @@ bool layer_norm_grad_band(const Band<T>& band, Statistics<const T> statistics, c
   const T* x = band.x;
   const T* grad = band.grad;
   T* out = band.out;
-  const int64_t size = band.count * band.length;
   const auto share = hn::Set(d, 1 / static_cast<T>(band.length));
   const auto most = hn::Set(d, std::numeric_limits<T>::max() * std::numeric_limits<T>::epsilon());
   bool fits = true;
@@ -43,8 +42,8 @@ bool layer_norm_grad_band(const Band<T>& band, Statistics<const T> statistics, c
       const auto slope = hn::Mul(sums.at[1], share);
       fits &= hn::AllTrue(d, hn::Lt(hn::Add(hn::Abs(grad_mean), hn::Abs(slope)), most));
       group.map(out, [=](int64_t i) HWY_ATTR {
-        prefetch_beyond(x + i, size);
-        prefetch_beyond(grad + i, size);
+        band.fetch_x(i);
+        band.fetch_grad(i);
         return hn::NegMulAdd(normalized(i), slope, hn::Sub(vector_at(out + i), grad_mean));
       });
     }

@@ -29,6 +29,7 @@ bool softmax_grad_band(const Band<T>& band) {
   bool safe = true;
   for (Group<T> group(band); group; ++group) {
     const auto sums = group.template sums<3, false>([=](int64_t i) HWY_ATTR {
+      band.fetch_grad(i);
       const auto share = vector_at(y + i);
       const auto dominates = hn::Gt(share, limit);
       const auto product = hn::Mul(share, vector_at(grad + i));
@@ -54,7 +55,6 @@ bool log_softmax_grad_band(const Band<T>& band) {
   const auto limit = hn::Set(d, kDominantShare - 1);
   const T* y = band.x;
   const T* grad = band.grad;
-  const int64_t size = band.count * band.length;
   bool safe = true;
   for (Group<T> group(band); group; ++group) {
     const auto sums = group.template sums<3, false>([=](int64_t i) HWY_ATTR {
@@ -70,8 +70,8 @@ bool log_softmax_grad_band(const Band<T>& band) {
     const Lowering<T> times_total(hn::Abs(total));
     const auto sign = hn::And(total, hn::SignBit(d));
     group.map(band.out, [=](int64_t i) HWY_ATTR {
-      prefetch_beyond(y + i, size);
-      prefetch_beyond(grad + i, size);
+      band.fetch_x(i);
+      band.fetch_grad(i);
       const auto logs = vector_at(y + i);
       const auto expected = hn::Xor(times_total(lifted_exp<T>(logs)), sign);
       return hn::IfThenElse(hn::Gt(logs, limit), of_dominant,

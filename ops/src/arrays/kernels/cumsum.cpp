@@ -53,26 +53,32 @@ class Scan {
   /// Each addition waits for the one before, so several slices are taken side by side.
   void rows(int64_t first, int64_t last) const {
     const int64_t size = slices_.length * slices_.inner;
-    for (; first + 3 <= last; first += 3) {
-      for (int64_t i = 0; i < slices_.inner; ++i) side_by_side<3>(first * size + i, size);
+    if (slices_.inner == 1) {
+      for (; first + 3 <= last; first += 3) side_by_side<3, 1>(first * size, size);
+    } else if (slices_.inner == 2) {
+      for (; first + 2 <= last; first += 2) side_by_side<2, 2>(first * size, size);
     }
     for (; first < last; ++first) {
-      int64_t i = 0;
-      for (; i + 2 <= slices_.inner; i += 2) side_by_side<2>(first * size + i, 1);
-      if (i < slices_.inner) side_by_side<1>(first * size + i, 0);
+      if (slices_.inner >= 2) side_by_side<1, 2>(first * size, 0);
+      if (slices_.inner != 2) side_by_side<1, 1>(first * size + slices_.inner - 1, 0);
     }
   }
 
-  template <int kCount>
+  /// `kCount` runs of `kWidth` neighbouring slices.
+  template <int kCount, int kWidth>
   void side_by_side(int64_t first, int64_t distance) const {
-    Sum sums[kCount];
-    std::fill_n(sums, kCount, kNothing);
+    Sum sums[kCount][kWidth];
+    for (auto& run : sums) std::fill_n(run, kWidth, kNothing);
     const T* from = from_;
     T* to = to_;
     for (int64_t left = slices_.length, step = step_, at = first + start_; left > 0;
          --left, at += step) {
-      for (int i = 0; i < kCount; ++i) sums[i] += from[at + i * distance];
-      for (int i = 0; i < kCount; ++i) to[at + i * distance] = static_cast<T>(sums[i]);
+      for (int i = 0; i < kCount; ++i) {
+        for (int j = 0; j < kWidth; ++j) sums[i][j] += from[at + i * distance + j];
+      }
+      for (int i = 0; i < kCount; ++i) {
+        for (int j = 0; j < kWidth; ++j) to[at + i * distance + j] = static_cast<T>(sums[i][j]);
+      }
     }
   }
 

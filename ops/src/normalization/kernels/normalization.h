@@ -45,6 +45,8 @@ struct NormalizationKernels {
   void (*layer_norm)(const Band<T>& band, Statistics<T> statistics, const T* weight, const T* bias,
                      T eps);
   void (*affine)(const Band<T>& band, Affine<T> terms);
+  /// The same for `count` contiguous elements, whose terms have a value for each of them.
+  void (*affine_run)(T* out, const T* x, const T* grad, Affine<T> terms, int64_t count);
 
   static NormalizationKernels best();
 };

@@ -19,7 +19,6 @@ template <class T>
 HWY_NOINLINE void measure_band(const Band<T>& band, Statistics<T> statistics) {
   const Full<T> d;
   const T* x = band.x;
-  const int64_t size = band.count * band.length;
   const auto length = hn::Set(d, static_cast<T>(band.length));
   for (Group<T> group(band); group; ++group) {
     const auto total = group.sum([=](int64_t i) HWY_ATTR { return vector_at(x + i); });
@@ -29,7 +28,7 @@ HWY_NOINLINE void measure_band(const Band<T>& band, Statistics<T> statistics) {
     auto mean = group.read(statistics.mean);
     for (bool has_moved = false;; has_moved = true) {
       const auto sums = group.template sums<2>([=](int64_t i) HWY_ATTR {
-        prefetch_beyond(x + i, size);
+        band.fetch_x(i);
         const auto centred = hn::Sub(vector_at(x + i), mean);
         return Vectors<T, 2>{centred, hn::Mul(centred, centred)};
       });
@@ -91,7 +90,19 @@ void affine_band(const Band<T>& band, Affine<T> terms) {
 }
 
 template <class T>
-constexpr NormalizationKernels<T> kNormalizationKernels{measure_band, layer_norm_band, affine_band};
+void affine_run(T* out, const T* x, const T* grad, Affine<T> terms, int64_t count) {
+  for_lanes<T>(count, [=](auto d, int64_t i) HWY_ATTR {
+    auto y = hn::MulAdd(hn::Sub(hn::LoadU(d, x + i), hn::LoadU(d, terms.centre + i)),
+                        hn::LoadU(d, terms.factor + i), hn::LoadU(d, terms.shift + i));
+    if (grad != nullptr)
+      y = hn::MulAdd(hn::LoadU(d, grad + i), hn::LoadU(d, terms.grad_factor + i), y);
+    hn::StoreU(y, d, out + i);
+  });
+}
+
+template <class T>
+constexpr NormalizationKernels<T> kNormalizationKernels{measure_band, layer_norm_band, affine_band,
+                                                        affine_run};
 
 void list_normalization_kernels(NormalizationKernels<float>* narrow,
                                 NormalizationKernels<double>* wide) {

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <utility>
 
 #include "ops/src/common/float_arrays.h"
 #include "ops/src/normalization/kernels/normalization.h"
@@ -55,6 +56,41 @@ void join_statistics(Statistics<T> out, Statistics<T> parts, const Bands& bands,
              });
 }
 
+/// `apply_affine` for slices that are the columns of a matrix. It goes through the elements in the
+/// order of memory, along which their terms repeat.
+template <class T>
+void apply_affine_to_columns(const Tensor& out, const Tensor& x, const Tensor& grad,
+                             const SliceSets& sets, Affine<T> terms) {
+  // Short rows are joined into whole vectors.
+  const int64_t row = sets.slices.inner;
+  const int64_t rows = row >= 256 ? 1 : std::min(sets.slices.length, 16 * ceil_div(32, row));
+  const int64_t period = rows * row;
+  const Scratch<T> room(period > sets.count ? 4 * period : 1);
+  T* repeated = room.data();
+  for (const T** term : {&terms.centre, &terms.factor, &terms.shift, &terms.grad_factor}) {
+    if (*term == nullptr || period == sets.count) continue;
+    for (int64_t i = 0; i < sets.count; ++i) {
+      std::fill_n(repeated + i * sets.run, sets.run, (*term)[i]);
+    }
+    for (int64_t done = row; done < period; done *= 2) {
+      std::copy_n(repeated, std::min(done, period - done), repeated + done);
+    }
+    *term = std::exchange(repeated, repeated + period);
+  }
+  const auto kernel = NormalizationKernels<T>::best().affine_run;
+  const auto of_band = [&](const Band<T>& band) {
+    for (int64_t i = 0, at = band.start % period; i < band.length; i += period - at, at = 0) {
+      const bool adds = band.grad != nullptr;
+      kernel(band.out + i, band.x + i, adds ? band.grad + i : nullptr,
+             {terms.centre + at, terms.factor + at, terms.shift + at,
+              adds ? terms.grad_factor + at : nullptr},
+             std::min(period - at, band.length - i));
+    }
+  };
+  Bands(x, {1, x.numel(), 1}, dtype_of<T>, Bands::Cut::Pieces)
+      .run<T>(out, grad, 0.04 * sizeof(T), of_band);
+}
+
 }  // namespace
 
 void measure_sets(const Tensor& statistics, const Tensor& x, const SliceSets& sets) {
@@ -78,6 +114,10 @@ void measure_sets(const Tensor& statistics, const Tensor& x, const SliceSets& se
 template <class T>
 void apply_affine(const Tensor& out, const Tensor& x, const Tensor& grad, const SliceSets& sets,
                   Affine<T> terms) {
+  // So many elements make a band of one row.
+  if (sets.slices.outer == 1 && sets.slices.inner > 1 && x.numel() >= 64 && x.is_contiguous()) {
+    return apply_affine_to_columns(out, x, grad, sets, terms);
+  }
   const auto kernel = NormalizationKernels<T>::best().affine;
   const auto of_band = [&](const Band<T>& band) {
     T room[4][BandShape::kMostSlices];

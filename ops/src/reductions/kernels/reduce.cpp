@@ -25,6 +25,9 @@ constexpr int64_t kRowBlock = 4096;
 constexpr int64_t kColumnBlock = 128;
 constexpr int64_t kColumnChunk = 1024;
 
+/// In bytes.
+constexpr int64_t kWidestVector = 64;
+
 /// Neighbouring reduced axes, seen as the middle of [outer, length, inner], whose last axis is
 /// contiguous. It counts in the kernel's elements, which may be the parts of complex numbers.
 struct Run {
@@ -62,24 +65,66 @@ std::optional<Run> innermost_run(const Shape& shape, const Strides& strides, Axi
   return run;
 }
 
+/// What to do about a product that leaves the range on the way.
+enum class OutOfRange { Ignore, Report, GiveUp };
+
+/// The kernels for an operand and for partial results.
+struct Method {
+  ReduceKernel first;
+  ReduceKernel later = first;
+  /// How many of their elements make one of the result's.
+  int64_t parts = 1;
+  OutOfRange out_of_range = OutOfRange::Ignore;
+};
+
 /// One pass over the elements of an operand, or over partial results.
 struct Pass {
   ReduceKernel kernel;
+  DType dtype;
+  DType stored;
+  int64_t parts;
+  OutOfRange out_of_range;
   /// The bytes in one of the kernel's elements, and in one of the operand's.
-  int64_t size;
-  int64_t stored_size = size;
-  CastLoop cast = nullptr;
+  int64_t size = element_size(dtype) / parts;
+  int64_t stored_size = element_size(stored) / parts;
 
-  bool operator()(const ReduceBlocks& blocks) const {
-    return cast == nullptr ? kernel(blocks) : through_buffer(blocks);
+  /// Clears `in_range` if a result has left it.
+  void operator()(const ReduceBlocks& blocks, bool transposes, std::atomic<bool>& in_range) const {
+    const auto run = [&] {
+      if (transposes) return side_by_side(blocks);
+      dtype == stored ? kernel(blocks) : through_buffer(blocks);
+    };
+    if (out_of_range == OutOfRange::Ignore) return run();
+    if ((in_range || out_of_range == OutOfRange::Report) && !stays_in_range(run)) in_range = false;
   }
 
-  bool through_buffer(const ReduceBlocks& blocks) const {
-    const auto [x, out, count, length, width, row_step, block_step, out_step, continues] = blocks;
+  /// Makes columns of contiguous rows that are too short for a vector.
+  void side_by_side(const ReduceBlocks& blocks) const {
+    const auto [x, out, count, length, width, row_step, block_step, continues] = blocks;
+    constexpr int64_t kAtOnce = 256;
+    alignas(kCacheLine) std::byte buffer[kAtOnce * kWidestVector];
+    auto* rows = const_cast<std::byte*>(static_cast<const std::byte*>(x));
+    const TileCopier transpose(dtype, stored);
+    for (int64_t block = 0; block < count; block += kAtOnce) {
+      const int64_t taken = std::min(kAtOnce, count - block);
+      // A gap keeps the kernel from folding a few columns in another order than many.
+      const int64_t pitch = taken > kWidestVector ? taken : taken + 1;
+      transpose({{buffer, rows + block * block_step * stored_size},
+                 {1, block_step / parts},
+                 {pitch, 1},
+                 taken,
+                 length});
+      kernel({buffer, static_cast<std::byte*>(out) + block * width * size, 1, length, taken * width,
+              pitch * width, 0});
+    }
+  }
+
+  void through_buffer(const ReduceBlocks& blocks) const {
+    const auto [x, out, count, length, width, row_step, block_step, continues] = blocks;
     alignas(kCacheLine) std::byte buffer[kRowBlock * sizeof(double)];
+    const CastLoop cast = cast_loop_for(dtype, stored);
     const int64_t rows_at_once = std::min(length, kRowBlock / width);
     const int64_t blocks_at_once = rows_at_once == length ? kRowBlock / (length * width) : 1;
-    bool in_range = true;
     for (int64_t block = 0; block < count; block += blocks_at_once) {
       for (int64_t row = 0; row < length; row += rows_at_once) {
         const int64_t taken = std::min(blocks_at_once, count - block);
@@ -94,27 +139,34 @@ struct Pass {
                  block_run * row_run * width);
           }
         }
-        in_range &= kernel({buffer, static_cast<std::byte*>(out) + block * out_step * size, taken,
-                            rows, width, width, rows * width, out_step, row > 0});
+        kernel({buffer, static_cast<std::byte*>(out) + block * width * size, taken, rows, width,
+                width, rows * width, row > 0});
       }
     }
-    return in_range;
   }
 };
 
 bool reduce_run(std::byte* out, const std::byte* x, const Run& run, const Pass& pass,
                 const Pass& later) {
   std::atomic<bool> in_range = true;
-  const double nanoseconds = (pass.cast != nullptr ? 0.025 : 0.01) * static_cast<double>(pass.size);
+  const double nanoseconds =
+      (pass.dtype != pass.stored ? 0.025 : 0.01) * static_cast<double>(pass.size);
   const int64_t inner = run.inner;
-  const int64_t longest =
-      inner == 1 ? kRowBlock : (inner < 4 && run.row_step == inner ? 4 : 1) * kColumnBlock;
+  const bool is_packed = run.row_step == inner;
+  const int64_t longest = inner == 1 ? kRowBlock : (inner < 4 && is_packed ? 8 : 1) * kColumnBlock;
   if (run.length <= longest && inner <= kColumnChunk) {
-    const double each = 1 + nanoseconds * static_cast<double>(run.length * inner);
+    const int64_t elements = run.length * inner;
+    const bool transposes =
+        inner == pass.parts && is_packed && elements * pass.size < kWidestVector && run.outer >= 16;
+    // A pass that may give up looks up now and then.
+    const int64_t batch =
+        pass.out_of_range == OutOfRange::GiveUp ? 4 * kRowBlock / elements + 1 : run.outer;
+    const double each = 1 + nanoseconds * static_cast<double>(elements);
     split_work(run.outer, each, [&](int64_t first, int64_t last) {
-      if (!pass({x + first * run.outer_step * pass.stored_size, out + first * inner * pass.size,
-                 last - first, run.length, inner, run.row_step, run.outer_step, inner})) {
-        in_range = false;
+      for (; first < last; first += batch) {
+        pass({x + first * run.outer_step * pass.stored_size, out + first * inner * pass.size,
+              std::min(batch, last - first), run.length, inner, run.row_step, run.outer_step},
+             transposes, in_range);
       }
     });
     return in_range;
@@ -132,13 +184,13 @@ bool reduce_run(std::byte* out, const std::byte* x, const Run& run, const Pass& 
       const int64_t result = at / chunks;
       const int64_t row = result % blocks * block;
       const int64_t from = result / blocks * run.outer_step + row * run.row_step + column;
-      if (!pass({x + from * pass.stored_size, to + (result * inner + column) * pass.size, 1,
-                 std::min(block, run.length - row), std::min(kColumnChunk, inner - column),
-                 run.row_step, 0, 0})) {
-        in_range = false;
-      }
+      pass({x + from * pass.stored_size, to + (result * inner + column) * pass.size, 1,
+            std::min(block, run.length - row), std::min(kColumnChunk, inner - column), run.row_step,
+            0},
+           false, in_range);
     }
   });
+  if (!in_range && pass.out_of_range == OutOfRange::GiveUp) return false;
   return (blocks == 1 ||
           reduce_run(out, to, {run.outer, blocks, inner, blocks * inner, inner}, later, later)) &&
          in_range;
@@ -154,20 +206,22 @@ bool reduce_runs(std::byte* out, const std::byte* x, const Shape& shape, AxisSet
   if (is_last) return reduce_run(out, x, run, pass, later);
   const Scratch<std::byte> partial(run.outer * run.inner * pass.size);
   const bool in_range = reduce_run(partial.data(), x, run, pass, later);
+  if (!in_range && pass.out_of_range == OutOfRange::GiveUp) return false;
   const Shape outer = subshape(shape, 0, run.outer_rank);
   const Run next = innermost_run(outer, contiguous_strides(outer), axes, run.inner).value_or(Run());
   return reduce_runs(out, partial.data(), outer, axes, next, later, later) && in_range;
 }
 
-/// For integers and complex numbers. Four products at a time keep the multiplier busy.
+/// For integers, and for complex numbers that vectors cannot take. Each counts as one element.
 template <class T>
-[[gnu::noinline]] void multiply_scalars(const ReduceBlocks& blocks) {
-  const auto [x, out, count, length, width, row_step, block_step, out_step, continues] = blocks;
+void multiply_scalars(const ReduceBlocks& blocks) {
+  const auto [x, out, count, length, width, row_step, block_step, continues] = blocks;
   for (int64_t at = 0; at < count; ++at) {
     const T* block = static_cast<const T*>(x) + at * block_step;
-    T* to = static_cast<T*>(out) + at * out_step;
+    T* to = static_cast<T*>(out) + at * width;
     if (!continues) std::copy_n(block, width, to);
     int64_t row = continues ? 0 : 1;
+    // Four products at a time keep the multiplier busy.
     for (; row + 4 <= length; row += 4) {
       const T* from = block + row * row_step;
       for (int64_t i = 0; i < width; ++i) {
@@ -180,36 +234,18 @@ template <class T>
   }
 }
 
-template <class T>
-bool multiply_blocks(const ReduceBlocks& blocks) {
-  return stays_in_range([&] { multiply_scalars<T>(blocks); });
-}
-
-ReduceKernel reduce_kernel(ReduceOp how, DType dtype) {
-  if (how != ReduceOp::Product) return vector_reduce_kernel(how, real_dtype(dtype));
-  // Unsigned arithmetic wraps where signed would overflow.
-  if (dtype == DType::Int64) return multiply_blocks<uint64_t>;
-  return dtype == DType::Complex64 ? multiply_blocks<std::complex<float>>
-                                   : multiply_blocks<std::complex<double>>;
-}
-
-/// `out` has a dtype that a kernel computes in, and x is complex only if that is the same.
-bool reduce_as_laid_out(const Tensor& out, const Tensor& x, AxisSet axes, ReduceOp how) {
-  const int64_t parts =
-      is_complex(x.dtype()) && is_complex(out.dtype()) && how != ReduceOp::Product ? 2 : 1;
-  const std::optional<Run> run = innermost_run(x.shape(), x.strides(), axes, parts);
-  if (!run) return reduce_as_laid_out(out, copy_of(x), axes, how);
-  const ReduceOp then =
-      how == ReduceOp::MaxOfSizes ? ReduceOp::Max : (how > ReduceOp::Min ? ReduceOp::Sum : how);
-  const Pass later{reduce_kernel(then, out.dtype()), element_size(out.dtype()) / parts};
-  const Pass first{then == how ? later.kernel : reduce_kernel(how, out.dtype()), later.size,
-                   element_size(x.dtype()) / parts,
-                   x.dtype() == out.dtype() ? nullptr : cast_loop_for(out.dtype(), x.dtype())};
+/// `out` has a dtype that a kernel computes in, and is complex only if x has the same.
+bool reduce_as_laid_out(const Tensor& out, const Tensor& x, AxisSet axes, const Method& method) {
+  const std::optional<Run> run = innermost_run(x.shape(), x.strides(), axes, method.parts);
+  if (!run) return reduce_as_laid_out(out, copy_of(x), axes, method);
+  const Pass first{method.first, out.dtype(), x.dtype(), method.parts, method.out_of_range};
+  const Pass later{method.later, out.dtype(), out.dtype(), method.parts, method.out_of_range};
   return reduce_runs(bytes_of(out), bytes_of(x), x.shape(), axes, *run, first, later);
 }
 
 /// Walks x in the order of its memory, and puts the results back in the order of its axes.
-bool reduce_strided(const Tensor& out, const Tensor& x, AxisSet axes, ReduceOp how) {
+bool reduce_with(const Tensor& out, const Tensor& x, AxisSet axes, const Method& method) {
+  if (x.is_contiguous()) return reduce_as_laid_out(out, x, axes, method);
   const Shape order = axes_by_stride(layout_of(x));
   AxisSet moved_axes;
   Shape kept = x.shape();
@@ -220,11 +256,30 @@ bool reduce_strided(const Tensor& out, const Tensor& x, AxisSet axes, ReduceOp h
   }
   const Tensor moved = alias(x, permuted(layout_of(x), order));
   const Tensor target = alias(out, permuted(layout_of(reshaped_alias(out, kept)), order));
-  if (target.is_contiguous()) return reduce_as_laid_out(out, moved, moved_axes, how);
+  if (target.is_contiguous()) return reduce_as_laid_out(out, moved, moved_axes, method);
   const Tensor result = allocate(target.shape(), out.dtype());
-  const bool in_range = reduce_as_laid_out(result, moved, moved_axes, how);
+  const bool in_range = reduce_as_laid_out(result, moved, moved_axes, method);
   copy(target, result);
   return in_range;
+}
+
+/// Real and complex factors are first multiplied plainly, in vectors.
+bool multiply_axes(const Tensor& out, const Tensor& x, AxisSet axes) {
+  const DType dtype = out.dtype();
+  // Unsigned arithmetic wraps where signed would overflow.
+  if (dtype == DType::Int64) return reduce_with(out, x, axes, {multiply_scalars<uint64_t>});
+  const ReduceKernel quick = vector_reduce_kernel(ReduceOp::Product, dtype);
+  if (is_floating(dtype)) {
+    return reduce_with(out, x, axes, {quick, quick, 1, OutOfRange::GiveUp}) ||
+           multiply_slices(out, x, axes);
+  }
+  if (quick != nullptr && reduce_with(out, x, axes, {quick, quick, 2, OutOfRange::GiveUp}) &&
+      all_finite(out)) {
+    return true;
+  }
+  const ReduceKernel scalars = dtype == DType::Complex64 ? multiply_scalars<std::complex<float>>
+                                                         : multiply_scalars<std::complex<double>>;
+  return reduce_with(out, x, axes, {scalars, scalars, 1, OutOfRange::Report});
 }
 
 /// Replaces each part of the contiguous x by `change(part, position)`.
@@ -264,12 +319,15 @@ bool reduce_axes(const Tensor& out, const Tensor& x, AxisSet axes, ReduceOp how)
     copy(out, wide);
     return in_range;
   }
-  if (how == ReduceOp::Product && is_floating(out.dtype())) return multiply_slices(out, x, axes);
   if (is_complex(out.dtype()) && x.dtype() != out.dtype()) {
     return reduce_axes(out, copy_of(x, out.dtype()), axes, how);
   }
-  return x.is_contiguous() ? reduce_as_laid_out(out, x, axes, how)
-                           : reduce_strided(out, x, axes, how);
+  if (how == ReduceOp::Product) return multiply_axes(out, x, axes);
+  const bool picks = how == ReduceOp::Max || how == ReduceOp::Min;
+  return reduce_with(out, x, axes,
+                     {vector_reduce_kernel(how, out.dtype()),
+                      vector_reduce_kernel(picks ? how : ReduceOp::Sum, out.dtype()),
+                      is_complex(out.dtype()) ? 2 : 1});
 }
 
 void divided_sum(const Tensor& out, const Tensor& x, AxisSet axes, double divisor) {
@@ -287,8 +345,10 @@ void divided_sum(const Tensor& out, const Tensor& x, AxisSet axes, double diviso
   visit_float(real_dtype(sums.dtype()), [&]<class T>() {
     const bool is_one = sums.numel() == 1 && !is_complex(sums.dtype());
     const bool in_range = is_one ? std::isfinite(*elements<T>(sums)) : all_finite(sums);
-    if (repeats != 1 || divisor != 1) {
+    if (const auto count = static_cast<T>(divisor); repeats != 1 || count != divisor) {
       change_parts<T>(sums, [=](T part, int64_t) { return part * repeats / divisor; });
+    } else if (count != 1) {
+      change_parts<T>(sums, [=](T part, int64_t) { return part / count; });
     }
     if (!in_range) redo_overflowed<T>(sums, distinct, axes, repeats / divisor);
   });

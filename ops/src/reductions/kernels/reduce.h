@@ -10,12 +10,12 @@
 // time.
 namespace tapegrad::kernels {
 
-/// The last three take the absolute values or the squares of floats, and of each part of a complex
+/// The last two take the squares or the absolute values of floats, and of each part of a complex
 /// number alone.
-enum class ReduceOp { Sum, Product, Max, Min, SumOfSquares, SumOfSizes, MaxOfSizes };
+enum class ReduceOp { Sum, Product, Max, Min, SumOfSquares, SumOfSizes };
 
 /// Max and Min need real elements, and at least one for each result. Returns false if a floating or
-/// complex Product has left the range on the way.
+/// complex Product has left the range on the way; a floating `out` then holds nothing of use.
 bool reduce_axes(const Tensor& out, const Tensor& x, AxisSet axes, ReduceOp how);
 
 /// The sum divided by `divisor`, for a floating or complex `out`. Only the result can overflow.
@@ -25,7 +25,8 @@ void divided_sum(const Tensor& out, const Tensor& x, AxisSet axes, double diviso
 Tensor sum_of_parts(const Tensor& parts);
 
 /// `count` blocks, each of `length` rows of `width` contiguous elements. The rows of a block are
-/// reduced into one. Distances are in elements.
+/// reduced into one row of the contiguous `out`. Distances are in elements, and a complex number
+/// counts as two.
 struct ReduceBlocks {
   const void* x;
   void* out;
@@ -34,16 +35,15 @@ struct ReduceBlocks {
   int64_t width;
   int64_t row_step;
   int64_t block_step;
-  int64_t out_step;
   /// Whether `out` holds the results of earlier rows.
   bool continues = false;
 };
 
-/// Returns what `reduce_axes` does.
-using ReduceKernel = bool (*)(const ReduceBlocks& blocks);
+using ReduceKernel = void (*)(const ReduceBlocks& blocks);
 
-/// For any op but Product in Float32 and Float64, for Sum in Int64, and for Max and Min in UInt8,
-/// Int32 and Int64.
+/// For any op in Float32 and Float64, for Sum in Int64, for Max and Min in UInt8, Int32 and Int64,
+/// and for all but those two in complex dtypes. A complex Product may turn an infinity into NaN,
+/// and is null if the instruction set has no vectors.
 ReduceKernel vector_reduce_kernel(ReduceOp how, DType dtype);
 
 }  // namespace tapegrad::kernels

@@ -15,31 +15,35 @@ HWY_BEFORE_NAMESPACE();
 namespace tapegrad::kernels::HWY_NAMESPACE {
 namespace {
 
-template <ReduceOp kHow, class T>
+/// With two `kParts`, each pair of lanes is a complex factor.
+template <ReduceOp kHow, class T, int kParts = 1>
 class Reducer {
  public:
-  static bool run(const ReduceBlocks& blocks) {
-    const auto [from, to, count, length, width, row_step, block_step, out_step, continues] = blocks;
+  static void run(const ReduceBlocks& blocks) {
+    const auto [from, to, count, length, width, row_step, block_step, continues] = blocks;
     const T* x = static_cast<const T*>(from);
     T* out = static_cast<T*>(to);
-    if (width == 1 && row_step == 1 && length >= kWidth) {
-      for (int64_t at = 0; at < count; ++at) out[at * out_step] = row(x + at * block_step, length);
+    const bool is_packed = width == row_step && length * width >= kWidth;
+    if (is_packed && kWidth % width == 0 && !continues) {
+      for (int64_t at = 0; at < count; ++at) {
+        store_halved(Full<T>(), row(x + at * block_step, length * width), out + at * width, width);
+      }
     } else if (width >= kWidth) {
       for (int64_t at = 0; at < count; ++at) {
-        columns(out + at * out_step, x + at * block_step, length, width, row_step, continues);
+        columns(out + at * width, x + at * block_step, length, width, row_step, continues);
       }
-    } else if (width == row_step && length >= 4 * kWidth) {
+    } else if (is_packed && length >= 4 * kWidth) {
       for (int64_t at = 0; at < count; ++at) {
-        narrow_columns(out + at * out_step, x + at * block_step, length, width, continues);
+        narrow_columns(out + at * width, x + at * block_step, length, width, continues);
       }
     } else {
       one_at_a_time(blocks);
     }
-    return true;
   }
 
  private:
   using enum ReduceOp;
+  using One = hn::CappedTag<T, kParts>;
   static constexpr int64_t kWidth = kLanes<T>;
   static constexpr bool kAdds = kHow == Sum || kHow == SumOfSquares || kHow == SumOfSizes;
 
@@ -48,6 +52,10 @@ class Reducer {
     using Limits = std::numeric_limits<T>;
     if constexpr (kAdds) {
       return hn::Zero(d);
+    } else if constexpr (kParts == 2) {
+      return hn::OddEven(hn::Zero(d), hn::Set(d, 1));
+    } else if constexpr (kHow == Product) {
+      return hn::Set(d, 1);
     } else if constexpr (Limits::has_infinity) {
       return hn::Set(d, kHow == Min ? Limits::infinity() : -Limits::infinity());
     } else {
@@ -59,7 +67,7 @@ class Reducer {
   static HWY_INLINE hn::Vec<D> term(D d, const T* x) {
     const auto values = hn::LoadU(d, x);
     if constexpr (kHow == SumOfSquares) return hn::Mul(values, values);
-    if constexpr (kHow == SumOfSizes || kHow == MaxOfSizes) return hn::Abs(values);
+    if constexpr (kHow == SumOfSizes) return hn::Abs(values);
     return values;
   }
 
@@ -67,6 +75,14 @@ class Reducer {
   static HWY_INLINE V combine(V a, V b) {
     if constexpr (kAdds) {
       return hn::Add(a, b);
+#if HWY_TARGET != HWY_SCALAR
+    } else if constexpr (kParts == 2) {
+      const hn::DFromV<V> d;
+      const auto crossed = hn::Mul(hn::Reverse2(d, a), hn::DupOdd(b));
+      return hn::MulAdd(a, hn::DupEven(b), hn::OddEven(crossed, hn::Neg(crossed)));
+#endif
+    } else if constexpr (kHow == Product) {
+      return hn::Mul(a, b);
     } else if constexpr (std::is_integral_v<T>) {
       return kHow == Min ? hn::Min(a, b) : hn::Max(a, b);
     } else {
@@ -96,13 +112,15 @@ class Reducer {
     return result;
   }
 
-  static HWY_INLINE T row(const T* x, int64_t length) {
+  /// Folds at least a vector's worth of contiguous elements into one vector.
+  static HWY_INLINE hn::Vec<Full<T>> row(const T* x, int64_t length) {
     const Full<T> d;
     // The last vector overlaps the one before.
     const int64_t whole = (length - 1) / kWidth;
     auto lanes = term(d, x + length - kWidth);
-    if constexpr (kAdds) {
-      lanes = hn::IfThenZeroElse(hn::FirstN(d, static_cast<size_t>(-length & (kWidth - 1))), lanes);
+    if constexpr (kHow != Max && kHow != Min) {
+      const auto repeated = hn::FirstN(d, static_cast<size_t>(-length & (kWidth - 1)));
+      lanes = hn::IfThenElse(repeated, identity(d), lanes);
     }
     // Sums of sums keep the rounding error small.
     constexpr int64_t kChain = 128;
@@ -110,19 +128,24 @@ class Reducer {
       lanes =
           combine(lanes, fold(d, identity(d), x + i * kWidth, HWY_MIN(kChain, whole - i), kWidth));
     }
-    if constexpr (kAdds) {
-      return hn::GetLane(hn::SumOfLanes(d, lanes));
-    } else if constexpr (sizeof(T) == 1) {
-      T bytes[kWidth];
-      hn::StoreU(lanes, d, bytes);
-      T result = bytes[0];
-      for (const T byte : bytes)
-        result = kHow == Min ? HWY_MIN(result, byte) : HWY_MAX(result, byte);
-      return result;
-    } else {
-      if (!hn::AllTrue(d, hn::Eq(lanes, lanes))) return std::numeric_limits<T>::quiet_NaN();
-      return hn::GetLane(kHow == Min ? hn::MinOfLanes(d, lanes) : hn::MaxOfLanes(d, lanes));
+    return lanes;
+  }
+
+  /// Combines the halves of `lanes` until `width` of them are left, and stores those.
+  template <class D>
+  static HWY_INLINE void store_halved(D d, hn::Vec<D> lanes, T* out,
+                                      [[maybe_unused]] int64_t width) {
+#if HWY_TARGET != HWY_SCALAR
+    if constexpr (constexpr auto kCount = static_cast<int64_t>(hn::MaxLanes(D()));
+                  kCount > kParts) {
+      if (width < kCount) {
+        const hn::Half<D> half;
+        return store_halved(half, combine(hn::LowerHalf(half, lanes), hn::UpperHalf(half, lanes)),
+                            out, width);
+      }
     }
+#endif
+    hn::StoreU(lanes, d, out);
   }
 
   static HWY_NOINLINE void columns(T* out, const T* x, int64_t length, int64_t width, int64_t step,
@@ -146,30 +169,31 @@ class Reducer {
   /// Contiguous rows that do not fill a vector are taken `kWidth` at a time, as one wide row.
   static HWY_NOINLINE void narrow_columns(T* out, const T* x, int64_t length, int64_t width,
                                           bool continues) {
-    const Single<T> d;
+    const One d;
     T wide[kWidth * kWidth];
     columns(wide, x, length / kWidth, kWidth * width, kWidth * width, false);
     const int64_t done = length & -kWidth;
-    one_at_a_time({x + done * width, out, 1, length - done, width, width, 0, 0, continues});
-    for (int64_t i = 0; i < width; ++i) {
+    one_at_a_time({x + done * width, out, 1, length - done, width, width, 0, continues});
+    for (int64_t i = 0; i < width; i += kParts) {
       auto result = hn::LoadU(d, out + i);
-      for (int64_t row = 0; row < kWidth; ++row) {
-        result = combine(result, hn::LoadU(d, wide + row * width + i));
+      for (int64_t at = i; at < kWidth * width; at += width) {
+        result = combine(result, hn::LoadU(d, wide + at));
       }
       hn::StoreU(result, d, out + i);
     }
   }
 
+  /// Gives the bits that `columns` does.
   static HWY_NOINLINE void one_at_a_time(const ReduceBlocks& blocks) {
-    const auto [from, to, count, length, width, row_step, block_step, out_step, continues] = blocks;
-    const Single<T> d;
-    for (int64_t i = 0; i < width; ++i) {
-      for (int64_t at = 0; at < count; ++at) {
-        T* out = static_cast<T*>(to) + at * out_step + i;
+    const auto [from, to, count, length, width, row_step, block_step, continues] = blocks;
+    const One d;
+    for (int64_t at = 0; at < count; ++at) {
+      for (int64_t i = 0; i < width; i += kParts) {
+        T* out = static_cast<T*>(to) + at * width + i;
         auto result = continues ? hn::LoadU(d, out) : identity(d);
-        const int64_t first = at * block_step + i;
-        for (int64_t row = 0; row < length; ++row) {
-          result = combine(result, term(d, static_cast<const T*>(from) + first + row * row_step));
+        if (length > 0) {
+          result =
+              fold(d, result, static_cast<const T*>(from) + at * block_step + i, length, row_step);
         }
         hn::StoreU(result, d, out);
       }
@@ -183,20 +207,25 @@ ReduceKernel extreme_reducer(ReduceOp how) {
 }
 
 template <class T>
-ReduceKernel float_reducer(ReduceOp how) {
+ReduceKernel float_reducer(ReduceOp how, bool has_parts) {
   switch (how) {
     case ReduceOp::Sum: return Reducer<ReduceOp::Sum, T>::run;
     case ReduceOp::SumOfSquares: return Reducer<ReduceOp::SumOfSquares, T>::run;
     case ReduceOp::SumOfSizes: return Reducer<ReduceOp::SumOfSizes, T>::run;
-    case ReduceOp::MaxOfSizes: return Reducer<ReduceOp::MaxOfSizes, T>::run;
+    case ReduceOp::Product:
+      if (!has_parts) return Reducer<ReduceOp::Product, T>::run;
+      if constexpr (kLanes < T >> 1) return Reducer<ReduceOp::Product, T, 2>::run;
+      return nullptr;
     default: return extreme_reducer<T>(how);
   }
 }
 
 ReduceKernel find_reducer(ReduceOp how, DType dtype) {
   switch (dtype) {
-    case DType::Float32: return float_reducer<float>(how);
-    case DType::Float64: return float_reducer<double>(how);
+    case DType::Float32: return float_reducer<float>(how, false);
+    case DType::Float64: return float_reducer<double>(how, false);
+    case DType::Complex64: return float_reducer<float>(how, true);
+    case DType::Complex128: return float_reducer<double>(how, true);
     case DType::Int32: return extreme_reducer<int32_t>(how);
     case DType::Int64:
       // Unsigned arithmetic wraps where signed would overflow.

@@ -108,17 +108,14 @@ void find_extreme(const Tensor& out, const Tensor& x, AxisSet axes, bool largest
   if (dtype == DType::Int64) {
     find_extreme_int64s(positions, elements<int64_t>(as_contiguous(values)), slices, largest);
   } else if (dtype == DType::Float64 || dtype == DType::Int32) {
-    find_extreme_floats<double>(
-        positions, is_floating(dtype) ? values : copy_of(values, DType::Float64), slices, largest);
+    find_extreme_floats<double>(positions, values, slices, largest);
   } else {
-    find_extreme_floats<float>(
-        positions, is_floating(dtype) ? values : copy_of(values, DType::Float32), slices, largest);
+    find_extreme_floats<float>(positions, values, slices, largest);
   }
 }
 
 std::optional<SplitProducts> split_products(const Tensor& x, AxisSet axes, DType dtype) {
-  const auto [factors, slices] =
-      sliced_along(compute_dtype(x.dtype()) == dtype ? x : copy_of(x, dtype), axes);
+  const auto [factors, slices] = sliced_along(x, axes);
   const Bands bands(factors, slices, dtype, Bands::Cut::Pieces);
   const Shape shape{bands.pieces(), slices.count()};
   SplitProducts parts{allocate(shape, dtype), allocate(shape, dtype)};

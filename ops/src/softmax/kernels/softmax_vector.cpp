@@ -28,14 +28,14 @@ void softmax_band(const Band<T>& band) {
   const Full<T> d;
   const T* x = band.x;
   T* out = band.out;
-  const int64_t size = band.count * band.length;
   T largest[BandShape::kMostSlices];
   T factors[BandShape::kMostSlices];
   find_largest_scores(band, largest);
   for (Group<T> group(band); group; ++group) {
     const auto shift = group.read(largest);
     const auto total = group.template sum<false>([=](int64_t i) HWY_ATTR {
-      prefetch_beyond(x + i, size);
+      band.fetch_x(i);
+      band.fetch_out(i);
       const auto lifted = lifted_exp<T>(hn::Sub(vector_at(x + i), shift));
       hn::StoreU(lifted, d, out + i);
       return lifted;
@@ -53,12 +53,12 @@ HWY_NOINLINE void sum_exponentials(const Band<T>& band, ExponentialSums<T> sums)
   const Full<T> d;
   const auto one = hn::Set(d, 1);
   const T* x = band.x;
-  const int64_t size = band.count * band.length;
   find_largest_scores(band, sums.largest);
   for (Group<T> group(band); group; ++group) {
     const auto largest = group.read(sums.largest);
     const auto totals = group.template sums<2, false>([=](int64_t i) HWY_ATTR {
-      prefetch_beyond(x + i, size);
+      band.fetch_x(i);
+      band.fetch_out(i);
       const auto values = vector_at(x + i);
       const auto is_largest = hn::Eq(values, largest);
       const auto shifted = hn::Sub(values, largest);
