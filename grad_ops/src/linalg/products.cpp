@@ -53,8 +53,9 @@ void MatmulNode::backward(BackwardStep& step) {
   if (a_rank == 1) grad = unsqueeze(grad, -2);
 
   if (step.needs(0)) {
-    step.send(0, product_for(step.input_shape(0), grad, {grad},
-                             adjoint_factor(b_rank == 1 ? unsqueeze(b, 1) : b)));
+    Tensor a_grad = product_for(step.input_shape(0), grad, {grad},
+                                adjoint_factor(b_rank == 1 ? unsqueeze(b, 1) : b));
+    step.send(0, a_rank == 1 ? squeeze(a_grad, -2) : std::move(a_grad));
   }
   if (step.needs(1)) {
     // If b is a single matrix, its gradient is one product over all rows, not one for each matrix

@@ -65,7 +65,13 @@ Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
 
 Tensor outer(const Tensor& a, const Tensor& b) {
   const OpScope scope("outer", {a, b});
-  return reshape(a, {a.numel(), 1}) * reshape(b, {1, b.numel()});
+  const Tensor column = reshape(a, {a.numel(), 1});
+  const Tensor row = reshape(b, {1, b.numel()});
+  if (a.dtype() != b.dtype()) return column * row;
+  // The gradients of a matrix product need no temporary of the result's size.
+  Tensor out = column.detach() * row.detach();
+  if (auto* node = record<MatmulNode>(out, {column, row})) node->save_factors(column, row);
+  return out;
 }
 
 }  // namespace tapegrad

@@ -11,6 +11,7 @@
 
 #include <array>
 #include <complex>
+#include <utility>
 
 #include "tests/support/expect.h"
 
@@ -145,6 +146,24 @@ TEST(Products, TheGradientOfABroadcastStackIsSummedAsItIsMade) {
         a.grad(), rounded_to(tg::sum(product_by_loops(grad, adjoints(b)), 1, true), dtype), 0));
     EXPECT_TRUE(
         is_close(b.grad(), rounded_to(tg::sum(product_by_loops(adjoints(a), grad), 0), dtype), 0));
+  }
+}
+
+// A CPU's BFloat16 dot-product instruction would take these operands or their products for zero.
+TEST(Products, TinyBFloat16OperandsCount) {
+  tg::manual_seed(6);
+  for (const auto& [left, right] :
+       {std::pair{0x1p-130, 0x1p30}, {0x1p30, 0x1p-130}, {0x1p-64, 0x1p-64}}) {
+    const Tensor a = small_whole_numbers({61, 35}, DType::BFloat16);
+    const Tensor b = small_whole_numbers({35, 70}, DType::BFloat16);
+    a.at(tg::Slice(55, 61)) *= left;
+    const Tensor scaled = b * right;
+    const Tensor expected = rounded_to(product_by_loops(a, scaled), DType::BFloat16);
+    for (const Tensor& x : three_layouts(a)) {
+      for (const Tensor& y : three_layouts(scaled)) {
+        EXPECT_TRUE(tg::all(tg::matmul(x, y) == expected).item<bool>()) << left << " by " << right;
+      }
+    }
   }
 }
 

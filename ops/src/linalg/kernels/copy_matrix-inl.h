@@ -15,6 +15,12 @@ namespace tapegrad::kernels::HWY_NAMESPACE {
 
 using tapegrad::HWY_NAMESPACE::load_widened;
 
+/// The address may lie beyond the array, where a pointer must not be moved.
+HWY_INLINE void prefetch_at(const void* base, size_t bytes_on) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(base) + bytes_on));
+}
+
 /// Calls `visit(matrix)` with the typed form of m, which holds T or, for float, a 16-bit type.
 template <class T, class Visit>
 HWY_INLINE void visit_stored(const AnyMatrix& m, Visit visit) {
@@ -87,11 +93,19 @@ HWY_NOINLINE void copy_matrix(T* to, int64_t to_step, Matrix<Stored> from, int64
   }
 #if HWY_TARGET != HWY_SCALAR
   if (from.row_step == 1 && rows >= kSquare<T> && columns >= kLanes<T>) {
+    constexpr int64_t kShare = kLanes<T> / 4;
     // The last piece in each direction overlaps the one before, so none is partial.
     for (int64_t j = 0; j < columns; j += kLanes<T>) {
       const int64_t column = HWY_MIN(j, columns - kLanes<T>);
       for (int64_t i = 0; i < rows; i += kSquare<T>) {
         const int64_t row = HWY_MIN(i, rows - kSquare<T>);
+        // Too many short streams for the CPU to foresee. Each turn fetches a share of the next
+        // ones.
+        const int64_t share = column + kLanes<T> + i / kSquare<T> % 4 * kShare;
+        TAPEGRAD_UNROLL for (int64_t s = 0; s < kShare; ++s) {
+          prefetch_at(from.data + row,
+                      static_cast<size_t>((share + s) * from.column_step) * sizeof(Stored));
+        }
         transpose_lanes(to + row * to_step + column, to_step,
                         from.data + column * from.column_step + row, from.column_step);
       }

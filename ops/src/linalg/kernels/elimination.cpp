@@ -80,7 +80,7 @@ bool plain_cholesky(MatrixRows<T> a, int64_t n) {
 int64_t first_half(int64_t count, int64_t unit) { return ceil_div(count, 2 * unit) * unit; }
 
 template <class T>
-void substitute(const Triangle<T>& t, MatrixRows<T> b, int64_t columns) {
+[[gnu::noinline]] void substitute(const Triangle<T>& t, MatrixRows<T> b, int64_t columns) {
   const int64_t n = t.size;
   if (n > kLargestLeafTriangle) {
     const int64_t top = first_half(n, kLargestLeafTriangle / 4);
@@ -115,7 +115,7 @@ void solve_bands(const Triangle<T>& t, MatrixRows<T> b, int64_t columns, bool lo
   const int64_t width = ceil_div(columns, ceil_div(columns, 2 * widest) * 2 * kUnit) * kUnit;
   const int64_t bands = ceil_div(columns, width);
   const double each = 0.005 * sizeof(T) * static_cast<double>(t.size * t.size * width);
-  split_work(bands, lower_only ? each / 3 : each, [&](int64_t first, int64_t last) {
+  split_work<RangeBody>(bands, lower_only ? each / 3 : each, [&](int64_t first, int64_t last) {
     for (int64_t at = first; at < last; ++at) {
       // Long bands alternate with short ones.
       const int64_t band = !lower_only ? at : at % 2 == 0 ? at / 2 : bands - 1 - at / 2;
@@ -144,7 +144,7 @@ bool sweep_bands(int64_t n, double nanoseconds_per_term, FunctionRef<bool(Column
   bool succeeds = factor({0, width});
   for (int64_t next = width; succeeds && next < n; next += width) {
     const double each = nanoseconds_per_term * static_cast<double>((n - next) * width * width);
-    split_work(ceil_div(n - next, width), each, [&](int64_t first, int64_t last) {
+    split_work<RangeBody>(ceil_div(n - next, width), each, [&](int64_t first, int64_t last) {
       for (int64_t column = next + first * width; column < next + last * width; column += width) {
         const ColumnBand band{column, std::min(width, n - column)};
         apply({next - width, width}, band);
@@ -156,7 +156,8 @@ bool sweep_bands(int64_t n, double nanoseconds_per_term, FunctionRef<bool(Column
 }
 
 template <class T>
-void apply_swaps(MatrixRows<T> a, const int32_t* pivots, ColumnBand steps, ColumnBand to) {
+[[gnu::noinline]] void apply_swaps(MatrixRows<T> a, const int32_t* pivots, ColumnBand steps,
+                                   ColumnBand to) {
   for (int64_t i = steps.first; i < steps.end(); ++i) {
     if (pivots[i] != i) std::swap_ranges(a[i] + to.first, a[i] + to.end(), a[pivots[i]] + to.first);
   }
@@ -174,7 +175,7 @@ void apply_lu(MatrixRows<T> a, int64_t n, const int32_t* pivots, ColumnBand done
 }
 
 template <class T>
-void lu_of_band(MatrixRows<T> a, int64_t n, int32_t* pivots, ColumnBand band) {
+[[gnu::noinline]] void lu_of_band(MatrixRows<T> a, int64_t n, int32_t* pivots, ColumnBand band) {
   if (band.count <= kWidestPanel<T>) {
     best_panel_kernels<T>().lu(a.from(band.first, band.first), n - band.first, band.count,
                                pivots + band.first);
@@ -200,7 +201,7 @@ void banded_lu(MatrixRows<T> a, int64_t n, int32_t* pivots) {
   // Each band has yet to get the swaps of those after it.
   const int64_t width = band_width(n);
   const double each = 0.03 * sizeof(T) * static_cast<double>(n * width);
-  split_work((n - 1) / width, each, [=](int64_t first, int64_t last) {
+  split_work<RangeBody>((n - 1) / width, each, [=](int64_t first, int64_t last) {
     for (int64_t end = (first + 1) * width; end <= last * width; end += width) {
       apply_swaps(a, pivots, {end, n - end}, {end - width, width});
     }
@@ -215,7 +216,7 @@ void apply_cholesky(MatrixRows<T> a, int64_t n, ColumnBand done, ColumnBand to) 
 }
 
 template <class T>
-bool cholesky_of_band(MatrixRows<T> a, int64_t n, ColumnBand band) {
+[[gnu::noinline]] bool cholesky_of_band(MatrixRows<T> a, int64_t n, ColumnBand band) {
   if (band.count <= kWidestPanel<T>) {
     return best_panel_kernels<T>().cholesky(a.from(band.first, band.first), n - band.first,
                                             band.count);
@@ -237,7 +238,7 @@ bool banded_cholesky(MatrixRows<T> a, int64_t n) {
 }  // namespace
 
 template <class T>
-void subtract_product(const Update<T>& u) {
+[[gnu::noinline]] void subtract_product(const Update<T>& u) {
   if constexpr (kHasVectors<T>) {
     if (u.rows * u.columns * u.depth > kTinyMatrix * kTinyMatrix) {
       return gemm<T>({.rows = u.rows,

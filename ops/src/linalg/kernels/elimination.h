@@ -106,20 +106,20 @@ T reciprocal_of(T x) {
 template <class T, class Visit>
 void for_mirrored_pairs(MatrixRows<T> a, int64_t n, const Visit& visit) {
   constexpr int64_t kBand = 8;
-  split_work(ceil_div(n, kBand), 4.0 * static_cast<double>(n), [=](int64_t first, int64_t last) {
-    for (int64_t top = first * kBand; top < std::min(last * kBand, n); top += kBand) {
-      const int64_t bottom = std::min(top + kBand, n);
-      for (int64_t j = 0; j < bottom; ++j) {
-        for (int64_t i = std::max(top, j + 1); i < bottom; ++i) visit(a[i][j], a[j][i]);
-      }
-    }
-  });
+  split_work<RangeBody>(
+      ceil_div(n, kBand), 4.0 * static_cast<double>(n), [=](int64_t first, int64_t last) {
+        for (int64_t top = first * kBand; top < std::min(last * kBand, n); top += kBand) {
+          const int64_t bottom = std::min(top + kBand, n);
+          for (int64_t j = 0; j < bottom; ++j) {
+            for (int64_t i = std::max(top, j + 1); i < bottom; ++i) visit(a[i][j], a[j][i]);
+          }
+        }
+      });
 }
 
 /// Runs `body(first, last)` over a batch, which is divided among threads unless it is a few large
 /// matrices: those are better off with all the threads each.
-template <class Body>
-void split_matrices(int64_t count, int64_t n, int64_t columns, const Body& body) {
+inline void split_matrices(int64_t count, int64_t n, int64_t columns, RangeBody body) {
   const double each =
       30 + static_cast<double>(n * (n + columns)) * (1 + static_cast<double>(n) / 64);
   const int64_t threads = each > 10 * kSerialNanoseconds ? available_threads() : 1;

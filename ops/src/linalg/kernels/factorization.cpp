@@ -152,14 +152,15 @@ LuFactors factor_lu(const Tensor& a, DType dtype, bool try_single) {
 template <class T>
 void unswap_columns(MatrixRows<T> x, int64_t n, const int32_t* pivots) {
   constexpr int64_t kBand = 8;
-  split_work(ceil_div(n, kBand), 4.0 * static_cast<double>(n), [=](int64_t first, int64_t last) {
-    for (int64_t top = first * kBand; top < std::min(last * kBand, n); top += kBand) {
-      const int64_t bottom = std::min(top + kBand, n);
-      for (int64_t j = n - 2; j >= 0; --j) {
-        for (int64_t i = top; i < bottom; ++i) std::swap(x[i][j], x[i][pivots[j]]);
-      }
-    }
-  });
+  split_work<RangeBody>(
+      ceil_div(n, kBand), 4.0 * static_cast<double>(n), [=](int64_t first, int64_t last) {
+        for (int64_t top = first * kBand; top < std::min(last * kBand, n); top += kBand) {
+          const int64_t bottom = std::min(top + kBand, n);
+          for (int64_t j = n - 2; j >= 0; --j) {
+            for (int64_t i = top; i < bottom; ++i) std::swap(x[i][j], x[i][pivots[j]]);
+          }
+        }
+      });
 }
 
 template <class T>
@@ -374,13 +375,14 @@ Determinants slogdet(const Tensor& a, DType dtype) {
     const int32_t* pivots = elements<int32_t>(lu.pivots);
     auto* const signs = elements<StoredFor<T>>(sign);
     auto* const logarithms = elements<double>(logabsdet);
-    split_work(batch.numel(), static_cast<double>(10 + 3 * n), [=](int64_t first, int64_t last) {
-      for (int64_t at = first; at < last; ++at) {
-        const auto found = determinant_of(triangles + at * n * n, pivots + at * n, n);
-        signs[at] = static_cast<StoredFor<T>>(found.first);
-        logarithms[at] = found.second;
-      }
-    });
+    split_work<RangeBody>(
+        batch.numel(), static_cast<double>(10 + 3 * n), [=](int64_t first, int64_t last) {
+          for (int64_t at = first; at < last; ++at) {
+            const auto found = determinant_of(triangles + at * n * n, pivots + at * n, n);
+            signs[at] = static_cast<StoredFor<T>>(found.first);
+            logarithms[at] = found.second;
+          }
+        });
   });
   return {sign, logabsdet, std::move(lu)};
 }

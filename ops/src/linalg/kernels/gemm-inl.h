@@ -14,11 +14,8 @@
 HWY_BEFORE_NAMESPACE();
 namespace tapegrad::kernels::HWY_NAMESPACE {
 
-/// The address may lie beyond the array, where a pointer must not be moved.
-HWY_INLINE void prefetch_at(const void* base, size_t bytes_on) {
-  // NOLINTNEXTLINE(performance-no-int-to-ptr)
-  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(base) + bytes_on));
-}
+/// Whether the instruction set is worth the time that unrolled variants take to compile.
+inline constexpr bool kUnrollsProducts = kLanes<float> >= 8 || HWY_ARCH_ARM_A64;
 
 HWY_INLINE void prefetch_bytes(const void* first, size_t count) {
   for (size_t i = 0; i < count; i += kCacheLine) prefetch_at(first, i);
@@ -31,11 +28,23 @@ HWY_NOINLINE void store_sums(const T* sums, int64_t sums_step, int64_t rows, int
   for (int64_t row = 0; row < rows; ++row) {
     const Destination<T> line = to.from(row, 0);
     const T* from = sums + row * sums_step;
+#if HWY_TARGET == HWY_AVX3
+    const Full<T> d;
+    for (int64_t i = 0; i < columns; i += kLanes<T>) {
+      const auto used = hn::FirstN(d, static_cast<size_t>(std::min(columns - i, kLanes<T>)));
+      auto sum = hn::MaskedLoad(used, d, from + i);
+      if (line.addend) {
+        sum = hn::MulAdd(hn::Set(d, line.sign), sum, hn::MaskedLoad(used, d, line.addend + i));
+      }
+      hn::BlendedStore(sum, used, d, line.out + i);
+    }
+#else
     for_lanes<T>(columns, [=](auto d, int64_t i) HWY_ATTR {
       auto sum = hn::LoadU(d, from + i);
       if (line.addend) sum = hn::MulAdd(hn::Set(d, line.sign), sum, hn::LoadU(d, line.addend + i));
       hn::StoreU(sum, d, line.out + i);
     });
+#endif
   }
 }
 

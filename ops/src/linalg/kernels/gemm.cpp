@@ -1,7 +1,9 @@
 // Chooses a kernel for a real product, and shares the work among threads.
 #include "ops/src/linalg/kernels/gemm.h"
 
+#include <algorithm>
 #include <bit>
+#include <cmath>
 
 #include "ops/src/linalg/kernels/gemm_parts.h"
 #include "tensor/src/loops/half_casts.h"
@@ -10,6 +12,8 @@
 namespace tapegrad::kernels {
 namespace {
 
+/// A thread must be woken and must fetch the operands, so it gets no less work than this.
+constexpr double kTileNanoseconds = 15'000;
 /// A result with no longer side than this has too few tiles for the threads.
 constexpr int64_t kFewTilesSide = 128;
 
@@ -42,16 +46,18 @@ ProductKernel<T> kernel_for(const Product<T>& p) {
     return fits ? one_small_product<T> : GemmKernels<T>::best().by_panels;
   }
   if (p.rows == 1 && p.columns == 1) return SkinnyKernels<T>::best().one_dot;
+  const bool in_pairs = suits_pairs(p);
   // Each dot product ends in a sum across a vector, which a long depth must pay for.
   const auto suits_dots = [&](int64_t few, int64_t most) {
     return few <= most && p.depth >= kLeastDotDepth * few;
   };
-  if ((p.b.row_step == 1 && p.rows <= p.columns && suits_dots(p.rows, 20)) ||
+  if ((p.b.row_step == 1 && p.rows <= p.columns && suits_dots(p.rows, in_pairs ? 6 : 20)) ||
       (p.a.column_step == 1 && p.columns <= p.rows && suits_dots(p.columns, 12))) {
     return SkinnyKernels<T>::best().by_dots;
   }
   const bool b_is_large = p.columns >= 64 && p.columns * p.depth >= 32'768;
-  if (p.b.column_step == 1 && p.rows <= (b_is_large ? kMostStreamedRows : 1) && p.columns >= 16) {
+  const int64_t most_streamed = !b_is_large ? 1 : in_pairs ? 2 : kMostStreamedRows;
+  if (p.b.column_step == 1 && p.rows <= most_streamed && p.columns >= 16 && p.depth >= 8) {
     return SkinnyKernels<T>::best().by_rows;
   }
   return GemmKernels<T>::best().by_panels;
@@ -91,8 +97,7 @@ void multiply_deep(const Product<T>& p, int64_t parts) {
   }
 }
 
-}  // namespace
-
+/// The first of the tiles that share out a product which takes this long.
 ProductTile first_tile(int64_t rows, int64_t columns, double nanoseconds) {
   ProductTile best{0, 0, rows, columns};
   const int threads = available_threads();
@@ -113,12 +118,32 @@ ProductTile first_tile(int64_t rows, int64_t columns, double nanoseconds) {
   return best;
 }
 
+}  // namespace
+
+void for_each_tile(int64_t rows, int64_t columns, double nanoseconds,
+                   FunctionRef<void(const ProductTile&)> body) {
+  if (nanoseconds < 2 * kTileNanoseconds) return body({0, 0, rows, columns});
+  const ProductTile size = first_tile(rows, columns, nanoseconds);
+  const int64_t down = ceil_div(rows, size.rows);
+  const int64_t count = down * ceil_div(columns, size.columns);
+  split_work(count, nanoseconds / static_cast<double>(count), [&](int64_t first, int64_t last) {
+    for (int64_t at = first; at < last; ++at) {
+      const int64_t row = at % down * size.rows;
+      const int64_t column = at / down * size.columns;
+      body(
+          {row, column, std::min(size.rows, rows - row), std::min(size.columns, columns - column)});
+    }
+  });
+}
+
 template <class T>
 void gemm(const Product<T>& product) {
   const Product<T> p = along_vectors(product);
   if (const int64_t parts = depth_parts(p); parts > 1) return multiply_deep(p, parts);
   const ProductKernel<T> kernel = kernel_for(p);
-  for_each_tile(p, [&](const ProductTile& tile) { kernel(part_of(p, tile)); });
+  for_each_tile(p, [&](const ProductTile& tile) {
+    tile.rows == p.rows&& tile.columns == p.columns ? kernel(p) : kernel(part_of(p, tile));
+  });
 }
 
 void gemm_rounded(const Product<float>& product, void* out, DType dtype) {

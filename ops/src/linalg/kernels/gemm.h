@@ -14,8 +14,8 @@
 // products are summed in other orders, which the shape and strides of the whole product decide. So
 // a caller that cuts a product up must cut it by shape, never by thread.
 //
-// 16-bit operands are widened while they are packed, or in registers, and give the bits that their
-// Float32 copies would. A complex product is a real one of twice the depth and columns.
+// 16-bit operands are widened while they are packed, or in registers, and are summed as Float32.
+// A complex product is a real one of twice the depth and columns.
 namespace tapegrad::kernels {
 
 template <class T>

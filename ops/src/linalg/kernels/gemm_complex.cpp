@@ -35,12 +35,12 @@ void multiply_complex_plainly(const ComplexProduct<T>& p) {
     for (int64_t column = 0; column < p.columns; ++column) {
       T xu = 0, xv = 0, yu = 0, yv = 0;
       for (int64_t k = 0; k < p.depth; ++k) {
-        const std::complex<T> left = *a.from(row, k).data;
-        const std::complex<T> right = *b.from(k, column).data;
-        xu += left.real() * right.real();
-        xv += left.real() * right.imag();
-        yu += left.imag() * right.real();
-        yv += left.imag() * right.imag();
+        const T* left = reinterpret_cast<const T*>(a.from(row, k).data);
+        const T* right = reinterpret_cast<const T*>(b.from(k, column).data);
+        xu += left[0] * right[0];
+        xv += left[0] * right[1];
+        yu += left[1] * right[0];
+        yv += left[1] * right[1];
       }
       to.store(row, column, {xu - sign.a * sign.b * yv, sign.b * xv + sign.a * yu});
     }
@@ -48,9 +48,10 @@ void multiply_complex_plainly(const ComplexProduct<T>& p) {
 }
 
 /// For a few rows, and a b that is contiguous one way or the other. Here a is expanded, so that b
-/// is read where it lies. `store(row, column, sum)` takes the results.
-template <class T, class Store>
-void multiply_few_complex_rows(const ComplexProduct<T>& p, const Store& store) {
+/// is read where it lies. If the product is `flipped`, `to` takes its transpose.
+template <class T>
+void multiply_few_complex_rows(const ComplexProduct<T>& p, Destination<std::complex<T>> to,
+                               bool flipped) {
   const ImaginarySigns<T> sign(p);
   const auto a = p.a.template as<std::complex<T>>();
   // Pairs along b's depth are summed by the real product, and pairs along its rows afterwards.
@@ -80,10 +81,10 @@ void multiply_few_complex_rows(const ComplexProduct<T>& p, const Store& store) {
     const T* upper = &sums[2 * row * columns];
     const T* lower = upper + columns;
     for (int64_t j = 0; j < p.columns; ++j) {
-      store(row, j,
-            pairs_down ? std::complex<T>(upper[j], lower[j])
-                       : std::complex<T>(upper[2 * j] - sign.b * lower[2 * j + 1],
-                                         lower[2 * j] + sign.b * upper[2 * j + 1]));
+      to.store(flipped ? j : row, flipped ? row : j,
+               pairs_down ? std::complex<T>(upper[j], lower[j])
+                          : std::complex<T>(upper[2 * j] - sign.b * lower[2 * j + 1],
+                                            lower[2 * j] + sign.b * upper[2 * j + 1]));
     }
   }
 }
@@ -165,16 +166,13 @@ void multiply_complex(const ComplexProduct<T>& p) {
            (m.row_step == 1 || m.column_step == 1);
   };
   if (is_streamed(p.b, p.rows, p.columns)) {
-    multiply_few_complex_rows(
-        p, [&](int64_t row, int64_t column, std::complex<T> sum) { to.store(row, column, sum); });
+    multiply_few_complex_rows(p, to, false);
   } else if (is_streamed(p.a, 2 * p.columns, 2 * p.rows)) {
     ComplexProduct<T> flipped{p.columns,        p.rows,  p.depth, p.b.transposed(),
                               p.a.transposed(), nullptr, 0};
     flipped.conjugate_a = p.conjugate_b;
     flipped.conjugate_b = p.conjugate_a;
-    multiply_few_complex_rows(flipped, [&](int64_t column, int64_t row, std::complex<T> sum) {
-      to.store(row, column, sum);
-    });
+    multiply_few_complex_rows(flipped, to, true);
   } else {
     for_each_tile(p, [&](const ProductTile& tile) { multiply_complex_tile(part_of(p, tile)); });
   }

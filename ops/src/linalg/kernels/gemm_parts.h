@@ -1,7 +1,6 @@
 #pragma once
 
-#include <algorithm>
-#include <cmath>
+#include <cstdint>
 
 #include "ops/src/linalg/kernels/gemm.h"
 #include "tensor/src/threads/parallel.h"
@@ -31,6 +30,21 @@ struct SkinnyKernels {
 
   static SkinnyKernels best();
 };
+
+/// Whether `by_panels` multiplies these operands two terms at a time: see gemm_pairs-inl.h.
+template <class T>
+bool suits_pairs([[maybe_unused]] const Product<T>& p) {
+#ifdef __x86_64__
+  const auto suits = [](const AnyMatrix& m) {
+    return m.dtype == DType::BFloat16 && (m.row_step == 1 || m.column_step == 1);
+  };
+  // Only AMD's CPUs run the instruction as fast as one multiply-add.
+  return suits(p.a) && suits(p.b) && __builtin_cpu_supports("avx512bf16") &&
+         __builtin_cpu_is("amd");
+#else
+  return false;
+#endif
+}
 
 /// Where sums go, and what they are added to first, if anything.
 template <class T>
@@ -83,28 +97,13 @@ inline int64_t even_part(int64_t size, int64_t most, int64_t unit) {
   return ceil_div(size, ceil_div(size, most) * unit) * unit;
 }
 
-/// A thread must be woken and must fetch the operands, so it gets no less work than this.
-inline constexpr double kTileNanoseconds = 15'000;
-
-/// The first of the tiles that share out a product which takes this long.
-ProductTile first_tile(int64_t rows, int64_t columns, double nanoseconds);
-
 /// Calls `body(tile)` for tiles that cover the product, on several threads if that pays.
-template <class T, class Body>
-void for_each_tile(const Product<T>& p, const Body& body) {
-  const double time = gemm_nanoseconds<T>(p.rows, p.columns, p.depth);
-  if (time < 2 * kTileNanoseconds) return body(ProductTile{0, 0, p.rows, p.columns});
-  const ProductTile size = first_tile(p.rows, p.columns, time);
-  const int64_t down = ceil_div(p.rows, size.rows);
-  const int64_t count = down * ceil_div(p.columns, size.columns);
-  split_work(count, time / static_cast<double>(count), [&](int64_t first, int64_t last) {
-    for (int64_t at = first; at < last; ++at) {
-      const int64_t row = at % down * size.rows;
-      const int64_t column = at / down * size.columns;
-      body(ProductTile{row, column, std::min(size.rows, p.rows - row),
-                       std::min(size.columns, p.columns - column)});
-    }
-  });
+void for_each_tile(int64_t rows, int64_t columns, double nanoseconds,
+                   FunctionRef<void(const ProductTile&)> body);
+
+template <class T>
+void for_each_tile(const Product<T>& p, FunctionRef<void(const ProductTile&)> body) {
+  for_each_tile(p.rows, p.columns, gemm_nanoseconds<T>(p.rows, p.columns, p.depth), body);
 }
 
 }  // namespace tapegrad::kernels

@@ -53,7 +53,7 @@ HWY_INLINE void dot_tile(T* dots, Matrix<T> few, const Stored* const (&streams)[
   };
   const auto all = [](auto lanes) HWY_ATTR { return lanes; };
   int64_t k = 0;
-  for (; k + 2 * kLanes<T> <= depth; k += 2 * kLanes<T>) {
+  for (; kUnrollsProducts && k + 2 * kLanes<T> <= depth; k += 2 * kLanes<T>) {
     TAPEGRAD_UNROLL for (const Stored* stream : streams) prefetch_at(stream + k, ahead);
     add_terms(k, all);
     add_terms(k + kLanes<T>, all);
@@ -87,8 +87,9 @@ HWY_NOINLINE void dot_rows(Matrix<T> few, int64_t few_count, Matrix<Stored> many
     }
     for (int64_t first = 0, count = 0; first < few_count; first += count) {
       count = few_count - first == 4 ? 2 : std::min<int64_t>(3, few_count - first);
+      if (!kUnrollsProducts) count = 1;
       T dots[3 * kDotStreams];
-      if (count == 1) {
+      if (!kUnrollsProducts || count == 1) {
         dot_tile<1>(dots, few.from(first, 0), streams, depth, ahead);
       } else if (count == 2) {
         dot_tile<2>(dots, few.from(first, 0), streams, depth, ahead);
@@ -159,7 +160,7 @@ HWY_INLINE void add_scaled_rows(T* sums, Matrix<T> a, Matrix<Stored> b, int64_t 
   };
   const size_t ahead = static_cast<size_t>(Depth * b.row_step) * sizeof(Stored);
   int64_t i = 0;
-  for (; i + 2 * kLanes<T> <= columns; i += 2 * kLanes<T>) {
+  for (; kUnrollsProducts && i + 2 * kLanes<T> <= columns; i += 2 * kLanes<T>) {
     TAPEGRAD_UNROLL for (int k = 0; k < Depth; ++k) prefetch_at(b.data + k * b.row_step + i, ahead);
     add(Full<T>(), i);
     add(Full<T>(), i + kLanes<T>);
@@ -174,7 +175,7 @@ HWY_NOINLINE void stream_rows(T* sums, Matrix<T> a, int64_t rows, Matrix<Stored>
                               int64_t columns) {
   constexpr int kRun = 4;
   int64_t k = 0;
-  for (; k + kRun <= depth; k += kRun) {
+  for (; kUnrollsProducts && k + kRun <= depth; k += kRun) {
     int64_t r = 0;
     for (; r + 2 <= rows; r += 2) {
       add_scaled_rows<2, kRun>(sums + r * columns, a.from(r, k), b.from(k, 0), columns);

@@ -46,7 +46,7 @@ Product<T> common_product(int64_t rows, int64_t columns, int64_t depth, Factor a
 
 /// Computes the matrix at one position of `out`.
 template <class T>
-void multiply_into(const Tensor& out, int64_t position, Product<T>& p) {
+[[gnu::noinline]] void multiply_into(const Tensor& out, int64_t position, Product<T>& p) {
   std::byte* to = bytes_of(out) + position * p.rows * p.columns * element_size(out.dtype());
   if constexpr (std::is_same_v<T, float>) {
     if (is_half(out.dtype())) return gemm_rounded(p, to, out.dtype());
@@ -76,8 +76,7 @@ Tensor multiply_matrices(Factor a, Factor b, const Tensor& bias) {
 }
 
 /// Threads share out the products, unless those are so few and large that each is shared out.
-template <class Body>
-void split_products(int64_t count, double nanoseconds_each, const Body& body) {
+void split_products(int64_t count, double nanoseconds_each, RangeBody body) {
   if (nanoseconds_each > 10 * kSerialNanoseconds && count < 4 * available_threads()) {
     body(int64_t{0}, count);
   } else {
@@ -140,41 +139,39 @@ void multiply_small_halves(Product<float> p, const Series& series, std::byte* ou
 }
 
 template <class T>
-void multiply_small_stacks(const Tensor& out, const Shape& batch, const Tensor& a, const Tensor& b,
-                           const Product<T>& common) {
-  const Series whole = innermost_series(batch, a, b);
-  const double each = gemm_nanoseconds<T>(common.rows, common.columns, common.depth) + 5;
-  split_work(batch.numel(), each, [&](int64_t at, int64_t last) {
-    Product<T> p = common;
-    for (Series series = whole; at < last; at += series.count) {
-      series.count = std::min(last - at, whole.count - at % whole.count);
-      p.a = any_matrix_at(a, batch, at);
-      p.b = any_matrix_at(b, batch, at);
-      std::byte* to = bytes_of(out) + at * p.rows * p.columns * element_size(out.dtype());
-      if (out.dtype() == dtype_of<T>) {
-        p.out = reinterpret_cast<T*>(to);
-        gemm_small(p, series);
-      } else if constexpr (std::is_same_v<T, float>) {
-        multiply_small_halves(p, series, to);
-      }
-    }
-  });
+void multiply_small_series(const Tensor& out, int64_t position, Product<T>& p,
+                           const Series& series) {
+  std::byte* to = bytes_of(out) + position * p.rows * p.columns * element_size(out.dtype());
+  if (out.dtype() == dtype_of<T>) {
+    p.out = reinterpret_cast<T*>(to);
+    gemm_small(p, series);
+  } else if constexpr (std::is_same_v<T, float>) {
+    multiply_small_halves(p, series, to);
+  }
 }
 
 template <class T>
 void multiply_stacks(const Tensor& out, const Shape& batch, const Tensor& a, const Tensor& b,
                      const Product<T>& common) {
-  if constexpr (!kIsComplex<T>) {
-    if (batch.numel() > 1 && common.rows <= kSmallSide && is_small(common.columns, common.depth)) {
-      return multiply_small_stacks(out, batch, a, b, common);
-    }
-  }
-  const double each = gemm_nanoseconds<T>(common.rows, common.columns, common.depth) + 50;
-  split_products(batch.numel(), each, [&](int64_t at, int64_t last) {
-    for (Product<T> p = common; at < last; ++at) {
+  const Series whole = innermost_series(batch, a, b);
+  const bool are_small = !kIsComplex<T> && batch.numel() > 1 && common.rows <= kSmallSide &&
+                         is_small(common.columns, common.depth);
+  const int64_t size = element_size(a.dtype());
+  const double each = gemm_nanoseconds<T>(common.rows, common.columns, common.depth);
+  split_products(batch.numel(), each + (are_small ? 5 : 50), [&](int64_t at, int64_t last) {
+    Product<T> p = common;
+    for (Series series = whole; at < last; at += series.count) {
+      series.count = std::min(last - at, whole.count - at % whole.count);
       p.a = any_matrix_at(a, batch, at);
       p.b = any_matrix_at(b, batch, at);
-      multiply_into(out, at, p);
+      if constexpr (!kIsComplex<T>) {
+        if (are_small) multiply_small_series(out, at, p, series);
+      }
+      for (int64_t i = 0; !are_small && i < series.count; ++i) {
+        if (i > 0) p.a.data += series.a_step * size;
+        if (i > 0) p.b.data += series.b_step * size;
+        multiply_into(out, at + i, p);
+      }
     }
   });
 }
@@ -189,6 +186,17 @@ Tensor with_batch_as_rows(const Tensor& a) {
 }
 
 }  // namespace
+
+[[gnu::noinline]] AnyMatrix any_matrix_at(const Tensor& x, const Shape& batch, int64_t position) {
+  const int64_t* sizes = x.shape().end() - 2;
+  const int64_t* strides = x.strides().end() - 2;
+  int64_t offset = 0;
+  for (int64_t back = 1; back <= x.ndim() - 2; ++back) {
+    if (sizes[-back] != 1) offset += position % sizes[-back] * strides[-back];
+    position /= batch.end()[-back];
+  }
+  return {bytes_of(x) + offset * element_size(x.dtype()), strides[0], strides[1], x.dtype()};
+}
 
 Tensor matmul(Factor a, Factor b, const Tensor& bias) {
   const DType dtype = a.tensor.dtype();

@@ -31,20 +31,6 @@ void integer_matmul(const Tensor& out, const Shape& batch, const Tensor& a, cons
 
 /// The matrix in x's last two axes at a row-major position in `batch`, to which the axes before
 /// those broadcast.
-inline AnyMatrix any_matrix_at(const Tensor& x, const Shape& batch, int64_t position) {
-  const int64_t* sizes = x.shape().end() - 2;
-  const int64_t* strides = x.strides().end() - 2;
-  int64_t offset = 0;
-  for (int64_t back = 1; back <= x.ndim() - 2; ++back) {
-    if (sizes[-back] != 1) offset += position % sizes[-back] * strides[-back];
-    position /= batch.end()[-back];
-  }
-  return {bytes_of(x) + offset * element_size(x.dtype()), strides[0], strides[1], x.dtype()};
-}
-
-template <class T>
-Matrix<T> matrix_at(const Tensor& x, const Shape& batch, int64_t position) {
-  return any_matrix_at(x, batch, position).as<T>();
-}
+AnyMatrix any_matrix_at(const Tensor& x, const Shape& batch, int64_t position);
 
 }  // namespace tapegrad::kernels

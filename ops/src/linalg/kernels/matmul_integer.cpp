@@ -24,7 +24,8 @@ bool try_in_float64(const Tensor& out, const Tensor& a, const Tensor& b) {
 
 /// T is unsigned, which wraps where a signed type would overflow, and gives the same bits.
 template <class T>
-void multiply_wrapping(T* out, Matrix<T> a, Matrix<T> b, int64_t depth, int64_t columns) {
+[[gnu::noinline]] void multiply_wrapping(T* out, Matrix<T> a, Matrix<T> b, int64_t depth,
+                                         int64_t columns) {
   using Wide = std::common_type_t<T, unsigned>;
   if (b.column_step == 1 && columns >= 4) {
     std::fill_n(out, columns, T{0});

@@ -21,6 +21,22 @@ struct PanelKernels {
   void (*substitute)(const Triangle<T>& t, MatrixRows<T> b, int64_t columns);
 };
 
+// The scalar steps of those kernels, which need compiling for one instruction set only.
+
+template <class T>
+[[gnu::noinline]] void copy_narrow(MatrixRows<T> to, MatrixRows<T> from, int64_t rows,
+                                   int64_t columns) {
+  for (int64_t j = 0; j < columns; ++j) {
+    for (int64_t i = 0; i < rows; ++i) to[i][j] = from[i][j];
+  }
+}
+
+template <class T>
+[[gnu::noinline]] void invert_diagonal(T* to, const Triangle<T>& t) {
+  for (int64_t i = 0; i < t.size; ++i)
+    to[i] = t.unit ? 1 : reciprocal_of(*t.matrix.from(i, i).data);
+}
+
 template <class T>
 PanelKernels<T> best_panel_kernels();
 

@@ -30,7 +30,7 @@ class ColumnPanel {
   static constexpr int64_t kLine = kCacheLine / sizeof(Part);
 
  public:
-  ColumnPanel(MatrixRows<T> a, int64_t rows, int64_t columns)
+  HWY_NOINLINE ColumnPanel(MatrixRows<T> a, int64_t rows, int64_t columns)
       : rows_(rows),
         columns_(columns),
         height_(ceil_div(rows, kGroup) * kGroup),
@@ -91,7 +91,7 @@ class ColumnPanel {
   }
 
   /// Real numbers are truly divided, so that a row which equals the pivot's cancels exactly.
-  void divide(int64_t j, T pivot) {
+  HWY_NOINLINE void divide(int64_t j, T pivot) {
     const Lanes divisor = Lanes::repeated(pivot);
     const Lanes factor = Lanes::repeated(reciprocal_of(pivot));
     const int64_t plane = plane_;
@@ -103,7 +103,7 @@ class ColumnPanel {
   }
 
   /// Copies back the rows that had no turn.
-  void store_rest(MatrixRows<T> a) const {
+  HWY_NOINLINE void store_rest(MatrixRows<T> a) const {
     if (rows_ == columns_) return;
     if constexpr (Lanes::kParts == 1) {
       GemmKernels<T>::best().copy_matrix(a[columns_], a.step,
@@ -189,8 +189,7 @@ void substitute_strips(const Triangle<T>& t, MatrixRows<T> b, int64_t columns) {
   const int64_t n = t.size;
   const int64_t across = t.matrix.column_step;
   T factors[kLargestLeafTriangle];
-  for (int64_t i = 0; i < n; ++i)
-    factors[i] = t.unit ? 1 : reciprocal_of(*t.matrix.from(i, i).data);
+  invert_diagonal(factors, t);
   // The conjugate of a system has the conjugate solution, so the triangle is used as it is.
   const auto solve_strip = [&](MatrixRows<T> strip) HWY_ATTR {
     Lanes solved[kLargestLeafTriangle][kChains];
@@ -228,14 +227,12 @@ void substitute_strips(const Triangle<T>& t, MatrixRows<T> b, int64_t columns) {
   const MatrixRows<T> padded{reinterpret_cast<T*>(space), kStrip};
   for (int64_t column = 0; column < columns; column += kStrip) {
     const int64_t left = columns - column;
-    if (left < kStrip) std::fill_n(space, n * kStrip * Lanes::kParts, 0);
-    for (int64_t j = 0; left < kStrip && j < left; ++j) {
-      for (int64_t i = 0; i < n; ++i) padded[i][j] = b[i][column + j];
+    if (left < kStrip) {
+      std::fill_n(space, n * kStrip * Lanes::kParts, 0);
+      copy_narrow(padded, b.from(0, column), n, left);
     }
     solve_strip(left < kStrip ? padded : b.from(0, column));
-    for (int64_t j = 0; left < kStrip && j < left; ++j) {
-      for (int64_t i = 0; i < n; ++i) b[i][column + j] = padded[i][j];
-    }
+    if (left < kStrip) copy_narrow(b.from(0, column), padded, n, left);
   }
 }
 
