@@ -16,14 +16,14 @@ using tg::Slice;
 using tg::Tensor;
 using Columns = std::vector<Slice>;
 
-struct Terms {
+struct SeededParts {
   std::vector<Tensor> outputs;
   std::vector<Tensor> seeds;
 };
 
 /// A sum of two of these seeds needs rounding in BFloat16.
-Terms terms_of(const Tensor& x, const Columns& parts) {
-  Terms terms;
+SeededParts terms_of(const Tensor& x, const Columns& parts) {
+  SeededParts terms;
   for (const Slice& part : parts) {
     terms.outputs.push_back(x[{Slice(), part}]);
     terms.seeds.push_back(tg::randint(129, 256, terms.outputs.back().shape(), x.dtype()));
@@ -50,7 +50,7 @@ TEST_F(GradientTerms, OfSlicesAreSummedAndRoundedOnce) {
   for (const DType dtype : {DType::BFloat16, DType::Float32}) {
     for (size_t which = 0; which < cases.size(); ++which) {
       const Tensor x = tg::zeros({67, 300}, dtype).requires_grad_();
-      const Terms terms = terms_of(x, cases[which]);
+      const SeededParts terms = terms_of(x, cases[which]);
       const Tensor exact = tg::zeros(x.shape(), DType::Float64);
       for (size_t i = 0; i < terms.seeds.size(); ++i) {
         exact.at({all, cases[which][i]}) += terms.seeds[i];
@@ -64,7 +64,7 @@ TEST_F(GradientTerms, OfSlicesAreSummedAndRoundedOnce) {
 TEST_F(GradientTerms, OfSixteenBitsAreNotWidenedWhole) {
   const Tensor x = tg::zeros({256, 1024}, DType::BFloat16).requires_grad_();
   const auto copies_held = [&](const Columns& parts) {
-    const Terms terms = terms_of(x, parts);
+    const SeededParts terms = terms_of(x, parts);
     tg::reset_peak_memory();
     const int64_t before = tg::memory_stats().live_bytes;
     tg::grad(terms.outputs, {x}, {.grad_outputs = terms.seeds});

@@ -4,8 +4,8 @@
 #include "autograd/src/backward/backward_step.h"
 #include "autograd/src/tape/record.h"
 #include "grad_ops/src/convolution/kernels/pooling_grad.h"
-#include "ops/src/common/float_arrays.h"
 #include "ops/src/convolution/nodes.h"
+#include "tensor/src/loops/copy.h"
 
 namespace tapegrad {
 namespace {
@@ -21,8 +21,7 @@ struct AvgPoolGradNode final : NodeOf<1> {
 
 Tensor avg_pool_grad(const Tensor& grad, const kernels::AvgPool& pool) {
   const OpScope scope("avg_pool2d", {grad});
-  Tensor out = allocate(kernels::with_plane(grad.shape(), pool.windows.input), grad.dtype());
-  kernels::average_pool_grad(out, kernels::as_contiguous(grad), pool);
+  Tensor out = kernels::average_pool_transposed(grad, pool);
   record<AvgPoolGradNode>(out, {grad}, pool);
   return out;
 }
@@ -38,9 +37,7 @@ void MaxPoolNode::backward(BackwardStep& step) {
                                        {.reduce = Reduce::Add});
     return step.send(0, reshape(sums, step.input_shape(0)));
   }
-  Tensor out = allocate(step.input_shape(0), dtype());
-  kernels::max_pool_grad(out, positions, kernels::as_contiguous(grad));
-  step.send(0, std::move(out));
+  step.send(0, kernels::max_pool_grad(grad, positions, step.input_shape(0)));
 }
 
 void AvgPoolNode::backward(BackwardStep& step) { step.send(0, avg_pool_grad(step.grad(), pool)); }

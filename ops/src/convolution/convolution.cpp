@@ -1,14 +1,15 @@
 #include "ops/src/convolution/kernels/convolution.h"
 
+#include <tapegrad/arrays.h>
 #include <tapegrad/convolution.h>
 #include <tapegrad/maths.h>
+#include <tapegrad/reductions.h>
 #include <tapegrad/views.h>
 
 #include <complex>
 
-#include "ops/src/common/float_arrays.h"
 #include "ops/src/common/operands.h"
-#include "ops/src/convolution/kernels/max_pool.h"
+#include "ops/src/convolution/kernels/pooling.h"
 #include "ops/src/convolution/nodes.h"
 
 namespace tapegrad {
@@ -88,21 +89,24 @@ Tensor convolve_real(const Tensor& x, const Tensor& weight, const Tensor& bias,
   return out;
 }
 
-Tensor convolve_complex(const Tensor& x, const Tensor& weight, const Tensor& bias,
-                        const Conv2dOptions& options) {
-  const auto by_real_weights = [&](const Tensor& part) {
-    const Tensor of_real = convolve_real(real(x), part, {}, options);
-    return of_real + convolve_real(imag(x), part, {}, options) * std::complex<double>(0, 1);
-  };
-  Tensor out = by_real_weights(real(weight));
-  out = out + by_real_weights(imag(weight)) * std::complex<double>(0, 1);
-  return bias.defined() ? out + unsqueeze(bias, {1, 2}) : out;
+/// Makes two of each element along `axis`: a's and then b's.
+Tensor in_turn(const Tensor& a, const Tensor& b, int64_t axis) {
+  Shape shape = a.shape();
+  shape[axis] *= 2;
+  return reshape(stack({a, b}, axis + 1), shape);
 }
 
-/// The dtype in which the kernel compares x. Float32 goes with Int32 positions.
-DType comparing_dtype(const Tensor& x, const Windows& windows) {
-  if (!is_floating(checked_real(x.dtype()))) return DType::Int64;
-  return kernels::area(windows.padded()) > INT32_MAX ? DType::Float64 : compute_dtype(x.dtype());
+/// One real convolution, with a channel for each part of a complex one.
+Tensor convolve_complex(const Tensor& x, const Tensor& weight, const Tensor& bias,
+                        const Conv2dOptions& options) {
+  const Tensor re = real(weight);
+  const Tensor im = imag(weight);
+  const Tensor out = convolve_real(
+      in_turn(real(x), imag(x), 1), in_turn(in_turn(re, -im, 1), in_turn(im, re, 1), 0),
+      bias.defined() ? in_turn(real(bias), imag(bias), 0) : bias, options);
+  const std::vector<Tensor> parts =
+      unbind(reshape(out, {out.size(0), weight.size(0), 2, out.size(2), out.size(3)}), 2);
+  return parts[0] + parts[1] * std::complex<double>(0, 1);
 }
 
 }  // namespace
@@ -128,19 +132,15 @@ Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias,
 Tensor max_pool2d(const Tensor& x, Size2d kernel_size, const MaxPool2dOptions& options) {
   const OpScope scope("max_pool2d", {x});
   const Windows windows = checked_pooling(x, kernel_size, options.stride, options.padding);
-  const Tensor wide = x.to(comparing_dtype(x, windows));
-  const Tensor out = allocate(kernels::with_plane(x.shape(), windows.output()), wide.dtype());
-  const DType index_dtype = wide.dtype() == DType::Float32 ? DType::Int32 : DType::Int64;
-  const Tensor positions = is_recorded({wide}) ? allocate(out.shape(), index_dtype) : Tensor();
-  if (out.numel() > 0) kernels::max_pool(out, positions, kernels::as_contiguous(wide), windows);
-  if (auto* node = record<MaxPoolNode>(out, {wide})) node->saved.positions.save(positions);
-  return out.to(x.dtype());
+  checked_real(x.dtype());
+  const kernels::MaxPooled out = kernels::max_pool(x, windows, is_recorded({x}));
+  if (auto* node = record<MaxPoolNode>(out.values, {x})) node->saved.positions.save(out.positions);
+  return out.values;
 }
 
 Tensor apply_avg_pool(const Tensor& x, const kernels::AvgPool& pool) {
   const OpScope scope("avg_pool2d", {x});
-  Tensor out = allocate(kernels::with_plane(x.shape(), pool.windows.output()), x.dtype());
-  kernels::average_pool(out, kernels::as_contiguous(x), pool);
+  Tensor out = kernels::average_pool(x, pool);
   record<AvgPoolNode>(out, {x}, pool);
   return out;
 }
@@ -148,8 +148,8 @@ Tensor apply_avg_pool(const Tensor& x, const kernels::AvgPool& pool) {
 Tensor avg_pool2d(const Tensor& x, Size2d kernel_size, const AvgPool2dOptions& options) {
   const OpScope scope("avg_pool2d", {x});
   const Windows windows = checked_pooling(x, kernel_size, options.stride, options.padding);
-  const DType dtype = float_if_integral(x.dtype());
-  return apply_avg_pool(to_compute_dtype(x, dtype), {windows, options.count_include_pad}).to(dtype);
+  if (kernel_size == windows.input && options.padding == Size2d(0)) return mean(x, {-2, -1}, true);
+  return apply_avg_pool(x.to(float_if_integral(x.dtype())), {windows, options.count_include_pad});
 }
 
 }  // namespace tapegrad

@@ -4,7 +4,7 @@
 #include <tapegrad/convolution.h>
 
 #include "autograd/src/tape/node.h"
-#include "ops/src/convolution/kernels/average_pool.h"
+#include "ops/src/convolution/kernels/pooling.h"
 
 namespace tapegrad {
 
@@ -32,7 +32,7 @@ struct AvgPoolNode final : NodeOf<1> {
   kernels::AvgPool pool;
 };
 
-/// The recorded op, for a Float32, Float64 or complex x.
+/// The recorded op, for a floating or complex x.
 Tensor apply_avg_pool(const Tensor& x, const kernels::AvgPool& pool);
 
 }  // namespace tapegrad

@@ -7,6 +7,7 @@
 
 #include "tensor/src/core/dtypes.h"
 #include "tensor/src/core/tensor_impl.h"
+#include "tensor/src/creation/progression.h"
 #include "tensor/src/diagnostics/fail.h"
 #include "tensor/src/diagnostics/op_scope.h"
 #include "tensor/src/loops/copy_loops.h"
@@ -43,14 +44,6 @@ Tensor sequence(int64_t count, DType dtype, const Write& write) {
     }
   });
   return out;
-}
-
-/// Term i is `scale * (start + i * step)`.
-template <class Term>
-void write_progression(Term* to, int64_t first, int length, Term start, Term step, double scale) {
-  // Small offsets, since every instruction set converts vectors of those.
-  const auto base = static_cast<double>(first);
-  for (int i = 0; i < length; ++i) to[i] = scale * (start + (base + i) * step);
 }
 
 /// Term i is `start + i * stride`, which wraps around.
@@ -129,7 +122,7 @@ Tensor floating_range(const Scalar& start, const Scalar& stop, double step, DTyp
   if (count >= 0x1p63) fail_too_long(start, stop, step);
   return sequence<double>(static_cast<int64_t>(count), dtype,
                           [=](double* to, int64_t at, int length) {
-                            write_progression(to, at, length, first, step, 1);
+                            kernels::write_terms(to, {first, step}, at, length);
                           });
 }
 
@@ -140,7 +133,12 @@ Tensor floating_linspace(Term start, Term stop, int64_t count, DType dtype) {
   const auto steps = static_cast<double>(std::max<int64_t>(count - 1, 1));
   const Term half_step = (stop / 2.0 - half_start) / steps;
   return sequence<Term>(count, dtype, [=](Term* to, int64_t first, int length) {
-    write_progression(to, first, length, half_start, half_step, 2);
+    if constexpr (kIsComplex<Term>) {
+      for (int i = 0; i < length; ++i)
+        to[i] = 2.0 * (half_start + static_cast<double>(first + i) * half_step);
+    } else {
+      kernels::write_terms(to, {half_start, half_step, 2}, first, length);
+    }
     if (count > 1 && first + length == count) to[length - 1] = stop;
     for (int i = 0; is_integer(dtype) && i < length; ++i) {
       to[i] = to[i] - std::real(to[i]) + std::floor(std::real(to[i]));

@@ -61,28 +61,47 @@ void sample_with_replacement(std::span<double> weights, const double* uniform,
   }
 }
 
-/// The exponential race: each index draws a time from Exp(weight), and the smallest times are
-/// picked. Overwrites the weights of those that may win with the logarithms of their times.
-void sample_without_replacement(std::span<double> weights, const double* uniform, int64_t* runners,
-                                std::span<int64_t> out) {
-  const std::span<double> log_times = weights;
-  const auto earlier = [&](int64_t a, int64_t b) { return log_times[a] < log_times[b]; };
-  const int64_t count = std::ssize(out);
+struct Runner {
+  double log_time;
+  int64_t index;
+
+  bool operator<(const Runner& other) const { return log_time < other.log_time; }
+  /// No less than the time, however that was rounded.
+  double time_bound() const { return std::exp(log_time) * (1 + 1e-9) + DBL_MIN; }
+};
+
+/// The exponential race: each index draws a time from Exp(weight), and the `count` earliest are put
+/// first in `runners`, which has room for twice as many. False if they may not be within
+/// `deadline`.
+bool run_race(std::span<const double> weights, const double* uniform, Runner* runners,
+              int64_t count, double deadline) {
   int64_t entered = 0;
-  // A time is at least `uniform / weight`, which rules most out before any logarithm is taken.
-  double limit = HUGE_VAL;
+  double limit = deadline;
   for (int64_t i = 0; i < std::ssize(weights); ++i) {
+    // A time is at least `uniform / weight`, which rules most out before any logarithm is taken.
     if (weights[i] == 0 || uniform[i] > limit * weights[i]) continue;
-    log_times[i] = std::log(-std::log1p(-uniform[i])) - std::log(weights[i]);
-    runners[entered++] = i;
+    runners[entered++] = {std::log(-std::log1p(-uniform[i])) - std::log(weights[i]), i};
     if (entered < 2 * count) continue;
-    std::nth_element(runners, runners + count - 1, runners + entered, earlier);
+    std::nth_element(runners, runners + count - 1, runners + entered);
     entered = count;
-    limit = std::exp(log_times[runners[count - 1]]) * (1 + 1e-9) + DBL_MIN;
+    limit = std::min(limit, runners[count - 1].time_bound());
   }
-  std::nth_element(runners, runners + count, runners + entered, earlier);
-  std::sort(runners, runners + count, earlier);
-  std::copy_n(runners, count, out.begin());
+  if (entered < count) return false;
+  std::nth_element(runners, runners + count - 1, runners + entered);
+  return runners[count - 1].time_bound() <= deadline;
+}
+
+void sample_without_replacement(std::span<const double> weights, const double* uniform,
+                                Runner* runners, std::span<int64_t> out) {
+  const int64_t count = std::ssize(out);
+  // Enough are home by then, unless a few weights make up most of the total.
+  const double guess =
+      (1.4 * static_cast<double>(count) + 8) / std::reduce(weights.begin(), weights.end());
+  if (!run_race(weights, uniform, runners, count, guess)) {
+    run_race(weights, uniform, runners, count, HUGE_VAL);
+  }
+  std::sort(runners, runners + count);
+  for (int64_t i = 0; i < count; ++i) out[i] = runners[i].index;
 }
 
 }  // namespace
@@ -119,14 +138,14 @@ Tensor multinomial(const Tensor& weights, int64_t count, const MultinomialOption
   const int64_t draws = distinct ? choices : count;
   const Tensor drawn = allocate({rows, draws}, DType::Float64);
   const double* uniform = elements<double>(drawn);
-  const Scratch<int64_t> order(distinct ? rows * choices : 1);
+  const Scratch<Runner> runners(distinct ? 2 * out.numel() : 1);
   kernels::draw_uniform(next_stream(generator), drawn);
   split_work(rows, static_cast<double>(2 * choices + 30 * draws), [&](int64_t begin, int64_t end) {
     for (int64_t row = begin; row < end; ++row) {
       const std::span to(picks + row * count, static_cast<size_t>(count));
       if (distinct) {
-        sample_without_replacement(weights_of(row), uniform + row * draws, &order[row * choices],
-                                   to);
+        sample_without_replacement(weights_of(row), uniform + row * draws,
+                                   &runners[2 * row * count], to);
       } else {
         sample_with_replacement(weights_of(row), uniform + row * draws, to);
       }

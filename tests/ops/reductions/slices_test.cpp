@@ -59,26 +59,26 @@ double sum_of(const Numbers& x) { return std::accumulate(x.begin(), x.end(), 0.0
 double mean_of(const Numbers& x) { return sum_of(x) / static_cast<double>(x.size()); }
 
 template <class Term>
-Numbers each_of(const Numbers& x, Term term) {
+Numbers terms_at(const Numbers& x, Term term) {
   Numbers out(x.size());
   for (size_t i = 0; i < x.size(); ++i) out[i] = term(i);
   return out;
 }
 
 Numbers times(const Numbers& a, const Numbers& b) {
-  return each_of(a, [&](size_t i) { return a[i] * b[i % b.size()]; });
+  return terms_at(a, [&](size_t i) { return a[i] * b[i % b.size()]; });
 }
 
 Numbers less(const Numbers& x, double shift) {
-  return each_of(x, [&](size_t i) { return x[i] - shift; });
+  return terms_at(x, [&](size_t i) { return x[i] - shift; });
 }
 
 double log_sum_of(const Numbers& x) {
-  return std::log(sum_of(each_of(x, [&](size_t i) { return std::exp(x[i]); })));
+  return std::log(sum_of(terms_at(x, [&](size_t i) { return std::exp(x[i]); })));
 }
 
 Numbers shares_of(const Numbers& x) {
-  return each_of(x, [&, shift = log_sum_of(x)](size_t i) { return std::exp(x[i] - shift); });
+  return terms_at(x, [&, shift = log_sum_of(x)](size_t i) { return std::exp(x[i] - shift); });
 }
 
 /// What an op gives for one slice, and the gradient of that slice.
@@ -145,7 +145,7 @@ TEST(Slices, Softmax) {
                [](auto& x, auto& grad) {
                  const Numbers expected = times(shares_of(x), {sum_of(grad)});
                  return OfSlice{less(x, log_sum_of(x)),
-                                each_of(x, [&](size_t i) { return grad[i] - expected[i]; })};
+                                terms_at(x, [&](size_t i) { return grad[i] - expected[i]; })};
                },
                0.1);
   check_slices([](auto& x) { return tg::logsumexp(x, 1, true); },
@@ -168,7 +168,7 @@ TEST(Slices, CrossEntropy) {
         const Numbers shares = less(shares_of(x), 0.25 / static_cast<double>(x.size()));
         return OfSlice{
             {log_sum_of(x) - 0.75 * x[2] - 0.25 * mean_of(x)},
-            times(each_of(x, [&](size_t i) { return shares[i] - (i == 2 ? 0.75 : 0); }), grad)};
+            times(terms_at(x, [&](size_t i) { return shares[i] - (i == 2 ? 0.75 : 0); }), grad)};
       },
       0.1);
 }
@@ -188,7 +188,7 @@ TEST(Slices, SumsAndProducts) {
   check_slices([](auto& x) { return tg::prod(x, 1, true); },
                [](auto& x, auto& grad) {
                  const double all = std::accumulate(x.begin(), x.end(), 1.0, std::multiplies());
-                 return OfSlice{{all}, each_of(x, [&](size_t i) { return grad[0] * all / x[i]; })};
+                 return OfSlice{{all}, terms_at(x, [&](size_t i) { return grad[0] * all / x[i]; })};
                },
                0, -1.05, -0.95);
 }
@@ -216,7 +216,7 @@ TEST(Slices, Normalizations) {
     const Numbers y = times(centred, {scale});
     const Numbers excess = less(grad, mean_of(grad));
     const double slope = mean_of(times(grad, y));
-    return OfSlice{y, each_of(x, [&](size_t i) { return (excess[i] - y[i] * slope) * scale; })};
+    return OfSlice{y, terms_at(x, [&](size_t i) { return (excess[i] - y[i] * slope) * scale; })};
   };
   check_slices(
       [](auto& x) {

@@ -19,8 +19,9 @@ namespace {
 /// There are about this many items of work, if each then has enough positions to repay its sums.
 constexpr int64_t kWeightItems = 16;
 constexpr int64_t kPositionsPerPart = 768;
+
 /// The most weights whose sums one item keeps.
-constexpr int64_t kWeightsPerItem = 36 * 1024;
+int64_t most_weights(const WindowLoops& loops) { return loops.cache_bytes() / 7; }
 
 /// The most output channels in an item: more where a staged element serves few taps.
 int64_t most_outs(const Convolution& c) {
@@ -70,7 +71,7 @@ class WeightsByProducts {
       : c_(c),
         loops_(loops),
         outs_(std::min(c.out_channels, ceil_div(even_part(c.out_channels, most_outs(c)), 16) * 16)),
-        ins_(even_part(c.in_channels, kWeightsPerItem / (outs_ * c.taps))),
+        ins_(even_part(c.in_channels, most_weights(loops) / (outs_ * c.taps))),
         staged_(even_part(ins_, kStagedTerms / c.taps)),
         sweep_(c.windows, Direction::Forward, c.batch, {staged_, 2 * outs_, 0}, loops),
         parts_(count_parts(c, sweep_, blocks())) {
@@ -139,7 +140,7 @@ class WeightsByProducts {
                 {ins_ * c_.taps, outs_, dtype},
                 {std::min(outs_, kFiltersAtOnce), ins_ * c_.taps, dtype}};
     if (outs_ % loops_.lanes != 0 || c_.out_channels < outs_ * out_blocks()) {
-      loops_.clear(space.grad_by_position);
+      space.grad_by_position.clear();
     }
     for (int64_t item = first; item < last; ++item) {
       const Block block = block_of(item);
@@ -212,7 +213,7 @@ class WeightsByProducts {
 /// Sets all the bits of the tile's positions, and none of the halo's.
 void mark_positions(const PaddedRows& mask, const Stage& stage) {
   const Cursor start = mask.row(0);
-  std::memset(start.bytes, 0, static_cast<size_t>(mask.capacity() * start.size));
+  mask.clear();
   for (int64_t line = 0; line < stage.lines(); ++line) {
     std::memset((start + line * stage.pitch()).bytes, 0xFF,
                 static_cast<size_t>(stage.tile().columns.count * start.size));
@@ -259,7 +260,7 @@ Tensor weights_by_dots(const Tensor& grad, const Tensor& x, const Convolution& c
            ++tile) {
         stage.move_to(tile);
         list_tap_offsets(offsets, stage, 1);
-        loops.clear(staged_grad);
+        staged_grad.clear();
         mark_positions(mask, stage);
         add_tile(part, std::max<int64_t>(first - part * channels, 0),
                  std::min(last - part * channels, channels));

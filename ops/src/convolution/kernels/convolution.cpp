@@ -9,10 +9,12 @@ namespace {
 
 /// The most channels of the result that are summed at once: few if that stages nothing again, and
 /// fewer than usual if each has several phases.
-int64_t most_summed(const Windows& w, Direction direction, bool staged_whole) {
+int64_t most_summed(const Windows& w, Direction direction, bool staged_whole,
+                    const WindowLoops& loops) {
   if (staged_whole) return 32;
-  if (direction == Direction::Transposed) return w.period() == Size2d(1) ? 128 : 64;
-  return gathers_singly(w) ? kMostAfterGather : 128;
+  const int64_t usual = loops.cache_bytes() / 2048;
+  if (direction == Direction::Transposed) return w.period() == Size2d(1) ? usual : usual / 2;
+  return gathers_singly(w) ? kMostAfterGather : usual;
 }
 
 /// Channels in blocks of whole strips of the micro-kernel, if there are several blocks.
@@ -28,12 +30,15 @@ class Convolver {
       : c_(c),
         forward_(direction == Direction::Forward),
         loops_(WindowLoops::of(dtype)),
+        copies_weights_(!forward_ || dtype != loops_.compute ||
+                        c.in_channels * c.taps * element_size(dtype) % 4096 == 0),
         sources_(forward_ ? c.in_channels : c.out_channels),
         results_(forward_ ? c.out_channels : c.in_channels),
         phases_(forward_ ? 1 : area(c.windows.period())),
         staged_(even_part(sources_, kStagedTerms / ceil_div(c.taps, phases_))),
         summed_(channels_per_block(
-            results_, ceil_div(results_, most_summed(c.windows, direction, staged_ == sources_)))),
+            results_,
+            ceil_div(results_, most_summed(c.windows, direction, staged_ == sources_, loops_)))),
         sweep_(c.windows, direction, c.batch, {staged_, summed_ * phases_, (summed_ + 2) * c.taps},
                loops_) {
     // A few items must divide evenly among the threads.
@@ -76,6 +81,11 @@ class Convolver {
 
   int64_t blocks() const { return ceil_div(results_, summed_); }
   int64_t items() const { return sweep_.tiles() * c_.groups * blocks(); }
+  /// Whether the filters are one plane deep, and each row of taps reads the next staged row.
+  bool slides() const {
+    return sources_ == 1 && summed_ <= 2 && c_.windows.stride == Size2d(1) &&
+           c_.windows.dilation.height == 1 && sweep_.down.halo >= 2;
+  }
   double nanoseconds() const {
     return 50 + loops_.term_nanoseconds() * static_cast<double>(sweep_.most_positions()) *
                     static_cast<double>((summed_ + 2) * (sources_ * c_.taps + 4));
@@ -86,9 +96,10 @@ class Convolver {
         {sweep_, loops_, staged_, c_.groups * sources_, c_.groups * results_},
         {forward_ ? summed_ : staged_, (forward_ ? staged_ : summed_) * c_.taps, loops_.compute},
         {phases_ * summed_, sweep_.most_positions(), loops_.compute}};
+    const int64_t filter_step = copies_weights_ ? space.weights.step() : c_.in_channels * c_.taps;
     space.row_offsets.resize(static_cast<size_t>(summed_));
     for (int64_t row = 0; row < summed_; ++row) {
-      space.row_offsets[row] = row * (forward_ ? space.weights.step() : c_.taps);
+      space.row_offsets[row] = row * (forward_ ? filter_step : c_.taps);
     }
     const int64_t per_group = blocks();
     int64_t block = first % per_group;
@@ -130,24 +141,30 @@ class Convolver {
       if (!is_staged)
         space.stage.load(at.source + (group * sources_ + channel) * sweep_.source_plane(), count);
       const int64_t out = group * c_.out_channels + (forward_ ? first : channel);
-      loops_.load(space.weights.row(0),
-                  at.weight + (out * filter + (forward_ ? channel : first) * c_.taps),
-                  {{(forward_ ? count : rows) * c_.taps},
-                   {forward_ ? rows : count, space.weights.step(), filter}},
-                  {});
+      const Cursor weights = at.weight + (out * filter + (forward_ ? channel : first) * c_.taps);
+      if (copies_weights_) {
+        loops_.load(space.weights.row(0), weights,
+                    {{(forward_ ? count : rows) * c_.taps},
+                     {forward_ ? rows : count, space.weights.step(), filter}},
+                    {});
+      }
       const FactorOffsets* terms = space.terms.data();
       for (int64_t phase = 0; phase < phases_; ++phase) {
-        loops_.multiply({.rows = rows,
-                         .columns = space.stage.positions(),
-                         .depth = count * space.taps_in_phase[phase],
-                         .a = space.weights.row(0),
-                         .b = space.stage.planes().row(0),
-                         .row_offsets = space.row_offsets.data(),
-                         .terms = terms,
-                         .out = space.sums.row(phase * rows),
-                         .out_step = space.sums.step(),
-                         .accumulate = channel > 0,
-                         .bias = at.bias + (group * results_ + first)});
+        const IndirectProduct product{.rows = rows,
+                                      .columns = space.stage.positions(),
+                                      .depth = count * space.taps_in_phase[phase],
+                                      .a = copies_weights_ ? space.weights.row(0) : weights,
+                                      .b = space.stage.planes().row(0),
+                                      .row_offsets = space.row_offsets.data(),
+                                      .terms = terms,
+                                      .out = space.sums.row(phase * rows),
+                                      .out_step = space.sums.step(),
+                                      .accumulate = channel > 0,
+                                      .bias = at.bias + (group * results_ + first)};
+        if (!slides() || !loops_.try_sliding(
+                             product, {c_.windows.kernel.width, space.stage.tile().rows.count})) {
+          loops_.multiply(product);
+        }
         terms += staged_ * space.taps_in_phase[phase];
       }
     }
@@ -158,6 +175,9 @@ class Convolver {
   const Convolution& c_;
   bool forward_;
   WindowLoops loops_;
+  /// Otherwise they are read where they lie. Rows that are whole pages apart would evict one
+  /// another.
+  bool copies_weights_;
   /// Channels in a group, and in a block.
   int64_t sources_;
   int64_t results_;

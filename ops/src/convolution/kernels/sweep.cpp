@@ -6,8 +6,6 @@
 namespace tapegrad::kernels {
 namespace {
 
-/// A tile's staged planes and sums take about this much of the second-level cache.
-constexpr int64_t kSweepBytes = 256 * 1024;
 constexpr int64_t kFewestPositions = 96;
 constexpr int64_t kMostPositions = 2048;
 /// Staging an element takes as long as this many multiply-adds in each lane.
@@ -105,9 +103,8 @@ Sweep::Sweep(const Windows& windows, Direction direction, int64_t images, SweepL
                        (kStagingCost * static_cast<double>(loops.lanes * y.shared_copies()));
   across = x.axis(x.should_share(std::min(x.positions(), 4 * kFewestPositions), waste));
   const int64_t numbers = load.kept + load.planes * std::ssize(across.starts) * y.shared_copies();
-  const int64_t most =
-      std::clamp(kSweepBytes / static_cast<int64_t>(element_size(loops.compute)) / numbers,
-                 kFewestPositions, kMostPositions);
+  const int64_t most = std::clamp(loops.cache_bytes() / element_size(loops.compute) / numbers,
+                                  kFewestPositions, kMostPositions);
   // A tile of too few rows would be mostly halo.
   const int64_t fewest_rows = y.shared_halo() > 0 ? std::min<int64_t>(y.positions(), 3) : 1;
   columns_ = Cut::of(x.positions(), most / fewest_rows);
@@ -130,12 +127,11 @@ int64_t Sweep::most_staged() const {
 }
 
 Stage::Stage(const Sweep& sweep, const WindowLoops& loops, int64_t planes, int64_t source_planes,
-             int64_t result_planes, double padding)
+             int64_t result_planes)
     : sweep_(sweep),
       loops_(loops),
       source_planes_(source_planes),
       result_planes_(result_planes),
-      padding_(padding),
       planes_(planes, sweep.most_staged(), loops.compute),
       interleaved_(interleaves() ? 1 : 0, 2 * sweep.most_positions(), loops.compute) {
   taps_.reserve(sweep.down.taps.size() * sweep.across.taps.size());
@@ -148,7 +144,7 @@ bool Stage::move_to(int64_t tile_index) {
   // Loads leave the padding alone, and it stays in place from one set of images to the next.
   if (tile_index_ < 0 || before.images.count != tile_.images.count ||
       before.rows.first != tile_.rows.first || before.columns.first != tile_.columns.first) {
-    loops_.clear(planes_, padding_);
+    planes_.clear();
   }
   tile_index_ = tile_index;
   plan_loads();

@@ -120,7 +120,7 @@ class Stage {
   };
 
   Stage(const Sweep& sweep, const WindowLoops& loops, int64_t planes, int64_t source_planes,
-        int64_t result_planes, double padding = 0);
+        int64_t result_planes);
 
   /// Returns false if it was there already.
   bool move_to(int64_t tile_index);
@@ -160,7 +160,6 @@ class Stage {
   const WindowLoops& loops_;
   int64_t source_planes_;
   int64_t result_planes_;
-  double padding_;
   int64_t tile_index_ = -1;
   SweepTile tile_{};
   PaddedRows planes_;

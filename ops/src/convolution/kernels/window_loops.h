@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 
 #include "tensor/src/core/dtypes.h"
 #include "tensor/src/core/raw.h"
@@ -42,8 +43,8 @@ class PaddedRows {
   /// An odd number of cache lines, so that the rows do not compete for the same sets.
   int64_t step() const { return step_; }
   Cursor row(int64_t index) const { return Cursor{space_.data(), size_} + index * step_; }
-  /// The number of elements, padding included.
-  int64_t capacity() const { return bytes_ / size_; }
+  /// Zeroes the padding too.
+  void clear() const { std::memset(space_.data(), 0, static_cast<size_t>(bytes_)); }
 
  private:
   /// Four of the widest vectors.
@@ -108,6 +109,14 @@ struct IndirectProduct {
   Cursor bias = {};
 };
 
+/// The shape of a product whose terms are the rows of one window, and whose columns are the rows of
+/// a tile. Each row of terms reads b one row of the tile further down than the last, or each one
+/// up.
+struct SlidingRows {
+  int64_t window_width;
+  int64_t tile_rows;
+};
+
 /// out[row] += the dot product of `a + row_offsets[row]` and b, over the columns whose `mask` has
 /// all its bits set. b is zero in the others. a, b and mask are PaddedRows.
 struct MaskedDots {
@@ -127,18 +136,21 @@ struct WindowLoops {
   /// From a tensor to working space, and back.
   void (*load)(Cursor to, Cursor from, const NestedCopy& copy, const Stepping& planes);
   void (*store)(Cursor to, Cursor from, const NestedCopy& copy, const Stepping& planes);
-  void (*fill)(Cursor to, int64_t count, double value);
   /// Alternates `count` elements of each of two PaddedRows.
   void (*interleave)(Cursor to, Cursor even, Cursor odd, int64_t count);
   void (*multiply)(const IndirectProduct& product);
+  /// The same with fewer loads, if it does not accumulate. False, with nothing done, if that is
+  /// slower.
+  bool (*try_sliding)(const IndirectProduct& product, SlidingRows shape);
   void (*add_dots)(const MaskedDots& dots);
 
   static WindowLoops of(DType dtype);
 
   /// The rough time of a multiply-add in a full tile.
   double term_nanoseconds() const { return 0.17 / static_cast<double>(lanes); }
-  void clear(const PaddedRows& rows, double value = 0) const {
-    fill(rows.row(0), rows.capacity(), value);
+  /// How much of the second-level cache to work in. The widest vectors come with a larger one.
+  int64_t cache_bytes() const {
+    return (lanes * element_size(compute) >= 64 ? 512 : 256) * int64_t{1024};
   }
 };
 

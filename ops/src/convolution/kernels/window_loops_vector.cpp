@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cstdlib>
 #include <type_traits>
 
 #include "ops/src/convolution/kernels/window_loops.h"
@@ -105,11 +106,6 @@ void copy_nested(Cursor to, Cursor from, const NestedCopy& copy, const Stepping&
 }
 
 template <class T>
-void fill_with(Cursor to, int64_t count, double value) {
-  std::fill_n(to.as<T>(), count, static_cast<T>(value));
-}
-
-template <class T>
 void interleave(Cursor to, Cursor even, Cursor odd, int64_t count) {
   const Full<T> d;
   for (int64_t i = 0; i < count; i += kLanes<T>) {
@@ -118,82 +114,99 @@ void interleave(Cursor to, Cursor even, Cursor odd, int64_t count) {
   }
 }
 
-/// The micro-kernel: a panel of `Vectors` vectors of columns, which stays in the first-level cache,
-/// times each strip of `Rows` rows in turn.
-template <int Rows, int Vectors, class T>
-HWY_NOINLINE void multiply_columns(const IndirectProduct& product, const T* b, T* panel_out) {
+/// The rows of a product that the micro-kernel sums at once.
+template <class T>
+struct Strip {
+  static constexpr int kMostRows = 8;
+
+  const T* a[kMostRows];
+  T* out[kMostRows];
+  T bias[kMostRows];
+};
+
+/// The micro-kernel. It is a function of its own, or the compiler runs out of address registers.
+template <class T, int Rows, int Vectors>
+HWY_NOINLINE void multiply_strip(const IndirectProduct& p, const Strip<T>& strip, const T* b) {
   const Full<T> d;
-  // A copy, since vector stores may alias anything else.
-  const IndirectProduct p = product;
-  for (int64_t first = 0; first < p.rows; first += Rows) {
-    // A short last strip repeats its last row.
-    const auto row_at = [&](int64_t r) { return HWY_MIN(first + r, p.rows - 1); };
-    hn::Vec<Full<T>> sums[Rows][Vectors];
-    const T* row[Rows];
-    T* out[Rows];
+  hn::Vec<Full<T>> sums[Rows][Vectors];
+  const auto for_each_sum = [&](auto visit) HWY_ATTR {
     TAPEGRAD_UNROLL for (int r = 0; r < Rows; ++r) {
-      row[r] = p.a.as<T>() + p.row_offsets[row_at(r)];
-      out[r] = panel_out + row_at(r) * p.out_step;
-      TAPEGRAD_UNROLL for (int v = 0; v < Vectors; ++v) sums[r][v] = hn::Zero(d);
-      if constexpr (Rows > 1) {
-        for (size_t at = 0; at < sizeof(sums[r]); at += kCacheLine) {
-          __builtin_prefetch(out[r] + at / sizeof(T));
-        }
-      }
+      TAPEGRAD_UNROLL for (int v = 0; v < Vectors; ++v) visit(sums[r][v], r, v * kLanes<T>);
     }
-    const FactorOffsets* const end = p.terms + p.depth;
-#pragma GCC unroll 2
-    for (const FactorOffsets* term = p.terms; term != end; ++term) {
-      const T* from = b + term->b;
-      hn::Vec<Full<T>> right[Vectors];
-      TAPEGRAD_UNROLL for (int v = 0; v < Vectors; ++v) {
-        right[v] = hn::LoadU(d, from + v * kLanes<T>);
-      }
-      TAPEGRAD_UNROLL for (int r = 0; r < Rows; ++r) {
-        const auto left = hn::Set(d, row[r][term->a]);
-        TAPEGRAD_UNROLL for (int v = 0; v < Vectors; ++v) {
-          sums[r][v] = hn::MulAdd(left, right[v], sums[r][v]);
-        }
-      }
-    }
-    const auto for_each_sum = [&](auto visit) HWY_ATTR {
-      TAPEGRAD_UNROLL for (int r = 0; r < Rows; ++r) {
-        TAPEGRAD_UNROLL for (int v = 0; v < Vectors; ++v) visit(sums[r][v], r, v * kLanes<T>);
-      }
-    };
-    if (p.accumulate) {
-      for_each_sum([&](auto& sum, int r, int64_t at)
-                       HWY_ATTR { sum = hn::Add(sum, hn::LoadU(d, out[r] + at)); });
-    } else if (const T* bias = p.bias.as<T>()) {
-      for_each_sum([&](auto& sum, int r, int64_t)
-                       HWY_ATTR { sum = hn::Add(sum, hn::Set(d, bias[row_at(r)])); });
-    }
-    for_each_sum([&](auto sum, int r, int64_t at) HWY_ATTR { hn::StoreU(sum, d, out[r] + at); });
+  };
+  for_each_sum([&](auto& sum, int, int64_t) HWY_ATTR { sum = hn::Zero(d); });
+  if constexpr (Rows > 1) {
+    for_each_sum([&](auto&, int r, int64_t at) HWY_ATTR {
+      if (at * sizeof(T) % kCacheLine == 0) __builtin_prefetch(strip.out[r] + at);
+    });
   }
+  const FactorOffsets* term = p.terms;
+  const FactorOffsets* const end = term + p.depth;
+  do {
+    const T* from = b + term->b;
+    hn::Vec<Full<T>> right[Vectors];
+    TAPEGRAD_UNROLL for (int v = 0; v < Vectors; ++v) right[v] = hn::LoadU(d, from + v * kLanes<T>);
+    TAPEGRAD_UNROLL for (int r = 0; r < Rows; ++r) {
+      const auto left = hn::Set(d, strip.a[r][term->a]);
+      TAPEGRAD_UNROLL for (int v = 0; v < Vectors; ++v) {
+        sums[r][v] = hn::MulAdd(left, right[v], sums[r][v]);
+      }
+    }
+  } while (++term != end);
+  if (p.accumulate) {
+    for_each_sum([&](auto& sum, int r, int64_t at)
+                     HWY_ATTR { sum = hn::Add(sum, hn::LoadU(d, strip.out[r] + at)); });
+  } else {
+    for_each_sum([&](auto& sum, int r, int64_t)
+                     HWY_ATTR { sum = hn::Add(sum, hn::Set(d, strip.bias[r])); });
+  }
+  for_each_sum([&](auto sum, int r, int64_t at)
+                   HWY_ATTR { hn::StoreU(sum, d, strip.out[r] + at); });
 }
+
+template <class T>
+struct MicroKernel {
+  void (*multiply)(const IndirectProduct&, const Strip<T>&, const T*);
+  int64_t rows;
+  int64_t columns;
+};
+
+template <class T, int Rows, int Vectors>
+constexpr MicroKernel<T> kMicroKernel{multiply_strip<T, Rows, Vectors>, Rows, Vectors* kLanes<T>};
 
 constexpr bool kHas32Registers = HWY_TARGET <= HWY_AVX3 || HWY_ARCH_ARM_A64;
 
-/// Multiplies the next panel, and returns how many vectors that was.
 template <class T>
-int64_t multiply_next(const IndirectProduct& p, int64_t column) {
-  const int64_t left = ceil_div(p.columns - column, kLanes<T>);
-  const auto panel = [&]<int Rows, int Vectors>() HWY_ATTR {
-    multiply_columns<Rows, Vectors, T>(p, p.b.as<T>() + column, p.out.as<T>() + column);
-    return Vectors;
-  };
-  if (p.rows <= 2) {
-    return left > 4 ? panel.template operator()<1, 8>() : panel.template operator()<1, 4>();
+MicroKernel<T> micro_kernel_for(int64_t rows, int64_t columns) {
+  const int64_t vectors = ceil_div(columns, kLanes<T>);
+  if (rows <= 2) return vectors > 4 ? kMicroKernel<T, 1, 8> : kMicroKernel<T, 1, 4>;
+  if (vectors == 1) return kMicroKernel<T, 8, 1>;
+  if (vectors == 2) return kMicroKernel < T, kHas32Registers ? 8 : 6, 2 > ;
+  // Four vectors are not cut into three and one, which is slow.
+  if (rows > 4 && vectors == 4) return kMicroKernel < T, 6, kHas32Registers ? 4 : 2 > ;
+  if (rows > 4 && kHas32Registers) return kMicroKernel < T, kHas32Registers ? 8 : 4, 3 > ;
+  return kMicroKernel<T, 4, 3>;
+}
+
+/// Multiplies the next panel of columns, which stays in the first-level cache, by each strip of
+/// rows in turn. Returns its width.
+template <class T>
+HWY_INLINE int64_t multiply_panel(const IndirectProduct& p, int64_t column) {
+  const MicroKernel<T> kernel = micro_kernel_for<T>(p.rows, p.columns - column);
+  const T* const bias = p.bias.as<T>();
+  for (int64_t first = 0; first < p.rows; first += kernel.rows) {
+    Strip<T> strip;
+#pragma GCC unroll 1
+    for (int64_t r = 0; r < kernel.rows; ++r) {
+      // A short last strip repeats its last row.
+      const int64_t row = std::min(first + r, p.rows - 1);
+      strip.a[r] = p.a.as<T>() + p.row_offsets[row];
+      strip.out[r] = p.out.as<T>() + (row * p.out_step + column);
+      strip.bias[r] = bias != nullptr ? bias[row] : 0;
+    }
+    kernel.multiply(p, strip, p.b.as<T>() + column);
   }
-  if (left == 1) return panel.template operator()<8, 1>();
-  // Two panels of two are quicker than one of three and one of one.
-  if (left == 2 || (left == 4 && p.rows > 4)) {
-    return panel.template operator() < kHas32Registers ? 8 : 6, 2 > ();
-  }
-  if constexpr (kHas32Registers) {
-    if (p.rows > 4) return panel.template operator()<8, 3>();
-  }
-  return panel.template operator()<4, 3>();
+  return kernel.columns;
 }
 
 template <class T>
@@ -207,8 +220,72 @@ void multiply_indirect(const IndirectProduct& whole) {
   for (int64_t done = 0; done < whole.depth; done += depth, p.accumulate = true) {
     p.terms = whole.terms + done;
     p.depth = std::min(depth, whole.depth - done);
-    for (int64_t column = 0; column < p.columns;) column += multiply_next<T>(p, column) * kLanes<T>;
+    for (int64_t column = 0; column < p.columns;) column += multiply_panel<T>(p, column);
   }
+}
+
+constexpr int kSlidRows = 3;
+
+/// Sums rows of a tile that are `step` apart. They share the vectors that a column of taps reads.
+template <class T, int Vectors>
+HWY_NOINLINE void slide_strip(const IndirectProduct& p, int64_t width, int64_t row, int64_t column,
+                              int64_t step) {
+  const Full<T> d;
+  const T* const a = p.a.as<T>() + p.row_offsets[row];
+  const T* const b = p.b.as<T>();
+  const auto bias = hn::Set(d, p.bias.bytes != nullptr ? p.bias.as<T>()[row] : 0);
+  hn::Vec<Full<T>> sums[kSlidRows][Vectors];
+  hn::Vec<Full<T>> lines[kSlidRows][Vectors];
+  const auto for_each_vector = [](int rows, auto visit) HWY_ATTR {
+    TAPEGRAD_UNROLL for (int r = 0; r < rows; ++r) {
+      TAPEGRAD_UNROLL for (int v = 0; v < Vectors; ++v) visit(r, v);
+    }
+  };
+  for_each_vector(kSlidRows, [&](int r, int v) HWY_ATTR { sums[r][v] = bias; });
+  for (int64_t first = 0; first < width; ++first) {
+    int64_t at = p.terms[first].b + column;
+    const auto load = [&](int r, int v)
+                          HWY_ATTR { return hn::LoadU(d, b + (at + r * step + v * kLanes<T>)); };
+    for_each_vector(kSlidRows - 1, [&](int r, int v) HWY_ATTR { lines[r + 1][v] = load(r, v); });
+    for (int64_t tap = first; tap < p.depth; tap += width, at += step) {
+      const auto weight = hn::Set(d, a[p.terms[tap].a]);
+      for_each_vector(kSlidRows, [&](int r, int v) HWY_ATTR {
+        lines[r][v] = r + 1 < kSlidRows ? lines[(r + 1) % kSlidRows][v] : load(r, v);
+        sums[r][v] = hn::MulAdd(weight, lines[r][v], sums[r][v]);
+      });
+    }
+  }
+  T* const out = p.out.as<T>() + (row * p.out_step + column);
+  for_each_vector(kSlidRows, [&](int r, int v) HWY_ATTR {
+    hn::StoreU(sums[r][v], d, out + (r * step + v * kLanes<T>));
+  });
+}
+
+template <class T>
+bool try_sliding([[maybe_unused]] const IndirectProduct& p, [[maybe_unused]] SlidingRows shape) {
+  // Elsewhere the registers are too few, and fewer loads straddle two cache lines.
+  if constexpr (kLanes<T> * sizeof(T) == kCacheLine) {
+    const int64_t step = p.terms[shape.window_width].b - p.terms[0].b;
+    const int64_t pitch = std::abs(step);
+    const int64_t vectors = ceil_div(p.columns - (shape.tile_rows - 1) * pitch, kLanes<T>);
+    if (vectors < 2 || shape.tile_rows < kSlidRows) return false;
+    for (int64_t row = 0; row < p.rows; ++row) {
+      for (int64_t next = 0; next < shape.tile_rows; next += kSlidRows) {
+        // The last strip overlaps the one before.
+        const int64_t top = std::min(next, shape.tile_rows - kSlidRows);
+        const int64_t start = (step > 0 ? top : top + kSlidRows - 1) * pitch;
+        for (int64_t done = 0, count = 0; done < vectors; done += count) {
+          count = vectors - done == 5 ? 3 : std::min<int64_t>(vectors - done, 4);
+          const auto slide = count == 4   ? slide_strip<T, 4>
+                             : count == 3 ? slide_strip<T, 3>
+                                          : slide_strip<T, 2>;
+          slide(p, shape.window_width, row, start + done * kLanes<T>, step);
+        }
+      }
+    }
+    return true;
+  }
+  return false;
 }
 
 template <int Rows, class T>
@@ -245,8 +322,14 @@ void add_dots(const MaskedDots& p) {
 
 template <class T, class Stored>
 WindowLoops loops_for() {
-  return {dtype_of<T>,  kLanes<T>,     copy_nested<T, T, Stored>, copy_nested<T, Stored, T>,
-          fill_with<T>, interleave<T>, multiply_indirect<T>,      add_dots<T>};
+  return {dtype_of<T>,
+          kLanes<T>,
+          copy_nested<T, T, Stored>,
+          copy_nested<T, Stored, T>,
+          interleave<T>,
+          multiply_indirect<T>,
+          try_sliding<T>,
+          add_dots<T>};
 }
 
 }  // namespace
