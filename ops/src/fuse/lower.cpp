@@ -5,6 +5,7 @@
 
 #include "ops/src/fuse/loop_graph.h"
 #include "ops/src/fuse/loop_recorder.h"
+#include "tensor/src/diagnostics/op_interceptor.h"
 
 namespace tapegrad {
 namespace {

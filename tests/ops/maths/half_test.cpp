@@ -5,6 +5,8 @@
 #include <bit>
 #include <cmath>
 
+#include "tests/support/expect.h"
+
 namespace test {
 namespace {
 

@@ -9,6 +9,8 @@
 #include <functional>
 #include <string_view>
 
+#include "tests/support/expect.h"
+
 namespace test {
 namespace {
 

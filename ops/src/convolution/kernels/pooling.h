@@ -1,4 +1,3 @@
-// Internal interface, open to grad_ops/src/convolution/.
 #pragma once
 
 #include <tapegrad/tensor.h>

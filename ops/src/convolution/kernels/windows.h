@@ -1,3 +1,4 @@
+// Internal interface, open to grad_ops/src/convolution/.
 #pragma once
 
 #include <tapegrad/convolution.h>

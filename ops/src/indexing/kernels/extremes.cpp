@@ -31,7 +31,9 @@ struct KeepHalfExtreme {
     const int16_t old = extreme;
     const int16_t given = value;
     const bool is_better = kLargest ? rank(given) > rank(old) : rank(given) < rank(old);
-    const bool replaces = (is_better & (size(old) <= kInfinity)) | (size(given) > kInfinity);
+    const bool old_is_number = size(old) <= kInfinity;
+    const bool given_is_nan = size(given) > kInfinity;
+    const bool replaces = (is_better & old_is_number) | given_is_nan;
     extreme = replaces ? given : old;
   }
 };

@@ -127,8 +127,9 @@ HWY_INLINE hn::Vec<D> gelu_of(D d, hn::Vec<D> x) {
   const auto a = gelu_distance(d, x);
   const auto shortfall = times_gaussian(d, hn::Mul(a, scaled_normal_tail(d, a)), a);
   const auto is_negative = hn::Lt(x, hn::Zero(d));
-  const auto above = hn::Sub(x, hn::IfThenZeroElse(is_negative, shortfall));
-  return hn::CopySign(hn::IfThenElse(is_negative, shortfall, above), x);
+  // Given a choice between the two sides, Clang would subtract the subnormal shortfalls too.
+  const auto above = hn::Sub(clamp_min(x, hn::Zero(d)), hn::IfThenZeroElse(is_negative, shortfall));
+  return hn::CopySign(hn::Or(above, hn::IfThenElseZero(is_negative, shortfall)), x);
 }
 
 template <class D>
