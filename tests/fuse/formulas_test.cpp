@@ -17,7 +17,7 @@ using In = const Tensor&;
 using Term = Tensor (*)(In a, In b);
 
 #define TERM(formula) \
-  +[]([[maybe_unused]] In a, [[maybe_unused]] In b) -> Tensor { return formula; }
+  (+[]([[maybe_unused]] In a, [[maybe_unused]] In b) -> Tensor { return formula; })
 
 const std::vector<Term> kTermsOfAnyKind = {TERM(a + b),
                                            TERM(a - 0.5 * b),

@@ -90,6 +90,7 @@ TEST_F(LargeOperands, HaveIndicesWrappedAtAndNextToEveryMultiple) {
     const Tensor listed = tg::empty({std::ssize(index)}, DType::Int64);
     std::copy(index.begin(), index.end(), listed.data<int64_t>());
     std::vector<double> expected;
+    expected.reserve(index.size());
     for (const int64_t i : index)
       expected.push_back(static_cast<double>((i % extent + extent) % extent));
     EXPECT_TRUE(

@@ -101,8 +101,8 @@ TEST(Copies, WriteRowsOfAnyLengthAndStepAndNothingElse) {
 /// Small numbers first, which take the quick way, and then among them the edges of each range.
 TEST(Copies, CastEveryPairOfDTypesAsSingleElementsAreConverted) {
   constexpr double kInfinity = std::numeric_limits<double>::infinity();
-  std::vector<double> numbers;
-  for (int i = 0; i < 530; ++i) numbers.push_back((i - 265) * 0.75 * (1 + i % 3 * 200));
+  std::vector<double> numbers(530);
+  for (int i = 0; i < 530; ++i) numbers[i] = (i - 265) * 0.75 * (1 + i % 3 * 200);
   for (const double edge : {0x1p24 + 1, 0x1.01p24 + 1, 0x1p31 - 1, 0x1p31, 0x1p31 + 300,
                             0x1p40 + 77, 0x1p63, 1e300, 1 + 0x1p-11 + 0x1p-40, kInfinity}) {
     numbers.insert(numbers.end(), {edge, 3.5, -edge});

@@ -87,6 +87,7 @@ using EachLoss = Tensor (*)(In in, Care care);
 template <EachLoss kEach>
 TensorList in_compute_dtype(In in) {
   std::vector<Tensor> wide;
+  wide.reserve(in.size());
   for (const Tensor& x : in) wide.push_back(is_half(x.dtype()) ? x.to(DType::Float32) : x);
   return kEach(wide, Care::Quick);
 }

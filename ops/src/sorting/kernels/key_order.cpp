@@ -38,10 +38,9 @@ void count_by_digit(int64_t first, int64_t last, WordAt word_at, uint32_t* count
     for (int i = 0; i < Size; ++i) words[i] = word_at(first + i);
     for (int i = 0; i < Size; ++i) counts[i] = counters[words[i] >> shift & ((1U << bits) - 1)]++;
     for (int i = 0; i < Size; ++i) use(words[i], counts[i]);
-    first += Size;
   };
-  while (first + 8 <= last) count_group.template operator()<8>();
-  while (first < last) count_group.template operator()<1>();
+  for (; first + 8 <= last; first += 8) count_group.template operator()<8>();
+  for (; first < last; ++first) count_group.template operator()<1>();
 }
 
 /// One pass of a radix sort: moves `word_at(i)` to its place in `to` by the digit at `shift`, and
