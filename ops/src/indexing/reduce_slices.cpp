@@ -18,16 +18,13 @@ namespace {
 
 /// Whether each position stands for a whole row of x, along its last axis.
 bool picks_rows(const Tensor& x, const Selection& selection) {
-  return selection.picked_axes[0] != x.ndim() - 1 && selection.shape[-1] == x.size(-1) &&
-         selection.position_strides[-1] == 0;
+  return selection.shape[-1] == x.size(-1) && selection.position_strides[-1] == 0;
 }
 
 /// The offsets in `x`, which is shaped like the destination or has one element for each row picked.
 Offsets slices_in(const Tensor& x, const Selection& selection) {
   Offsets offsets = selection.offsets_in(layout_of(x));
-  if (selection.picked_axes[0] != x.ndim() - 1) {
-    offsets.layout.shape[-1] = std::min(selection.shape[-1], x.size(-1));
-  }
+  offsets.layout.shape[-1] = std::min(selection.shape[-1], x.size(-1));
   return offsets;
 }
 
@@ -119,7 +116,9 @@ bool can_reduce_slices(const Tensor& x, const WritePlan& plan) {
   const Selection& selection = *plan.selection;
   const bool has_kernel = plan.reduce == Reduce::Mean ? compute_dtype(x.dtype()) == DType::Float32
                                                       : has_extremes_kernel(x, plan);
-  return has_kernel && x.ndim() > 0 && selection.shape[selection.picked_axes[0]] < INT32_MAX;
+  // Along the last axis the general way copies nothing, and takes fewer passes.
+  return has_kernel && x.ndim() > 1 && selection.picked_axes[0] != x.ndim() - 1 &&
+         selection.shape[selection.picked_axes[0]] < INT32_MAX;
 }
 
 Tensor try_multiply_slices(const Tensor& x, const WritePlan& plan, const Tensor& values) {
