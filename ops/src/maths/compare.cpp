@@ -3,6 +3,7 @@
 #include <cmath>
 #include <limits>
 
+#include "ops/src/fuse/one_pass.h"
 #include "ops/src/maths/elementwise.h"
 #include "tensor/src/diagnostics/fail.h"
 #include "tensor/src/diagnostics/op_scope.h"
@@ -79,6 +80,22 @@ Tensor compare(const ElementKernel& kernel, const Operand& a, const Operand& b) 
 Tensor widened(const Operand& operand, DType dtype) {
   return operand.is_tensor() ? operand.tensor().to(dtype)
                              : kernels::filled({}, operand.number(), dtype);
+}
+
+Tensor are_close(const Operand& a, const Operand& b, const Tensor& rtol, const Tensor& atol,
+                 bool equal_nan) {
+  const DType dtype = promote_types(result_dtype(a, b), DType::Float64);
+  const Tensor actual = widened(a, dtype);
+  const Tensor wanted = widened(b, dtype);
+  Tensor distance = abs(actual - wanted);
+  if (is_integer(result_dtype(a, b))) {
+    // A double rounds long integers, and their own difference wraps only if it is huge.
+    const Tensor exact = abs(widened(a, DType::Int64) - widened(b, DType::Int64));
+    distance = where(distance < 0x1p62, exact, distance);
+  }
+  Tensor close = (a == b) | (isfinite(distance) & (distance <= atol + rtol * abs(wanted)));
+  if (equal_nan) close = close | (isnan(actual) & isnan(wanted));
+  return close;
 }
 
 }  // namespace
@@ -179,18 +196,18 @@ bool allclose(const Operand& a, const Operand& b, const AllcloseOptions& options
   }
   const ScopedValue<bool> unrecorded(thread_state.grad_enabled, false);
   const ScopedValue<bool> unwatched(thread_state.detect_anomaly, false);
-  const DType dtype = promote_types(result_dtype(a, b), DType::Float64);
-  const Tensor actual = widened(a, dtype);
-  const Tensor wanted = widened(b, dtype);
-  Tensor distance = abs(actual - wanted);
-  if (is_integer(result_dtype(a, b))) {
-    // A double rounds long integers, and their own difference wraps only if it is huge.
-    const Tensor exact = abs(widened(a, DType::Int64) - widened(b, DType::Int64));
-    distance = where(distance < 0x1p62, exact, distance);
+  const Tensor rtol = kernels::filled({}, options.rtol, DType::Float64);
+  const Tensor atol = kernels::filled({}, options.atol, DType::Float64);
+  if (!a.is_tensor() || !b.is_tensor() || a.tensor().shape() != b.tensor().shape()) {
+    return is_all_true(are_close(a, b, rtol, atol, options.equal_nan));
   }
-  Tensor close =
-      (a == b) | (isfinite(distance) & (distance <= options.atol + options.rtol * abs(wanted)));
-  if (options.equal_nan) close = close | (isnan(actual) & isnan(wanted));
+  static constinit OnePass pass;
+  Tensor close;
+  pass.run(
+      [&](OnePass::In in) -> TensorList {
+        return are_close(in[0], in[1], in[2], in[3], options.equal_nan);
+      },
+      {a.tensor(), b.tensor(), rtol, atol}, {&close, 1}, options.equal_nan ? 1 : 0);
   return is_all_true(close);
 }
 
