@@ -28,7 +28,8 @@ Matrix<T> as_plain_rows(const AnyMatrix& m, int64_t rows, int64_t columns, T* sp
 /// Each lane of a dot product sums as many terms in a chain as the micro-kernel does.
 template <class T>
 constexpr int64_t kDotBlock = kDepthBlock* kLanes<T>;
-constexpr int kDotStreams = 4;
+/// More streams keep more of memory's requests in flight, where there are registers for them.
+constexpr int kDotStreams = HWY_TARGET == HWY_AVX3 ? 6 : 4;
 
 /// The dot products of `Few` rows with `kDotStreams` others, as `dots[few][stream]`.
 template <int Few, class T, class Stored>
@@ -54,7 +55,10 @@ HWY_INLINE void dot_tile(T* dots, Matrix<T> few, const Stored* const (&streams)[
   const auto all = [](auto lanes) HWY_ATTR { return lanes; };
   int64_t k = 0;
   for (; kUnrollsProducts && k + 2 * kLanes<T> <= depth; k += 2 * kLanes<T>) {
-    TAPEGRAD_UNROLL for (const Stored* stream : streams) prefetch_at(stream + k, ahead);
+    TAPEGRAD_UNROLL for (const Stored* stream : streams) {
+      prefetch_at(stream + k, ahead);
+      if (kLanes<T> * sizeof(Stored) >= kCacheLine) prefetch_at(stream + k, ahead + kCacheLine);
+    }
     add_terms(k, all);
     add_terms(k + kLanes<T>, all);
   }
@@ -78,8 +82,11 @@ HWY_NOINLINE void dot_rows(Matrix<T> few, int64_t few_count, Matrix<Stored> many
   // The streams lie far apart, so that each runs on from one row into the next.
   const int64_t groups = ceil_div(many_count, kDotStreams);
   const int64_t row_bytes = depth * int64_t{sizeof(Stored)};
+  constexpr int64_t kAhead = 768;
   const auto ahead =
-      static_cast<size_t>(ceil_div(1024, row_bytes) * many.row_step) * sizeof(Stored);
+      static_cast<size_t>(many.row_step == depth ? kAhead
+                                                 : ceil_div(kAhead, row_bytes) * many.row_step *
+                                                       int64_t{sizeof(Stored)});
   for (int64_t group = 0; group < groups; ++group) {
     const Stored* streams[kDotStreams];
     for (int s = 0; s < kDotStreams; ++s) {
