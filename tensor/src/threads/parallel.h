@@ -14,7 +14,7 @@ namespace tapegrad {
 // do not have the caller's ThreadState.
 
 /// Below this much work, waking another thread costs more than it saves.
-inline constexpr double kSerialNanoseconds = 20'000;
+inline constexpr double kSerialNanoseconds = 10'000;
 
 using RangeBody = FunctionRef<void(int64_t begin, int64_t end)>;
 

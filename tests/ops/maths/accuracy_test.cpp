@@ -199,5 +199,25 @@ TEST(AccuracyOfSums, SurvivesALargeMeanInTheNormalisations) {
   EXPECT_NEAR(tg::var(x).item<double>(), 1.25, 1e-5);
 }
 
+// The roots of 1's neighbours lie very near the middle between two numbers.
+TEST(SqrtAccuracy, IsCorrectlyRounded) {
+  std::vector<double> numbers = arguments<double>(100'000);
+  for (int i = 0; i < 20'000; ++i) {
+    const double root = std::ldexp(1 + (i - 10'000) * 0x1p-27, i % 800 - 400);
+    for (const double towards : {0.0, HUGE_VAL}) {
+      numbers.push_back(std::nextafter(root * root, towards));
+      numbers.push_back(std::ldexp(1 + (i - 10'000) * 0x1p-53, towards == 0 ? 0 : 1));
+    }
+  }
+  const std::vector<double> roots = tg::sqrt(tg::from_vector(numbers)).to_vector<double>();
+  for (size_t i = 0; i < numbers.size(); ++i) {
+    const double expected = std::sqrt(numbers[i]);
+    ASSERT_TRUE(std::isnan(expected)
+                    ? std::isnan(roots[i])
+                    : roots[i] == expected && std::signbit(roots[i]) == std::signbit(expected))
+        << std::hexfloat << numbers[i];
+  }
+}
+
 }  // namespace
 }  // namespace test

@@ -122,7 +122,7 @@ void for_mirrored_pairs(MatrixRows<T> a, int64_t n, const Visit& visit) {
 inline void split_matrices(int64_t count, int64_t n, int64_t columns, RangeBody body) {
   const double each =
       30 + static_cast<double>(n * (n + columns)) * (1 + static_cast<double>(n) / 64);
-  const int64_t threads = each > 10 * kSerialNanoseconds ? available_threads() : 1;
+  const int64_t threads = each > 20 * kSerialNanoseconds ? available_threads() : 1;
   const int64_t shared = count < 4 * threads ? count % threads : 0;
   split_work(count - shared, each, body);
   if (shared > 0) body(count - shared, count);

@@ -13,7 +13,7 @@ namespace tapegrad::kernels {
 namespace {
 
 /// A thread must be woken and must fetch the operands, so it gets no less work than this.
-constexpr double kTileNanoseconds = 15'000;
+constexpr double kTileNanoseconds = 8'000;
 /// A result with no longer side than this has too few tiles for the threads.
 constexpr int64_t kFewTilesSide = 128;
 
@@ -103,7 +103,7 @@ ProductTile first_tile(int64_t rows, int64_t columns, double nanoseconds) {
   const int threads = available_threads();
   if (threads == 1) return best;
   // Long products get spare tiles, which even out threads of unequal speed.
-  const double spare = std::clamp(nanoseconds / threads / (100 * kTileNanoseconds), 1.0, 4.0);
+  const double spare = std::clamp(nanoseconds / threads / (200 * kTileNanoseconds), 1.0, 4.0);
   const auto tiles =
       static_cast<int64_t>(std::min(nanoseconds / kTileNanoseconds, threads * std::floor(spare)));
   // Tiles start at whole strips and panels. The largest is to be quickest, packing included.

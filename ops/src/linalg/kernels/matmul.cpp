@@ -77,7 +77,7 @@ Tensor multiply_matrices(Factor a, Factor b, const Tensor& bias) {
 
 /// Threads share out the products, unless those are so few and large that each is shared out.
 void split_products(int64_t count, double nanoseconds_each, RangeBody body) {
-  if (nanoseconds_each > 10 * kSerialNanoseconds && count < 4 * available_threads()) {
+  if (nanoseconds_each > 20 * kSerialNanoseconds && count < 4 * available_threads()) {
     body(int64_t{0}, count);
   } else {
     split_work(count, nanoseconds_each, body);

@@ -90,17 +90,17 @@ using Rounding = HalfSignature<Results::Rounded, kInputs...>;
 template <HalfInput... kInputs>
 using Exactly = HalfSignature<Results::Exact, kInputs...>;
 
-/// `define` for a memory-bound formula, with 16-bit loops for each of some signatures.
+/// `define` for a short formula, with 16-bit loops for each of some signatures.
 template <class... Signatures, class Formula>
-void define_with_halves(kernels::ElementKernel& kernel, Formula formula) {
+void define_with_halves(kernels::ElementKernel& kernel, Formula formula, float cost = kStreaming) {
   constexpr size_t kCount = std::max({Signatures::kCount...});
   if constexpr (HWY_NATIVE_FMA) {
-    static constexpr kernels::ElementLoop kLoops[] = {
-        Signatures::template Loop<Formula, Float16>::at_cost(kStreaming)...,
-        Signatures::template Loop<Formula, BFloat16>::at_cost(kStreaming)...};
-    define<kCount>(kernel, kStreaming, formula, kLoops);
+    static const kernels::ElementLoop kLoops[] = {
+        Signatures::template Loop<Formula, Float16>::at_cost(cost)...,
+        Signatures::template Loop<Formula, BFloat16>::at_cost(cost)...};
+    define<kCount>(kernel, cost, formula, kLoops);
   } else {
-    define<kCount>(kernel, kStreaming, formula);
+    define<kCount>(kernel, cost, formula);
   }
 }
 

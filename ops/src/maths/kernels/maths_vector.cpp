@@ -38,7 +38,7 @@ void add_streaming_loops(MathsKernels& k) {
   define_with_halves<Two, WithNumber>(k.multiply,
                                       [](auto, auto a, auto b) HWY_ATTR { return hn::Mul(a, b); });
   define_with_halves<Two, WithNumber, Rounding<kNumber, kHalf>>(
-      k.divide, [](auto, auto a, auto b) HWY_ATTR { return hn::Div(a, b); });
+      k.divide, [](auto, auto a, auto b) HWY_ATTR { return hn::Div(a, b); }, kOneDivision);
   define_with_halves<Rounding<kHalf>>(
       k.cube, [](auto, auto x) HWY_ATTR { return hn::Mul(hn::Mul(x, x), x); });
   define_with_halves<Exactly<kHalf>>(k.negative, [](auto, auto x) HWY_ATTR { return hn::Neg(x); });
@@ -58,9 +58,11 @@ void add_streaming_loops(MathsKernels& k) {
 }
 
 void add_everyday_functions(MathsKernels& k) {
-  define_with_halves<Rounding<kHalf>>(k.sqrt, [](auto, auto x) HWY_ATTR { return hn::Sqrt(x); });
   define_with_halves<Rounding<kHalf>>(
-      k.rsqrt, [](auto d, auto x) HWY_ATTR { return hn::Div(hn::Set(d, 1), hn::Sqrt(x)); });
+      k.sqrt, [](auto d, auto x) HWY_ATTR { return sqrt_of(d, x); }, kOneDivision);
+  define_with_halves<Rounding<kHalf>>(
+      k.rsqrt, [](auto d, auto x) HWY_ATTR { return hn::Div(hn::Set(d, 1), sqrt_of(d, x)); },
+      2 * kOneDivision);
   define<1>(k.inverse_square, kPolynomial,
             [](auto d, auto x) HWY_ATTR { return inverse_square_of(d, x); });
   define<1>(k.exp, kPolynomial,

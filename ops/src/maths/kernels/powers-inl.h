@@ -1,5 +1,5 @@
 // expm1, the hyperbolic functions, powers and floor division: see Note [Vector maths]. All but
-// `inverse_square_of` need FMA. Include it after <hwy/foreach_target.h>.
+// `sqrt_of` and `inverse_square_of` need FMA. Include it after <hwy/foreach_target.h>.
 
 #if defined(TAPEGRAD_POWERS_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef TAPEGRAD_POWERS_INL_H
@@ -169,6 +169,31 @@ template <class D>
 HWY_INLINE hn::Vec<D> power_of_base(D d, hn::Vec<D> x, hn::Vec<D> high, hn::Vec<D> low) {
   using namespace vector_maths;
   return fine_exp(d, product(d, x, Sum<D>{high, low}));
+}
+
+/// Correctly rounded. For doubles, AVX-512's instruction is slower than Newton's method.
+template <class D>
+HWY_INLINE hn::Vec<D> sqrt_of([[maybe_unused]] D d, hn::Vec<D> x) {
+#if HWY_TARGET == HWY_AVX3
+  if constexpr (sizeof(hn::TFromD<D>) == 8) {
+    const auto is_nonzero = hn::Not(hn::Eq(x, hn::Zero(d)));
+    // The residual of a tiny number might be subnormal.
+    if (!hn::AllFalse(d, hn::And(is_nonzero, hn::Lt(x, hn::Set(d, 0x1p-800))))) return hn::Sqrt(x);
+    const hn::Vec<D> inverse{_mm512_maskz_rsqrt14_pd(is_nonzero.raw, x.raw)};
+    auto root = hn::Mul(x, inverse);
+    auto slope = hn::Mul(inverse, hn::Set(d, 0.5));
+    const auto error = hn::NegMulAdd(root, slope, hn::Set(d, 0.5));
+    root = hn::MulAdd(root, error, root);
+    slope = hn::MulAdd(slope, error, slope);
+    root = hn::NegMulAdd(hn::MulSub(root, root, x), slope, root);
+    // The slope has 27 good bits, so the true root lies between these two.
+    const auto step = hn::Mul(hn::MulSub(root, root, x), slope);
+    const auto near = hn::NegMulAdd(step, hn::Set(d, 1 - 0x1p-25), root);
+    const auto far = hn::NegMulAdd(step, hn::Set(d, 1 + 0x1p-25), root);
+    if (HWY_LIKELY(hn::AllTrue(d, hn::Eq(near, far)))) return hn::CopySign(near, x);
+  }
+#endif
+  return hn::Sqrt(x);
 }
 
 /// `1 / x^2`. It takes a second division only where the square is out of range.

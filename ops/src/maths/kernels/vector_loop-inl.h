@@ -110,9 +110,10 @@ void define(kernels::ElementKernel& kernel, float nanoseconds, Formula /*formula
              uniform_loop<Inputs, VectorStep<Formula, double>, double>(2 * nanoseconds));
 }
 
-/// The costs of a memory-bound formula, and of one with a polynomial.
+/// The costs of a memory-bound formula, of a division or a root, and of a polynomial.
 inline constexpr float kStreaming = 0.12F;
-inline constexpr float kPolynomial = 0.6F;
+inline constexpr float kOneDivision = 0.25F;
+inline constexpr float kPolynomial = HWY_TARGET == HWY_AVX3 ? 0.35F : 0.6F;
 
 }  // namespace tapegrad::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
