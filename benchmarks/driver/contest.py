@@ -71,7 +71,9 @@ def agree(ours: Trial, theirs: Trial, dtype: str) -> bool:
         if a is None or b is None:
             return not any(digest and digest.values.any() for digest in (a, b))
         limit = max(TOLERANCES.get(dtype, TOLERANCE), a.least_tolerance) * np.linalg.norm(b.values)
-        return a.shape == b.shape and bool(np.linalg.norm(a.values - b.values) <= limit < math.inf)
+        if a.shape != b.shape or not limit < math.inf:
+            return False
+        return bool(np.linalg.norm(a.values - b.values) <= limit)
 
     return len(ours.results) == len(theirs.results) and all(
         map(close, ours.results, theirs.results)

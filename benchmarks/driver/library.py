@@ -45,11 +45,12 @@ class Library:
             x.grad = None
         return found
 
-    def shares_memory(self, x: Any, others: Sequence[Any]) -> bool:
-        """Of a gradient and the seeds. Ours never do."""
+    def lacks_own_memory(self, x: Any, seeds: Sequence[Any]) -> bool:
+        """Whether a gradient is a view of a seed, or zeros without a storage. Ours never are."""
         if self.is_ours or x is None or x.is_sparse:
             return False
-        return x.untyped_storage().data_ptr() in [y.untyped_storage().data_ptr() for y in others]
+        storages = [seed.untyped_storage().data_ptr() for seed in seeds]
+        return x.data_ptr() == 0 or x.untyped_storage().data_ptr() in storages
 
 
 class JaxLibrary(Library):

@@ -137,7 +137,7 @@ def with_backward(
 
     # PyTorch may leave a view of the seed in `.grad`, where the next backward would overwrite it.
     before()
-    borrowed = [library.shares_memory(gradient, seeds) for gradient in run()]
+    borrowed = [library.lacks_own_memory(gradient, seeds) for gradient in run()]
     if not any(borrowed):
         return run
     return lambda: [x.clone() if copies else x for x, copies in zip(run(), borrowed, strict=True)]
