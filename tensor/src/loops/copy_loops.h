@@ -45,6 +45,10 @@ void for_each_block(const Tile& tile, int64_t capacity, const int64_t (&bytes)[k
   }
 }
 
+/// Asks for all of an operand's cache lines at once. The hardware does not foresee many short runs,
+/// and a transposition would wait for each in turn.
+void prefetch_tile(const Tile& tile, int operand, int64_t element_bytes);
+
 /// Copies and casts tiles of any size and strides, through the first-level cache where that helps.
 class TileCopier {
  public:

@@ -16,7 +16,24 @@ constexpr int64_t kTransposedRunBytes = 256;
 /// A shorter row is not worth a call of a cast loop.
 constexpr int64_t kShortestCastRow = 32;
 
+/// A larger tile is unlikely to be in the second-level cache.
+constexpr int64_t kCachedTileBytes = 2 << 20;
+
 }  // namespace
+
+void prefetch_tile(const Tile& tile, int operand, int64_t element_bytes) {
+  const bool in_rows = tile.step[operand] == 1;
+  if (!in_rows && tile.row_step[operand] != 1) return;
+  const int64_t length = (in_rows ? tile.columns : tile.rows) * element_bytes;
+  const int64_t distance = (in_rows ? tile.row_step : tile.step)[operand] * element_bytes;
+  for (int64_t run = 0; run < (in_rows ? tile.rows : tile.columns); ++run) {
+    const std::byte* start = tile.data[operand] + run * distance;
+    for (int64_t at = 0; at < length; at += kCacheLine) __builtin_prefetch(start + at);
+    __builtin_prefetch(start + length - 1);
+  }
+  // Or else g++ finds that this has no effect, and drops its calls.
+  asm volatile("");
+}
 
 TileCopier::TileCopier(DType to, DType from)
     : copy_to_(copy_loop_for(to)),
@@ -49,6 +66,7 @@ void TileCopier::copy_in_blocks(const Tile& tile, bool is_transposed) const {
   const int64_t columns = std::min(tile.columns, capacity / fewest_rows & -16);
   const int64_t rows =
       columns < tile.columns ? fewest_rows : capacity / columns / fewest_rows * fewest_rows;
+  const bool is_cached = tile.rows * tile.columns * from_bytes_ <= kCachedTileBytes;
   Tile block = tile;
   for (int64_t row = 0; row < tile.rows; row += rows) {
     block.rows = std::min(rows, tile.rows - row);
@@ -56,6 +74,8 @@ void TileCopier::copy_in_blocks(const Tile& tile, bool is_transposed) const {
       block.columns = std::min(columns, tile.columns - column);
       block.data[0] = tile.data[0] + (row * tile.row_step[0] + column * tile.step[0]) * to_bytes_;
       block.data[1] = tile.data[1] + (row * tile.row_step[1] + column * tile.step[1]) * from_bytes_;
+      if (is_transposed) prefetch_tile(block, 0, to_bytes_);
+      if (is_transposed && !is_cached) prefetch_tile(block, 1, from_bytes_);
       copy_block(block);
     }
   }

@@ -49,6 +49,7 @@ Blocks::Blocks(const Shape& shape, std::span<const detail::TensorHeader* const> 
   if (rank_ > 0) {
     Axis& row = *axes_[0];
     const bool is_transposed = move_transposed_axis_inwards();
+    prefetches_patches_ = is_transposed && shape.numel() >= kUncachedElements;
     int64_t rows = 1;
     if (is_transposed) {
       // A patch spans about a cache line of the transposed array. More would shorten its rows.
@@ -210,6 +211,7 @@ void Blocks::copy(Way way, size_t array, const Box& box, std::byte* buffer) cons
   const auto copy_sheets = [&](const auto& self, int axis, std::byte* at, std::byte* kept) -> void {
     if (axis < 2) {
       tile.data[mine] = at, tile.data[1 - mine] = kept;
+      if (way == Way::Scatter && prefetches_patches_) prefetch_tile(tile, mine, width);
       return loop(tile);
     }
     const Side& side = sides[axis];

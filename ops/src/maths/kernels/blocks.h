@@ -6,6 +6,9 @@
 
 namespace tapegrad::kernels {
 
+/// Arrays of this many elements are unlikely to be in the second-level cache.
+inline constexpr int64_t kUncachedElements = 1 << 17;
+
 inline constexpr size_t kMaxArrays = 64;
 
 /// Cuts tensors that broadcast to one shape into blocks of matching elements. A block is a box:
@@ -65,6 +68,7 @@ class Blocks {
   int rank_ = 0;
   int64_t count_ = 1;
   int64_t largest_ = 1;
+  bool prefetches_patches_ = false;
   uint64_t direct_ = 0;
   /// Innermost first.
   Axis* axes_[kMaxRank];

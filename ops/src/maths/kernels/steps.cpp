@@ -15,8 +15,6 @@ namespace {
 constexpr int64_t kBlockBytes = 32 << 10;
 // A block of costly elements is shorter, so that threads can share a few thousand of them.
 constexpr double kBlockNanoseconds = kSerialNanoseconds / 4;
-// Arrays of this many elements are unlikely to be in the second-level cache.
-constexpr int64_t kUncachedElements = 1 << 17;
 constexpr double kBufferingNanoseconds = 0.15;
 
 /// One thread's buffers, and its walk over some blocks.
