@@ -10,6 +10,8 @@
 #include <tapegrad/custom_op.h>
 #include <tapegrad/fuse.h>
 #include <tapegrad/gradcheck.h>
+#include <tapegrad/graphs.h>
+#include <tapegrad/graphs_grad.h>
 #include <tapegrad/indexing.h>
 #include <tapegrad/indexing_grad.h>
 #include <tapegrad/io.h>

@@ -28,8 +28,8 @@ tapegrad_configure(op_rows)
 target_link_libraries(op_rows PRIVATE op_table nlohmann_json::nlohmann_json)
 
 # The values and gradients of the families that have kernels for each instruction set.
-set(vector_tests "*Accuracy*:Extremes.*:")
-foreach(family maths reductions softmax linalg convolution normalization attention)
+set(vector_tests "*Accuracy*:Extremes.*:RandomGraphs.*:")
+foreach(family maths reductions softmax linalg convolution normalization attention graphs)
   string(APPEND vector_tests "*Reference*/${family}_*:*TheSame*/${family}_*:"
                              "ExtremeOperands.*/${family}_*:")
 endforeach()

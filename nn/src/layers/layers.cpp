@@ -1,3 +1,4 @@
+#include <tapegrad/graphs.h>
 #include <tapegrad/indexing.h>
 #include <tapegrad/linalg.h>
 #include <tapegrad/maths.h>
@@ -32,6 +33,14 @@ Tensor embedding_weight(int64_t rows, int64_t columns, std::optional<int64_t> pa
   Tensor weight = randn(shape);
   if (padding_idx) weight.at(*padding_idx) = 0;
   return weight;
+}
+
+Tensor bag_weight(int64_t rows, int64_t columns, const EmbeddingBagOptions& options) {
+  const OpScope scope("EmbeddingBag");
+  // No bags, so that a bad `reduce` is refused at once.
+  embedding_bag(kernels::filled({0, 0}, 0, DType::Int64),
+                kernels::filled({0, 0}, 0, DType::Float32), {.reduce = options.reduce});
+  return embedding_weight(rows, columns, options.padding_idx);
 }
 
 int64_t convolution_fan(int64_t in_channels, Size2d kernel_size, int64_t groups) {
@@ -78,6 +87,15 @@ Embedding::Embedding(int64_t num_embeddings, int64_t embedding_dim, const Embedd
 
 Tensor Embedding::forward(const Tensor& index) {
   return embedding(index, weight, {.padding_idx = options_.padding_idx});
+}
+
+EmbeddingBag::EmbeddingBag(int64_t num_embeddings, int64_t embedding_dim,
+                           const EmbeddingBagOptions& options)
+    : weight(register_parameter("weight", bag_weight(num_embeddings, embedding_dim, options))),
+      options_(options) {}
+
+Tensor EmbeddingBag::forward(const Tensor& index, const Tensor& offsets, const Tensor& weights) {
+  return embedding_bag(index, weight, {options_.reduce, offsets, weights, options_.padding_idx});
 }
 
 Conv2d::Conv2d(int64_t in_channels, int64_t out_channels, Size2d kernel_size,

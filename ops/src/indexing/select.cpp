@@ -177,6 +177,15 @@ Ref<Selection> select_masked(const Shape& source, const Tensor& mask) {
   return selection;
 }
 
+int64_t checked_padding_row(int64_t padding_idx, const Shape& table) {
+  const int64_t rows = table[0];
+  if (padding_idx < -rows || padding_idx >= rows) {
+    fail<IndexError>("padding_idx is ", padding_idx, ", outside [", -rows, ", ", rows,
+                     ") for axis 0 of shape ", table);
+  }
+  return padding_idx < 0 ? padding_idx + rows : padding_idx;
+}
+
 EmbeddingRows select_embedding_rows(const Shape& table, const Tensor& index,
                                     const EmbeddingOptions& options) {
   check_index_dtype(index);
@@ -187,16 +196,11 @@ EmbeddingRows select_embedding_rows(const Shape& table, const Tensor& index,
       nullptr};
   if (!options.padding_idx) return selected;
 
-  const int64_t given = *options.padding_idx;
-  if (given < -rows || given >= rows) {
-    fail<IndexError>("padding_idx is ", given, ", outside [", -rows, ", ", rows,
-                     ") for axis 0 of shape ", table);
-  }
+  const int64_t padding = checked_padding_row(*options.padding_idx, table);
   const Tensor ids = kernels::copy_of(index, DType::Int64);
   const Tensor is_padding = allocate(index.shape(), DType::Bool);
   std::transform(elements<int64_t>(ids), elements<int64_t>(ids) + ids.numel(),
-                 elements<bool>(is_padding),
-                 [&](int64_t id) { return id == (given < 0 ? given + rows : given); });
+                 elements<bool>(is_padding), [&](int64_t id) { return id == padding; });
   selected.padding =
       Selection::of_slices(selected.in_table->shape, 0, index.ndim(), true_positions(is_padding));
   selected.padding->distinct = true;

@@ -38,6 +38,9 @@ Ref<Selection> select_flat(const Shape& source, const Tensor& index, TakeMode mo
 /// masked_select, masked_fill and masked_scatter. The mask broadcasts to the source.
 Ref<Selection> select_masked(const Shape& source, const Tensor& mask);
 
+/// The row of a table that `padding_idx` names.
+int64_t checked_padding_row(int64_t padding_idx, const Shape& table);
+
 struct EmbeddingRows {
   Ref<Selection> in_table;
   /// The padding among the rows of the result; null without a padding id.

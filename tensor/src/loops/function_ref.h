@@ -1,4 +1,4 @@
-// Internal interface, open to autograd/.
+// Internal interface, open to autograd/, ops/src/graphs/.
 #pragma once
 
 #include <type_traits>

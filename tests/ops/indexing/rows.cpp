@@ -9,9 +9,6 @@ namespace test {
 
 template <>
 inline constexpr auto kEnumNames<tg::TakeMode> = std::array{"raise", "wrap", "clip"};
-template <>
-inline constexpr auto kEnumNames<tg::Reduce> =
-    std::array{"assign", "add", "mul", "mean", "amin", "amax"};
 
 namespace {
 

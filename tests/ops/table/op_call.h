@@ -8,8 +8,10 @@
 // `var(x0, (0, -1), ddof=1, keepdim=True)`. Name the type of a braced list, as above.
 
 #include <tapegrad/convolution.h>
+#include <tapegrad/indexing.h>
 #include <tapegrad/tensor.h>
 
+#include <array>
 #include <functional>
 #include <optional>
 #include <string>
@@ -48,6 +50,9 @@ using Call = std::function<Results<Tensor>(const Tensors& in)>;
 /// Python's names for an enumeration, in order. A family's rows specialise it.
 template <class Enum>
 inline constexpr auto kEnumNames = nullptr;
+template <>
+inline constexpr auto kEnumNames<tg::Reduce> =
+    std::array{"assign", "add", "mul", "mean", "amin", "amax"};
 
 /// Spells arguments as Python source, in which the tensors are x0, x1 and so on.
 class PythonArguments {
@@ -81,7 +86,7 @@ class PythonArguments {
       return std::string("'") + kEnumNames<T>[static_cast<size_t>(value)] + "'";
     } else if constexpr (std::is_convertible_v<T, tg::Scalar>) {
       return number(value);
-    } else if constexpr (requires { value.keywords; }) {
+    } else if constexpr (requires { value.keywords(*this); }) {
       return value.keywords(*this);
     } else if constexpr (requires { value.begin(); }) {
       std::string items;

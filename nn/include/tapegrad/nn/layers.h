@@ -2,6 +2,7 @@
 
 #include <tapegrad/convolution.h>
 #include <tapegrad/detail/misuse.h>
+#include <tapegrad/indexing.h>
 #include <tapegrad/nn/module.h>
 
 #include <optional>
@@ -39,6 +40,33 @@ class Embedding : public Layer {
 
  private:
   EmbeddingOptions options_;
+};
+
+struct EmbeddingBagOptions {
+  Reduce reduce = Reduce::Mean;
+  /// This id is left out of its bag.
+  std::optional<int64_t> padding_idx = std::nullopt;
+};
+
+/// From bags of ids to [bags, embedding_dim]: see `embedding_bag`.
+class EmbeddingBag : public Layer {
+ public:
+  EmbeddingBag(int64_t num_embeddings, int64_t embedding_dim,
+               const EmbeddingBagOptions& options = {});
+  /// Each row of a 2-D index is a bag.
+  Tensor forward(const Tensor& index) override { return forward(index, {}); }
+  /// Either of `offsets` and `weights` may be undefined.
+  Tensor forward(const Tensor& index, const Tensor& offsets, const Tensor& weights = {});
+
+  using Layer::operator();
+  Tensor operator()(const Tensor& index, const Tensor& offsets, const Tensor& weights = {}) {
+    return forward(index, offsets, weights);
+  }
+
+  Tensor& weight;
+
+ private:
+  EmbeddingBagOptions options_;
 };
 
 struct Conv2dOptions {
