@@ -118,6 +118,25 @@ TEST_F(AllocationFailure, InAWriteUnderAGuard) {
   });
 }
 
+TEST_F(AllocationFailure, InAGraphsFirstUseLeavesItWhole) {
+  const Tensor x = tg::reshape(tg::linspace(1, 2, 40 * 16), {40, 16}).requires_grad_();
+  const auto gradient_on = [&](const tg::Graph& graph) {
+    const Tensor shares = tg::edge_softmax(tg::edge_dot(x, x, graph), graph);
+    return tg::grad(
+        tg::sum(tg::send_ue_recv(x, shares, graph, {tg::Message::Mul, tg::Reduce::Amax})), x)[0];
+  };
+  const auto new_graph = [] { return tg::Graph(tg::arange(600) % 7, tg::arange(600) % 2, 40); };
+  const Tensor expected = gradient_on(new_graph());
+  bool threw = true;
+  for (int64_t point = 0; threw; ++point) {
+    const tg::Graph graph = new_graph();
+    tg::fail_allocation_after(point);
+    threw = throws<tg::OutOfMemoryError>([&] { gradient_on(graph); });
+    EXPECT_EQ(threw, tg::fail_allocation_after(-1) < 0) << point;
+    EXPECT_TRUE(is_identical(gradient_on(graph), expected)) << point;
+  }
+}
+
 TEST_F(AllocationFailure, InBatchNormMovesAllStatisticsOrNone) {
   const Tensor x = tg::tensor({{1.0}, {5.0}});
   bool threw = true;

@@ -61,6 +61,25 @@ TEST_F(Layers, Embedding) {
   EXPECT_TRUE(has_values(layer.weight[4], {0, 0, 0}));
 }
 
+TEST_F(Layers, EmbeddingBag) {
+  nn::EmbeddingBag layer(5, 3, {.padding_idx = -1});
+  const Array weight(layer.weight);
+  const auto element = [&](const Position& p) {
+    return p[0] == 0 ? weight.real({1, p[1]})
+                     : (weight.real({1, p[1]}) + weight.real({0, p[1]})) / 2;
+  };
+  const Tensor ids = tg::tensor({{1, 4}, {1, 0}});
+  expect_layer(layer, ids, tabulated({2, 3}, element));
+  EXPECT_TRUE(is_identical(layer(tg::flatten(ids), tg::tensor({0, 2})), layer(ids)));
+  EXPECT_TRUE(has_values(layer.weight[4], {0, 0, 0}));
+
+  nn::EmbeddingBag summing(5, 1, {tg::Reduce::Add});
+  tg::sum(summing(ids, {}, tg::tensor({{1.0, 2.0}, {3.0, 5.0}}))).backward();
+  EXPECT_TRUE(has_values(summing.weight.grad(), {5, 4, 0, 0, 2}));
+  EXPECT_TRUE(throws<tg::ValueError>([] { nn::EmbeddingBag(3, 2, {tg::Reduce::Mul}); },
+                                     {"EmbeddingBag: reduce is Mul"}));
+}
+
 TEST_F(Layers, Conv2d) {
   nn::Conv2d layer(4, 6, {3, 2},
                    {.stride = {2, 1}, .padding = {1, 0}, .dilation = {1, 2}, .groups = 2});

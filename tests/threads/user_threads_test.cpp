@@ -1,5 +1,6 @@
 #include <tapegrad/autograd.h>
 #include <tapegrad/creation.h>
+#include <tapegrad/graphs.h>
 #include <tapegrad/indexing.h>
 #include <tapegrad/linalg.h>
 #include <tapegrad/maths.h>
@@ -67,6 +68,21 @@ TEST_F(UserThreads, RunIndependentTapes) {
   std::vector<Tensor> results(kThreads);
   on_threads([&](int id) { results[id] = train(id); });
   for (int id = 0; id < kThreads; ++id) EXPECT_TRUE(is_identical(results[id], train(id)));
+}
+
+TEST_F(UserThreads, ShareAGraphFromItsFirstUse) {
+  const Tensor source = tg::randint(0, 100, {20'000});
+  const Tensor destination = tg::randint(0, 300, {20'000});
+  const Tensor x = tg::randn({500, 16}).requires_grad_();
+  const auto gradient_on = [&](const tg::Graph& graph) {
+    const Tensor means = tg::send_u_recv(x, graph, {tg::Reduce::Mean});
+    return tg::grad(tg::sum(tg::edge_dot(x, means, graph)), x)[0];
+  };
+  const tg::Graph shared(source, destination, 500);
+  std::vector<Tensor> results(kThreads);
+  on_threads([&](int id) { results[id] = gradient_on(shared); });
+  const Tensor expected = gradient_on({source, destination, 500});
+  for (const Tensor& result : results) EXPECT_TRUE(is_identical(result, expected));
 }
 
 TEST_F(UserThreads, LoseNoUpdateToSharedLeaves) {
