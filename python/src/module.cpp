@@ -24,6 +24,7 @@ void bind_everything(const nb::module_& module) {
   bind_maths(bind);
   bind_fuse(bind);
   bind_indexing(bind);
+  bind_graphs(bind);
   bind_views(bind);
   bind_arrays(bind);
   bind_sorting(bind);

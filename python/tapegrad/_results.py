@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from tapegrad._core import Tensor
 
 __all__ = [
+    "BagGrads",
+    "EdgeGrads",
     "GeneratorState",
     "GradcheckElement",
     "GradcheckReport",
@@ -16,6 +18,7 @@ __all__ = [
     "OpProfile",
     "RowGrad",
     "SafetensorsFile",
+    "SendGrads",
     "SignAndLogDet",
     "TopkResult",
     "WriteGrads",
@@ -27,6 +30,27 @@ class WriteGrads(NamedTuple):
 
     x_grad: Tensor
     values_grad: Tensor | None
+
+
+class SendGrads(NamedTuple):
+    """The gradients of send_ue_recv. That of an integer operand is None."""
+
+    x_grad: Tensor
+    e_grad: Tensor
+
+
+class EdgeGrads(NamedTuple):
+    """The gradients of send_uv or edge_dot. That of an integer operand is None."""
+
+    x_grad: Tensor
+    y_grad: Tensor
+
+
+class BagGrads(NamedTuple):
+    """The gradients of embedding_bag. That of the weights is None if there were none."""
+
+    table_grad: Tensor
+    weights_grad: Tensor | None
 
 
 class RowGrad(NamedTuple):

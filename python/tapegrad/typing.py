@@ -15,6 +15,7 @@ __all__ = [
     "DTypeLike",
     "FanMode",
     "Integers",
+    "Message",
     "Number",
     "PadMode",
     "PathLike",
@@ -37,6 +38,7 @@ _Item: TypeAlias = (
 Subscript: TypeAlias = _Item | tuple[_Item, ...]
 
 FanMode: TypeAlias = Literal["fan_in", "fan_out"]
+Message: TypeAlias = Literal["add", "sub", "mul", "div"]
 PadMode: TypeAlias = Literal["constant", "reflect", "edge", "wrap"]
 Reduce: TypeAlias = Literal["assign", "add", "mul", "multiply", "mean", "amin", "amax"]
 Reduction: TypeAlias = Literal["mean", "sum", "none"]

@@ -121,6 +121,7 @@ void bind_creation(const Binder& bind);
 void bind_maths(const Binder& bind);
 void bind_fuse(const Binder& bind);
 void bind_indexing(const Binder& bind);
+void bind_graphs(const Binder& bind);
 void bind_views(const Binder& bind);
 void bind_arrays(const Binder& bind);
 void bind_sorting(const Binder& bind);

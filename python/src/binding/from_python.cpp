@@ -1,6 +1,7 @@
 #include "python/src/binding/from_python.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <complex>
 #include <cstring>
@@ -88,6 +89,13 @@ void gather_leaves(nb::handle object, int64_t depth, std::string& kinds, nb::lis
     if (PyComplex_Check(value)) kind = 'c';
   }
   if (!kinds.ends_with(kind) && kinds.find(kind) == std::string::npos) kinds += kind;
+}
+
+bool takes_ids(Argument argument) {
+  constexpr std::array kNames{"index", "ids", "offsets", "source", "destination"};
+  const std::vector<std::string>& names = argument.call.function.parameters;
+  return argument.position < names.size() &&
+         std::ranges::find(kNames, names[argument.position]) != kNames.end();
 }
 
 void count_work(Call& call, int64_t size) {
@@ -240,6 +248,12 @@ int read_choice(Argument argument, std::initializer_list<const char*> names) {
   throw ValueError(message);
 }
 
+Reduce read(Argument argument, As<Reduce>) {
+  const int choice =
+      read_choice(argument, {"assign", "add", "mul", "mean", "amin", "amax", "multiply"});
+  return choice > static_cast<int>(Reduce::Amax) ? Reduce::Mul : static_cast<Reduce>(choice);
+}
+
 Reduction read(Argument argument, As<Reduction>) {
   return static_cast<Reduction>(read_choice(argument, {"mean", "sum", "none"}));
 }
@@ -287,7 +301,9 @@ Tensor read(Argument argument, As<Tensor>) {
   const Tensor* given = tensor_in(argument.value);
   Tensor x = given != nullptr ? *given : read_array(argument, std::nullopt);
   count_work(argument.call, x.numel());
-  return x;
+  // An empty list has no dtype of its own.
+  const bool is_empty_list = given == nullptr && x.numel() == 0 && is_list(argument.value.ptr());
+  return is_empty_list && takes_ids(argument) ? x.to(DType::Int64) : x;
 }
 
 OwnTensor read(Argument argument, As<OwnTensor>) {

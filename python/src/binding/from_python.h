@@ -2,6 +2,7 @@
 
 #include <tapegrad/autograd.h>
 #include <tapegrad/convolution.h>
+#include <tapegrad/indexing.h>
 #include <tapegrad/io.h>
 #include <tapegrad/random.h>
 #include <tapegrad/softmax.h>
@@ -83,6 +84,7 @@ Integers read(Argument argument, As<Integers>);
 Shape read(Argument argument, As<Shape>);
 Axes read(Argument argument, As<Axes>);
 Size2d read(Argument argument, As<Size2d>);
+Reduce read(Argument argument, As<Reduce>);
 Reduction read(Argument argument, As<Reduction>);
 Tensor read(Argument argument, As<Tensor>);
 OwnTensor read(Argument argument, As<OwnTensor>);
@@ -126,6 +128,7 @@ template <> inline constexpr const char* kTakes<Integers> = "Integers";
 template <> inline constexpr const char* kTakes<Shape> = "Integers";
 template <> inline constexpr const char* kTakes<Axes> = "Integers | None";
 template <> inline constexpr const char* kTakes<Size2d> = "Integers";
+template <> inline constexpr const char* kTakes<Reduce> = "Reduce";
 template <> inline constexpr const char* kTakes<Reduction> = "Reduction";
 template <> inline constexpr const char* kTakes<Tensor> = "TensorLike";
 template <> inline constexpr const char* kTakes<OwnTensor> = "Tensor";

@@ -117,6 +117,11 @@ void bind_initial_tensors(const Binder& bind) {
                   return tensors_of(nn::Embedding(count, width, {padding_idx}));
                 });
   bind.function(
+      "embedding_bag_layer(num_embeddings, embedding_dim, reduce, padding_idx=None)", "",
+      [](int64_t count, int64_t width, Reduce reduce, std::optional<int64_t> padding_idx) {
+        return tensors_of(nn::EmbeddingBag(count, width, {reduce, padding_idx}));
+      });
+  bind.function(
       "conv2d_layer(in_channels, out_channels, kernel_size, stride, padding, dilation, groups, "
       "bias)",
       "",

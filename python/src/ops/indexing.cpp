@@ -9,17 +9,9 @@ namespace tapegrad::python {
 
 template <>
 inline constexpr const char* kTakes<TakeMode> = "TakeMode";
-template <>
-inline constexpr const char* kTakes<Reduce> = "Reduce";
 
 TakeMode read(Argument argument, As<TakeMode>) {
   return static_cast<TakeMode>(read_choice(argument, {"raise", "wrap", "clip"}));
-}
-
-Reduce read(Argument argument, As<Reduce>) {
-  const int choice =
-      read_choice(argument, {"assign", "add", "mul", "mean", "amin", "amax", "multiply"});
-  return choice > static_cast<int>(Reduce::Amax) ? Reduce::Mul : static_cast<Reduce>(choice);
 }
 
 namespace {

@@ -6,11 +6,11 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from tapegrad import _training
-from tapegrad._core import Tensor
+from tapegrad._core import Tensor, embedding_bag
 from tapegrad.nn._layer_base import Layer, get_options, set_options, set_tensors
 
 if TYPE_CHECKING:
-    from tapegrad.typing import Integers, TensorLike
+    from tapegrad.typing import Integers, Reduce, TensorLike
 
 __all__ = [
     "GRU",
@@ -21,6 +21,7 @@ __all__ = [
     "Conv2d",
     "Dropout",
     "Embedding",
+    "EmbeddingBag",
     "LayerNorm",
     "Linear",
     "MultiheadAttention",
@@ -65,6 +66,38 @@ class Embedding(Layer):
 
     def forward(self, x: TensorLike) -> Tensor:
         return _training._embedding(x, self.weight, *get_options(self, "padding_idx"))
+
+
+class EmbeddingBag(Layer):
+    """From bags of ids to [bags, embedding_dim]: see `embedding_bag`."""
+
+    weight: Tensor
+    num_embeddings: int
+    embedding_dim: int
+    reduce: Reduce
+    padding_idx: int | None
+
+    def __init__(
+        self,
+        num_embeddings: int,
+        embedding_dim: int,
+        reduce: Reduce = "mean",
+        padding_idx: int | None = None,
+    ) -> None:
+        options = set_options(
+            self,
+            num_embeddings=num_embeddings,
+            embedding_dim=embedding_dim,
+            reduce=reduce,
+            padding_idx=padding_idx,
+        )
+        set_tensors(self, _training.embedding_bag_layer(*options), ["weight"])
+
+    def forward(
+        self, x: TensorLike, offsets: TensorLike | None = None, weights: TensorLike | None = None
+    ) -> Tensor:
+        reduce, padding_idx = get_options(self, "reduce", "padding_idx")
+        return embedding_bag(x, self.weight, reduce, offsets, weights, padding_idx)
 
 
 class Conv2d(Layer):

@@ -70,6 +70,12 @@ class Case:
         z = self.call.arrays[0].values
         return self.has("complex") and np.any((z.imag == 0) & (abs(z.real) > 1))
 
+    def has_reduction(self, *names):
+        return (self.option("reduce") or self.call.op).endswith(names)
+
+    def keeps_an_extreme(self):
+        return self.has_reduction("max", "min")
+
     def overwrites(self):
         assigns = self.option("reduce") in (None, "assign") and not self.option("accumulate")
         return assigns and self.option("overwrite") is not False

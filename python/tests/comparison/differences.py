@@ -211,8 +211,26 @@ GRADIENTS = [
                "torch", "gradient", "layer_norm", lambda c: c.has("float16")),
 ]
 
+REDUCING = "send_u_recv send_ue_recv segment_max segment_min segment_mean"
+GRAPHS = [
+    Difference("As in put_along_axis, tied extremes share their gradient evenly",
+               "paddle", "gradient", REDUCING, Case.keeps_an_extreme),
+    Difference("As in put_along_axis, an extreme passes NaN on", "paddle", "values", REDUCING,
+               lambda c: c.keeps_an_extreme() and c.is_not_finite()),
+    Difference("As in put_along_axis, a mean of integers rounds down", "paddle", "values", REDUCING,
+               lambda c: c.has_reduction("mean") and c.call.arrays[0].kind == "i"),
+    Difference("A bag's ties share their gradient; PyTorch gives it to the first",
+               "torch", "gradient", "embedding_bag", Case.keeps_an_extreme),
+    Difference("A bag's extreme passes NaN on", "torch", "values", "embedding_bag",
+               lambda c: c.keeps_an_extreme() and c.is_not_finite()),
+    Difference("As in matmul, edge_dot keeps an integer dtype", FRAMEWORKS, "dtype, values",
+               "edge_dot", lambda c: c.call.arrays[0].kind in "bi"),
+    Difference("A bag's table may have any dtype", "torch", "peer refuses", "embedding_bag",
+               saying("'weight' to have one of the following scalar types")),
+]
+
 EMPTY = Difference("Empty operands follow the same rules as any other",
                    FRAMEWORKS, "we refuse, peer refuses, values, gradient", "", Case.is_empty)
 # fmt: on
 
-DIFFERENCES = DTYPES + SHAPES + INDICES + VALUES + GRADIENTS + [EMPTY]
+DIFFERENCES = DTYPES + SHAPES + INDICES + VALUES + GRADIENTS + GRAPHS + [EMPTY]

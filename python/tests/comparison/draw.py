@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from operator import itemgetter
 
 import numpy as np
 
@@ -37,6 +38,19 @@ class Array:
         return f"{self.dtype}{list(self.shape)}({shown})"
 
 
+class Graph(tuple):
+    """A graph of no library in particular. It prints as a plain tuple."""
+
+    def __new__(cls, source, destination, sources, destinations):
+        return super().__new__(cls, (source, destination, sources, destinations))
+
+    def __getnewargs__(self):
+        return tuple(self)
+
+    source, destination, sources, destinations = (property(itemgetter(n)) for n in range(4))
+    edges = property(lambda self: self.source.shape[0])
+
+
 class Call:
     def __init__(self, *args, **options):
         self.op, self.args, self.options = "", args, options
@@ -46,10 +60,12 @@ class Call:
     def has(self, dtype):
         return any(array.dtype == dtype for array in self.arrays)
 
-    def map(self, convert):
+    def map(self, convert, graph=Graph):
         """The arguments and options, with each Array converted."""
 
         def visit(value):
+            if isinstance(value, Graph):
+                return graph(*map(visit, value))
             if isinstance(value, (list, tuple)):
                 return type(value)(map(visit, value))
             return convert(value) if isinstance(value, Array) else value

@@ -3,8 +3,10 @@
 import operator
 
 import paddle
+from paddle import geometric
 from paddle.nn import functional
 
+from comparison import graph_ops
 from comparison.draw import Array
 from comparison.in_numpy import order_or_reversed, writing
 from comparison.spellings import spellings
@@ -93,6 +95,34 @@ def cross_entropy(x, labels, **options):
     return functional.cross_entropy(x.moveaxis(min(1, x.ndim - 1), -1), labels, **options)
 
 
+REDUCE_OPS = {reduce: name for name, reduce in graph_ops.SEGMENT_OPS.items()}
+
+
+def send_u_recv(x, graph, reduce):
+    return geometric.send_u_recv(x, *graph[:2], REDUCE_OPS[reduce], graph.destinations)
+
+
+def send_ue_recv(x, e, graph, message, reduce):
+    """Paddle errs on rows without an axis, and its backward overruns an x that broadcasts."""
+    x, e = graph_ops.aligned(x, e)
+    x = x.expand([x.shape[0], *paddle.broadcast_shape(x.shape[1:], e.shape[1:])])
+    how = message, REDUCE_OPS[reduce], graph.destinations
+    return geometric.send_ue_recv(x[..., None], e[..., None], *graph[:2], *how)[..., 0]
+
+
+def send_uv(x, y, graph, message):
+    """Paddle gives a row of one number an axis."""
+    out = geometric.send_uv(*graph_ops.aligned(x, y), *graph[:2], message)
+    return out.flatten() if x.ndim == y.ndim == 1 else out
+
+
+def reduced_rows(x, ids, count, reduce):
+    """Paddle needs the ids sorted, and ends at the last."""
+    order = paddle.argsort(ids, stable=True)
+    out = getattr(geometric, f"segment_{REDUCE_OPS[reduce]}")(x[order], ids[order])
+    return paddle.concat([out, paddle.zeros([count - out.shape[0], *x.shape[1:]], x.dtype)])
+
+
 OPERATORS = {
     "add": "add", "subtract": "sub", "multiply": "mul", "divide": "truediv", "pow": "pow",
     "remainder": "mod", "equal": "eq", "not_equal": "ne", "less": "lt",
@@ -111,6 +141,8 @@ SPELLED_OTHERWISE = {
         n: dtype_last(getattr(paddle, n))
         for n in ["zeros", "ones", "full", "eye", "arange", "linspace"]
     },
+    **graph_ops.composed(paddle.gather, reduced_rows, paddle.exp),
+    **{op.__name__: op for op in (send_u_recv, send_ue_recv, send_uv)},
     "to": paddle.cast,
     "put_along_axis_": paddle.Tensor.put_along_axis_,
     "fill_": paddle.Tensor.fill_,

@@ -9,7 +9,7 @@ import tapegrad as tg
 from comparison.draw import Array
 from comparison.outcome import tracked_arrays
 
-REFUSALS = tg.Error
+REFUSALS, Graph = tg.Error, tg.Graph
 
 
 def setitem(x, subscript, value):
@@ -73,7 +73,9 @@ def finite_differences(call):
 
     def function(*inputs):
         given = dict(zip(tracked, inputs, strict=True))
-        args, options = call.map(lambda a: given[a].clone() if a in given else tensor(a, False))
+        args, options = call.map(
+            lambda a: given[a].clone() if a in given else tensor(a, False), Graph
+        )
         return OPS[call.op](*args, **options)
 
     inputs = [tensor(array, False) for array in tracked]

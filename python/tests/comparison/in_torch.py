@@ -3,6 +3,7 @@
 import torch
 from torch.nn import functional
 
+from comparison import graph_ops
 from comparison.draw import Array
 from comparison.in_numpy import order_or_reversed, writing
 from comparison.spellings import spellings
@@ -104,6 +105,35 @@ def labelled(loss):
     return lambda x, labels, **options: loss(x, labels.long(), **options)
 
 
+def along_rows(ids, x):
+    return ids.long().view(-1, *[1] * (x.ndim - 1)).expand(-1, *x.shape[1:])
+
+
+def rows(x, ids):
+    return x.gather(0, along_rows(ids, x))
+
+
+def reduced_rows(x, ids, count, reduce):
+    zeros, index = x.new_zeros((count, *x.shape[1:])), along_rows(ids, x)
+    if reduce == "add":
+        return zeros.scatter_add_(0, index, x)
+    if reduce == "mean" or not x.is_floating_point():
+        return zeros.scatter_reduce(0, index, x, reduce, include_self=False)
+    # An element that is left out still takes its share of the gradient of a tie.
+    worst = zeros.fill_(-torch.inf if reduce == "amax" else torch.inf)
+    is_reached = (torch.bincount(ids, minlength=count) > 0).view(-1, *[1] * (x.ndim - 1))
+    return worst.scatter_reduce(0, index, x, reduce).where(is_reached, 0)
+
+
+def embedding_bag(index, table, reduce, offsets, weights, padding_idx):
+    if reduce == "amin":
+        return -embedding_bag(index, -table, "amax", offsets, weights, padding_idx)
+    mode = {"add": "sum", "amax": "max"}.get(reduce, reduce)
+    return functional.embedding_bag(
+        index, table, offsets, mode=mode, per_sample_weights=weights, padding_idx=padding_idx
+    )
+
+
 TAKE_NO_NUMBER = ["maximum", "minimum", "atan2", "logical_and", "logical_or", "logical_xor"]
 
 WRITES = {
@@ -121,6 +151,8 @@ SPELLED_OTHERWISE = {
         n: dtype_last(getattr(torch, n))
         for n in ["zeros", "ones", "full", "eye", "arange", "linspace"]
     },
+    **graph_ops.composed(rows, reduced_rows, torch.exp),
+    "embedding_bag": embedding_bag,
     **WRITES,
     **{f"{name}_": write for name, write in WRITES.items()},
     "equal": lambda a, b: a == b,

@@ -5,7 +5,7 @@ import random
 import zlib
 
 from api.signatures import signature_of
-from comparison import in_tapegrad, indexing_calls, layer_calls, reference
+from comparison import graph_calls, in_tapegrad, indexing_calls, layer_calls, reference
 from comparison.calls import DRAWS, element_wise_draw
 from comparison.draw import Draw
 from comparison.rows import calls_in_rows, table
@@ -20,7 +20,7 @@ OPS = sorted({*DRAWS, *table()})
 
 
 def takes_an_index(op):
-    modules = indexing_calls.__name__, layer_calls.__name__
+    modules = graph_calls.__name__, indexing_calls.__name__, layer_calls.__name__
     return op not in DRAWS or DRAWS[op].__module__ in modules
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from comparison.draw import Array
+from comparison.draw import Array, Graph
 
 TOLERANCES = {"bfloat16": 4e-2, "float16": 5e-3, "float32": 2e-5, "float64": 1e-11}
 TOLERANCES |= {"complex64": TOLERANCES["float32"], "complex128": TOLERANCES["float64"]}
@@ -45,10 +45,11 @@ def run(library, call):
     """`library` is a module with OPS, REFUSALS, `tensor`, `operand`, `array` and `gradients`."""
     outcome, tracked = Outcome(), tracked_arrays(call)
     leaves = {a: library.tensor(a, a in tracked) for a in call.arrays}
+    graph = getattr(library, "Graph", Graph)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         try:
-            args, options = call.map(lambda array: library.operand(leaves[array]))
+            args, options = call.map(lambda array: library.operand(leaves[array]), graph)
             results = as_list(library.OPS[call.op](*args, **options))
             outcome.outputs = [library.array(result) for result in results]
         except library.REFUSALS as error:

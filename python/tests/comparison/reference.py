@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from comparison import in_numpy
+from comparison import graph_ops, in_numpy
 from comparison.in_numpy import writing
 
 REFUSALS, array, gradients = in_numpy.REFUSALS, in_numpy.array, None
@@ -222,7 +222,29 @@ def lacks_integer_loops(function):
     return isinstance(function, np.ufunc) and not any(loop[0] == "b" for loop in function.types)
 
 
+def reduced_rows(x, ids, count, reduce):
+    out = np.zeros((count, *x.shape[1:]), x.dtype)
+    for segment in np.unique(ids):
+        rows = x[ids == segment]
+        if reduce == "mean":
+            out[segment] = rows.mean(0) if x.dtype.kind in "fc" else rows.sum(0) // len(rows)
+        else:
+            out[segment] = {"add": np.sum, "amax": np.max, "amin": np.min}[reduce](rows, 0)
+    return out
+
+
+def embedding_bag(index, table, reduce, offsets, weights, padding_idx):
+    starts = np.arange(len(index)) * index.shape[-1] if offsets is None else offsets
+    index = index.ravel()
+    bags = np.searchsorted(starts, np.arange(len(index)), "right") - 1
+    rows = table[index] if weights is None else table[index] * weights.reshape(-1, 1)
+    kept = index != (-1 if padding_idx is None else padding_idx % len(table))
+    return reduced_rows(rows[kept], bags[kept], len(starts), reduce)
+
+
 FORMULAS = {
+    **graph_ops.composed(np.ndarray.__getitem__, reduced_rows, np.exp),
+    "embedding_bag": embedding_bag,
     "rsqrt": fractional(lambda x: 1 / np.sqrt(x)),
     "erf": erf,
     "sigmoid": fractional(sigmoid),

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from comparison.draw import Array, Call
+from comparison.draw import Array, Call, Graph
 
 # python/test builds it.
 PROGRAM = Path(__file__).parents[3] / "build/tests/ops/op_rows"
@@ -40,6 +40,8 @@ def as_call(op, entry, stored):
         return [Array(stored[key], dtype.lower()) for key, dtype in entry[part]]
 
     scope = {f"x{place}": array for place, array in enumerate(arrays("tensors"))}
-    call = eval(f"Call({entry['arguments']})", scope | {"Call": Call, "inf": math.inf})
+    call = eval(
+        f"Call({entry['arguments']})", scope | {"Call": Call, "Graph": Graph, "inf": math.inf}
+    )
     call.op, call.expected = op, arrays("expected")
     return call
