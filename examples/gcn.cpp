@@ -1,10 +1,12 @@
-// Kipf and Welling's graph convolutional net, on a citation graph in the LINQS text layout.
+// Kipf and Welling's graph convolutional net, or Veličković and others' graph attention net, on a
+// citation graph in the LINQS text layout.
 
 #include <tapegrad/tapegrad.h>
 
 #include <cmath>
 #include <cstdio>
 #include <map>
+#include <memory>
 #include <set>
 
 #include "support/flags.h"
@@ -17,17 +19,13 @@ using example::in_quotes;
 
 namespace {
 
-/// A matrix as the list of its entries that are not zero.
+/// A matrix as a graph: each entry that is not zero is an edge from its column to its row.
 struct Sparse {
-  int64_t height;
-  tg::Tensor rows;
-  tg::Tensor columns;
+  tg::Graph graph;
   tg::Tensor values;
 
-  /// The matrix product, by a gather and a scatter.
   tg::Tensor times(const tg::Tensor& dense) const {
-    const tg::Tensor terms = tg::gather(dense, columns) * tg::unsqueeze(values, 1);
-    return tg::scatter_nd_add(tg::zeros({height, dense.size(1)}), tg::unsqueeze(rows, 1), terms);
+    return tg::send_ue_recv(dense, values, graph, {.message = tg::Message::Mul});
   }
 };
 
@@ -41,8 +39,9 @@ struct Entries {
     columns.push_back(static_cast<int64_t>(column));
     values.push_back(static_cast<float>(value));
   }
-  Sparse matrix(int64_t height) const {
-    return {height, tg::from_vector(rows), tg::from_vector(columns), tg::from_vector(values)};
+  Sparse matrix(int64_t height, int64_t width) const {
+    return {{tg::from_vector(columns), tg::from_vector(rows), width, height},
+            tg::from_vector(values)};
   }
 };
 
@@ -120,26 +119,100 @@ Entries read_citations(const std::string& path, const Papers& papers) {
 
 tg::Tensor glorot(const tg::Shape& shape) { return nn::init::xavier_uniform_(tg::empty(shape)); }
 
-struct Gcn : nn::Module {
+struct Model : nn::Module {
+  /// The logits of every paper.
+  virtual tg::Tensor forward(Sparse features, const Sparse& adjacency) = 0;
+};
+
+struct Gcn : Model {
   tg::Tensor& first;
   tg::Tensor& second;
 
-  Gcn(size_t words, int64_t hidden, size_t classes)
+  Gcn(int64_t words, int64_t hidden, int64_t classes)
       : first(register_parameter("first", glorot({words, hidden}))),
         second(register_parameter("second", glorot({hidden, classes}))) {}
 
-  tg::Tensor forward(Sparse features, const Sparse& adjacency) {
+  tg::Tensor forward(Sparse features, const Sparse& adjacency) override {
     features.values = nn::dropout(features.values, 0.5, is_training());
     const tg::Tensor hidden = tg::relu(adjacency.times(features.times(first)));
     return adjacency.times(tg::matmul(nn::dropout(hidden, 0.5, is_training()), second));
   }
 };
 
+constexpr double kGatDropout = 0.6;
+
+/// In each head, a node takes a weighted mean of its neighbours' features.
+struct Attention : nn::Module {
+  tg::Tensor& from;
+  tg::Tensor& to;
+  tg::Tensor& bias;
+
+  Attention(int64_t heads, int64_t width)
+      : from(register_parameter("from", glorot({heads, width}))),
+        to(register_parameter("to", glorot({heads, width}))),
+        bias(register_parameter("bias", tg::zeros({heads, width}))) {}
+
+  /// From [nodes, heads * width] to the same.
+  tg::Tensor forward(const tg::Tensor& x, const tg::Graph& graph) {
+    const auto dropped = [&](const tg::Tensor& t) {
+      return nn::dropout(t, kGatDropout, is_training());
+    };
+    const tg::Tensor h = tg::reshape(x, {-1, bias.size(0), bias.size(1)});
+    const tg::Tensor scores = tg::send_uv(tg::sum(h * from, -1), tg::sum(h * to, -1), graph);
+    const tg::Tensor shares = dropped(tg::edge_softmax(tg::leaky_relu(scores, 0.2), graph));
+    const tg::Tensor mixed = tg::send_ue_recv(dropped(h), tg::unsqueeze(shares, -1), graph,
+                                              {.message = tg::Message::Mul});
+    return tg::reshape(mixed + bias, x.shape());
+  }
+};
+
+struct Gat : Model {
+  tg::Tensor& first;
+  tg::Tensor& second;
+  Attention& first_attention;
+  Attention& second_attention;
+
+  Gat(int64_t words, int64_t heads, int64_t hidden, int64_t classes)
+      : first(register_parameter("first", glorot({words, heads * hidden}))),
+        second(register_parameter("second", glorot({heads * hidden, classes}))),
+        first_attention(register_module("first_attention", Attention(heads, hidden))),
+        second_attention(register_module("second_attention", Attention(1, classes))) {}
+
+  tg::Tensor forward(Sparse features, const Sparse& adjacency) override {
+    features.values = nn::dropout(features.values, kGatDropout, is_training());
+    tg::Tensor hidden = tg::elu(first_attention.forward(features.times(first), adjacency.graph));
+    hidden = nn::dropout(hidden, kGatDropout, is_training());
+    return second_attention.forward(tg::matmul(hidden, second), adjacency.graph);
+  }
+};
+
+/// Keeps the logits of the step with the lowest loss on the validation papers.
+struct EarlyStopping {
+  int64_t patience;
+  tg::Tensor logits = {};
+  double lowest_loss = HUGE_VAL;
+  int64_t best_step = 0;
+
+  bool should_stop(int64_t step, const tg::Tensor& new_logits, double loss) {
+    if (loss < lowest_loss || !logits.defined()) *this = {patience, new_logits, loss, step};
+    return step - best_step >= patience;
+  }
+};
+
 void train(example::Flags& flags) {
   const auto folder = flags.argument("DIR", true, "a folder with a .content and a .cites file");
-  const int64_t epochs = flags.integer("--epochs", 200, "steps on the whole graph");
-  const int64_t hidden = flags.integer("--hidden", 16, "hidden units");
-  const double lr = flags.number("--lr", 0.01, "the learning rate");
+  const bool attends =
+      flags.choice("--model", {"gcn", "gat"},
+                   "convolution or attention; it sets the defaults below") == "gat";
+  const int64_t epochs =
+      flags.integer("--epochs", attends ? 2000 : 200, "steps on the whole graph");
+  const int64_t patience = flags.integer(
+      "--patience", attends ? 100 : 0,
+      "stops after this many steps without a lower validation loss; 0 never stops", 0);
+  const int64_t hidden =
+      flags.integer("--hidden", attends ? 8 : 16, "hidden units, in each head of gat");
+  const int64_t heads = flags.integer("--heads", 8, "heads of gat's first layer");
+  const double lr = flags.number("--lr", attends ? 0.005 : 0.01, "the learning rate");
   const int64_t trained = flags.integer("--train", 140, "trains on this many first papers");
   const int64_t validated = flags.integer("--validation", 500, "validates on this many next ones");
   const int64_t tested = flags.integer("--test", 1000, "tests on this many last ones");
@@ -154,36 +227,62 @@ void train(example::Flags& flags) {
     throw tg::FileError("'" + content + "' holds " + std::to_string(count) +
                         " papers, fewer than --train, --validation and --test add up to");
   }
-  const Sparse features = papers.features.matrix(count);
+  const auto words = static_cast<int64_t>(papers.words);
+  const int64_t classes = std::ssize(papers.classes);
+  const Sparse features = papers.features.matrix(count, words);
   const Sparse adjacency =
-      read_citations(example::only_file_in(folder, ".cites"), papers).matrix(count);
+      read_citations(example::only_file_in(folder, ".cites"), papers).matrix(count, count);
   const tg::Tensor labels = tg::from_vector(papers.labels);
   std::printf("%zu papers, %zu words, %zu classes\n", papers.labels.size(), papers.words,
               papers.classes.size());
 
-  Gcn model(papers.words, hidden, papers.classes.size());
-  tg::optim::Adam optimizer(model.first, {.lr = lr, .weight_decay = 5e-4});
-  optimizer.add_param_group(model.second, {.lr = lr});
+  std::unique_ptr<Model> model;
+  if (attends) {
+    model = std::make_unique<Gat>(words, heads, hidden, classes);
+  } else {
+    model = std::make_unique<Gcn>(words, hidden, classes);
+  }
+  // Kipf and Welling decay only the first layer.
+  const std::vector<tg::Tensor> parameters = model->parameters();
+  tg::optim::Adam optimizer(parameters[0], {.lr = lr, .weight_decay = 5e-4});
+  optimizer.add_param_group(std::vector(parameters.begin() + 1, parameters.end()),
+                            {.lr = lr, .weight_decay = attends ? 5e-4 : 0});
+
+  const tg::Slice training(0, trained), validation(trained, trained + validated),
+      test(count - tested, count);
+  const auto loss_on = [&](tg::Slice part, const tg::Tensor& logits) {
+    return tg::cross_entropy(logits[part], labels[part]);
+  };
+  const auto predict = [&] {
+    const tg::NoGradGuard no_grad;
+    model->eval();
+    return model->forward(features, adjacency);
+  };
 
   example::LossCurve curve(csv);
-  nn::ProgressBar bar(epochs, {.label = "training", .log_lines = 4});
-  for (int64_t step = 0; step < epochs; ++step) {
-    const tg::Slice known(0, trained);
-    const tg::Tensor loss =
-        tg::cross_entropy(model.forward(features, adjacency)[known], labels[known]);
-    optimizer.zero_grad();
-    loss.backward();
-    optimizer.step();
-    curve.add(step, loss.item<double>());
-    bar.advance("loss " + example::fixed(loss.item<double>(), 4));
+  EarlyStopping best{patience};
+  {
+    nn::ProgressBar bar(epochs, {.label = "training", .log_lines = 4});
+    for (int64_t step = 0; step < epochs; ++step) {
+      model->train();
+      const tg::Tensor loss = loss_on(training, model->forward(features, adjacency));
+      optimizer.zero_grad();
+      loss.backward();
+      optimizer.step();
+      curve.add(step, loss.item<double>());
+      bar.advance("loss " + example::fixed(loss.item<double>(), 4));
+      if (patience == 0) continue;
+      const tg::Tensor logits = predict();
+      if (best.should_stop(step, logits, loss_on(validation, logits).item<double>())) break;
+    }
   }
+  if (patience > 0)
+    std::printf("lowest validation loss at step %s\n", std::to_string(best.best_step).c_str());
 
-  const tg::NoGradGuard no_grad;
-  model.eval();
-  const tg::Tensor right = tg::argmax(model.forward(features, adjacency), 1) == labels;
+  const tg::Tensor right = tg::argmax(patience > 0 ? best.logits : predict(), 1) == labels;
   const auto percent = [&](tg::Slice part) { return 100 * tg::mean(right[part]).item<double>(); };
-  std::printf("validation accuracy %.2f%%\n", percent({trained, trained + validated}));
-  std::printf("test accuracy %.2f%%\n", percent({count - tested, count}));
+  std::printf("validation accuracy %.2f%%\n", percent(validation));
+  std::printf("test accuracy %.2f%%\n", percent(test));
 }
 
 }  // namespace

@@ -255,6 +255,18 @@ TEST_F(Gcn, LearnsFromCitationsHoweverTheFilesWereSaved) {
   EXPECT_EQ(run_on(quoted, replaced(cites_, "p0", "\"p0\"")).out, plain.out);
 }
 
+TEST_F(Gcn, AttentionLearnsFromCitationsAndStopsEarly) {
+  run_on(content_, cites_);
+  const Outcome outcome =
+      run("gcn . --model gat --patience 20 --train 6 --validation 3 --test 15 --csv loss.csv");
+  EXPECT_TRUE(outcome.out.ends_with("\ntest accuracy 100.00%\n")) << outcome.out;
+  const string before_step = "lowest validation loss at step ";
+  const int best =
+      std::stoi(outcome.out.substr(outcome.out.find(before_step) + before_step.size()));
+  // The header, the steps up to the best, and 20 more.
+  EXPECT_EQ(std::ranges::count(read("loss.csv"), '\n'), 1 + (best + 1) + 20);
+}
+
 TEST_F(Gcn, ABadLineIsNamedByItsNumber) {
   const auto with_paper = [&](const string& line) { return run_on(content_ + line, cites_); };
   const auto with_citation = [&](const string& line) { return run_on(content_, cites_ + line); };
