@@ -144,7 +144,6 @@ VARIANTS = [
     product.but("rows of 3", rows=500_000, columns=3),
     product.but("by a column", axis=1),
     mlp.but("Adam", optimizer="adam", lr=0.001),
-    graph.but("libtorch's CSR product", ("csr", "csr_reduce")),
     rnn.but("libtorch stacks", ("stack",)),
     cnn.but("5x5 on 3x32x32", channels=3, side=32, window=5, padding=0, batch=32),
     gpt.but("context 256", context=256, batch=4),

@@ -128,36 +128,6 @@ inline Step embedding(Inputs& in) {
   return model.train(forward, false);
 }
 
-/// With 32-bit indices, to which MKL would otherwise narrow them in every product.
-inline Tensor csr_matrix(const Tensor& rows, const Tensor& columns, const Tensor& values,
-                         int64_t size) {
-  const Tensor wide = at::sparse_coo_tensor(at::stack({rows, columns}), values, {size, size})
-                          .coalesce()
-                          .to_sparse_csr();
-  return at::sparse_csr_tensor(wide.crow_indices().to(at::kInt), wide.col_indices().to(at::kInt),
-                               wide.values(), wide.sizes(), wide.options());
-}
-
-/// Takes the transpose ready made, since libtorch's own backward sorts the edges in every step.
-struct CsrProduct : torch::autograd::Function<CsrProduct> {
-  static Tensor product(const Tensor& matrix, const Tensor& x, bool with_mkl) {
-    return with_mkl ? at::mm(matrix, x) : at::_sparse_mm(matrix, x, "sum");
-  }
-
-  static Tensor forward(torch::autograd::AutogradContext* context, const Tensor& x,
-                        const Tensor& matrix, const Tensor& transposed, bool with_mkl) {
-    context->saved_data["transposed"] = transposed;
-    context->saved_data["with_mkl"] = with_mkl;
-    return product(matrix, x, with_mkl);
-  }
-
-  static Tensors backward(torch::autograd::AutogradContext* context, const Tensors& grads) {
-    auto& saved = context->saved_data;
-    return {
-        product(saved["transposed"].toTensor(), grads[0], saved["with_mkl"].toBool()), {}, {}, {}};
-  }
-};
-
 inline Step graph(Inputs& in) {
   Model model(in);
   const Affine first = model.layer({in["width"], in["width"]});
@@ -167,16 +137,9 @@ inline Step graph(Inputs& in) {
   const Tensor to = in.index({in["edges"]}, in["nodes"]);
   const Tensor strength = in.uniform({in["edges"], 1}, 0, 0.5);
   const Tensor labels = in.index({in["nodes"]}, in["classes"]);
-  std::function<Tensor(const Tensor&)> spread;
-  if (const bool with_mkl = in.is("idiom", "csr"); with_mkl || in.is("idiom", "csr_reduce")) {
-    const Tensor matrix = csr_matrix(to, from, strength.flatten(), in["nodes"]);
-    const Tensor transposed = csr_matrix(from, to, strength.flatten(), in["nodes"]);
-    spread = [=](const Tensor& h) { return CsrProduct::apply(h, matrix, transposed, with_mkl); };
-  } else {
-    spread = [=, pick = ops::picker(in.text("idiom"))](const Tensor& h) {
-      return at::zeros_like(h).scatter_add_(0, expanded(to, h), pick(h, from, 0) * strength);
-    };
-  }
+  const auto spread = [=, pick = ops::picker(in.text("idiom"))](const Tensor& h) {
+    return at::zeros_like(h).scatter_add_(0, expanded(to, h), pick(h, from, 0) * strength);
+  };
   return model.train([=] {
     return at::cross_entropy_loss(spread(linear(spread(linear(x, first)).relu_(), second)), labels);
   });

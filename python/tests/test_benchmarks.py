@@ -15,7 +15,7 @@ from driver.ops.plan import cases
 from driver.ops.report import sections
 from driver.ops.timings import Timing, Timings
 from driver.page import PAGE, fill_page
-from driver.steps import gpt, resnet, small
+from driver.steps import gpt, graphs, resnet, small
 from driver.steps.dialects import Dialect
 from driver.steps.report import Figures, Results
 from driver.steps.report import sections as step_sections
@@ -177,6 +177,9 @@ TINY_STEPS = {
     "ResNet": partial(resnet.training_step, batch=4, side=40, width=2),
     "MLP": partial(small.mlp, batch=3, widths=(4, 5, 6)),
     "recurrence": partial(small.recurrence, length=3, batch=2, width=4),
+    "convolution": partial(graphs.convolution, nodes=9, edges=30, width=4, classes=3),
+    "attention": partial(graphs.attention, nodes=9, edges=30, heads=2, width=4, classes=3),
+    "bags": partial(graphs.bags, rows=9, ids=30, count=5, width=4, classes=3),
 }
 
 

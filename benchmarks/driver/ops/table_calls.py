@@ -21,7 +21,11 @@ class Name(str):
 
 def in_torch(op: str, arguments: str, names: list[str]) -> tuple[Source, ...]:
     """PyTorch's idioms for the op, or else the spelling that the tests compare with."""
-    scope = {name: Name(name) for name in names} | {"Call": draw.Call, "inf": math.inf}
+    scope = {name: Name(name) for name in names} | {
+        "Call": draw.Call,
+        "Graph": draw.Graph,
+        "inf": math.inf,
+    }
     call = eval(f"Call({arguments})", scope)
     call.op = op
     bound = signature_of(in_tapegrad.OPS[op]).bind(*call.args, **call.options)

@@ -113,6 +113,7 @@ def layers() -> Rows:
     yield layer("Dropout(0.5)", X, digest=spread)
     yield layer("Linear(256, 256)", of((4, 16), (8, 128), 256))
     yield layer("Embedding(5000, 128)", of(N, 4, low=0, high=4999, role="indices"))
+    yield layer("EmbeddingBag(5000, 128)", of(N, 20, low=0, high=4999, role="indices"))
     yield layer("LayerNorm(768)", of((64, 2560), 768))
     images = of((1, 10), 64, (28, 56), (28, 56))
     for made in ["Flatten()", "MaxPool2d(3, 2, 1)", "AvgPool2d(2)"]:

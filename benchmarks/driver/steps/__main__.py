@@ -82,24 +82,32 @@ def run(options: argparse.Namespace) -> Results:
     return results
 
 
-def publish(saved: Results, threads: Sequence[int]) -> None:
+def publish(saved: Results, workloads: Sequence[Workload], threads: Sequence[int]) -> None:
+    """Writes each group that has one of these workloads, and leaves the others as they are."""
+    groups = [g for g in GROUPS.values() if any(workload in workloads for workload in g.workloads)]
+    rows = {
+        name: saved.rows.get(name, {})
+        for group in groups
+        for name in (key(w.name, count) for w in group.workloads for count in threads)
+    }
     missing = {
         workload.name
-        for group in GROUPS.values()
+        for group in groups
         for workload in group.workloads
         for count in threads
-        if {"ours", *workload.peers} - saved.rows.get(key(workload.name, count), {}).keys()
+        if {"ours", *workload.peers} - rows[key(workload.name, count)].keys()
     }
     if missing:
-        raise BenchmarkError(f"only a whole run is published; this lacks {sorted(missing)}")
-    fill_page(sections(saved, threads))
+        raise BenchmarkError(f"only a whole group is published; this lacks {sorted(missing)}")
+    found = sections(Results(saved.hardware, rows), threads)
+    fill_page({title: text for title, text in found.items() if text})
 
 
 def main() -> None:
     options = parse_options()
     saved = Results.load(options.results)
     if options.publish:
-        publish(saved, options.threads)
+        publish(saved, chosen(options), options.threads)
     elif options.report and not saved.rows:
         raise BenchmarkError(f"{options.results} holds no results yet")
     else:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ..contest import Digest, Makers, Step, folded
 from ..library import Library
-from . import gpt, resnet, small
+from . import gpt, graphs, resnet, small
 from .dialects import DIALECTS, Dialect, Function
 
 
@@ -46,6 +46,8 @@ class Group:
 
 
 ALL_PEERS = ("PyTorch", "torch.compile", "jax.jit")
+WITH_SPARSE = (*ALL_PEERS, "torch.sparse")
+GRAPH = {"nodes": 20_000, "edges": 200_000, "width": 64, "classes": 16}
 TRANSFORMER = gpt.Gpt(layers=2, width=128, heads=4, symbols=256, positions=64)
 
 # fmt: off
@@ -69,6 +71,12 @@ GROUPS = {
         Workload("recurrence", partial(small.recurrence, length=50, batch=32, width=64), ALL_PEERS),
         Workload("13-op formula", partial(small.formula, count=1_000_000), ALL_PEERS),
         Workload("300 stencil steps", partial(small.stencil, side=128, count=300), ALL_PEERS),
+    ]),
+    "graphs": Group("Graphs and bags", 3, 1.3, [
+        Workload("graph convolution", partial(graphs.convolution, **GRAPH), WITH_SPARSE),
+        Workload("graph attention", partial(graphs.attention, **GRAPH, heads=8), ALL_PEERS),
+        Workload("embedding bags", partial(
+            graphs.bags, rows=20_000, ids=200_000, count=5000, width=64, classes=16), WITH_SPARSE),
     ]),
 }
 # fmt: on

@@ -111,6 +111,13 @@ class TorchChannelsLast(Torch):
         return x.contiguous(memory_format=self.lib.channels_last) if len(shape) == 4 else x
 
 
+class TorchSparse(Torch):
+    """The CSR product for graphs, and sparse gradients for tables, which the fused SGD refuses."""
+
+    def optimizer(self, name: str, parameters: list[Any]) -> Any:
+        return getattr(self.lib.optim, name)(parameters, LEARNING_RATE)
+
+
 class TorchCompile(Torch):
     def compiled(self, function: Function) -> Any:
         return self.lib.compile(function, fullgraph=True, dynamic=False)
@@ -120,7 +127,7 @@ class JaxFunctions:
     """Those of torch.nn.functional that the whole steps call."""
 
     def __init__(self, jax: Any) -> None:
-        self.nn, self.relu = jax.nn, jax.nn.relu
+        self.nn, self.relu, self.leaky_relu = jax.nn, jax.nn.relu, jax.nn.leaky_relu
         self.take_along_axis = jax.numpy.take_along_axis
 
     def linear(self, x: Any, weight: Any, bias: Any = None) -> Any:
@@ -188,6 +195,7 @@ DIALECTS: dict[str, tuple[str, type[Dialect]]] = {
     "ours": ("tapegrad", Dialect),
     "PyTorch": ("torch", Torch),
     "channels last": ("torch", TorchChannelsLast),
+    "torch.sparse": ("torch", TorchSparse),
     "torch.compile": ("torch", TorchCompile),
     "jax.jit": ("jax", Jax),
 }

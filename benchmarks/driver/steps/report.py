@@ -87,8 +87,6 @@ def memory(results: Results, threads: int) -> str:
 
 def sections(results: Results, threads: Sequence[int]) -> dict[str, str]:
     """By title; the text is empty where nothing was measured."""
-    return {
-        "Hardware and peers": results.hardware,
-        **{group.title: times(results, group, threads) for group in GROUPS.values()},
-        "Peak memory of the models": memory(results, max(threads)),
-    }
+    tables = {group.title: times(results, group, threads) for group in GROUPS.values()}
+    found = {title: text and f"{results.hardware}\n\n{text}" for title, text in tables.items()}
+    return found | {"Peak memory of the models": memory(results, max(threads))}

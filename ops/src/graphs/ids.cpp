@@ -1,5 +1,7 @@
 #include "ops/src/graphs/ids.h"
 
+#include <tapegrad/reductions.h>
+
 #include <algorithm>
 #include <atomic>
 
@@ -24,13 +26,6 @@ namespace {
   }
   fail<IndexError>(name, place, " is ", *bad, ", outside [0, ", limit, ")",
                    count ? join(" for ", limit, " ", counted) : "");
-}
-
-int64_t largest_id(const Tensor& ids) {
-  const auto* id = elements<int32_t>(ids);
-  int32_t largest = -1;
-  std::for_each(id, id + ids.numel(), [&](int32_t each) { largest = std::max(largest, each); });
-  return largest;
 }
 
 }  // namespace
@@ -67,7 +62,8 @@ EdgeList::End checked_ids(const char* name, const Tensor& ids, std::optional<int
     }
   });
   if (!in_range) fail_bad_id(name, ids, count, counted);
-  return {copy, count ? *count : largest_id(copy) + 1};
+  if (count || copy.numel() == 0) return {copy, count.value_or(0)};
+  return {copy, max(copy).item<int64_t>() + 1};
 }
 
 }  // namespace tapegrad

@@ -1,3 +1,4 @@
+// Internal interface, open to ops/src/graphs/.
 // Copies of rows of any length. Compiled once for each instruction set: include it after
 // <hwy/foreach_target.h>.
 #if defined(TAPEGRAD_COPY_BYTES_INL_H) == defined(HWY_TARGET_TOGGLE)

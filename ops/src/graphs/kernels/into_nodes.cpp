@@ -119,21 +119,30 @@ Tensor reduce_sorted(const Pass& pass, const Shape& message, const Messages& mes
 
 }  // namespace
 
-bool is_scattered(const Pass& pass, int64_t message_bytes) {
-  // Sorting an edge costs more than scattering so few bytes, and the sums stay in the cache.
-  constexpr int64_t kMostScatteredBytes = 32;
-  // But rows that each take a weight are quicker in registers.
+bool is_scattered(const Pass& pass, const Shape& message) {
+  // Sorting an edge costs more than scattering a short row. Longer ones gain too if they are
+  // operands that can then be read in their order, and the sums stay in the cache.
+  constexpr int64_t kShortRowBytes = 32;
+  constexpr int64_t kStreamedRowBytes = 128;
+  constexpr int64_t kCachedSumsBytes = 1 << 20;
+  // Rows that each take a weight are quicker in registers.
   const bool has_weighted_rows =
       pass.terms.size() == 2 && pass.row.numel() > 1 && is_sparse_product(pass);
-  return message_bytes <= kMostScatteredBytes && !has_weighted_rows &&
-         !pass.edges->is_grouped(pass.per);
+  if (has_weighted_rows || pass.edges->is_grouped(pass.per)) return false;
+  const int64_t bytes = message.numel() * element_size(compute_dtype(pass.dtype));
+  const auto is_streamed = [&](const Term& term) {
+    return term.per == Per::Edge && term.operand.defined() && term.operand.strides()[0] != 0 &&
+           row_of(term.operand) == message;
+  };
+  return bytes <= kShortRowBytes ||
+         (bytes <= kStreamedRowBytes && bytes * pass.edges->rows(pass.per) <= kCachedSumsBytes &&
+          std::ranges::any_of(pass.terms, is_streamed));
 }
 
 Tensor reduce_into_nodes(const Pass& pass, const Shape& message, const Messages& messages) {
   const Fold fold(pass.row, message, messages.dtype(), pass.reduce);
-  const int64_t bytes = message.numel() * element_size(compute_dtype(pass.dtype));
-  return is_scattered(pass, bytes) ? scatter_in_parts(pass, message, messages, fold)
-                                   : reduce_sorted(pass, message, messages, fold);
+  return (is_scattered(pass, message) ? scatter_in_parts : reduce_sorted)(pass, message, messages,
+                                                                          fold);
 }
 
 }  // namespace tapegrad::kernels

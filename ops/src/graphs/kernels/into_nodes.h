@@ -4,8 +4,8 @@
 
 namespace tapegrad::kernels {
 
-/// Whether messages of this many bytes are scattered in the order given, rather than sorted first.
-bool is_scattered(const Pass& pass, int64_t message_bytes);
+/// Whether messages of this shape are scattered in the order given, rather than sorted first.
+bool is_scattered(const Pass& pass, const Shape& message);
 
 /// The sums or extremes of a pass into nodes, in the dtype of its messages. The extreme of no
 /// messages is unspecified.

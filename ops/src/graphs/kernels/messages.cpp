@@ -48,18 +48,19 @@ template <class T>
 template <class T>
 void gather_lines(const MessageOperand& from, const int32_t* rows, int64_t first, int64_t count,
                   std::byte* to_bytes) {
-  constexpr int64_t kMostFetched = 8 * kCacheLine;
   const std::byte* data = from.data;
   const int64_t row_bytes = from.row_bytes;
   const int64_t length = from.lines.length;
+  if (rows != nullptr && from.lines.is_contiguous()) {
+    return gather_rows_loop()({data, row_bytes, rows}, first, count, from.last_place,
+                              length * int64_t{sizeof(T)}, to_bytes);
+  }
   const int64_t step = from.lines.step;
   const std::span<const int64_t> starts = from.lines.starts;
-  const int64_t fetched = step == 1 ? std::min<int64_t>(length * sizeof(T), kMostFetched) : 1;
   auto* to = reinterpret_cast<T*>(to_bytes);
   for (int64_t k = first; k < first + count; ++k) {
     if (rows != nullptr) {
-      const std::byte* later = data + rows[std::min(k + kEdgesAhead, from.last_place)] * row_bytes;
-      for (int64_t at = 0; at < fetched; at += kCacheLine) __builtin_prefetch(later + at);
+      __builtin_prefetch(data + rows[std::min(k + kEdgesAhead, from.last_place)] * row_bytes);
     }
     const auto* row =
         reinterpret_cast<const T*>(data + (rows != nullptr ? rows[k] : k) * row_bytes);

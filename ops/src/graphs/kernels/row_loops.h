@@ -38,6 +38,11 @@ struct Stretch {
   }
 };
 
+/// Copies `bytes` of the rows at `count` places, one after another.
+using GatherRows = void (*)(WalkedRows from, int64_t first, int64_t count, int64_t last_place,
+                            int64_t bytes, std::byte* to);
+GatherRows gather_rows_loop();
+
 /// Where a vector or a line starts in the rows of two operands and of the result.
 struct RowOffsets {
   int64_t first, second, result;

@@ -13,11 +13,26 @@
 #include <hwy/highway.h>
 
 #include "ops/src/common/rows-inl.h"
+#include "tensor/src/loops/copy_bytes-inl.h"
 #include "tensor/src/loops/half-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tapegrad::kernels::HWY_NAMESPACE {
 namespace {
+
+void gather_rows(WalkedRows from, int64_t first, int64_t count, int64_t last_place, int64_t bytes,
+                 std::byte* to) {
+  // Only the head of a row: the hardware follows from there.
+  const int64_t head = HWY_MIN(bytes, int64_t{8 * kCacheLine}) - 1;
+  visit_row_copy(bytes, [=](auto copy_row) HWY_ATTR {
+    for (int64_t k = 0; k < count; ++k) {
+      const std::byte* later = from.at(HWY_MIN(first + k + kEdgesAhead, last_place));
+      __builtin_prefetch(later + head);
+      for (int64_t at = 0; at < head; at += kCacheLine) __builtin_prefetch(later + at);
+      copy_row(to + k * bytes, from.at(first + k));
+    }
+  });
+}
 
 template <class Stored, class D>
 HWY_INLINE hn::Vec<D> load_from_row(D d, const std::byte* row, int64_t element = 0) {
@@ -266,8 +281,11 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace tapegrad::kernels {
 
+HWY_EXPORT(gather_rows);
 HWY_EXPORT(choose_node_rows_loops);
 HWY_EXPORT(choose_row_dots_loop);
+
+GatherRows gather_rows_loop() { return TAPEGRAD_DISPATCH(gather_rows); }
 
 NodeRowsLoops node_rows_loops(NodeRows::Kind kind, DType values, int64_t length) {
   return TAPEGRAD_DISPATCH(choose_node_rows_loops)(kind, values, length);

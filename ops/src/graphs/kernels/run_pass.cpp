@@ -89,8 +89,7 @@ Tensor means_at_nodes(ReadyPass ready) {
   const bool is_integral = !is_differentiable(ready.dtype);
   const DType narrow = compute_dtype(ready.dtype);
   // Scattered messages are added one after another, which would cost a large node's mean digits.
-  if (narrow == DType::Float32 &&
-      is_scattered(pass, ready.message.numel() * element_size(narrow))) {
+  if (narrow == DType::Float32 && is_scattered(pass, ready.message)) {
     ready.dtype = DType::Float64;
   }
   const Tensor counts = reshaped_alias(
