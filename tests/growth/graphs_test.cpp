@@ -59,8 +59,9 @@ TEST_P(BytesForEachEdge, AreOnlyThoseOfResultsAndGradients) {
       expect_only_results({x, weights}, [&] {
         return tg::send_ue_recv(x, weights, graph, {message, reduce});
       });
-      if (reduce == Mean)
+      if (reduce == Mean) {
         expect_only_results({x, y}, [&] { return tg::send_uv(x, y, graph, {message}); });
+      }
     }
   }
   expect_only_results({x, y}, [&] { return tg::edge_dot(x, y, graph); });

@@ -192,8 +192,9 @@ TEST_F(Graphs, GiveTheSameBitsAtAnyThreadCountWithHubs) {
             tg::send_u_recv(in[1], graph, {tg::Reduce::Amax})};
       };
       Tensors found = attend(operands);
-      for (const Tensor& gradient : gradients(attend, operands, {{0, 1}}))
+      for (const Tensor& gradient : gradients(attend, operands, {{0, 1}})) {
         found.push_back(gradient);
+      }
       if (threads == 1) first = found;
       EXPECT_TRUE(all_identical(found, first)) << row << " at " << threads << " threads";
     }

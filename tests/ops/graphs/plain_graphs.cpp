@@ -18,8 +18,9 @@ Array zero_rows(int64_t count, const Shape& row, DType dtype) {
 std::vector<int64_t> broadcast_offsets(const Array& x, const Shape& shape) {
   Array row(row_shape(x), x.dtype);
   std::vector<int64_t> offsets;
-  for (const Position& at : positions(shape))
+  for (const Position& at : positions(shape)) {
     offsets.push_back(&row.broadcast_at(at) - row.values.data());
+  }
   return offsets;
 }
 
@@ -91,8 +92,9 @@ Array plain_segments(const Array& x, const Array& ids, std::optional<int64_t> co
   std::vector<Value> terms;
   for (int64_t place = 0; place < out.numel(); ++place) {
     terms.clear();
-    for (const int64_t k : members[place / width])
+    for (const int64_t k : members[place / width]) {
       terms.push_back(x.values[k * width + place % width]);
+    }
     out.values[place] = reduced(terms, reduce, x.dtype);
   }
   return out;
@@ -113,8 +115,9 @@ Array plain_row_dots(const Array& a, const Array& b) {
   Array products = plain_messages(a, b, tg::Message::Mul);
   if (products.ndim() == 1) return products;
   Array out({products.shape.begin(), products.shape.end() - 1}, products.dtype);
-  for (int64_t i = 0; i < products.numel(); ++i)
+  for (int64_t i = 0; i < products.numel(); ++i) {
     out.values[i / products.shape[-1]] += products.values[i];
+  }
   return out;
 }
 
@@ -130,8 +133,9 @@ Array plain_embedding_bag(const Array& index, const Array& table, tg::Reduce red
     };
     while (bag + 1 < count && start_of(bag + 1) <= k) ++bag;
     if (padding &&
-        index.values[k].real() == static_cast<double>(from_end(*padding, table.shape[0])))
+        index.values[k].real() == static_cast<double>(from_end(*padding, table.shape[0]))) {
       continue;
+    }
     kept.values.emplace_back(k);
     bags.values.emplace_back(bag);
   }

@@ -66,8 +66,9 @@ class RandomGraphs : public LeakChecked {
     Array x(shape, dtype);
     const auto quarter = [&] { return static_cast<double>(random.between(2, 8)) / pick({-4, 4}); };
     for (Value& value : x.values) value = {quarter(), tg::is_complex(dtype) ? quarter() : 0};
-    if (x.numel() > 0 && !tg::is_complex(dtype) && random.chance(0.1))
+    if (x.numel() > 0 && !tg::is_complex(dtype) && random.chance(0.1)) {
       x.values[random.between(0, x.numel() - 1)] = NAN;
+    }
     return x.to_tensor();
   }
 
@@ -299,8 +300,9 @@ TEST_F(RandomGraphs, EmbeddingBag) {
       return tg::EmbeddingBagOptions{reduce, offsets, if_given(in, 1), padding};
     };
     Tensors operands{values(sources, {row.numel()})};
-    if (reduce == tg::Reduce::Add && random.chance(0.6))
+    if (reduce == tg::Reduce::Add && random.chance(0.6)) {
       operands.push_back(values(source.numel(), {}));
+    }
     return {operands,
             [=, this](const Tensors& in) { return tg::embedding_bag(source, in[0], options(in)); },
             [=, this](const Tensors& in) {

@@ -261,8 +261,9 @@ void add_embedding_bag_rows() {
       if (reduce == Add) row.sample({ids, table, offsets, numbers({5})});
       if (reduce == Amin) continue;
       row.large({indices({100, 20}, 0, 500), numbers({500, 21})});
-      if (!padding || reduce == Mean)
+      if (!padding || reduce == Mean) {
         row.timed(BY_ROWS(indices({n, 20}, 0, 4 * n), numbers({4 * n, 96})));
+      }
     }
   }
   embedding_bag_row(Mean, {})

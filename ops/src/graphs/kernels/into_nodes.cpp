@@ -5,8 +5,8 @@
 
 #include "ops/src/common/float_arrays.h"
 #include "ops/src/graphs/kernels/fold.h"
-#include "ops/src/graphs/kernels/row_products.h"
 #include "ops/src/graphs/kernels/stretches.h"
+#include "ops/src/graphs/kernels/vector_passes.h"
 #include "tensor/src/threads/parallel.h"
 
 namespace tapegrad::kernels {
@@ -58,8 +58,11 @@ Tensor scatter_in_parts(const Pass& pass, const Shape& message, const Messages& 
   constexpr int64_t kMostParts = 32;
   const int64_t edges = pass.edges->size();
   const int64_t nodes = pass.edges->rows(pass.per);
+  // The sums must stay small beside the messages, and more so once a second thread has work.
+  const int64_t affordable =
+      std::max(std::min<int64_t>(edges / (4 * nodes), 2), edges / (16 * nodes));
   const auto parts = static_cast<int64_t>(std::bit_floor<uint64_t>(
-      std::clamp<int64_t>(edges / std::max(4 * nodes, kSmallestPart), 1, kMostParts)));
+      std::clamp<int64_t>(std::min(affordable, edges / kSmallestPart), 1, kMostParts)));
   const Tensor sums = allocate(Shape{parts * nodes} + pass.row, messages.dtype());
   const MessageFolder folder{messages, fold, given_walk(*pass.edges), pass.per};
   const auto is_ready = [&](const Term& term) { return term.operand.dtype() == sums.dtype(); };

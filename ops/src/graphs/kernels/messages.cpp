@@ -22,13 +22,15 @@ void gather_short_rows(const MessageOperand& from, const int32_t* rows, int64_t 
   const std::byte* data = from.data;
   const int64_t row_bytes = from.row_bytes;
   if (rows == nullptr) {
-    for (int64_t k = 0; k < count; ++k)
+    for (int64_t k = 0; k < count; ++k) {
       std::memcpy(to + k * kBytes, data + (first + k) * row_bytes, kBytes);
+    }
     return;
   }
 #pragma GCC unroll 4
-  for (int64_t k = 0; k < count; ++k)
+  for (int64_t k = 0; k < count; ++k) {
     std::memcpy(to + k * kBytes, data + rows[first + k] * row_bytes, kBytes);
+  }
 }
 
 template <class T>
@@ -64,8 +66,9 @@ void gather_lines(const MessageOperand& from, const int32_t* rows, int64_t first
     }
     const auto* row =
         reinterpret_cast<const T*>(data + (rows != nullptr ? rows[k] : k) * row_bytes);
-    for (const int64_t start : starts)
+    for (const int64_t start : starts) {
       gather_line(std::exchange(to, to + length), row + start, length, step);
+    }
   }
 }
 
@@ -74,8 +77,9 @@ auto gather_loop_for(const Lines& lines, DType dtype) {
                                 gather_short_rows<16>, gather_short_rows<20>, gather_short_rows<24>,
                                 gather_short_rows<28>, gather_short_rows<32>};
   const int64_t bytes = lines.length * element_size(dtype);
-  if (lines.is_contiguous() && bytes % 4 == 0 && bytes / 4 <= std::ssize(kOfWords))
+  if (lines.is_contiguous() && bytes % 4 == 0 && bytes / 4 <= std::ssize(kOfWords)) {
     return kOfWords[bytes / 4 - 1];
+  }
   return visit_element_size(dtype, []<class T>() { return gather_lines<T>; });
 }
 
@@ -168,8 +172,9 @@ const std::byte* Messages::load(const Operand& operand, const Walk& walk, int64_
   } else if (first + 2 * count <= operand.last_place) {
     // The hardware stops fetching a stream that is read in bursts.
     const int64_t bytes = count * operand.row_bytes;
-    for (int64_t at = 0; at < bytes; at += kCacheLine)
+    for (int64_t at = 0; at < bytes; at += kCacheLine) {
       __builtin_prefetch(values + bytes + at, 0, 2);
+    }
   }
   if (operand.cast != nullptr) operand.cast(to, std::exchange(values, to), count * elements_);
   if (operand.conjugate != nullptr) {

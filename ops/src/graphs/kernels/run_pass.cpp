@@ -3,7 +3,7 @@
 #include "ops/src/common/float_arrays.h"
 #include "ops/src/graphs/kernels/fold.h"
 #include "ops/src/graphs/kernels/into_nodes.h"
-#include "ops/src/graphs/kernels/row_products.h"
+#include "ops/src/graphs/kernels/vector_passes.h"
 #include "ops/src/maths/elementwise.h"
 #include "tensor/src/loops/copy_loops.h"
 #include "tensor/src/loops/magnitudes.h"
@@ -22,8 +22,9 @@ struct ReadyPass {
       dtype = promote_types(dtype, x.dtype());
       // Rows that are read several times each are worth making contiguous.
       const bool is_reread = term.per != Per::Edge && 2 * x.size(0) <= pass.edges->size();
-      if (is_reread && x.numel() > 0 && !Lines(layout_of(x), row_of(x)).is_contiguous())
+      if (is_reread && x.numel() > 0 && !Lines(layout_of(x), row_of(x)).is_contiguous()) {
         x = copy_of(x);
+      }
     }
   }
 
@@ -44,8 +45,9 @@ struct ReadyPass {
 
 Tensor rows_of_edges(const ReadyPass& ready) {
   const Pass& pass = ready.pass;
-  if (Tensor dots = try_dot_rows(pass, ready.message, compute_dtype(ready.dtype)); dots.defined())
+  if (Tensor dots = try_dot_rows(pass, ready.message, compute_dtype(ready.dtype)); dots.defined()) {
     return dots;
+  }
   const Messages messages = ready.messages();
   const Fold fold(pass.row, ready.message, messages.dtype(), Reduce::Add);
   const Walk walk = given_walk(*pass.edges);
@@ -115,8 +117,9 @@ Tensor means_at_nodes(ReadyPass ready) {
 
 Tensor run_pass(const Pass& pass) {
   const ReadyPass ready(pass);
-  if (pass.edges->size() == 0 || ready.message.numel() == 0)
+  if (pass.edges->size() == 0 || ready.message.numel() == 0) {
     return filled(pass.shape(), 0, pass.dtype);
+  }
   return as_contiguous(pass.per == Per::Edge         ? rows_of_edges(ready)
                        : pass.reduce == Reduce::Mean ? means_at_nodes(ready)
                        : is_extreme(pass.reduce)     ? extremes_at_nodes(ready)

@@ -1,4 +1,4 @@
-#include "ops/src/graphs/kernels/row_products.h"
+#include "ops/src/graphs/kernels/vector_passes.h"
 
 #include <algorithm>
 
@@ -55,8 +55,9 @@ struct NodeOperands {
 std::optional<NodeOperands> node_operands(const Pass& pass, const Shape& message, DType dtype) {
   using enum NodeRows::Kind;
   const Terms& terms = pass.terms;
-  if (terms.size() == 1)
+  if (terms.size() == 1) {
     return {{is_extreme(pass.reduce) ? Extreme : Sum, terms[0], terms[0], terms[0]}};
+  }
   if (is_product_of_two(pass) && !is_extreme(pass.reduce)) {
     const size_t wider =
         row_of(terms[0].operand).numel() < row_of(terms[1].operand).numel() ? 1 : 0;
@@ -72,8 +73,9 @@ std::optional<NodeOperands> node_operands(const Pass& pass, const Shape& message
   const auto is_whole = [&](const Term& term) {
     return Lines(layout_of(term.operand), message).is_contiguous();
   };
-  if (!std::ranges::all_of(terms, is_whole) || terms[0].operand.dtype() != dtype)
+  if (!std::ranges::all_of(terms, is_whole) || terms[0].operand.dtype() != dtype) {
     return std::nullopt;
+  }
   return {{TiedSum, terms[1], terms[0], terms[2]}};
 }
 
@@ -123,8 +125,9 @@ void VectorReduction::plan_sweeps(const NodeRowsLoops& loops, int64_t vector_byt
     const RowOffsets* vector = &vectors_[first];
     const size_t most = std::min(vectors_.size() - first, NodeRowsLoops::kMostVectors);
     count = std::min<size_t>(most, 2);
-    while (count < most && vector[count - 1].first == vector[count - 2].first + vector_bytes)
+    while (count < most && vector[count - 1].first == vector[count - 2].first + vector_bytes) {
       ++count;
+    }
     while (loops.of[count] == nullptr) --count;
     sweeps_.push_back({loops.of[count], first});
   }
@@ -140,17 +143,20 @@ Tensor try_dot_rows(const Pass& pass, const Shape& message, DType dtype) {
   const Term& b = pass.terms[1];
   const DType stored = a.operand.dtype();
   if (a.per == Per::Edge || b.per == Per::Edge || b.operand.dtype() != stored ||
-      compute_dtype(stored) != dtype)
+      compute_dtype(stored) != dtype) {
     return {};
+  }
   const CommonLines lines(a.operand, b.operand, pass.row, message, dtype);
   const int64_t count = std::ssize(lines.starts);
   if (lines.length == 1 || !lines.has_steps(1, 1, 0) || count != pass.row.numel() ||
-      count > RowDots::kMostLines)
+      count > RowDots::kMostLines) {
     return {};
+  }
   const RowOffsets step = lines.starts[count > 1 ? 1 : 0];
   for (int64_t i = 0; i < count; ++i) {
-    if (lines.starts[i].first != i * step.first || lines.starts[i].second != i * step.second)
+    if (lines.starts[i].first != i * step.first || lines.starts[i].second != i * step.second) {
       return {};
+    }
   }
 
   // By destination, one of the two rows stays in the cache. That is worth no sort of its own.
