@@ -111,13 +111,13 @@ template <NodeRows::Kind kKind>
 NodeRowsLoops node_rows_loops_of(DType values, int64_t length) {
   constexpr bool kSums = kKind == NodeRows::Kind::Sum || kKind == NodeRows::Kind::WeightedSum;
   const auto fits = [=](int64_t lanes) { return lanes <= length; };
-  return with_types<kSums>(values, fits, []<class Stored, class D>() {
+  return with_types<NodeRowsLoops, kSums>(values, fits, []<class Stored, class D>() {
     NodeRowsLoops loops{
         static_cast<int64_t>(hn::MaxLanes(D())),
         {nullptr, reduce_node_rows<kKind, Stored, D, 1>, reduce_node_rows<kKind, Stored, D, 2>}};
-    if constexpr (kSums) loops.of[3] = reduce_node_rows<kKind, Stored, D, 3>;
+    if constexpr (kSums && sizeof(Stored) == 4) loops.of[3] = reduce_node_rows<kKind, Stored, D, 3>;
     if constexpr (hn::MaxLanes(D()) > 1) loops.of[4] = reduce_node_rows<kKind, Stored, D, 4>;
-    if constexpr (kSums && hn::MaxLanes(D()) >= 8) {
+    if constexpr (kSums && sizeof(Stored) <= 4 && hn::MaxLanes(D()) >= 8) {
       loops.of[8] = reduce_node_rows<kKind, Stored, D, 8>;
     }
     return loops;

@@ -18,16 +18,13 @@ namespace {
 /// Adds neighbours, in place, which halves the count. It reads and writes beyond the last.
 template <class T>
 HWY_NOINLINE void add_pairs(T* terms, int64_t count) {
-#if HWY_TARGET != HWY_SCALAR
   const Full<T> d;
   for (int64_t i = 0; 2 * i < count; i += kLanes<T>) {
     const auto low = hn::Load(d, terms + 2 * i);
     const auto high = hn::Load(d, terms + 2 * i + kLanes<T>);
-    hn::Store(hn::Add(hn::ConcatEven(d, high, low), hn::ConcatOdd(d, high, low)), d, terms + i);
+    // Unqualified, since the portable fallback has neither, and never gets here.
+    hn::Store(hn::Add(ConcatEven(d, high, low), ConcatOdd(d, high, low)), d, terms + i);
   }
-#else
-  for (int64_t i = 0; 2 * i < count; ++i) terms[i] = terms[2 * i] + terms[2 * i + 1];
-#endif
 }
 
 /// Lines that are shorter than a vector, fill it evenly and follow each other can share one.
@@ -119,7 +116,7 @@ RowDotsLoop choose_row_dots_loop(DType dtype, const RowDots& dots) {
   const auto fits = [&](int64_t lanes) {
     return lanes <= dots.length || lines_share_vectors(dots, lanes, element_size(dtype));
   };
-  return with_types<true>(
+  return with_types<RowDotsLoop, true>(
       dtype, fits, []<class Stored, class D>() -> RowDotsLoop { return dot_rows<Stored, D>; });
 }
 

@@ -23,25 +23,29 @@ HWY_INLINE hn::Vec<D> load_from_row(D d, const std::byte* row, int64_t element =
 
 /// Returns `visit.template operator()<Stored, D>()` for the widest vector D that `fits`. Only with
 /// kNarrows does Float32 or Float64 get less than a whole vector.
-template <class Stored, bool kNarrows, size_t kMostLanes = 16, class Fits, class Visit>
-auto with_fitting_vector(Fits fits, Visit visit) {
+template <class Found, class Stored, bool kNarrows, size_t kMostLanes = 16, class Fits, class Visit>
+Found with_fitting_vector([[maybe_unused]] Fits fits, [[maybe_unused]] Visit visit) {
   using D = hn::CappedTag<std::conditional_t<sizeof(Stored) == 2, float, Stored>, kMostLanes>;
-  constexpr size_t kWidth = hn::MaxLanes(D());
-  using Found = decltype(visit.template operator()<Stored, D>());
-  if (fits(int64_t{kWidth})) return visit.template operator()<Stored, D>();
-  if constexpr (kNarrows && sizeof(Stored) > 2 && kWidth > 1) {
-    return with_fitting_vector<Stored, kNarrows, (kWidth > 4 ? kWidth / 2 : 1)>(fits, visit);
+  [[maybe_unused]] constexpr size_t kWidth = hn::MaxLanes(D());
+  // Without vectors or their conversions, the loops would not repay their time to compile.
+  if constexpr (HWY_TARGET != HWY_SCALAR &&
+                (tapegrad::HWY_NAMESPACE::kConvertsFloat16 || !std::is_same_v<Stored, Float16>)) {
+    if (fits(int64_t{kWidth})) return visit.template operator()<Stored, D>();
+    if constexpr (kNarrows && sizeof(Stored) > 2 && kWidth > 1) {
+      return with_fitting_vector<Found, Stored, kNarrows, (kWidth > 4 ? kWidth / 2 : 1)>(fits,
+                                                                                         visit);
+    }
   }
-  return Found{};
+  return {};
 }
 
-template <bool kNarrows, class Fits, class Visit>
-auto with_types(DType dtype, Fits fits, Visit visit) {
+template <class Found, bool kNarrows, class Fits, class Visit>
+Found with_types(DType dtype, Fits fits, Visit visit) {
   switch (dtype) {
-    case DType::Float16: return with_fitting_vector<Float16, kNarrows>(fits, visit);
-    case DType::BFloat16: return with_fitting_vector<BFloat16, kNarrows>(fits, visit);
-    case DType::Float32: return with_fitting_vector<float, kNarrows>(fits, visit);
-    default: return with_fitting_vector<double, kNarrows, 8>(fits, visit);
+    case DType::Float16: return with_fitting_vector<Found, Float16, kNarrows>(fits, visit);
+    case DType::BFloat16: return with_fitting_vector<Found, BFloat16, kNarrows>(fits, visit);
+    case DType::Float32: return with_fitting_vector<Found, float, kNarrows>(fits, visit);
+    default: return with_fitting_vector<Found, double, kNarrows, 8>(fits, visit);
   }
 }
 
