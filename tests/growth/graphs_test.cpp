@@ -88,7 +88,7 @@ TEST(BytesOfAStepOnBags, DoNotDependOnTheTable) {
 
 TEST_F(Instructions, GraphAttentionIsLinearInTheEdges) {
   const auto attend = [](int64_t edges) {
-    const int64_t nodes = edges / 10;
+    const int64_t nodes = edges / 10 + 1;
     const Tensor ids = tg::arange(edges) * 7919 % nodes;
     const tg::Graph graph(ids, tg::where(tg::arange(edges) % 3 == 0, 0, ids * 31 % nodes), nodes);
     const Tensor x = tg::ones({nodes, 16}).requires_grad_();

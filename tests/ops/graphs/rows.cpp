@@ -258,7 +258,11 @@ void add_embedding_bag_rows() {
                      .sample({indices_of({1, 2}, {8, 1}), numbers({9, 2})})
                      .sample({ids, table, offsets})
                      .sample({indices({2, 0}, 0, 4), table});
-      if (reduce == Add) row.sample({ids, table, offsets, numbers({5})});
+      if (reduce == Add) {
+        row.sample({ids, table, offsets, numbers({5})})
+            .sample({indices({4, 7}, 0, 9), numbers({9, 5})})
+            .excused(kPartialSums);
+      }
       if (reduce == Amin) continue;
       row.large({indices({100, 20}, 0, 500), numbers({500, 21})});
       if (!padding || reduce == Mean) {
