@@ -47,7 +47,7 @@ class Group:
 
 ALL_PEERS = ("PyTorch", "torch.compile", "jax.jit")
 WITH_SPARSE = (*ALL_PEERS, "torch.sparse")
-GRAPH = {"nodes": 20_000, "edges": 200_000, "width": 64, "classes": 16}
+GRAPH: dict[str, Any] = {"nodes": 20_000, "edges": 200_000, "width": 64, "classes": 16}
 TRANSFORMER = gpt.Gpt(layers=2, width=128, heads=4, symbols=256, positions=64)
 
 # fmt: off

@@ -22,7 +22,8 @@ class Edges:
 
 def skewed(d: Dialect, count: int, size: int) -> NDArray[Any]:
     """Ids below `size`, of which a tenth get nearly half of the draws."""
-    return d.random.permutation(size)[(size * d.random.random(count) ** 3).astype(int)]
+    ranks = (size * d.random.random(count) ** 3).astype(int)
+    return np.asarray(d.random.permutation(size)[ranks])
 
 
 def random_edges(d: Dialect, nodes: int, edges: int) -> Edges:
