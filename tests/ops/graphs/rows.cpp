@@ -57,12 +57,12 @@ Input factors(const Shape& shape) { return numbers(shape, 1, 3); }
 constexpr Excuse kRoundedTies{"rounded ties", kHuge | kTiny | kMixed | kNotFinite,
                               Excuse::Covers::Gradients};
 
-bool is_extreme(tg::Reduce reduce) {
+bool keeps_an_extreme(tg::Reduce reduce) {
   return reduce == tg::Reduce::Amax || reduce == tg::Reduce::Amin;
 }
 
 DTypes dtypes_for(tg::Reduce reduce, Message message = Message::Add) {
-  return (is_extreme(reduce) ? kReals : kAllDTypes) &
+  return (keeps_an_extreme(reduce) ? kReals : kAllDTypes) &
          (message == Message::Sub ? ~kBool : kAllDTypes);
 }
 
@@ -128,7 +128,7 @@ void add_rows_on_few_nodes() {
                                  "reduce is Mul");
     for (const Message message : kMessages) {
       Row& row = send_ue_recv_row(kFewNodes, message, reduce);
-      if (is_extreme(reduce)) row.excused(kRoundedTies);
+      if (keeps_an_extreme(reduce)) row.excused(kRoundedTies);
       row.sample(with_five_edges({numbers({4, 5}), factors({5})}))
           .sample(with_five_edges({numbers({4, 2, 1}), factors({5, 3})}))
           .refuses<tg::ShapeError>(with_five_edges({numbers({4}), factors({4})}), "graph's 5 edges")

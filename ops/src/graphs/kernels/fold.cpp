@@ -1,5 +1,6 @@
 #include "ops/src/graphs/kernels/fold.h"
 
+#include <cmath>
 #include <limits>
 
 #include "ops/src/maths/function_table.h"
@@ -26,7 +27,8 @@ struct KeepingExtreme {
                                                    : Limits::max();
   static T apply(T extreme, T message) {
     const T better = (kLargest ? message > extreme : message < extreme) ? message : extreme;
-    return message != message ? message : better;
+    if constexpr (std::is_floating_point_v<T>) return std::isnan(message) ? message : better;
+    return better;
   }
 };
 

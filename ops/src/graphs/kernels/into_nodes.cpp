@@ -63,7 +63,7 @@ Tensor scatter_in_parts(const Pass& pass, const Shape& message, const Messages& 
       std::max(std::min<int64_t>(edges / (4 * nodes), 2), edges / (16 * nodes));
   const auto parts = static_cast<int64_t>(std::bit_floor<uint64_t>(
       std::clamp<int64_t>(std::min(affordable, edges / kSmallestPart), 1, kMostParts)));
-  const Tensor sums = allocate(Shape{parts * nodes} + pass.row, messages.dtype());
+  Tensor sums = allocate(Shape{parts * nodes} + pass.row, messages.dtype());
   const MessageFolder folder{messages, fold, given_walk(*pass.edges), pass.per};
   const auto is_ready = [&](const Term& term) { return term.operand.dtype() == sums.dtype(); };
   const bool needs_no_buffers = message.numel() == 1 && is_floating(sums.dtype()) &&

@@ -1,6 +1,8 @@
 #include "ops/src/graphs/kernels/messages.h"
 
+#include <array>
 #include <cassert>
+#include <cmath>
 #include <cstring>
 
 #include "ops/src/graphs/kernels/row_loops.h"
@@ -90,7 +92,7 @@ void keep_if_tied(void* out, const void* const* inputs, int64_t count) {
   const auto* kept = static_cast<const T*>(inputs[2]);
   for (int64_t i = 0; i < count; ++i) {
     // A NaN can only be among the messages if the extreme is NaN.
-    const bool is_tied = (messages[i] == extremes[i]) | (messages[i] != messages[i]);
+    const bool is_tied = (messages[i] == extremes[i]) | std::isnan(messages[i]);
     const T value = kept[i];
     static_cast<T*>(out)[i] = is_tied ? value : 0;
   }
