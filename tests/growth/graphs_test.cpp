@@ -68,7 +68,9 @@ TEST_P(BytesForEachEdge, AreOnlyThoseOfResultsAndGradients) {
   expect_only_results({e}, [&] { return tg::segment_mean(e, destination); });
   if (!is_real) return;
   expect_only_results({e}, [&] { return tg::segment_min(e, destination); });
-  expect_only_results({e}, [&] { return tg::segment_softmax(e, destination); });
+  for (const Tensor& scores : {e, e * 100}) {
+    expect_only_results({scores}, [&] { return tg::segment_softmax(scores, destination); });
+  }
 }
 
 INSTANTIATE_TEST_SUITE_P(, BytesForEachEdge,

@@ -3,6 +3,7 @@
 #include "ops/src/common/operands.h"
 #include "ops/src/graphs/nodes.h"
 #include "ops/src/graphs/plans.h"
+#include "tensor/src/loops/magnitudes.h"
 
 namespace tapegrad {
 
@@ -13,7 +14,11 @@ Terms softmax_terms(const Tensor& scores, const Edges& edges) {
   const auto reduce_by = [&](Reduce reduce) {
     return kernels::run_pass({edges, terms, Per::Destination, row_of(scores), dtype, reduce});
   };
-  terms.push_back({Sub, reduce_by(Reduce::Amax), Per::Destination});
+  // The exponentials of such scores, and any sum of them, are well within Float32's range.
+  constexpr kernels::Magnitudes kNeedNoShift{.most = 40};
+  if (!is_floating(scores.dtype()) || !kernels::is_within(scores, kNeedNoShift)) {
+    terms.push_back({Sub, reduce_by(Reduce::Amax), Per::Destination});
+  }
   terms.push_back({Exp});
   terms.push_back({Div, reduce_by(Reduce::Add), Per::Destination});
   return terms;

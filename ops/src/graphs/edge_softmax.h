@@ -5,8 +5,8 @@
 
 namespace tapegrad {
 
-/// The formula of each edge's share of its destination, after two passes for the largest scores and
-/// the sums of the exponentials.
+/// The formula of each edge's share of its destination, after a pass for the sums of the
+/// exponentials, and first one for the largest scores if any is large.
 Terms softmax_terms(const Tensor& scores, const Edges& edges);
 
 /// The recorded op.

@@ -245,7 +245,8 @@ TEST_F(RandomGraphs, Softmaxes) {
   check_calls(60, [&]() -> GraphCall {
     if (tg::is_complex(dtype)) dtype = DType::Float32;
     const bool by_ids = random.chance(0.5);
-    return {{values(source.numel(), row)},
+    // Large scores are shifted first.
+    return {{values(source.numel(), row) + pick({0, 100})},
             [&, by_ids](const Tensors& in) {
               return by_ids ? tg::segment_softmax(in[0], destination)
                             : tg::edge_softmax(in[0], graph());
