@@ -48,6 +48,10 @@ class Group:
 ALL_PEERS = ("PyTorch", "torch.compile", "jax.jit")
 WITH_SPARSE = (*ALL_PEERS, "torch.sparse")
 GRAPH: dict[str, Any] = {"nodes": 20_000, "edges": 200_000, "width": 64, "classes": 16}
+NETS: dict[str, Callable[..., Function]] = {
+    "convolution": graphs.convolution,
+    "attention": partial(graphs.attention, heads=8),
+}
 TRANSFORMER = gpt.Gpt(layers=2, width=128, heads=4, symbols=256, positions=64)
 
 # fmt: off
@@ -77,6 +81,11 @@ GROUPS = {
         Workload("graph attention", partial(graphs.attention, **GRAPH, heads=8), ALL_PEERS),
         Workload("embedding bags", partial(
             graphs.bags, rows=20_000, ids=200_000, count=5000, width=64, classes=16), WITH_SPARSE),
+    ]),
+    "scale": Group("Many edges", 0, 0, [
+        Workload(f"{name}, {millions}M edges", partial(
+            build, **GRAPH | {"nodes": millions * 100_000, "edges": millions * 1_000_000}), ())
+        for name, build in NETS.items() for millions in (1, 10)
     ]),
 }
 # fmt: on

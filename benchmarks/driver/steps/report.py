@@ -71,6 +71,22 @@ def times(results: Results, group: Group, threads: Sequence[int]) -> str:
     return f"{body}\n\nMean ratio: {', '.join(means)}. {targets}" if means else body
 
 
+def growth(results: Results, group: Group, threads: Sequence[int]) -> str:
+    """For steps that ours runs alone."""
+    lines = [
+        [
+            workload.name,
+            str(count),
+            duration(row["ours"].seconds),
+            mebibytes(row["ours"].peak_bytes),
+        ]
+        for count in threads
+        for workload in group.workloads
+        if (row := results.rows.get(key(workload.name, count)))
+    ]
+    return table(["workload", "threads", "time", "peak memory"], lines)
+
+
 def memory(results: Results, threads: int) -> str:
     """Bold marks a 16-bit model that takes as much as its Float32 twin."""
     lines: list[Cells] = []
@@ -87,6 +103,9 @@ def memory(results: Results, threads: int) -> str:
 
 def sections(results: Results, threads: Sequence[int]) -> dict[str, str]:
     """By title; the text is empty where nothing was measured."""
-    tables = {group.title: times(results, group, threads) for group in GROUPS.values()}
+    tables = {
+        group.title: (times if group.mean_target else growth)(results, group, threads)
+        for group in GROUPS.values()
+    }
     found = {title: text and f"{results.hardware}\n\n{text}" for title, text in tables.items()}
     return found | {"Peak memory of the models": memory(results, max(threads))}

@@ -223,7 +223,7 @@ GRAPHS = [
                "torch", "gradient", "embedding_bag", Case.keeps_an_extreme),
     Difference("A bag's extreme passes NaN on", "torch", "values", "embedding_bag",
                lambda c: c.keeps_an_extreme() and c.is_not_finite()),
-    Difference("As in matmul, edge_dot keeps an integer dtype", FRAMEWORKS, "dtype, values",
+    Difference("As in matmul, edge_dot keeps an integer dtype", "torch", "dtype, values",
                "edge_dot", lambda c: c.call.arrays[0].kind in "bi"),
     Difference("A bag's table may have any dtype", "torch", "peer refuses", "embedding_bag",
                saying("'weight' to have one of the following scalar types")),
