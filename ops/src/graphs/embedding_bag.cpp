@@ -46,7 +46,7 @@ EdgeList::End checked_bags(const Tensor& index, const Tensor& offsets) {
 
 BagsPlan plan_embedding_bag(const Tensor& index, const Tensor& table,
                             const EmbeddingBagOptions& options) {
-  check_id_dtype("index", index);
+  check_index_dtype(index);
   if (table.ndim() != 2) {
     fail<ShapeError>("table has shape ", table.shape(), "; it needs [rows, width]");
   }

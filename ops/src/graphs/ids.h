@@ -7,10 +7,7 @@
 // Turns users' ids into the ends of an EdgeList. `name` is that of the argument.
 namespace tapegrad {
 
-/// Throws DTypeError unless they are Int32 or Int64.
-void check_id_dtype(const char* name, const Tensor& ids);
-
-/// The same, and ShapeError unless they have one axis.
+/// Throws DTypeError unless they are Int32 or Int64, and ShapeError unless they have one axis.
 void check_id_list(const char* name, const Tensor& ids);
 
 /// A flat copy of ids of any shape. Throws IndexError for the first outside [0, count). `counted`

@@ -1,6 +1,7 @@
 // Internal interface, open to grad_ops/src/graphs/.
 #pragma once
 
+#include "ops/src/common/extremes.h"
 #include "ops/src/graphs/edge_list.h"
 #include "tensor/src/core/layout.h"
 
@@ -62,10 +63,6 @@ struct Pass {
     return Shape{edges->rows(per)} + subshape(row, 0, row.ndim() - (drops_last_axis ? 1 : 0));
   }
 };
-
-constexpr bool is_extreme(Reduce reduce) {
-  return reduce == Reduce::Amax || reduce == Reduce::Amin;
-}
 
 inline Shape row_of(const Tensor& x) { return subshape(x.shape(), 1, x.ndim()); }
 

@@ -24,9 +24,7 @@ Pass reduced(Pass pass, Reduce reduce) {
                                               : join(static_cast<int>(reduce)),
                      "; it needs Add, Mean, Amax or Amin");
   }
-  if (is_extreme(reduce) && is_complex(pass.dtype)) {
-    fail<DTypeError>(pass.dtype, " has no order, so no Amin or Amax; use a real dtype");
-  }
+  check_reducible(pass.dtype, reduce);
   pass.reduce = reduce;
   return pass;
 }

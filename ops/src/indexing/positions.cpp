@@ -50,18 +50,8 @@ bool append_index_tile(const Tile& tile, const IndexRange& given) {
 
 [[noreturn]] void fail_out_of_range(const AxisIndex& given, const Shape& source) {
   const int64_t lowest = given.allows_negative ? -given.extent : 0;
-  const Tensor index = kernels::copy_of(given.index, DType::Int64);
-  const int64_t* values = elements<int64_t>(index);
-  const int64_t* bad = std::find_if(values, values + index.numel() - 1, [&](int64_t value) {
-    return value < lowest || value >= given.extent;
-  });
-  Shape where = index.shape();
-  for (int64_t axis = 0; axis < index.ndim(); ++axis) {
-    where[axis] = (bad - values) / index.strides()[axis] % index.size(axis);
-  }
   fail<IndexError>(
-      "index", where.empty() ? "" : join(where), " is ", *bad, ", outside [", lowest, ", ",
-      given.extent, ") for ",
+      describe_out_of_range("index", given.index, lowest, given.extent), " for ",
       given.axis == AxisIndex::kFlattened ? "flattened" : join("axis ", given.axis, " of"),
       " shape ", source);
 }
@@ -105,9 +95,24 @@ void list_true(const uint8_t* flags, int64_t at, int64_t end, Position* out, Pos
 
 }  // namespace
 
-void check_index_dtype(const Tensor& index) {
+std::string describe_out_of_range(const char* name, const Tensor& index, int64_t lowest,
+                                  int64_t extent) {
+  const Tensor wide = kernels::copy_of(index, DType::Int64);
+  const int64_t* values = elements<int64_t>(wide);
+  const int64_t* bad = std::find_if(values, values + wide.numel() - 1, [&](int64_t value) {
+    return value < lowest || value >= extent;
+  });
+  Shape where = wide.shape();
+  for (int64_t axis = 0; axis < wide.ndim(); ++axis) {
+    where[axis] = (bad - values) / wide.strides()[axis] % wide.size(axis);
+  }
+  return join(name, where.empty() ? "" : join(where), " is ", *bad, ", outside [", lowest, ", ",
+              extent, ")");
+}
+
+void check_index_dtype(const Tensor& index, const char* name) {
   if (index.dtype() != DType::Int32 && index.dtype() != DType::Int64) {
-    fail<DTypeError>("index is ", index.dtype(), "; it needs Int32 or Int64");
+    fail<DTypeError>(name, " is ", index.dtype(), "; it needs Int32 or Int64");
   }
 }
 

@@ -3,12 +3,17 @@
 #include <tapegrad/tensor.h>
 
 #include <span>
+#include <string>
 
 // Turns users' indices and masks into the private, checked positions of a Selection.
 namespace tapegrad {
 
 /// Throws DTypeError unless `index` is Int32 or Int64.
-void check_index_dtype(const Tensor& index);
+void check_index_dtype(const Tensor& index, const char* name = "index");
+
+/// Starts the message about the first index outside [lowest, extent), of which there is one.
+std::string describe_out_of_range(const char* name, const Tensor& index, int64_t lowest,
+                                  int64_t extent);
 
 /// Throws DTypeError unless `mask` is Bool.
 void check_mask_dtype(const Tensor& mask);

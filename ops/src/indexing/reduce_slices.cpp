@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "autograd/src/tape/record.h"
+#include "ops/src/common/extremes.h"
 #include "ops/src/indexing/kernels/extremes.h"
 #include "ops/src/indexing/kernels/gather_scatter.h"
 #include "ops/src/indexing/kernels/products.h"
@@ -102,7 +103,7 @@ Tensor slice_extremes(const Tensor& x, const WritePlan& plan, const Tensor& valu
 }  // namespace
 
 bool has_extremes_kernel(const Tensor& x, const WritePlan& plan) {
-  return (plan.reduce == Reduce::Amin || plan.reduce == Reduce::Amax) && is_floating(x.dtype());
+  return is_extreme(plan.reduce) && is_floating(x.dtype());
 }
 
 void write_extremes(const Tensor& x, const WritePlan& plan, const Tensor& values, CallSite site) {

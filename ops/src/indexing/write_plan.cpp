@@ -4,6 +4,7 @@
 
 #include "autograd/src/views/region.h"
 #include "autograd/src/views/view.h"
+#include "ops/src/common/extremes.h"
 #include "ops/src/indexing/parsed_subscript.h"
 #include "ops/src/indexing/positions.h"
 #include "ops/src/indexing/select.h"
@@ -138,9 +139,7 @@ WritePlan plan_put_along_axis(const Tensor& x, const Tensor& index, const Operan
   if (options.reduce < Reduce::Assign || options.reduce > Reduce::Amax) {
     fail<ValueError>("reduce is ", static_cast<int>(options.reduce), "; use one of Reduce's names");
   }
-  if ((options.reduce == Reduce::Amin || options.reduce == Reduce::Amax) && is_complex(x.dtype())) {
-    fail<DTypeError>(x.dtype(), " has no order, so no Amin or Amax; use a real dtype");
-  }
+  check_reducible(x.dtype(), options.reduce);
   check_dtype("values", values, x.dtype());
   const OffAxis rule = options.broadcast ? OffAxis::BroadcastsToSource : OffAxis::NoLarger;
   WritePlan plan{select_along_axis(x.shape(), index, axis, rule), options.reduce,

@@ -44,9 +44,6 @@ class Graph(tuple):
     def __new__(cls, source, destination, sources, destinations):
         return super().__new__(cls, (source, destination, sources, destinations))
 
-    def __getnewargs__(self):
-        return tuple(self)
-
     source, destination, sources, destinations = (property(itemgetter(n)) for n in range(4))
     edges = property(lambda self: self.source.shape[0])
 
