@@ -33,6 +33,8 @@ struct GradOptions {
   bool create_graph = false;
   /// An input that the outputs do not depend on gets an undefined tensor instead of an error.
   bool allow_unused = false;
+  /// A gradient of exactly zero stays zero, even through a slope that is infinite or NaN.
+  bool strong_zero = false;
 };
 
 /// The gradient of the outputs with respect to each input. No stored gradient changes.

@@ -46,7 +46,7 @@ void Tensor::backward(const Tensor& gradient, const BackwardOptions& options) co
   const EntryName name(thread_state.op, "backward");
   const ScopedValue recording(thread_state.grad_enabled, options.create_graph);
   const Edge root = root_of(*this);
-  BackwardPass pass;
+  BackwardPass pass(options.strong_zero);
   pass.seed(*root, seed_for(*this, gradient));
   pass.run();
   pass.finish(options.retain_graph.value_or(options.create_graph));
@@ -72,7 +72,7 @@ std::vector<Tensor> grad(const TensorList& outputs, const TensorList& inputs,
     targets.push_back(Edge::share(nodes_of_values(input).back()));
   }
 
-  BackwardPass pass;
+  BackwardPass pass(options.strong_zero);
   pass.restrict_to(roots, targets);
   for (size_t i = 0; i < targets.size(); ++i) {
     if (!options.allow_unused && !pass.is_needed(*targets[i])) {

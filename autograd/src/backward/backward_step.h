@@ -30,7 +30,10 @@ struct InputBuffer {
 /// zeros.
 class BackwardStep {
  public:
-  BackwardStep(InputBuffer& own, std::span<InputBuffer*> inputs) : own_(own), inputs_(inputs) {}
+  BackwardStep(InputBuffer& own, std::span<InputBuffer*> inputs, bool strong_zero)
+      : own_(own), inputs_(inputs), strong_zero_(strong_zero) {}
+
+  bool strong_zero() const { return strong_zero_; }
 
   /// The gradient of the result, with its shape and dtype but any strides. Do not write to it.
   const Tensor& grad() { return own_.gradient.dense(); }
@@ -67,6 +70,7 @@ class BackwardStep {
 
   InputBuffer& own_;
   std::span<InputBuffer*> inputs_;
+  bool strong_zero_;
 };
 
 }  // namespace tapegrad

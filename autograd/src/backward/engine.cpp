@@ -138,7 +138,7 @@ void BackwardPass::visit(InputBuffer& buffer) {
   }
   const BackwardSpan span(node.name());
   const ScopedValue in_rule(thread_state.in_backward_rule, true);
-  BackwardStep step(buffer, inputs_);
+  BackwardStep step(buffer, inputs_, strong_zero_);
   node.backward(step);
   if (node.may_save) ran_with_saves_.push_back(&node);
 }

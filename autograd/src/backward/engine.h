@@ -13,6 +13,8 @@ namespace tapegrad {
 /// leaves gradients and saved tensors as they were, and can be run again.
 class BackwardPass {
  public:
+  explicit BackwardPass(bool strong_zero) : strong_zero_(strong_zero) {}
+
   /// Runs only the nodes that lead to `targets`, and captures their gradients instead of
   /// accumulating into any leaf.
   void restrict_to(std::span<const Edge> roots, std::span<const Edge> targets);
@@ -49,6 +51,7 @@ class BackwardPass {
   PoolVector<Node*> ran_with_saves_;
   ByNumber<bool> in_observed_view_;
 
+  bool strong_zero_;
   bool restricted_ = false;
   bool asks_for_views_ = false;
   /// The numbers of the nodes that lead to a target, ascending.

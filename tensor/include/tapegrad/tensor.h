@@ -172,6 +172,8 @@ struct BackwardOptions {
   std::optional<bool> retain_graph = std::nullopt;
   /// Records the backward pass, so that the gradients can be differentiated.
   bool create_graph = false;
+  /// A gradient of exactly zero stays zero, even through a slope that is infinite or NaN.
+  bool strong_zero = false;
 };
 
 /// Removes a hook. Destroying the handle leaves the hook registered.
