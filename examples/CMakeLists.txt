@@ -16,6 +16,8 @@ foreach(source IN LISTS example_sources)
   add_dependencies(examples ${name})
 endforeach()
 
+target_link_libraries(newton PRIVATE Eigen3::Eigen)
+
 if(TAPEGRAD_WITH_MPI)
   target_compile_definitions(fashion_mnist PRIVATE TAPEGRAD_WITH_MPI)
   target_link_libraries(fashion_mnist PRIVATE tapegrad::distributed)

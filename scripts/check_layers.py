@@ -15,10 +15,10 @@ USERS_OF_THE_PUBLIC_API = ["python", "examples", "benchmarks"]
 MAY_TOUCH_INSIDES = ["tensor", "autograd"]
 # The folders that are divided by op family, and what else each holds.
 BY_FAMILY = {
-    "ops/src": "common",
-    "grad_ops/src": "gradcheck",
-    "tests/ops": "table",
-    "python/src/ops": "",
+    "ops/src": ["common"],
+    "grad_ops/src": ["derivatives", "gradcheck"],
+    "tests/ops": ["table"],
+    "python/src/ops": [],
 }
 MOST_FILES_IN_A_FOLDER = 25
 
@@ -103,7 +103,7 @@ class Tree:
         for name in self.texts:
             for top, extra in BY_FAMILY.items():
                 family = name.removeprefix(f"{top}/").split("/")[0].removesuffix(".cpp")
-                is_named = family == extra or f"ops/include/tapegrad/{family}.h" in self.texts
+                is_named = family in extra or f"ops/include/tapegrad/{family}.h" in self.texts
                 if name.startswith(f"{top}/") and not is_named:
                     yield f"{name}: its family is not named after a header of ops/include"
 

@@ -4,7 +4,9 @@
 #include <tapegrad/tensor.h>
 
 #include <span>
+#include <vector>
 
+#include "autograd/src/tape/coupling.h"
 #include "tensor/src/indexing/selection.h"
 
 // Note [Upcalls]
@@ -13,12 +15,16 @@
 //   * tensor/ declares `release(History&)` and Tensor's autograd members, defined in autograd/;
 //   * tensor/ declares `to`, `clone`, `contiguous`, the subscripts and the in-place operators,
 //     defined in ops/;
-//   * ops/ declares each node's `backward` and each element-wise rule, defined in grad_ops/;
-//   * autograd/ declares the functions below, defined in ops/.
+//   * ops/ declares each node's rules and each element-wise rule, defined in grad_ops/;
+//   * autograd/ declares a view's forward rules and the default ones, defined in grad_ops/;
+//   * autograd/ declares the functions below, defined in ops/ or, the last two, in grad_ops/.
 namespace tapegrad::upcalls {
 
 /// a + b, recorded like any op.
 Tensor add(const Tensor& a, const Tensor& b);
+
+/// `stack` along a new first axis, recorded like any op.
+Tensor stack(const std::vector<Tensor>& rows);
 
 /// Sums over the axes along which `shape` was broadcast to x's shape. Recorded like any op.
 Tensor sum_to(const Tensor& x, const Shape& shape);
@@ -36,5 +42,11 @@ void add_raw(const Tensor& x, const Offsets& offsets, const Tensor& values);
 
 /// The sum of 16-bit tensors of one shape, rounded once. Undefined if no kernel suits them.
 Tensor try_sum_halves(std::span<const Tensor> terms);
+
+/// `add`, which may overwrite an operand that nothing else holds.
+Tensor add_reusing(Tensor a, Tensor b);
+
+/// An input's `gradient`, with zeros for the NaNs that no element of `incoming` but a zero reaches.
+Tensor clear_unreached(const Tensor& gradient, const Tensor& incoming, const Coupling& coupling);
 
 }  // namespace tapegrad::upcalls

@@ -8,6 +8,7 @@
 #include <tapegrad/convolution.h>
 #include <tapegrad/creation.h>
 #include <tapegrad/custom_op.h>
+#include <tapegrad/derivatives.h>
 #include <tapegrad/fuse.h>
 #include <tapegrad/gradcheck.h>
 #include <tapegrad/graphs.h>

@@ -30,7 +30,7 @@ class CustomContext:
 
     @property
     def saved_tensors(self) -> tuple[Any, ...]:
-        """In backward: what was saved, in the same order."""
+        """In backward and jvp: what was saved, in the same order."""
         return self._saved
 
     def needs_grad(self, input: int) -> bool:
@@ -48,10 +48,13 @@ class CustomOp:
 
     `forward(context, *inputs, **options)` runs unrecorded and returns a tensor or a tuple of them.
     `backward(context, *gradients)` returns a gradient for each input, where None means zeros.
-    With `once_differentiable` it runs unrecorded, and a second derivative raises AutogradError.
+    `jvp(context, *tangents)` returns a tangent for each output; without it, forward mode derives
+    one from a backward that is all recorded. With `once_differentiable` both run unrecorded, and a
+    second derivative raises AutogradError.
     """
 
-    # Older pickles lack it.
+    # Older pickles lack these.
+    _jvp: Callable[..., Any] | None = None
     _once_differentiable = False
 
     def __init__(
@@ -60,15 +63,19 @@ class CustomOp:
         forward: Callable[..., Any],
         backward: Callable[..., Any],
         *,
+        jvp: Callable[..., Any] | None = None,
         once_differentiable: bool = False,
     ) -> None:
         if not (callable(forward) and callable(backward)):
             raise errors.DTypeError(
                 f"CustomOp: the forward and backward of {name} must be callable"
             )
+        if not (jvp is None or callable(jvp)):
+            raise errors.DTypeError(f"CustomOp: the jvp of {name} must be callable, or None")
         self._name = name
         self._forward = forward
         self._backward = backward
+        self._jvp = jvp
         self._once_differentiable = once_differentiable
 
     def __call__(self, *inputs: Tensor, **options: Any) -> Any:
@@ -87,23 +94,26 @@ class CustomOp:
             outputs = self._forward(context, *given, **options)
             gives_one = isinstance(outputs, Tensor)
             saved, context._saved = context._saved, ()
-            return outputs, saved, self._backward_with(vars(context), given)
+            return outputs, saved, self._rules_with(vars(context), given)
 
-        outputs = _core._call_custom_op(self._name, forward, inputs, self._once_differentiable)
+        outputs = _core._call_custom_op(
+            self._name, forward, inputs, self._jvp is not None, self._once_differentiable
+        )
         return outputs[0] if gives_one else tuple(outputs)
 
-    def _backward_with(
-        self, attributes: dict[str, Any], inputs: list[Tensor]
-    ) -> Callable[..., Any]:
+    def _rules_with(self, attributes: dict[str, Any], inputs: list[Tensor]) -> Callable[..., Any]:
         """What the tape keeps. Each pass gets a context of its own, so that none holds a tensor."""
         unrecorded = [key for key, value in attributes.items() if _is_computed(value, inputs)]
 
-        def run(needs: list[bool], saved: list[Tensor], gradients: list[Tensor]) -> Any:
-            is_watched = unrecorded and _core.is_grad_enabled()
+        def run(
+            is_jvp: bool, for_higher: bool, needs: list[bool], saved: list[Any], incoming: list[Any]
+        ) -> Any:
+            is_watched = unrecorded and for_higher
             kind = _watching(self._name, unrecorded) if is_watched else CustomContext
             context = kind(needs, saved)
             context.__dict__ = attributes | vars(context)
-            return self._backward(context, *gradients)
+            rule = self._jvp if is_jvp and self._jvp else self._backward
+            return rule(context, *incoming)
 
         return run
 

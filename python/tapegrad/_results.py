@@ -14,12 +14,15 @@ __all__ = [
     "GeneratorState",
     "GradcheckElement",
     "GradcheckReport",
+    "JvpResult",
     "MemoryStats",
     "OpProfile",
     "RowGrad",
     "SafetensorsFile",
     "SendGrads",
     "SignAndLogDet",
+    "SparseDerivative",
+    "SparsityPattern",
     "TopkResult",
     "WriteGrads",
 ]
@@ -58,6 +61,29 @@ class RowGrad(NamedTuple):
 
     rows: Tensor
     values: Tensor
+
+
+class JvpResult(NamedTuple):
+    """A function's outputs, and the tangent of each."""
+
+    outputs: list[Tensor]
+    tangents: list[Tensor]
+
+
+class SparsityPattern(NamedTuple):
+    """The entries of a matrix that can be other than zero."""
+
+    rows: Tensor
+    columns: Tensor
+
+
+class SparseDerivative(NamedTuple):
+    """A matrix as its entries, by row and then column, and how many products it took."""
+
+    rows: Tensor
+    columns: Tensor
+    values: Tensor
+    passes: int
 
 
 class TopkResult(NamedTuple):

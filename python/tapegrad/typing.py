@@ -15,6 +15,7 @@ __all__ = [
     "DTypeLike",
     "FanMode",
     "Integers",
+    "JacobianMode",
     "Message",
     "Number",
     "PadMode",
@@ -38,6 +39,7 @@ _Item: TypeAlias = (
 Subscript: TypeAlias = _Item | tuple[_Item, ...]
 
 FanMode: TypeAlias = Literal["fan_in", "fan_out"]
+JacobianMode: TypeAlias = Literal["auto", "forward", "reverse"]
 Message: TypeAlias = Literal["add", "sub", "mul", "div"]
 PadMode: TypeAlias = Literal["constant", "reflect", "edge", "wrap"]
 Reduce: TypeAlias = Literal["assign", "add", "mul", "multiply", "mean", "amin", "amax"]

@@ -123,6 +123,18 @@ TEST_F(SmallExamples, PinnFindsTheSolution) {
   EXPECT_LT(train("pinn --steps 600 --points 32", 600).number_after("sin(pi x):"), 0.02);
 }
 
+TEST_F(SmallExamples, NewtonConvergesQuadratically) {
+  const Outcome outcome = run("newton --points 63");
+  const auto change = [&](int step) {
+    return outcome.number_after("step " + to_string(step) + ": changed by");
+  };
+  for (const int step : {2, 3, 4}) EXPECT_LT(change(step + 1), 2 * change(step) * change(step));
+  EXPECT_LT(change(5), 1e-7);
+  // The published value for Bratu's problem at 6, which the grid misses by its spacing squared.
+  EXPECT_NEAR(outcome.number_after("largest value is"), 0.79711, 2e-4);
+  EXPECT_TRUE(fails(run("newton --points 15 --lambda 8"), {"keep --lambda below 6.8"}));
+}
+
 TEST_F(SmallExamples, RnnBufferLearnsToRemember) {
   EXPECT_GT(train("rnn_buffer --steps 150 --length 12 --delay 3", 150).number_after("accuracy"),
             95);

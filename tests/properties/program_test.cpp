@@ -1,12 +1,16 @@
 #include "tests/properties/program.h"
 
+#include <tapegrad/arrays.h>
 #include <tapegrad/autograd.h>
 #include <tapegrad/creation.h>
 #include <tapegrad/maths.h>
 #include <tapegrad/reductions.h>
+#include <tapegrad/views.h>
 
 #include <cmath>
 
+#include "autograd/src/tape/history.h"
+#include "grad_ops/src/derivatives/linear_map.h"
 #include "tests/support/expect.h"
 #include "tests/support/leaks.h"
 #include "tests/support/sanitizers.h"
@@ -80,6 +84,71 @@ void expect_second_derivative(Program& program, const Tensors& gradients) {
               1e-5 * (1 + std::abs(curvature)));
 }
 
+/// The tangents of `outputs` along each direction, from one forward sweep over the program's tape.
+Tensors tangents_along(const std::vector<Direction>& directions, const Program& program,
+                       const Tensors& outputs) {
+  tg::PoolVector<tg::Edge> sources, ends;
+  Tensors batches;
+  for (ptrdiff_t first = 0; const Tensor& leaf : program.leaves) {
+    Tensors rows;
+    for (const Direction& direction : directions) {
+      const std::vector<double> part(direction.begin() + first,
+                                     direction.begin() + first + leaf.numel());
+      rows.push_back(tg::from_vector(part, leaf.shape()));
+    }
+    first += leaf.numel();
+    sources.push_back(tg::edge_of(leaf));
+    batches.push_back(tg::stack(rows));
+  }
+  for (const Tensor& x : outputs) ends.push_back(x.defined() ? tg::edge_of(x) : nullptr);
+  const tg::NoGradGuard no_grad;
+  return tg::LinearMap(sources, ends).push(batches);
+}
+
+/// Every element of every variable, against the formula's own differences.
+void expect_tangents(Program& program, size_t count) {
+  constexpr long double kStep = 1e-7L;
+  std::vector<Direction> directions(count);
+  for (Direction& direction : directions) direction = random_direction(program);
+  std::vector<Variable> all = program.variables;
+  all.push_back(program.loss);
+  Tensors outputs;
+  for (const Variable& x : all) outputs.push_back(x.tensor);
+  const Tensors found = tangents_along(directions, program, outputs);
+  for (size_t k = 0; k < count; ++k) {
+    Direction shift = directions[k];
+    for (long double& entry : shift) entry *= kStep;
+    const auto above = program.formula.evaluate(shift);
+    for (long double& entry : shift) entry = -entry;
+    const auto below = program.formula.evaluate(shift);
+    for (size_t i = 0; i < all.size(); ++i) {
+      std::vector<double> slopes;
+      for (const Formula::Term term : program.shadow.terms_of(all[i])) {
+        slopes.push_back(static_cast<double>((above[term] - below[term]) / (2 * kStep)));
+      }
+      const Tensor expected = tg::from_vector(slopes, all[i].shape());
+      EXPECT_TRUE(
+          is_close(found[i].defined() ? found[i][k] : tg::zeros_like(expected), expected, 1e-7))
+          << "variable " << i;
+    }
+  }
+}
+
+/// Forward over reverse, against two backward passes.
+void expect_tangents_of_gradients(Program& program, const Tensors& gradients) {
+  const Direction u = random_direction(program);
+  const Tensor slope = along(u, gradients, program.leaves);
+  if (!slope.requires_grad()) return;
+  const Tensors expected =
+      tg::grad(slope, program.leaves, {.retain_graph = true, .allow_unused = true});
+  const Tensors found = tangents_along({u, u}, program, gradients);
+  for (size_t i = 0; i < found.size(); ++i) {
+    const Tensor zeros = tg::zeros_like(program.leaves[i]);
+    EXPECT_TRUE(is_close(found[i].defined() ? found[i][1] : zeros,
+                         expected[i].defined() ? expected[i] : zeros, 1e-10));
+  }
+}
+
 /// Returns whether backward refused.
 bool check_program(uint64_t seed, double preserve_rate) {
   Program program(seed, preserve_rate);
@@ -90,6 +159,7 @@ bool check_program(uint64_t seed, double preserve_rate) {
   for (const Variable& x : program.variables) {
     if (seed % 3 == 0 && x.tensor.requires_grad()) x.tensor.register_hook([](const Tensor&) {});
   }
+  if (preserve_rate == 1) expect_tangents(program, 1 + seed % 5 / 3);
   // With the handles gone, backward may reuse their memory.
   if (seed % 2 == 0) program.variables.clear();
   try {
@@ -105,6 +175,7 @@ bool check_program(uint64_t seed, double preserve_rate) {
   const Tensors recorded =
       tg::grad(program.loss.tensor, program.leaves, {.create_graph = true, .allow_unused = true});
   expect_first_derivative(program, recorded);
+  expect_tangents_of_gradients(program, recorded);
   expect_second_derivative(program, recorded);
   return false;
 }

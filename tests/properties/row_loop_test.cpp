@@ -1,8 +1,9 @@
-// A loop that touches one row a step must cost in proportion to its steps, forward and backward.
+// A loop that touches one row a step must cost in proportion to its steps, in every mode.
 // The measure is bytes allocated: a pass over the whole buffer at each step would need a buffer.
 
 #include <tapegrad/autograd.h>
 #include <tapegrad/creation.h>
+#include <tapegrad/derivatives.h>
 #include <tapegrad/indexing.h>
 #include <tapegrad/maths.h>
 #include <tapegrad/reductions.h>
@@ -27,27 +28,39 @@ constexpr int64_t kSteps = kSanitized ? 100 : 1'000;
 /// `sum`.
 using Step = void (*)(const Tensor& x, const Tensor& h, int64_t t, Tensor& sum);
 
-enum class Mode { Plain, PreserveSaved, CreateGraph };
+enum class Mode { Plain, PreserveSaved, CreateGraph, Forward, ForwardOverReverse };
 
 int64_t bytes_for(Step step, int64_t steps, Mode mode) {
+  const auto loss_of = [&](const Tensor& x) {
+    const Tensor h = x.clone();
+    Tensor sum = tg::zeros({kWidth});
+    for (int64_t t = 0; t < steps; ++t) step(x, h, t, sum);
+    return tg::sum(h * h) + tg::sum(sum * sum);
+  };
+  const auto slope_of = [&](const Tensor& x) {
+    return tg::sum(tg::grad(loss_of(x), x, {.create_graph = true})[0]);
+  };
   const Tensor x = tg::full({steps + 1, kWidth}, 1.0).requires_grad_();
   const int64_t before = tg::memory_stats().total_bytes;
-  std::optional<tg::PreserveSavedGuard> guard;
-  if (mode == Mode::PreserveSaved) guard.emplace();
-  const Tensor h = x.clone();
-  Tensor sum = tg::zeros({kWidth});
-  for (int64_t t = 0; t < steps; ++t) step(x, h, t, sum);
-  Tensor loss = tg::sum(h * h) + tg::sum(sum * sum);
-  if (mode == Mode::CreateGraph) loss = tg::sum(tg::grad(loss, x, {.create_graph = true})[0]);
-  loss.backward();
-  EXPECT_NE(x.grad()[steps / 2][0].item<float>(), 0);
+  if (mode == Mode::Forward || mode == Mode::ForwardOverReverse) {
+    const auto f = [&](const std::vector<Tensor>& in) {
+      return mode == Mode::Forward ? loss_of(in[0]) : slope_of(in[0]);
+    };
+    EXPECT_NE(tg::jvp(f, x, x).tangents[0].item<float>(), 0);
+  } else {
+    std::optional<tg::PreserveSavedGuard> guard;
+    if (mode == Mode::PreserveSaved) guard.emplace();
+    (mode == Mode::CreateGraph ? slope_of(x) : loss_of(x)).backward();
+    EXPECT_NE(x.grad()[steps / 2][0].item<float>(), 0);
+  }
   return tg::memory_stats().total_bytes - before;
 }
 
 class RowLoop : public LeakChecked {
  protected:
   static void expect_linear(Step step, std::initializer_list<Mode> modes = {
-                                           Mode::Plain, Mode::PreserveSaved, Mode::CreateGraph}) {
+                                           Mode::Plain, Mode::PreserveSaved, Mode::CreateGraph,
+                                           Mode::Forward, Mode::ForwardOverReverse}) {
     for (const Mode mode : modes) {
       // Ten times the steps, with room for vectors that double. A quadratic loop gives 100.
       EXPECT_LT(bytes_for(step, 10 * kSteps, mode), 13 * bytes_for(step, kSteps, mode))
@@ -111,7 +124,7 @@ TEST_F(RowLoop, OverwritesWhatWasSaved) {
         h.at(0) = tg::tanh(h[0] * x[t] + h[t + 1]);
         h.at(t + 1) = h[t + 1] * h[0];
       },
-      {Mode::PreserveSaved});
+      {Mode::PreserveSaved, Mode::Forward});
 }
 
 }  // namespace

@@ -11,10 +11,16 @@
 #include <vector>
 
 namespace tapegrad {
+
+class CustomContext;
+
 namespace detail {
 
 struct CustomDefinition;
 struct CustomContextAccess;
+
+/// Whether the running rule is recorded so that it can be differentiated by the op's inputs.
+bool is_for_higher_derivative(const CustomContext& context);
 
 }  // namespace detail
 
@@ -25,7 +31,7 @@ class CustomContext {
   /// derivatives flow through the inputs and outputs among them, not through other values.
   void save_for_backward(std::vector<Tensor> tensors) { saved_ = std::move(tensors); }
 
-  /// In backward: what was saved, in the same order.
+  /// In backward and jvp: what was saved, in the same order.
   const std::vector<Tensor>& saved_tensors() const { return saved_; }
 
   /// Whether the gradient of this input is wanted.
@@ -40,18 +46,26 @@ class CustomContext {
   std::vector<Tensor> saved_;
   std::vector<bool> needs_grad_;
   std::any state_;
+  bool for_higher_derivative_ = false;
 };
 
+/// One of a custom op's rules: it maps a list of tensors to another.
+using CustomFunction =
+    std::function<std::vector<Tensor>(CustomContext&, const std::vector<Tensor>&)>;
+
 struct CustomOpOptions {
-  /// The backward is not written with tapegrad's ops. It runs unrecorded, and a second derivative
-  /// through it is an AutogradError.
+  /// Forward mode: maps a tangent for each input to one for each output, where an undefined tensor
+  /// means zeros. Without it, the rule is derived from the backward if that is all recorded.
+  CustomFunction jvp = nullptr;
+  /// The rules are not written with tapegrad's ops. They run unrecorded, and a second derivative
+  /// through them is an AutogradError.
   bool once_differentiable = false;
 };
 
 /// An op with its own backward, and any number of inputs and outputs.
 class CustomOp {
  public:
-  using Function = std::function<std::vector<Tensor>(CustomContext&, const std::vector<Tensor>&)>;
+  using Function = CustomFunction;
 
   /// `forward` maps inputs to outputs, unrecorded, and must not write to an input. `backward` maps
   /// the outputs' gradients to the inputs', where an undefined tensor means zeros.

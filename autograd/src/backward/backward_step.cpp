@@ -18,6 +18,10 @@ void BackwardStep::send(int64_t input, Tensor gradient) {
   if (!needs(input)) return;
   Gradient& sum = buffer_of(input)->gradient;
   assert(broadcasts_to(sum.shape(), gradient.shape()));
+  if (incoming_.defined() && kernels::has_nan(gradient)) {
+    gradient =
+        upcalls::clear_unreached(gradient, incoming_, own_.node->coupling(input, gradient.shape()));
+  }
   if (gradient.shape() != sum.shape()) gradient = upcalls::sum_to(gradient, sum.shape());
   if (!sum.takes(gradient.dtype())) gradient = gradient.to(sum.dtype());
   check_for_nan(input, gradient);
@@ -59,7 +63,30 @@ void BackwardStep::check_for_nan(int64_t input, const Tensor& gradient) const {
   throw AutogradError(join(own_.node->name(), ": its backward made a NaN in the gradient of input ",
                            input, ", of shape ", input_shape(input),
                            " (found by DetectAnomalyGuard); check that the op has a finite slope "
-                           "at its inputs"));
+                           "at its inputs",
+                           strong_zero_ ? ""
+                                        : ", or if those elements do not count, as in the unused "
+                                          "branch of a where, pass {.strong_zero = true}"));
+}
+
+PoolVector<Tensor> run_backward(Node& node, Tensor grad, std::span<const WantedGradient> wanted,
+                                bool strong_zero) {
+  InputBuffer own(node, grad.shape(), grad.dtype());
+  own.gradient.add(std::move(grad));
+  PoolVector<InputBuffer> buffers;
+  buffers.reserve(wanted.size());
+  PoolVector<InputBuffer*> inputs(node.edges().size());
+  for (const auto& [input, shape, dtype] : wanted) {
+    inputs[input] = &buffers.emplace_back(*node.edges()[input], shape, dtype);
+  }
+  BackwardStep step(own, inputs, strong_zero);
+  node.backward(step);
+  PoolVector<Tensor> gradients;
+  gradients.reserve(wanted.size());
+  for (InputBuffer& buffer : buffers) {
+    gradients.push_back(buffer.gradient.is_zero() ? Tensor() : buffer.gradient.take());
+  }
+  return gradients;
 }
 
 }  // namespace tapegrad

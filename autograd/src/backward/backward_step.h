@@ -13,6 +13,9 @@ namespace tapegrad {
 /// The gradient accumulated so far for a node that has yet to run, as PyTorch's InputBuffer.
 struct InputBuffer {
   explicit InputBuffer(Node& target) : node(&target), gradient(target.shape(), target.dtype()) {}
+  /// For a rule that is run by itself, on a gradient with other axes or another dtype.
+  InputBuffer(Node& target, const Shape& shape, DType dtype)
+      : node(&target), gradient(shape, dtype) {}
 
   Node* node;
   Gradient gradient;
@@ -31,8 +34,11 @@ struct InputBuffer {
 class BackwardStep {
  public:
   BackwardStep(InputBuffer& own, std::span<InputBuffer*> inputs, bool strong_zero)
-      : own_(own), inputs_(inputs), strong_zero_(strong_zero) {}
+      : own_(own), inputs_(inputs), strong_zero_(strong_zero) {
+    if (strong_zero && own.node->may_save) incoming_ = grad();
+  }
 
+  /// See Note [Strong zeros] in grad_ops/.
   bool strong_zero() const { return strong_zero_; }
 
   /// The gradient of the result, with its shape and dtype but any strides. Do not write to it.
@@ -71,6 +77,24 @@ class BackwardStep {
   InputBuffer& own_;
   std::span<InputBuffer*> inputs_;
   bool strong_zero_;
+  /// For strong zeros: `grad()`, which the rule could otherwise overwrite.
+  Tensor incoming_;
 };
+
+/// The shape and dtype in which to give the gradient of one input.
+struct WantedGradient {
+  int64_t input;
+  Shape shape;
+  DType dtype;
+};
+
+/// Runs a node's `backward` outside any pass. An input that is given the result's shape gets a
+/// gradient that is not summed. One that is sent nothing gets an undefined tensor.
+PoolVector<Tensor> run_backward(Node& node, Tensor grad, std::span<const WantedGradient> wanted,
+                                bool strong_zero = false);
+inline Tensor run_backward(Node& node, Tensor grad, const WantedGradient& wanted,
+                           bool strong_zero = false) {
+  return std::move(run_backward(node, std::move(grad), {&wanted, 1}, strong_zero)[0]);
+}
 
 }  // namespace tapegrad

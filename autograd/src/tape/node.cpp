@@ -20,6 +20,10 @@ Node::~Node() {
   count_nodes(-1);
 }
 
+Coupling Node::coupling(int64_t /*input*/, const Shape& operand) const {
+  return Coupling().mix(operand.numel(), shape().numel());
+}
+
 void Node::set_metadata(const char* op, const Shape& shape, DType dtype) {
   static constinit std::atomic<uint64_t> next_number{0};
   name_ = op;

@@ -1,4 +1,4 @@
-// Internal interface, open to ops/.
+// Internal interface, open to ops/, grad_ops/.
 #pragma once
 
 #include <array>
@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <span>
 
+#include "autograd/src/tape/coupling.h"
 #include "autograd/src/tape/packed_layout.h"
 #include "autograd/src/tape/saved_tensor.h"
 #include "tensor/src/diagnostics/op_scope.h"
@@ -15,6 +16,9 @@
 namespace tapegrad {
 
 class BackwardStep;
+class ForwardStep;
+class PatternStep;
+class SampleStep;
 struct Observers;
 
 using SavedVisitor = FunctionRef<void(SavedTensor&)>;
@@ -28,8 +32,8 @@ using SavedVisitor = FunctionRef<void(SavedTensor&)>;
 // in `saved`, and the rules in grad_ops/ unpack it.
 class Node : public Pooled {
  public:
-  /// The nodes that the engine must tell from an ordinary op's.
-  enum class Kind : uint8_t { Op, View, Write };
+  /// The nodes that a pass must tell from an ordinary op's. A Custom one runs users' code.
+  enum class Kind : uint8_t { Op, View, Read, Write, Custom };
 
   Node() { count_nodes(1); }
   Node(const Node&) = delete;
@@ -39,6 +43,17 @@ class Node : public Pooled {
   /// The VJP: sends the gradient of each input that `step` needs. Written with recorded ops, so
   /// that it can be differentiated in turn.
   virtual void backward(BackwardStep& step) = 0;
+  /// The JVP, for a batch of tangents. Also in recorded ops. For an input's tangents it may use
+  /// what is saved for that input's gradient.
+  virtual void jvp(ForwardStep& step) = 0;
+  /// For an input of the shape `operand`. By default all its elements reach all of the result.
+  virtual Coupling coupling(int64_t input, const Shape& operand) const;
+  /// Which sources each element of the result can depend on. By default, as the couplings say.
+  virtual void find_dependencies(PatternStep& step);
+  /// The gradient of an input that all samples share, for each sample. By default it runs
+  /// `backward` once for each.
+  virtual Tensor per_sample_grad(const SampleStep& step);
+
   virtual std::span<Edge> edges() = 0;
   virtual void for_each_saved(SavedVisitor /*visit*/) {}
 

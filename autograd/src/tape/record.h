@@ -44,6 +44,14 @@ NodeType* record(const Tensor& result, Arguments inputs, Fields&&... fields) {
   return recorded;
 }
 
+/// The node of a tracked result that the running op has just made with another op.
+template <class NodeType>
+NodeType& node_of(const Tensor& result) {
+  Node* node = edge_of(result).get();
+  assert(dynamic_cast<NodeType*>(node) != nullptr);
+  return static_cast<NodeType&>(*node);
+}
+
 /// `record` for a ListNode.
 template <class NodeType, class... Fields>
 NodeType* record_list(const Tensor& result, const std::vector<Tensor>& inputs, Fields&&... fields) {

@@ -16,6 +16,7 @@ namespace {
 /// Where the tape ends. Its observers hold the leaf's slot.
 struct LeafNode final : NodeOf<0> {
   void backward(BackwardStep& /*step*/) override {}
+  void jvp(ForwardStep& /*step*/) override {}
 };
 
 GradSlot& ensure_slot(const Tensor& x) {

@@ -1,3 +1,4 @@
+// Internal interface, open to grad_ops/.
 #pragma once
 
 #include <memory>
@@ -36,6 +37,8 @@ class ViewNode final : public NodeOf<2> {
   const Region& in_base() const { return in_base_; }
 
   void backward(BackwardStep& step) override;
+  void jvp(ForwardStep& step) override;
+  void find_dependencies(PatternStep& step) override;
 
  private:
   struct PooledLayout : Layout, Pooled {};

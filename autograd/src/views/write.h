@@ -1,4 +1,4 @@
-// Internal interface, open to ops/.
+// Internal interface, open to ops/, grad_ops/src/derivatives/.
 #pragma once
 
 #include "autograd/src/tape/record.h"

@@ -11,11 +11,14 @@
 #include <limits>
 
 #include "autograd/src/backward/backward_step.h"
+#include "autograd/src/upcalls.h"
 #include "grad_ops/src/attention/kernels/attention_grad.h"
+#include "grad_ops/src/derivatives/strong_zeros.h"
 #include "ops/src/attention/nodes.h"
 #include "ops/src/common/operands.h"
 #include "ops/src/common/scaling.h"
 #include "tensor/src/core/raw.h"
+#include "tensor/src/loops/copy.h"
 #include "tensor/src/loops/magnitudes.h"
 
 namespace tapegrad {
@@ -58,12 +61,14 @@ Tensor recorded_weights(const kernels::Attention& in, const Tensor& idle) {
 }
 
 void send_recorded(const kernels::Attention& in, const Tensor& grad, BackwardStep& step) {
-  const bool careful = in.careful;
-  const Tensor idle = careful ? all(grad == 0, -1, true) : Tensor();
+  const bool careful = in.careful && !is_recording_transpose;
+  const Tensor idle = in.careful ? all(grad == 0, -1, true) : Tensor();
   const Tensor weights = recorded_weights(in, idle);
   if (step.needs(AttentionNode::kValue))
     step.send(AttentionNode::kValue, weighted_sums(transposed(weights), grad, careful));
-  Tensor weights_grad = pairwise(grad, in.value, careful);
+  Tensor weights_grad = step.strong_zero()
+                            ? matrix_product(grad, transposed(in.value), Strong::First)
+                            : pairwise(grad, in.value, careful);
   if (careful)
     weights_grad = where((weights == 0) | (idle & ~isfinite(weights_grad)), 0, weights_grad);
   // Measured from the heaviest key, as in the kernel.
@@ -99,13 +104,17 @@ void AttentionNode::backward(BackwardStep& step) {
                               is_causal};
   const Tensor& grad = step.grad();
   if (grad.numel() == 0 || in.key.size(-2) == 0) return;
+  const bool needs_terms = step.strong_zero() && (!kernels::all_finite(in.value) ||
+                                                  (in.mask.defined() && kernels::has_nan(in.mask)));
   // The gradient of a mask is as large as all the weights, which the kernel never holds.
-  if (thread_state.grad_enabled || step.needs(kMask)) {
+  if (thread_state.grad_enabled || step.needs(kMask) || needs_terms) {
     const auto wide = [&](const Tensor& x) { return to_compute_dtype(x, grad.dtype()); };
     const kernels::Attention plain{wide(in.query), wide(in.key), wide(in.value),
                                    wide(in.mask),  scale,        is_causal};
     const Tensor plain_grad = wide(grad);
-    if (suits_plain_formula(plain, plain_grad)) return send_recorded(plain, plain_grad, step);
+    if (!needs_terms && suits_plain_formula(plain, plain_grad)) {
+      return send_recorded(plain, plain_grad, step);
+    }
     return send_recorded({widest(in.query), widest(in.key), widest(in.value), widest(in.mask),
                           scale, is_causal, true},
                          widest(grad), step);
@@ -124,6 +133,47 @@ void AttentionNode::backward(BackwardStep& step) {
   for (const Input input : {kQuery, kKey, kValue}) {
     if (gradients[input].defined()) step.send(input, std::move(gradients[input]));
   }
+}
+
+void AttentionNode::jvp(ForwardStep& step) {
+  const auto wide = [&](const Tensor& x) {
+    return step.is_careful() ? widest(x) : to_compute_dtype(x, dtype());
+  };
+  const kernels::Attention in{wide(unpack(saved.query)),
+                              wide(unpack(saved.key)),
+                              wide(unpack(saved.value)),
+                              wide(unpack_if_saved(saved.mask)),
+                              scale,
+                              is_causal,
+                              step.is_careful()};
+  if (in.key.size(-2) == 0) return;
+  const Strong strong = strong_zeros(step);
+  const auto of = [&](Input input) { return wide(step.take_aligned(input)); };
+  const Tensor weights = recorded_weights(in, kernels::filled({}, false, DType::Bool));
+  if (step.has(kValue)) step.add(matrix_product(weights, of(kValue), strong));
+
+  Tensor scores = step.has(kMask) ? of(kMask) : Tensor();
+  const auto add_scores = [&](const Tensor& queries, const Tensor& keys) {
+    Tensor term = matrix_product(queries, transposed(keys), strong);
+    scores = scores.defined() ? upcalls::add_reusing(std::move(scores), std::move(term))
+                              : std::move(term);
+  };
+  if (step.has(kQuery)) add_scores(of(kQuery), in.key * scale);
+  if (step.has(kKey)) add_scores(in.query * scale, of(kKey));
+  if (!scores.defined()) return;
+  // The tangent of the weights is `terms - weights * sum(terms)`.
+  const Tensor terms = times(std::move(scores), weights, strong);
+  step.add(matrix_product(terms, in.value, strong));
+  step.add(times(-sum(terms, -1, true), matrix_product(weights, in.value, strong), strong));
+}
+
+Coupling AttentionNode::coupling(int64_t input, const Shape& operand) const {
+  const Shape result = shape();
+  Coupling batch = Coupling().align(subshape(operand, 0, operand.ndim() - 2),
+                                    subshape(result, 0, result.ndim() - 2));
+  if (input == kKey) return Coupling::of_matrices(operand, result);
+  return input == kValue ? batch.mix(operand[-2], result[-2]).pair(operand[-1], result[-1])
+                         : batch.pair(operand[-2], result[-2]).mix(operand[-1], result[-1]);
 }
 
 }  // namespace tapegrad

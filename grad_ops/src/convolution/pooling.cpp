@@ -4,6 +4,7 @@
 #include "autograd/src/backward/backward_step.h"
 #include "autograd/src/tape/record.h"
 #include "grad_ops/src/convolution/kernels/pooling_grad.h"
+#include "grad_ops/src/convolution/window_sets.h"
 #include "ops/src/convolution/nodes.h"
 #include "tensor/src/loops/copy.h"
 
@@ -15,6 +16,10 @@ namespace {
 struct AvgPoolGradNode final : NodeOf<1> {
   explicit AvgPoolGradNode(const kernels::AvgPool& settings) : pool(settings) {}
   void backward(BackwardStep& step) override { step.send(0, apply_avg_pool(step.grad(), pool)); }
+  void jvp(ForwardStep& step) override;
+  void find_dependencies(PatternStep& step) override {
+    step.include(spread_windows(step, step.tangents(0), pool.windows));
+  }
 
   kernels::AvgPool pool;
 };
@@ -24,6 +29,13 @@ Tensor avg_pool_grad(const Tensor& grad, const kernels::AvgPool& pool) {
   Tensor out = kernels::average_pool_transposed(grad, pool);
   record<AvgPoolGradNode>(out, {grad}, pool);
   return out;
+}
+
+/// The pooling kernels take one axis of planes, or two.
+Tensor as_planes(const Tensor& tangents) { return flatten(tangents, 0, -3); }
+
+void AvgPoolGradNode::jvp(ForwardStep& step) {
+  step.add_reshaped(avg_pool_grad(as_planes(step.tangents(0)), pool));
 }
 
 }  // namespace
@@ -40,6 +52,31 @@ void MaxPoolNode::backward(BackwardStep& step) {
   step.send(0, kernels::max_pool_grad(grad, positions, step.input_shape(0)));
 }
 
+void MaxPoolNode::jvp(ForwardStep& step) {
+  const Tensor positions = unsqueeze(flatten(unpack(saved.positions), -2), 0);
+  step.add_reshaped(take_along_axis(flatten(step.tangents(0), -2), positions, -1));
+}
+
+Coupling MaxPoolNode::coupling(int64_t /*input*/, const Shape& operand) const {
+  return Coupling::of_matrices(operand, shape());
+}
+
+void MaxPoolNode::find_dependencies(PatternStep& step) {
+  step.include(unite_windows(step, step.tangents(0), windows));
+}
+
 void AvgPoolNode::backward(BackwardStep& step) { step.send(0, avg_pool_grad(step.grad(), pool)); }
+
+void AvgPoolNode::jvp(ForwardStep& step) {
+  step.add_reshaped(apply_avg_pool(as_planes(step.tangents(0)), pool));
+}
+
+Coupling AvgPoolNode::coupling(int64_t /*input*/, const Shape& operand) const {
+  return Coupling::of_matrices(operand, shape());
+}
+
+void AvgPoolNode::find_dependencies(PatternStep& step) {
+  step.include(unite_windows(step, step.tangents(0), pool.windows));
+}
 
 }  // namespace tapegrad

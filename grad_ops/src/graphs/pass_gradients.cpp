@@ -4,6 +4,7 @@
 #include <tapegrad/views.h>
 
 #include "autograd/src/backward/backward_step.h"
+#include "grad_ops/src/derivatives/strong_zeros.h"
 #include "ops/src/common/float_arrays.h"
 #include "ops/src/graphs/edge_list.h"
 #include "ops/src/graphs/nodes.h"
@@ -66,7 +67,7 @@ Pass PassGradients::of_input(size_t input, Shape row, DType dtype) const {
     return Term{terms.empty() ? Load : Mul, share_, pass_.per, own.conjugated};
   };
 
-  const bool is_sum = inputs > 1 && (pass_.terms[1].op == Add || pass_.terms[1].op == Sub);
+  const bool is_sum = adds_operands(pass_);
   for (size_t i = 0; i < inputs; ++i) {
     if (i == input && own.op != Div) {
       terms.push_back(incoming());
@@ -80,21 +81,55 @@ Pass PassGradients::of_input(size_t input, Shape row, DType dtype) const {
   return gradient;
 }
 
-void PassNode::backward(BackwardStep& step) {
-  Pass whole = pass;
-  const size_t inputs = count_inputs(pass);
-  for (size_t input = 0; input < inputs; ++input) {
-    for (size_t i = 0; step.needs(static_cast<int64_t>(input)) && i < saved.size(); ++i) {
-      if (gradient_uses(pass, input, i)) whole.terms[i].operand = unpack(saved[i]);
+Pass unpacked_pass(PassNode& node, FunctionRef<bool(int64_t)> wanted) {
+  Pass whole = node.pass;
+  for (size_t input = 0; input < count_inputs(whole); ++input) {
+    for (size_t i = 0; wanted(static_cast<int64_t>(input)) && i < node.saved.size(); ++i) {
+      if (gradient_uses(whole, input, i)) whole.terms[i].operand = node.unpack(node.saved[i]);
     }
   }
+  return whole;
+}
+
+Tensor run_with_strong_zeros(const Pass& pass, FunctionRef<bool(const Term&)> is_strong) {
+  Tensor plain = run_recorded(pass);
+  if (!kernels::has_nan(plain)) return plain;
+  Pass each{pass.edges, pass.terms, Per::Edge, pass.row, compute_dtype(plain.dtype())};
+  for (const Term& term : pass.terms) {
+    each.row = broadcast_shapes(each.row, row_of(term.operand));
+    each.dtype = promote_types(each.dtype, term.operand.dtype());
+  }
+  Tensor messages = run_recorded(each);
+  for (size_t i = 0; i < count_inputs(pass); ++i) {
+    const Term& term = pass.terms[i];
+    if (!is_strong(term)) continue;
+    const Shape row = row_of(term.operand);
+    const Tensor factors = index_select(term.operand.detach(), pass.edges->ids(term.per));
+    messages = cleared_by(reshape(factors, Shape{factors.size(0)} +
+                                               filled_shape(each.row.ndim() - row.ndim(), 1) + row),
+                          messages);
+  }
+  Pass reduced = pass;
+  reduced.terms = {{Term::Op::Load, messages}};
+  return run_recorded(reduced);
+}
+
+void PassNode::backward(BackwardStep& step) {
+  const Pass whole = unpacked_pass(*this, [&](int64_t input) { return step.needs(input); });
   const PassGradients gradients(whole, step.grad());
-  for (size_t place = 0; place < inputs; ++place) {
+  for (size_t place = 0; place < count_inputs(pass); ++place) {
     const auto input = static_cast<int64_t>(place);
     if (!step.needs(input)) continue;
     const Shape& shape = step.input_shape(input);
     const Pass gradient =
         gradients.of_input(place, subshape(shape, 1, shape.ndim()), dtypes[place]);
+    if (step.strong_zero()) {
+      const auto is_incoming = [&](const Term& term) {
+        return is_same_tensor(term.operand, gradients.share());
+      };
+      step.send(input, run_with_strong_zeros(gradient, is_incoming));
+      continue;
+    }
     if (gradient.per != Per::Source || !pass.edges->used_sources().edges) {
       step.send(input, run_recorded(gradient));
       continue;

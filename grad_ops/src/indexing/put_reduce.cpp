@@ -6,6 +6,9 @@
 
 #include "autograd/src/backward/backward_step.h"
 #include "autograd/src/views/view.h"
+#include "grad_ops/src/derivatives/pattern_step.h"
+#include "grad_ops/src/derivatives/slope_terms.h"
+#include "grad_ops/src/derivatives/strong_zeros.h"
 #include "grad_ops/src/indexing/kernels/reduce_rows_grad.h"
 #include "ops/src/indexing/assign.h"
 #include "ops/src/indexing/nodes.h"
@@ -83,6 +86,33 @@ WriteGrads product_grads(const RowReduction& reduction, const Tensor& x, const T
   return {x_grad, values_grad};
 }
 
+/// For the nodes that reduce `values`, input 1, into the `addressed` elements of x, input 0.
+void add_tangents_of_terms(Node& node, ForwardStep& step, const Selection& addressed) {
+  SlopeTerms terms(node, step,
+                   [&](int64_t input) { return input == 0 ? node.shape() : addressed.shape; });
+  const Tensor of_x = terms.take(0);
+  Tensor sums = of_x.defined() ? of_x.clone() : kernels::filled(step.shape(), 0, step.dtype());
+  if (const Tensor of_values = terms.take(1); of_values.defined()) {
+    add_to(sums, addressed.batched(step.count()), of_values, {});
+  }
+  step.add(std::move(sums));
+}
+
+void unite_terms(PatternStep& step, const Selection& addressed, bool include_self) {
+  Tensor ids = step.take_owned(0);
+  const Ref<Selection> places = addressed.batched(1);
+  if (!include_self) assign(ids, places, 0, {});
+  if (step.has(1)) {
+    step.unite_into(ids, places->offsets_in(layout_of(ids)),
+                    step.take_aligned(1, addressed.shape.ndim()));
+  }
+  step.add(std::move(ids));
+}
+
+Ref<Selection> addressed_by(const RowReduction& reduction, const Shape& rows) {
+  return select_along_axis(rows, reduction.positions, -1, OffAxis::NoLarger);
+}
+
 }  // namespace
 
 WriteGrads differentiate_rows(const RowReduction& reduction, const Tensor& x, const Tensor& values,
@@ -91,10 +121,8 @@ WriteGrads differentiate_rows(const RowReduction& reduction, const Tensor& x, co
   if (!needs_recording(x) && !needs_recording(values) && !needs_recording(out_grad)) {
     return kernels::reduce_rows_grad(reduction, x, values, out_grad);
   }
-  const Ref<Selection> addressed =
-      select_along_axis(out_grad.shape(), reduction.positions, -1, OffAxis::NoLarger);
   return (reduction.reduce == Reduce::Mul ? product_grads : mean_or_extreme_grads)(
-      reduction, x, values, out_grad, addressed);
+      reduction, x, values, out_grad, addressed_by(reduction, out_grad.shape()));
 }
 
 void ReduceRowsNode::backward(BackwardStep& step) {
@@ -102,8 +130,24 @@ void ReduceRowsNode::backward(BackwardStep& step) {
   const Tensor values =
       reduction.gradient_uses_values(step.needs(1)) ? unpack(saved.values) : Tensor();
   WriteGrads grads = differentiate_rows(reduction, x, values, step.grad().contiguous());
+  if (step.strong_zero()) {
+    grads = {cleared_by(step.grad(), grads.x_grad),
+             cleared_by(read(step.grad(), addressed_by(reduction, shape())), grads.values_grad)};
+  }
   step.send(0, std::move(grads.x_grad));
   step.send(1, std::move(grads.values_grad));
+}
+
+void ReduceRowsNode::jvp(ForwardStep& step) {
+  add_tangents_of_terms(*this, step, *addressed_by(reduction, shape()));
+}
+
+Coupling ReduceRowsNode::coupling(int64_t /*input*/, const Shape& operand) const {
+  return Coupling::along(operand.ndim() - 1, operand, shape());
+}
+
+void ReduceRowsNode::find_dependencies(PatternStep& step) {
+  unite_terms(step, *addressed_by(reduction, shape()), reduction.include_self);
 }
 
 void ReduceSlicesNode::backward(BackwardStep& step) {
@@ -116,6 +160,12 @@ void ReduceSlicesNode::backward(BackwardStep& step) {
   // The gradient of a broadcast is summed before it is rounded.
   const Tensor source = step.input_shape(1) == selection->shape ? share.to(dtype()) : share;
   step.send(1, where_given(unpack_if_saved(saved.values_take_part), read(source, selection)));
+}
+
+void ReduceSlicesNode::jvp(ForwardStep& step) { add_tangents_of_terms(*this, step, *selection); }
+
+void ReduceSlicesNode::find_dependencies(PatternStep& step) {
+  unite_terms(step, *selection, include_self);
 }
 
 }  // namespace tapegrad

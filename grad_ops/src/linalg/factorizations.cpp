@@ -1,10 +1,12 @@
 #include <tapegrad/arrays.h>
 #include <tapegrad/creation.h>
 #include <tapegrad/linalg.h>
+#include <tapegrad/reductions.h>
 
 #include <complex>
 
 #include "autograd/src/backward/backward_step.h"
+#include "grad_ops/src/derivatives/strong_zeros.h"
 #include "grad_ops/src/linalg/kernels/cholesky_grad.h"
 #include "ops/src/common/operands.h"
 #include "ops/src/linalg/nodes.h"
@@ -21,26 +23,81 @@ Tensor log_det_grad(LuNode<1>& node, const Tensor& grad) {
 }
 
 /// `-a bᴴ`. The sign goes where there are fewer elements.
-Tensor negated_product_with_adjoint(const Tensor& a, const Tensor& b) {
-  return a.size(-1) < a.size(-2) ? matmul(-a, adjoint(b)) : -matmul(a, adjoint(b));
+Tensor negated_product_with_adjoint(const Tensor& a, const Tensor& b, Strong strong) {
+  return a.size(-1) < a.size(-2) ? matrix_product(-a, adjoint(b), strong)
+                                 : -matrix_product(a, adjoint(b), strong);
+}
+
+Coupling coupling_of_determinants(const Shape& matrices) {
+  const int64_t count = subshape(matrices, 0, matrices.ndim() - 2).numel();
+  return Coupling().pair(count, count).pair(matrices[-2] * matrices[-1], 1);
+}
+
+/// Adds tangents of a one-input node that were found with plain products.
+void add_plain_tangents(const Node& node, ForwardStep& step, const Tensor& tangents) {
+  step.add(step.is_careful() ? clear_unreached_tangents(tangents, step.tangents(0),
+                                                        node.coupling(0, node.shape()))
+                             : tangents);
 }
 
 }  // namespace
 
 void SolveNode::backward(BackwardStep& step) {
-  const Tensor b_grad =
+  Tensor b_grad =
       solve_matrices(unpack(saved.a), unpack_lu(), step.grad(), {.adjoint = !solved_adjoint});
+  if (step.strong_zero()) b_grad = cleared_by(any(step.grad() != 0, -2, true), b_grad);
   if (step.needs(0)) {
     const Tensor x = unpack(saved.result);
-    step.send(0, solved_adjoint ? negated_product_with_adjoint(x, b_grad)
-                                : negated_product_with_adjoint(b_grad, x));
+    step.send(0, solved_adjoint
+                     ? negated_product_with_adjoint(x, b_grad, strong_zeros(step, Strong::Second))
+                     : negated_product_with_adjoint(b_grad, x, strong_zeros(step)));
   }
   step.send(1, b_grad);
+}
+
+void SolveNode::jvp(ForwardStep& step) {
+  Tensor sides = step.has(1) ? step.take_aligned(1) : Tensor();
+  if (step.has(0)) {
+    const Tensor of_a = step.take_aligned(0);
+    const Tensor moved = matrix_product(solved_adjoint ? adjoint(of_a) : of_a, unpack(saved.result),
+                                        strong_zeros(step));
+    sides = sides.defined() ? sides - moved : -moved;
+  }
+  // The whole batch is further columns of one system.
+  const int64_t rank = sides.ndim();
+  Shape order;
+  for (int64_t axis = 1; axis < rank; ++axis) order.push_back(axis);
+  const Tensor by_row = transpose(sides, with_axis_inserted(order, rank - 2, 0));
+  const Tensor columns = flatten(by_row, -2);
+  Tensor solved =
+      solve_matrices(unpack(saved.a), unpack_lu(), columns, {.adjoint = solved_adjoint});
+  if (step.is_careful()) solved = cleared_by(any(columns != 0, -2, true), solved);
+  for (int64_t& axis : order) axis = axis == rank - 1 ? axis : axis - 1;
+  step.add(transpose(reshape(solved, with_axis_inserted(shape(), rank - 2, step.count())),
+                     Shape{rank - 2} + order));
+}
+
+Coupling SolveNode::coupling(int64_t input, const Shape& operand) const {
+  const Shape result = shape();
+  if (input == 0) return Coupling::of_matrices(operand, result);
+  return Coupling()
+      .align(subshape(operand, 0, operand.ndim() - 2), subshape(result, 0, result.ndim() - 2))
+      .mix(operand[-2], result[-2])
+      .pair(operand[-1], result[-1]);
 }
 
 void InverseNode::backward(BackwardStep& step) {
   const Tensor inverse = adjoint(unpack(saved.result));
   step.send(0, -matmul(matmul(inverse, step.grad()), inverse));
+}
+
+void InverseNode::jvp(ForwardStep& step) {
+  const Tensor inverse = unpack(saved.result);
+  add_plain_tangents(*this, step, matmul(matmul(-inverse, step.tangents(0).to(dtype())), inverse));
+}
+
+Coupling InverseNode::coupling(int64_t /*input*/, const Shape& operand) const {
+  return Coupling::of_matrices(operand, operand);
 }
 
 void CholeskyNode::backward(BackwardStep& step) {
@@ -57,11 +114,32 @@ void CholeskyNode::backward(BackwardStep& step) {
   step.send(0, half + adjoint(half));
 }
 
+void CholeskyNode::jvp(ForwardStep& step) {
+  const DType wide = promote_types(dtype(), DType::Float64);
+  const Tensor lower = unpack(saved.result).to(wide);
+  const Tensor inverse = inv(lower);
+  const Tensor half = matmul(matmul(inverse, step.tangents(0).to(wide)), adjoint(inverse));
+  const Tensor twice = half + adjoint(half);
+  add_plain_tangents(*this, step, matmul(0.25 * lower, tril(twice) + tril(twice, -1)));
+}
+
+Coupling CholeskyNode::coupling(int64_t /*input*/, const Shape& operand) const {
+  return Coupling::of_matrices(operand, operand);
+}
+
 void LogAbsDetNode::backward(BackwardStep& step) { step.send(0, log_det_grad(*this, step.grad())); }
+
+Coupling LogAbsDetNode::coupling(int64_t /*input*/, const Shape& operand) const {
+  return coupling_of_determinants(operand);
+}
 
 void DetSignNode::backward(BackwardStep& step) {
   const Tensor angle_grad = imag(step.grad() * conj(unpack(saved.result)));
   step.send(0, log_det_grad(*this, angle_grad * std::complex<double>(0, 1)));
+}
+
+Coupling DetSignNode::coupling(int64_t /*input*/, const Shape& operand) const {
+  return coupling_of_determinants(operand);
 }
 
 }  // namespace tapegrad

@@ -1,5 +1,7 @@
 #include <tapegrad/maths.h>
 
+#include "grad_ops/src/derivatives/pattern_step.h"
+#include "grad_ops/src/derivatives/strong_zeros.h"
 #include "grad_ops/src/maths/elementwise.h"
 #include "grad_ops/src/maths/rule_pass.h"
 #include "grad_ops/src/maths/slopes.h"
@@ -113,9 +115,20 @@ void AddNode::backward(BackwardStep& step) {
   pass_on(step, *this, last);
 }
 
+void AddNode::jvp(ForwardStep& step) {
+  for (const int input : {0, 1}) {
+    if (step.has(input)) step.add(step.take_aligned(input));
+  }
+}
+
 void SubtractNode::backward(BackwardStep& step) {
   if (step.needs(1)) step.send(1, scaled(step.needs(0) ? step.grad() : step.gradient().take(), -1));
   pass_on(step, *this, 0);
+}
+
+void SubtractNode::jvp(ForwardStep& step) {
+  if (!step.has(0)) return step.add(scaled(step.take_aligned(1), -1));
+  step.add(step.has(1) ? step.take_aligned(0) - step.take_aligned(1) : step.take_aligned(0));
 }
 
 void MultiplyNode::backward(BackwardStep& step) {
@@ -137,16 +150,41 @@ void MultiplyNode::backward(BackwardStep& step) {
   if (step.needs(last)) send(last, step.gradient().take());
 }
 
+void MultiplyNode::jvp(ForwardStep& step) {
+  for (const int input : {0, 1}) {
+    if (!step.has(input)) continue;
+    const Tensor other = unpack(input == 0 ? saved.second : saved.first);
+    step.add(times(step.take_aligned(input), other, strong_zeros(step)));
+  }
+}
+
 void ScaleNode::backward(BackwardStep& step) {
   const Scalar conjugate =
       is_complex(number.dtype()) ? std::conj(number.to<std::complex<double>>()) : number;
-  step.send(0, scaled(step.gradient().take(), conjugate, divides));
+  if (!step.strong_zero()) return step.send(0, scaled(step.gradient().take(), conjugate, divides));
+  step.send(0, cleared_by(step.grad(), scaled(step.grad(), conjugate, divides)));
+}
+
+void ScaleNode::jvp(ForwardStep& step) {
+  if (step.is_careful()) return elementwise_jvp(*this, step);
+  step.add(scaled(step.take_aligned(0), number, divides));
 }
 
 void WhereNode::backward(BackwardStep& step) {
   const Tensor condition = unpack(saved.condition);
   if (step.needs(0)) step.send(0, where(condition, step.grad(), 0));
   if (step.needs(1)) step.send(1, where(condition, 0, step.grad()));
+}
+
+void WhereNode::jvp(ForwardStep& step) {
+  const auto of = [&](int input) {
+    return step.has(input) ? step.take_aligned(input) : kernels::filled({}, 0, step.dtype());
+  };
+  step.add(where(unpack(saved.condition), of(0), of(1)));
+}
+
+void WhereNode::find_dependencies(PatternStep& step) {
+  is_indexing ? jvp(step) : Node::find_dependencies(step);
 }
 
 void ClipNode::backward(BackwardStep& step) {

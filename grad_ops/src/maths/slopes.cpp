@@ -4,6 +4,7 @@
 
 #include "grad_ops/src/maths/elementwise.h"
 #include "grad_ops/src/maths/kernels/maths_grad_kernels.h"
+#include "ops/src/common/node_bases.h"
 #include "ops/src/common/operands.h"
 #include "ops/src/maths/function_table.h"
 #include "tensor/src/loops/copy.h"
@@ -25,7 +26,7 @@ struct SlopeSaved {
   SavedTensor g, a, b;
 };
 
-struct SlopeNode final : NodeOf<3, SlopeSaved> {
+struct SlopeNode final : Elementwise<NodeOf<3, SlopeSaved>> {
   explicit SlopeNode(const SlopeRule& function) : rule(&function) {}
   void backward(BackwardStep& step) override;
 

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "autograd/src/forward/forward_step.h"
 #include "grad_ops/src/maths/elementwise.h"
 #include "grad_ops/src/maths/kernels/maths_grad_kernels.h"
 #include "grad_ops/src/maths/rule_pass.h"
@@ -132,7 +133,10 @@ void UnaryNode::backward(BackwardStep& step) {
 }
 
 void ZeroGradientNode::backward(BackwardStep& /*step*/) {}
+void ZeroGradientNode::jvp(ForwardStep& /*step*/) {}
+void ZeroGradientNode::find_dependencies(PatternStep& /*step*/) {}
 
 void ConjNode::backward(BackwardStep& step) { step.send(0, conj(step.grad())); }
+void ConjNode::jvp(ForwardStep& step) { step.add(conj(step.take(0))); }
 
 }  // namespace tapegrad

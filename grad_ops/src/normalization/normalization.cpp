@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "autograd/src/backward/backward_step.h"
+#include "grad_ops/src/derivatives/strong_zeros.h"
 #include "grad_ops/src/normalization/kernels/normalization_grad.h"
 #include "ops/src/common/float_arrays.h"
 #include "ops/src/common/operands.h"
@@ -56,7 +57,7 @@ Tensor projected(const Tensor& grad, const Tensor& normalized, const Axes& axes)
 /// The gradients in recorded ops, for statistics taken over `axes`. Those of weight and bias are
 /// yet to be summed. `centre` is near the mean, or undefined for the careful way.
 Gradients recorded_gradients(const Tensor& x, const Tensor& centre, const Tensor& weight,
-                             const Tensor& grad, const Axes& axes, double eps) {
+                             const Tensor& grad, const Axes& axes, double eps, Strong strong) {
   if (centre.defined() && kernels::is_moderate(weight, 3)) {
     const Tensor distances = x - centre;
     const Tensor centred = distances - mean(distances, axes, true);
@@ -72,7 +73,7 @@ Gradients recorded_gradients(const Tensor& x, const Tensor& centre, const Tensor
   Scaled inner = scaled_slices(grad, axes);
   if (weight.defined()) {
     const Scaled factor = scaled_slices(broadcast_to(weight, x.shape()), axes);
-    inner = {inner.values * factor.values, inner.exponents + factor.exponents};
+    inner = {times(inner.values, factor.values, strong), inner.exponents + factor.exponents};
   }
   return {times_power_of_two(projected(inner.values, normalized, axes) * scale,
                              inner.exponents - exponents),
@@ -223,7 +224,8 @@ void LayerNormNode::backward(BackwardStep& step) {
     if (quick) return quick->send(step);
   }
   recorded_gradients(to_compute_dtype(x, dtype()), centre, in.weight,
-                     to_compute_dtype(step.grad(), dtype()), layer_norm_axes(axes), eps)
+                     to_compute_dtype(step.grad(), dtype()), layer_norm_axes(axes), eps,
+                     strong_zeros(step))
       .send(step);
 }
 
@@ -246,20 +248,24 @@ void BatchNormNode::backward(BackwardStep& step) {
   const Tensor centre = per_channel(in.statistics[kMean], x);
   Gradients out;
   if (training) {
-    out = recorded_gradients(x, careful ? Tensor() : centre, weight, grad, others, eps);
+    out = recorded_gradients(x, careful ? Tensor() : centre, weight, grad, others, eps,
+                             strong_zeros(step));
   } else if (careful) {
     const Tensor scale = per_channel(in.statistics[kScale], x);
     const Scaled factor =
         scaled_slices(weight.defined() ? weight : ones_like(scale), std::vector<int64_t>());
     const Scaled a = scaled_slices(grad, others);
-    const Scaled b = scaled_slices(widest(x) - centre, others);
+    const Tensor distances = widest(x) - centre;
+    const Scaled b = scaled_slices(
+        step.strong_zero() ? where((grad == 0) & ~isfinite(x), 0, distances) : distances, others);
     out = {times_power_of_two(grad * (factor.values * scale), factor.exponents),
            times_power_of_two(sum(a.values * b.values, others, true) * scale,
                               a.exponents + b.exponents),
            grad};
   } else {
     const Tensor scaled = grad * per_channel(in.statistics[kScale], x);
-    out = {weight.defined() ? scaled * weight : scaled, scaled * (x - centre), grad};
+    out = {weight.defined() ? scaled * weight : scaled,
+           times(scaled, x - centre, strong_zeros(step)), grad};
   }
   Gradients{out.x, sum(out.weight, others), sum(out.bias, others)}.send(step);
 }

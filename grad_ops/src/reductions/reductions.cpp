@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "autograd/src/backward/backward_step.h"
+#include "autograd/src/forward/forward_step.h"
 #include "autograd/src/tape/record.h"
 #include "ops/src/common/float_arrays.h"
 #include "ops/src/common/operands.h"
@@ -147,6 +148,18 @@ void SumNode::backward(BackwardStep& step) {
     return step.send(0, alias(share, std::move(spread)));
   }
   step.send(0, broadcast_to(reshape(share, kept), shape));
+}
+
+void SumNode::jvp(ForwardStep& step) {
+  const Tensor& tangents = step.tangents(0);
+  std::vector<int64_t> summed = listed_axes(axes, tangents.ndim() - 1);
+  for (int64_t& axis : summed) ++axis;
+  // A total may be out of range when the mean is not.
+  const double terms =
+      static_cast<double>(tangents.numel()) / static_cast<double>(step.shape().numel());
+  if (divisor == terms) return step.add_reshaped(mean(tangents, summed));
+  const Tensor sums = sum(tangents, summed);
+  step.add_reshaped(divisor == 1 ? sums : sums / divisor);
 }
 
 void ProdNode::backward(BackwardStep& step) {

@@ -9,6 +9,7 @@
 #include <limits>
 
 #include "autograd/src/backward/backward_step.h"
+#include "grad_ops/src/derivatives/strong_zeros.h"
 #include "grad_ops/src/softmax/kernels/softmax_grad.h"
 #include "ops/src/common/float_arrays.h"
 #include "ops/src/common/scaling.h"
@@ -140,6 +141,29 @@ void SoftmaxNode::backward(BackwardStep& step) {
       0, times_power_of_two(recorded_softmax_grad(counted, values, axis, logarithmic), exponents));
 }
 
+void SoftmaxNode::jvp(ForwardStep& step) {
+  // The Jacobian of a softmax is symmetric.
+  if (step.count() == 1 && !logarithmic && !step.is_careful()) {
+    return step.add_reshaped(run_backward(*this, step.tangents(0)[0], {0, shape(), dtype()}));
+  }
+  const DType wide = compute_dtype(dtype());
+  const Tensor shares = !saved.result.was_saved() ? softmax(unpack(saved.x).to(wide), axis)
+                        : logarithmic             ? exp(unpack(saved.result))
+                                                  : unpack(saved.result);
+  const Strong strong = strong_zeros(step);
+  const auto less_mean = [&](const Tensor& x) {
+    return x - sum(times(x, shares, strong), axis + 1, true);
+  };
+  Tensor centred = less_mean(step.tangents(0).to(wide));
+  // Beside a share near 1, rounding has lost that element's distance from the mean.
+  if (!kernels::is_within(shares, {.most = kernels::kDominantShare})) centred = less_mean(centred);
+  step.add(logarithmic ? std::move(centred) : times(std::move(centred), shares, strong));
+}
+
+Coupling SoftmaxNode::coupling(int64_t /*input*/, const Shape& operand) const {
+  return Coupling::along(axis, operand, operand);
+}
+
 void CrossEntropyNode::backward(BackwardStep& step) {
   const Tensor logits = unpack(saved.logits);
   const Tensor labels = unpack(saved.labels);
@@ -167,6 +191,12 @@ void CrossEntropyNode::backward(BackwardStep& step) {
   step.send(0, with_dominant_settled(shares - targets, shares, axis) * grad);
 }
 
+Coupling CrossEntropyNode::coupling(int64_t /*input*/, const Shape& operand) const {
+  Shape samples = operand;
+  samples[operand.ndim() > 1 ? 1 : 0] = 1;
+  return Coupling().align(operand, samples);
+}
+
 void LogSumExpNode::backward(BackwardStep& step) {
   const Tensor x = unpack(saved.x);
   const kernels::Slices slices = kernels::slices_of(x.shape(), first, last);
@@ -184,6 +214,11 @@ void LogSumExpNode::backward(BackwardStep& step) {
   const Tensor shares = softmax(where(is_infinite, 0, scores), 1);
   step.send(
       0, reshape(where(scores == HUGE_VAL, NAN, shares * where(is_infinite, 0, grad)), x.shape()));
+}
+
+Coupling LogSumExpNode::coupling(int64_t /*input*/, const Shape& operand) const {
+  const auto [outer, length, inner] = kernels::slices_of(operand, first, last);
+  return Coupling().pair(outer, outer).pair(length, 1).pair(inner, inner);
 }
 
 }  // namespace tapegrad

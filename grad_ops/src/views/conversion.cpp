@@ -1,4 +1,5 @@
 #include "autograd/src/backward/backward_step.h"
+#include "autograd/src/forward/forward_step.h"
 #include "ops/src/views/nodes.h"
 
 namespace tapegrad {
@@ -10,5 +11,7 @@ void CopyNode::backward(BackwardStep& step) {
     step.send(0, step.grad());
   }
 }
+
+void CopyNode::jvp(ForwardStep& step) { step.add(step.take(0)); }
 
 }  // namespace tapegrad

@@ -11,6 +11,9 @@ namespace tapegrad {
 struct PadNode final : NodeOf<1> {
   explicit PadNode(Padding how) : padding(std::move(how)) {}
   void backward(BackwardStep& step) override;
+  void jvp(ForwardStep& step) override;
+  Coupling coupling(int64_t input, const Shape& operand) const override;
+  void find_dependencies(PatternStep& step) override;
 
   Padding padding;
 };
@@ -18,6 +21,9 @@ struct PadNode final : NodeOf<1> {
 struct TileNode final : NodeOf<1> {
   TileNode(Shape all, Shape one) : all_copies(std::move(all)), one_copy(std::move(one)) {}
   void backward(BackwardStep& step) override;
+  void jvp(ForwardStep& step) override;
+  Coupling coupling(int64_t input, const Shape& operand) const override;
+  void find_dependencies(PatternStep& step) override;
 
   /// The result's shape with the repeats as axes of their own, and the same with those set to one.
   Shape all_copies;
@@ -27,6 +33,9 @@ struct TileNode final : NodeOf<1> {
 struct RollNode final : NodeOf<1> {
   RollNode(Shape distances, bool is_flat) : shifts(std::move(distances)), flat(is_flat) {}
   void backward(BackwardStep& step) override;
+  void jvp(ForwardStep& step) override;
+  Coupling coupling(int64_t input, const Shape& operand) const override;
+  void find_dependencies(PatternStep& step) override;
 
   /// One for each axis, or one for the flattened tensor.
   Shape shifts;
@@ -36,6 +45,9 @@ struct RollNode final : NodeOf<1> {
 struct TriangleNode final : NodeOf<1> {
   TriangleNode(int64_t diagonal, bool is_lower) : offset(diagonal), lower(is_lower) {}
   void backward(BackwardStep& step) override;
+  void jvp(ForwardStep& step) override;
+  Coupling coupling(int64_t input, const Shape& operand) const override;
+  void find_dependencies(PatternStep& step) override;
 
   int64_t offset;
   bool lower;
@@ -44,6 +56,9 @@ struct TriangleNode final : NodeOf<1> {
 struct CumsumNode final : NodeOf<1> {
   explicit CumsumNode(int64_t summed_axis) : axis(summed_axis) {}
   void backward(BackwardStep& step) override;
+  void jvp(ForwardStep& step) override;
+  Coupling coupling(int64_t input, const Shape& operand) const override;
+  void find_dependencies(PatternStep& step) override;
 
   int64_t axis;
 };
@@ -51,6 +66,9 @@ struct CumsumNode final : NodeOf<1> {
 struct ConcatNode final : ListNode {
   explicit ConcatNode(int64_t joined_axis) : axis(joined_axis) {}
   void backward(BackwardStep& step) override;
+  void jvp(ForwardStep& step) override;
+  Coupling coupling(int64_t input, const Shape& operand) const override;
+  void find_dependencies(PatternStep& step) override;
 
   int64_t axis;
   /// Where each input starts along the axis.
@@ -60,6 +78,9 @@ struct ConcatNode final : ListNode {
 struct StackNode final : ListNode {
   explicit StackNode(int64_t new_axis) : axis(new_axis) {}
   void backward(BackwardStep& step) override;
+  void jvp(ForwardStep& step) override;
+  Coupling coupling(int64_t input, const Shape& operand) const override;
+  void find_dependencies(PatternStep& step) override;
 
   int64_t axis;
 };

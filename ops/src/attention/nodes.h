@@ -16,6 +16,8 @@ struct AttentionNode final : NodeOf<4, AttentionSaved> {
 
   AttentionNode(double factor, bool causal) : scale(factor), is_causal(causal) {}
   void backward(BackwardStep& step) override;
+  void jvp(ForwardStep& step) override;
+  Coupling coupling(int64_t input, const Shape& operand) const override;
 
   double scale;
   bool is_causal;

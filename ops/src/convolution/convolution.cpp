@@ -134,7 +134,9 @@ Tensor max_pool2d(const Tensor& x, Size2d kernel_size, const MaxPool2dOptions& o
   const Windows windows = checked_pooling(x, kernel_size, options.stride, options.padding);
   checked_real(x.dtype());
   const kernels::MaxPooled out = kernels::max_pool(x, windows, is_recorded({x}));
-  if (auto* node = record<MaxPoolNode>(out.values, {x})) node->saved.positions.save(out.positions);
+  if (auto* node = record<MaxPoolNode>(out.values, {x}, windows)) {
+    node->saved.positions.save(out.positions);
+  }
   return out.values;
 }
 

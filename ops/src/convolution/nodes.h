@@ -12,6 +12,10 @@ namespace tapegrad {
 struct Conv2dNode final : BilinearNode<3> {
   explicit Conv2dNode(const Conv2dOptions& settings) : options(settings) {}
   void backward(BackwardStep& step) override;
+  void jvp(ForwardStep& step) override;
+  Coupling coupling(int64_t input, const Shape& operand) const override;
+  void find_dependencies(PatternStep& step) override;
+  Tensor per_sample_grad(const SampleStep& step) override;
 
   Conv2dOptions options;
 };
@@ -22,12 +26,21 @@ struct MaxPoolSaved {
 };
 
 struct MaxPoolNode final : NodeOf<1, MaxPoolSaved> {
+  explicit MaxPoolNode(const kernels::Windows& slid) : windows(slid) {}
   void backward(BackwardStep& step) override;
+  void jvp(ForwardStep& step) override;
+  Coupling coupling(int64_t input, const Shape& operand) const override;
+  void find_dependencies(PatternStep& step) override;
+
+  kernels::Windows windows;
 };
 
 struct AvgPoolNode final : NodeOf<1> {
   explicit AvgPoolNode(const kernels::AvgPool& settings) : pool(settings) {}
   void backward(BackwardStep& step) override;
+  void jvp(ForwardStep& step) override;
+  Coupling coupling(int64_t input, const Shape& operand) const override;
+  void find_dependencies(PatternStep& step) override;
 
   kernels::AvgPool pool;
 };

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "autograd/src/tape/record.h"
+#include "ops/src/common/node_bases.h"
 #include "ops/src/fuse/recipe.h"
 #include "ops/src/fuse/recurrence.h"
 
@@ -12,10 +13,11 @@ namespace tapegrad {
 
 /// A call of a fused function. Its backward computes again what it needs, so it saves only inputs,
 /// and of those only the ones that the gradients depend on.
-struct FusedNode final : ListNode {
+struct FusedNode final : Elementwise<ListNode> {
   explicit FusedNode(size_t inputs) : saved(inputs) { may_save = true; }
 
   void backward(BackwardStep& step) override;
+  void jvp(ForwardStep& step) override;
   void for_each_saved(SavedVisitor visit) override {
     for (SavedTensor& input : saved) visit(input);
   }
@@ -43,6 +45,9 @@ struct RecurrenceNode final : ListNode {
   }
 
   void backward(BackwardStep& step) override;
+  void jvp(ForwardStep& step) override;
+  Coupling coupling(int64_t input, const Shape& operand) const override;
+  Tensor per_sample_grad(const SampleStep& step) override;
   void for_each_saved(SavedVisitor visit) override {
     for (SavedTensor& input : inputs) visit(input);
     for (SavedTensor& state : states) visit(state);

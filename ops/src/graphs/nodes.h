@@ -12,6 +12,8 @@ struct PassNode final : ListNode {
   explicit PassNode(Pass recorded);
 
   void backward(BackwardStep& step) override;
+  void jvp(ForwardStep& step) override;
+  void find_dependencies(PatternStep& step) override;
   void for_each_saved(SavedVisitor visit) override {
     for (SavedTensor& operand : saved) visit(operand);
   }
@@ -34,6 +36,8 @@ bool gradient_uses(const Pass& pass, size_t input, size_t operand);
 struct EdgeSoftmaxNode final : NodeOf<1, SavedInputAndResult> {
   explicit EdgeSoftmaxNode(Edges over) : edge_list(std::move(over)) {}
   void backward(BackwardStep& step) override;
+  void jvp(ForwardStep& step) override;
+  void find_dependencies(PatternStep& step) override;
 
   Edges edge_list;
 };

@@ -64,7 +64,8 @@ Tensor slice_means(const Tensor& x, const WritePlan& plan, const Tensor& values)
   Tensor sums = is_half(x.dtype()) ? sum_in(DType::Float32) : Tensor();
   if (!sums.defined() || !kernels::all_finite(sums)) sums = sum_in(DType::Float64);
   Tensor out = kernels::copy_of(sums / counts, x.dtype());
-  if (auto* node = record<ReduceSlicesNode>(out, {x, values}, plan.selection, counts)) {
+  if (auto* node =
+          record<ReduceSlicesNode>(out, {x, values}, plan.selection, counts, plan.include_self)) {
     if (!plan.include_self) node->x_takes_part = x_takes_part;
   }
   return out;
@@ -92,8 +93,9 @@ Tensor slice_extremes(const Tensor& x, const WritePlan& plan, const Tensor& valu
   };
   const Tensor x_ties = plan.include_self ? ties(x, out) : unaddressed(x.shape(), selection);
   const Tensor value_ties = ties(values, kernels::gather(out, offsets));
-  auto* node = record<ReduceSlicesNode>(out, {x, values}, plan.selection,
-                                        count_terms(x_ties, selection, value_ties));
+  auto* node =
+      record<ReduceSlicesNode>(out, {x, values}, plan.selection,
+                               count_terms(x_ties, selection, value_ties), plan.include_self);
   if (node == nullptr) return out;
   if (node->tracks(0)) node->x_takes_part = x_ties;
   if (node->tracks(1)) node->saved.values_take_part.save(value_ties);

@@ -11,6 +11,7 @@
 #include "ops/src/indexing/select.h"
 #include "ops/src/indexing/write_plan.h"
 #include "ops/src/maths/function_table.h"
+#include "ops/src/maths/nodes.h"
 #include "tensor/src/loops/copy.h"
 
 namespace tapegrad {
@@ -177,7 +178,9 @@ Tensor index_put_(const Tensor& x, const std::vector<Tensor>& indices, const Ope
 
 Tensor masked_fill(const Tensor& x, const Tensor& mask, const Operand& value) {
   const OpScope scope("masked_fill", {x, mask, value});
-  return where(mask, fitted_values(value, masked_fill_shape(x, mask, value), x.dtype()), x);
+  Tensor out = where(mask, fitted_values(value, masked_fill_shape(x, mask, value), x.dtype()), x);
+  if (out.requires_grad()) node_of<WhereNode>(out).is_indexing = true;
+  return out;
 }
 
 Tensor masked_fill_(const Tensor& x, const Tensor& mask, const Operand& value, CallSite site) {

@@ -5,6 +5,7 @@
 #include <tapegrad/views.h>
 
 #include "autograd/src/tape/node.h"
+#include "ops/src/common/node_bases.h"
 #include "ops/src/linalg/kernels/factorization.h"
 
 namespace tapegrad {
@@ -38,25 +39,33 @@ Tensor solve_matrices(const Tensor& a, kernels::LuFactors lu, const Tensor& b,
 struct SolveNode final : LuNode<2> {
   explicit SolveNode(bool with_adjoint) : solved_adjoint(with_adjoint) {}
   void backward(BackwardStep& step) override;
+  void jvp(ForwardStep& step) override;
+  Coupling coupling(int64_t input, const Shape& operand) const override;
 
   bool solved_adjoint;
 };
 
 struct InverseNode final : NodeOf<1, SavedResult> {
   void backward(BackwardStep& step) override;
+  void jvp(ForwardStep& step) override;
+  Coupling coupling(int64_t input, const Shape& operand) const override;
 };
 
 struct CholeskyNode final : NodeOf<1, SavedResult> {
   void backward(BackwardStep& step) override;
+  void jvp(ForwardStep& step) override;
+  Coupling coupling(int64_t input, const Shape& operand) const override;
 };
 
-struct LogAbsDetNode final : LuNode<1> {
+struct LogAbsDetNode final : Reducing<LuNode<1>> {
   void backward(BackwardStep& step) override;
+  Coupling coupling(int64_t input, const Shape& operand) const override;
 };
 
 /// The sign of a complex determinant.
-struct DetSignNode final : LuNode<1> {
+struct DetSignNode final : Reducing<LuNode<1>> {
   void backward(BackwardStep& step) override;
+  Coupling coupling(int64_t input, const Shape& operand) const override;
 };
 
 /// The conjugate transpose of each matrix.
@@ -64,11 +73,17 @@ inline Tensor adjoint(const Tensor& a) { return swapaxes(conj(a), -1, -2); }
 
 struct MatmulNode final : BilinearNode<2> {
   void backward(BackwardStep& step) override;
+  void jvp(ForwardStep& step) override;
+  Coupling coupling(int64_t input, const Shape& operand) const override;
+  Tensor per_sample_grad(const SampleStep& step) override;
 };
 
 /// The inputs are x, weight and bias.
 struct LinearNode final : BilinearNode<3> {
   void backward(BackwardStep& step) override;
+  void jvp(ForwardStep& step) override;
+  Coupling coupling(int64_t input, const Shape& operand) const override;
+  Tensor per_sample_grad(const SampleStep& step) override;
 };
 
 }  // namespace tapegrad

@@ -4,47 +4,60 @@
 #include <complex>
 
 #include "autograd/src/tape/record.h"
+#include "ops/src/common/node_bases.h"
 #include "ops/src/maths/function_table.h"
 
 namespace tapegrad {
 
-struct AddNode final : NodeOf<2> {
+struct AddNode final : Elementwise<NodeOf<2>> {
   void backward(BackwardStep& step) override;
+  void jvp(ForwardStep& step) override;
 };
 
-struct SubtractNode final : NodeOf<2> {
+struct SubtractNode final : Elementwise<NodeOf<2>> {
   void backward(BackwardStep& step) override;
+  void jvp(ForwardStep& step) override;
 };
 
 /// The product of two tensors.
-struct MultiplyNode final : BilinearNode<2> {
+struct MultiplyNode final : Elementwise<BilinearNode<2>> {
   void backward(BackwardStep& step) override;
+  void jvp(ForwardStep& step) override;
 };
 
 /// A tensor multiplied or divided by a number.
-struct ScaleNode final : NodeOf<1> {
+struct ScaleNode final : Elementwise<NodeOf<1>> {
   explicit ScaleNode(const Scalar& by, bool dividing = false) : number(by), divides(dividing) {}
   void backward(BackwardStep& step) override;
+  void jvp(ForwardStep& step) override;
 
   Scalar number;
   bool divides;
 };
 
 /// A piecewise constant op, such as `floor`: its inputs get a zero gradient.
-struct ZeroGradientNode final : NodeOf<2> {
+struct ZeroGradientNode final : Elementwise<NodeOf<2>> {
   void backward(BackwardStep& step) override;
+  void jvp(ForwardStep& step) override;
+  void find_dependencies(PatternStep& step) override;
 };
 
-struct ConjNode final : NodeOf<1> {
+struct ConjNode final : Elementwise<NodeOf<1>> {
   void backward(BackwardStep& step) override;
+  void jvp(ForwardStep& step) override;
 };
 
 struct WhereSaved {
   SavedTensor condition;
 };
 
-struct WhereNode final : NodeOf<2, WhereSaved> {
+struct WhereNode final : Elementwise<NodeOf<2, WhereSaved>> {
   void backward(BackwardStep& step) override;
+  void jvp(ForwardStep& step) override;
+  void find_dependencies(PatternStep& step) override;
+
+  /// The condition is a mask that indexes, rather than a test of the values.
+  bool is_indexing = false;
 };
 
 /// Masks of where the result came from.
@@ -54,7 +67,7 @@ struct ClipSaved {
   SavedTensor from_high;
 };
 
-struct ClipNode final : NodeOf<3, ClipSaved> {
+struct ClipNode final : Elementwise<NodeOf<3, ClipSaved>> {
   enum Input { kX, kLow, kHigh };
 
   void backward(BackwardStep& step) override;
@@ -65,7 +78,7 @@ struct UnarySaved {
   SavedTensor value;
 };
 
-struct UnaryNode final : NodeOf<1, UnarySaved> {
+struct UnaryNode final : Elementwise<NodeOf<1, UnarySaved>> {
   UnaryNode(const UnaryRule& derivative, double constant)
       : rule(&derivative), parameter(constant) {}
   void backward(BackwardStep& step) override;
@@ -91,7 +104,7 @@ struct BinarySaved {
   SavedTensor a, b;
 };
 
-struct BinaryNode final : NodeOf<2, BinarySaved> {
+struct BinaryNode final : Elementwise<NodeOf<2, BinarySaved>> {
   explicit BinaryNode(const BinaryRule& derivatives) : rule(&derivatives) {}
   void backward(BackwardStep& step) override;
 

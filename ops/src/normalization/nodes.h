@@ -29,6 +29,9 @@ struct NormalizationNode : NodeOf<3, NormalizationSaved> {
 struct LayerNormNode final : NormalizationNode {
   LayerNormNode(double epsilon, int64_t count) : NormalizationNode(epsilon), axes(count) {}
   void backward(BackwardStep& step) override;
+  void jvp(ForwardStep& step) override;
+  Coupling coupling(int64_t input, const Shape& operand) const override;
+  Tensor per_sample_grad(const SampleStep& step) override;
 
   /// How many of the last axes are normalised.
   int64_t axes;
@@ -38,6 +41,9 @@ struct LayerNormNode final : NormalizationNode {
 struct BatchNormNode final : NormalizationNode {
   BatchNormNode(double epsilon, bool own) : NormalizationNode(epsilon), training(own) {}
   void backward(BackwardStep& step) override;
+  void jvp(ForwardStep& step) override;
+  Coupling coupling(int64_t input, const Shape& operand) const override;
+  Tensor per_sample_grad(const SampleStep& step) override;
 
   bool training;
 };

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "autograd/src/tape/node.h"
+#include "ops/src/common/node_bases.h"
 #include "ops/src/normalization/kernels/normalization.h"
 #include "tensor/src/core/layout.h"
 
@@ -30,20 +31,29 @@ void save_overwritable(SavedTensor& saved, const Tensor& x);
 /// The recorded sum of all elements of a floating x, divided by `divisor`.
 Tensor divided_total(const Tensor& x, double divisor);
 
-/// `sum`, `mean` and `sum_to`.
-struct SumNode final : NodeOf<1> {
-  SumNode(AxisSet reduced, double by) : axes(reduced), divisor(by) {}
-  void backward(BackwardStep& step) override;
+/// The base of a reduction along axes.
+template <class Saved = void>
+struct ReductionNode : Reducing<NodeOf<1, Saved>> {
+  explicit ReductionNode(AxisSet reduced) : axes(reduced) {}
+  Coupling coupling(int64_t /*input*/, const Shape& operand) const final {
+    return Coupling().align(operand, reduced_shape(operand, axes, true));
+  }
 
   AxisSet axes;
+};
+
+/// `sum`, `mean` and `sum_to`.
+struct SumNode final : ReductionNode<> {
+  SumNode(AxisSet reduced, double by) : ReductionNode(reduced), divisor(by) {}
+  void backward(BackwardStep& step) override;
+  void jvp(ForwardStep& step) override;
+
   double divisor;
 };
 
-struct ProdNode final : NodeOf<1, SavedInput> {
-  explicit ProdNode(AxisSet reduced) : axes(reduced) {}
+struct ProdNode final : ReductionNode<SavedInput> {
+  using ReductionNode::ReductionNode;
   void backward(BackwardStep& step) override;
-
-  AxisSet axes;
 };
 
 struct NormSaved {
@@ -53,11 +63,10 @@ struct NormSaved {
 };
 
 /// For a finite `ord` above one.
-struct NormNode final : NodeOf<1, NormSaved> {
-  NormNode(AxisSet reduced, double order) : axes(reduced), ord(order) {}
+struct NormNode final : ReductionNode<NormSaved> {
+  NormNode(AxisSet reduced, double order) : ReductionNode(reduced), ord(order) {}
   void backward(BackwardStep& step) override;
 
-  AxisSet axes;
   double ord;
 };
 
@@ -69,12 +78,11 @@ struct VarianceSaved {
 };
 
 /// `var` and `stddev`.
-struct VarianceNode final : NodeOf<1, VarianceSaved> {
+struct VarianceNode final : ReductionNode<VarianceSaved> {
   VarianceNode(AxisSet reduced, double by, bool root, bool fitted)
-      : axes(reduced), divisor(by), takes_root(root), was_quick(fitted) {}
+      : ReductionNode(reduced), divisor(by), takes_root(root), was_quick(fitted) {}
   void backward(BackwardStep& step) override;
 
-  AxisSet axes;
   double divisor;
   bool takes_root;
   bool was_quick;
@@ -83,11 +91,9 @@ struct VarianceNode final : NodeOf<1, VarianceSaved> {
 /// The sets of elements that `axes` reduce, if either those or the other axes are neighbours.
 std::optional<kernels::SliceSets> sets_along(const Shape& shape, AxisSet axes);
 
-struct MinMaxNode final : NodeOf<1, SavedInputAndResult> {
-  explicit MinMaxNode(AxisSet reduced) : axes(reduced) {}
+struct MinMaxNode final : ReductionNode<SavedInputAndResult> {
+  using ReductionNode::ReductionNode;
   void backward(BackwardStep& step) override;
-
-  AxisSet axes;
 };
 
 }  // namespace tapegrad

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "autograd/src/tape/node.h"
+#include "ops/src/common/node_bases.h"
 
 namespace tapegrad {
 
@@ -10,6 +11,8 @@ namespace tapegrad {
 struct SoftmaxNode final : NodeOf<1, SavedInputAndResult> {
   SoftmaxNode(int64_t along, bool log) : axis(along), logarithmic(log) {}
   void backward(BackwardStep& step) override;
+  void jvp(ForwardStep& step) override;
+  Coupling coupling(int64_t input, const Shape& operand) const override;
 
   int64_t axis;
   bool logarithmic;
@@ -22,9 +25,10 @@ struct CrossEntropySaved {
 };
 
 /// The loss of each sample, in the compute dtype.
-struct CrossEntropyNode final : NodeOf<1, CrossEntropySaved> {
+struct CrossEntropyNode final : Reducing<NodeOf<1, CrossEntropySaved>> {
   CrossEntropyNode(int64_t ignored, double smoothed) : ignore_index(ignored), smoothing(smoothed) {}
   void backward(BackwardStep& step) override;
+  Coupling coupling(int64_t input, const Shape& operand) const override;
 
   int64_t ignore_index;
   double smoothing;
@@ -40,9 +44,10 @@ struct LogSumExpSaved {
 };
 
 /// Of real numbers, over the axes from `first` to before `last`.
-struct LogSumExpNode final : NodeOf<1, LogSumExpSaved> {
+struct LogSumExpNode final : Reducing<NodeOf<1, LogSumExpSaved>> {
   LogSumExpNode(int64_t from, int64_t to) : first(from), last(to) {}
   void backward(BackwardStep& step) override;
+  Coupling coupling(int64_t input, const Shape& operand) const override;
 
   int64_t first;
   int64_t last;

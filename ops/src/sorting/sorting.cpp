@@ -3,6 +3,7 @@
 
 #include "autograd/src/tape/record.h"
 #include "autograd/src/views/view.h"
+#include "ops/src/indexing/nodes.h"
 #include "ops/src/sorting/kernels/argsort.h"
 #include "tensor/src/loops/copy.h"
 
@@ -21,8 +22,10 @@ TopkResult first_sorted(const Tensor& x, int64_t axis, int64_t count, bool desce
   axis = checked_axis(axis, rows.shape());
   const bool recorded = is_recorded({rows});
   TopkResult first = kernels::first_in_order(rows, axis, count, descending, !recorded);
+  if (!recorded) return first;
   // This supplies the gradient.
-  if (recorded) first.values = take_along_axis(rows, first.indices, axis, {.broadcast = false});
+  first.values = take_along_axis(rows, first.indices, axis, {.broadcast = false});
+  node_of<ReadNode>(first.values).chosen_along = axis;
   return first;
 }
 

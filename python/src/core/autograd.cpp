@@ -44,9 +44,9 @@ nb::list needs_of(const CustomContext& context, size_t inputs) {
 }
 
 /// The Python side is in _autograd.py. `forward(needs, inputs)` gives the outputs, the tensors to
-/// save and a callable `backward(needs, saved, gradients)`, which the node keeps.
+/// save and a callable that runs the backward or the jvp, which the node keeps.
 Tensors call_custom_op(const std::string& name, nb::handle forward, const TensorList& inputs,
-                       bool once_differentiable) {
+                       bool has_jvp, bool once_differentiable) {
   const size_t count = inputs.tensors().size();
   const auto kept = std::make_shared<std::optional<Kept>>();
   const auto run_forward = [forward, count, kept](CustomContext& context, const Tensors& given) {
@@ -55,16 +55,18 @@ Tensors call_custom_op(const std::string& name, nb::handle forward, const Tensor
     *kept = Kept::callback(nb::object(results[2]));
     return returned_tensors(nb::object(results[0]), "a custom op's forward");
   };
-  const auto run_backward = [count, kept](CustomContext& context, const Tensors& gradients) {
-    return with_gil([&] {
-      const nb::object backward = kept->value().get();
-      return returned_tensors(backward(needs_of(context, count), to_python(context.saved_tensors()),
-                                       to_python(gradients)),
-                              "a custom op's backward");
-    });
+  const auto rule = [&](bool is_jvp) -> CustomFunction {
+    return [count, kept, is_jvp](CustomContext& context, const Tensors& incoming) {
+      return with_gil([&] {
+        const nb::object results = kept->value().get()(
+            is_jvp, detail::is_for_higher_derivative(context), needs_of(context, count),
+            to_python(context.saved_tensors()), to_python(incoming));
+        return returned_tensors(results, is_jvp ? "a custom op's jvp" : "a custom op's backward");
+      });
+    };
   };
-  return CustomOp(name, run_forward, run_backward,
-                  {.once_differentiable = once_differentiable})(inputs.tensors());
+  return CustomOp(name, run_forward, rule(false),
+                  {has_jvp ? rule(true) : nullptr, once_differentiable})(inputs.tensors());
 }
 
 /// Each mode has a stack of its own, so that generators may leave guards in any order.
@@ -162,7 +164,8 @@ void bind_autograd_functions(const Binder& bind) {
                 [] { return is_grad_enabled(); });
   bind.function("_open_guard(mode, on)", "", open_guard);
   bind.function("_close_guard(mode)", "", close_guard);
-  bind.function("_call_custom_op(name, forward, inputs, once_differentiable)", "", call_custom_op);
+  bind.function("_call_custom_op(name, forward, inputs, has_jvp, once_differentiable)", "",
+                call_custom_op);
   bind.function("_gradcheck(function, inputs, eps, atol, rtol, fast, seed) -> GradcheckReport", "",
                 check<gradcheck>);
   bind.function("_gradgradcheck(function, inputs, eps, atol, rtol, fast, seed) -> GradcheckReport",

@@ -78,6 +78,19 @@ Offsets Selection::offsets_in(const Layout& source) const {
   return offsets;
 }
 
+Ref<Selection> Selection::batched(int64_t count) const {
+  auto all = make_ref<Selection>();
+  all->shape = with_axis_inserted(shape, 0, count);
+  all->walked_axes.push_back(0);
+  for (const int64_t axis : walked_axes)
+    all->walked_axes.push_back(axis == kNoAxis ? kNoAxis : axis + 1);
+  for (const int64_t axis : picked_axes) all->picked_axes.push_back(axis + 1);
+  all->positions = positions;
+  all->position_strides = with_axis_inserted(position_strides, 0, 0);
+  all->distinct = distinct;
+  return all;
+}
+
 Ref<Selection> Selection::of_slices(const Shape& source, int64_t first, int64_t count,
                                     Tensor positions) {
   auto selection = make_ref<Selection>();

@@ -36,6 +36,9 @@ struct Selection : Pooled {
   /// The offsets of the selected elements in a source with this layout.
   Offsets offsets_in(const Layout& source) const;
 
+  /// The same selection from each of `count` sources that are stacked along a new first axis.
+  Ref<Selection> batched(int64_t count) const;
+
   /// Picks `count` axes of `source` from `first` on, and puts the axes of `positions` there.
   static Ref<Selection> of_slices(const Shape& source, int64_t first, int64_t count,
                                   Tensor positions);

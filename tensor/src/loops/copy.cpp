@@ -7,6 +7,7 @@
 
 #include "tensor/src/core/dtypes.h"
 #include "tensor/src/loops/copy_loops.h"
+#include "tensor/src/loops/magnitudes.h"
 #include "tensor/src/loops/row_kernels.h"
 #include "tensor/src/loops/strided_loop.h"
 #include "tensor/src/threads/parallel.h"
@@ -88,6 +89,7 @@ Tensor filled(const Shape& shape, const Scalar& value, DType dtype) {
 }
 
 bool has_nan(const Tensor& x) {
+  if (!is_differentiable(x.dtype()) || all_finite(x)) return false;
   bool found = false;
   visit_dtype(x.dtype(), [&]<class T>() {
     if constexpr (is_differentiable(dtype_of<T>)) {

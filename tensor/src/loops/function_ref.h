@@ -1,4 +1,4 @@
-// Internal interface, open to autograd/, ops/src/graphs/.
+// Internal interface, open to autograd/, ops/src/graphs/, grad_ops/.
 #pragma once
 
 #include <type_traits>

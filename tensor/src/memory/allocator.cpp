@@ -2,6 +2,7 @@
 
 #include <tapegrad/detail/fork_safe_mutex.h>
 #include <tapegrad/runtime.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -13,6 +14,7 @@
 #include "tensor/src/diagnostics/fail.h"
 #include "tensor/src/memory/allocation_meter.h"
 #include "tensor/src/memory/large_blocks.h"
+#include "tensor/src/threads/once.h"
 #include "tensor/src/threads/per_thread.h"
 
 namespace tapegrad {
@@ -211,6 +213,10 @@ void free_bytes(void* block, size_t bytes) noexcept {
   } else {
     free_uncached(block, bytes);
   }
+}
+
+size_t machine_memory() noexcept {
+  return once([] { return static_cast<size_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE)); });
 }
 
 void count_nodes(int64_t change) noexcept {

@@ -18,6 +18,9 @@ inline constexpr size_t kCacheLine = 64;
 /// `bytes` is the size that was asked for. Any thread may free.
 void free_bytes(void* block, size_t bytes) noexcept;
 
+/// The size of the machine's memory, in bytes.
+size_t machine_memory() noexcept;
+
 /// Updates `MemoryStats::live_nodes`.
 void count_nodes(int64_t change) noexcept;
 

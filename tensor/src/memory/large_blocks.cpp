@@ -2,7 +2,6 @@
 
 #include <sys/mman.h>
 #include <tapegrad/detail/fork_safe_mutex.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -12,7 +11,6 @@
 #include <new>
 
 #include "tensor/src/memory/allocator.h"
-#include "tensor/src/threads/once.h"
 
 namespace tapegrad::large_blocks {
 namespace {
@@ -145,12 +143,7 @@ class Cache {
   static constexpr size_t kSlack = size_t{16} << 20;
 
   /// An eighth of the machine's memory, up to 4 GiB.
-  static size_t capacity() {
-    return once([] {
-      const auto memory = static_cast<size_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
-      return std::min(size_t{4} << 30, memory / 8);
-    });
-  }
+  static size_t capacity() { return std::min(size_t{4} << 30, machine_memory() / 8); }
 
   void unlink(FreeBlock* block) {
     by_size_[block->size.index].remove(block);

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "grad_ops/src/derivatives/pattern_step.h"
+#include "ops/src/convolution/kernels/windows.h"
+
+// Dependency sets through a sliding window, for any axes before the last two.
+namespace tapegrad {
+
+/// For each window, the union of the pixels in it.
+Tensor unite_windows(PatternStep& step, const Tensor& ids, const kernels::Windows& windows);
+
+/// For each pixel, the union of the windows that it is in.
+Tensor spread_windows(PatternStep& step, const Tensor& ids, const kernels::Windows& windows);
+
+}  // namespace tapegrad
