@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tapegrad import Tensor, errors, promote_types, tensor
+from tapegrad import Tensor, errors, get_default_dtype, promote_types, tensor
 from tapegrad._core import _leaves_of
 from tapegrad._dtypes import DType
 
@@ -85,7 +85,7 @@ def _literal_dtype(
         return DType.int64
     if typed and not numbers:
         return None
-    dtype = float_dtype or DType.float32
+    dtype = float_dtype or get_default_dtype()
     if "c" in kinds:
         dtype = promote_types(dtype, DType.complex64)
     for each in typed:

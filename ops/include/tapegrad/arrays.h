@@ -64,7 +64,7 @@ Tensor cumsum(const Tensor& x, detail::FlagOrFloat auto axis) {
 }
 
 /// Adds a last axis of `classes` zeros, with a one at each label. Refuses negative labels.
-Tensor one_hot(const Tensor& labels, int64_t classes, DType dtype = DType::Float32);
+Tensor one_hot(const Tensor& labels, int64_t classes, DType dtype = get_default_dtype());
 
 struct BincountOptions {
   /// Summed instead of ones. It has x's shape, and gets a gradient.

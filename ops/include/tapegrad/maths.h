@@ -17,7 +17,7 @@ TAPEGRAD_NOT_IN_PLACE
 Tensor subtract(const Operand& a, const Operand& b);
 TAPEGRAD_NOT_IN_PLACE
 Tensor multiply(const Operand& a, const Operand& b);
-/// True division: integers give Float32.
+/// True division: integers give the default dtype.
 TAPEGRAD_NOT_IN_PLACE
 Tensor divide(const Operand& a, const Operand& b);
 /// Rounds the quotient down. An integer divisor of zero is a ValueError.
@@ -38,7 +38,7 @@ Tensor abs(const Tensor& x);
 Tensor sign(const Tensor& x);
 Tensor square(const Tensor& x);
 
-// Functions with floating or complex results. Integers and Bool give Float32.
+// Functions with floating or complex results. Integers and Bool give the default dtype.
 
 Tensor reciprocal(const Tensor& x);
 Tensor sqrt(const Tensor& x);

@@ -9,7 +9,7 @@ namespace tapegrad {
 /// Bool and integer elements are summed as Int64, which wraps.
 Tensor sum(const Tensor& x, const Axes& axes = Axes::all(), bool keepdim = false);
 
-/// Bool and integer elements give Float32. The mean of no elements is NaN.
+/// Bool and integer elements give the default dtype. The mean of no elements is NaN.
 Tensor mean(const Tensor& x, const Axes& axes = Axes::all(), bool keepdim = false);
 
 /// Bool and integer elements are multiplied as Int64, which wraps.

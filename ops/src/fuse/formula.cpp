@@ -5,8 +5,10 @@
 namespace tapegrad {
 
 const std::shared_ptr<const Recipe>& Formula::recipe_for(In inputs) {
-  const auto* known =
-      recipes_.find([&](const auto& recipe) { return InputKind::match(recipe->inputs(), inputs); });
+  const DType default_dtype = get_default_dtype();
+  const auto* known = recipes_.find([&](const auto& recipe) {
+    return recipe->default_dtype() == default_dtype && InputKind::match(recipe->inputs(), inputs);
+  });
   return known != nullptr ? *known : recipes_.add(trace_recipe(function_, inputs, nullptr));
 }
 

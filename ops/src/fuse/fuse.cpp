@@ -18,8 +18,9 @@ constinit detail::ForkSafeMutex signatures_mutex;
 
 }  // namespace
 
-/// A user's function, and its recipe for each list of dtypes and shapes. The function can see the
-/// shapes, so it is traced for each; but those that give the same ops share their programs.
+/// A user's function, and its recipe for each default dtype and list of dtypes and shapes. The
+/// function can see the shapes, so it is traced for each; but those that give the same ops share
+/// their programs.
 class detail::FusedTraces {
  public:
   FusedTraces(ElementwiseFunction f, void (*collect_garbage)())
@@ -27,7 +28,8 @@ class detail::FusedTraces {
 
   std::shared_ptr<const Recipe> recipe_for(TensorSpan inputs) {
     PoolVector<int64_t> signature;
-    signature.reserve(6 * inputs.size());
+    signature.reserve(1 + 6 * inputs.size());
+    signature.push_back(static_cast<int64_t>(get_default_dtype()));
     for (const Tensor& x : inputs) {
       signature.push_back(-1 - static_cast<int64_t>(x.dtype()));
       for (const int64_t size : x.shape()) signature.push_back(size);
@@ -39,6 +41,8 @@ class detail::FusedTraces {
     }
     // f is the user's, so it runs without the lock.
     std::shared_ptr<const Recipe> recipe = trace_recipe(f_, inputs, collect_garbage_);
+    // Another thread may have changed it since.
+    signature[0] = static_cast<int64_t>(recipe->default_dtype());
     const std::lock_guard lock(signatures_mutex);
     if (recipes_.size() >= kMostSignatures) recipes_.clear();
     if (!latest_ || !(*latest_ == *recipe)) latest_ = std::move(recipe);

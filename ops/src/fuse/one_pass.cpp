@@ -5,6 +5,7 @@
 
 #include "ops/src/fuse/loop_recorder.h"
 #include "ops/src/fuse/program.h"
+#include "tensor/src/core/default_dtype.h"
 #include "tensor/src/loops/copy.h"
 
 namespace tapegrad {
@@ -20,6 +21,7 @@ constexpr int64_t kWorthLowering = 1 << 14;
 struct OnePass::Lowered {
   std::vector<InputKind> inputs;
   uint64_t parameter;
+  DType default_dtype;
   Program program;
 };
 
@@ -33,14 +35,17 @@ void OnePass::run(FunctionRef<TensorList(In)> function, In inputs, std::span<Ten
       return program.fits() && program.run(shape, inputs, outputs);
     };
     const auto bits = std::bit_cast<uint64_t>(parameter);
+    const DType default_dtype = get_default_dtype();
     size_t known = 0;
     const Lowered* found = programs_.find([&](const Lowered& lowered) {
       ++known;
-      return lowered.parameter == bits && InputKind::match(lowered.inputs, inputs);
+      return lowered.parameter == bits && lowered.default_dtype == default_dtype &&
+             InputKind::match(lowered.inputs, inputs);
     });
     if (found != nullptr) return run(found->program);
     if (known >= kMostPrograms && shape.numel() < kWorthLowering) return false;
-    Lowered lowered = {{}, bits, {}};
+    const PinnedDefaultDType pinned(default_dtype);
+    Lowered lowered = {{}, bits, default_dtype, {}};
     for (const Tensor& x : inputs) lowered.inputs.push_back(InputKind::of(x));
     lowered.program = lower(function, lowered.inputs, {});
     return run(known < kMostPrograms ? programs_.add(std::move(lowered)).program : lowered.program);

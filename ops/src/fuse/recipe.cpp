@@ -2,6 +2,8 @@
 
 #include <complex>
 
+#include "tensor/src/core/default_dtype.h"
+
 namespace tapegrad {
 
 bool TracedOp::Source::operator==(const Source& other) const {
@@ -40,6 +42,7 @@ Shape Recipe::result_shape(TensorSpan inputs) const {
 }
 
 Tensor Recipe::replay(TensorSpan inputs) const {
+  const PinnedDefaultDType pinned(default_dtype_);
   std::vector<Tensor> values(inputs.begin(), inputs.end());
   values.reserve(is_used_.size());
   for (const TracedOp& traced : ops_) {

@@ -30,7 +30,8 @@ struct TracedOp {
   bool operator==(const TracedOp&) const = default;
 };
 
-/// The ops that a function was seen to call, for inputs of certain kinds and any shapes.
+/// The ops that a function was seen to call, for inputs of certain kinds and any shapes. It keeps
+/// the default dtype of the time when it was made.
 class Recipe {
  public:
   Recipe(std::vector<InputKind> inputs, std::vector<TracedOp> ops, size_t output);
@@ -39,9 +40,11 @@ class Recipe {
   ~Recipe() { programs_.clear(); }
 
   bool operator==(const Recipe& other) const {
-    return inputs_ == other.inputs_ && ops_ == other.ops_ && output_ == other.output_;
+    return default_dtype_ == other.default_dtype_ && inputs_ == other.inputs_ &&
+           ops_ == other.ops_ && output_ == other.output_;
   }
 
+  DType default_dtype() const { return default_dtype_; }
   const std::vector<InputKind>& inputs() const { return inputs_; }
   /// Whether the output depends on this input, and whether it sends it a gradient.
   bool uses(size_t input) const { return is_used_[input] != 0; }
@@ -57,6 +60,7 @@ class Recipe {
   const Program& program(const Goal& goal) const;
 
  private:
+  DType default_dtype_ = get_default_dtype();
   std::vector<InputKind> inputs_;
   std::vector<TracedOp> ops_;
   size_t output_;

@@ -9,6 +9,7 @@
 
 #include "ops/src/fuse/loop_recorder.h"
 #include "ops/src/fuse/recipe.h"
+#include "tensor/src/core/default_dtype.h"
 #include "tensor/src/diagnostics/fail.h"
 #include "tensor/src/loops/copy.h"
 
@@ -169,6 +170,7 @@ Tensor trace(Tensor (*op)(const Tensor&, const Operand&, const Operand&), const 
 
 std::shared_ptr<const Recipe> trace_recipe(const ElementwiseFunction& f, TensorSpan inputs,
                                            void (*collect_garbage)()) {
+  const PinnedDefaultDType pinned(get_default_dtype());
   Tracer tracer(inputs);
   tracer.run(f);
   if (collect_garbage != nullptr && tracer.has_escaped()) collect_garbage();

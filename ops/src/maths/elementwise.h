@@ -29,9 +29,9 @@ inline DType result_dtype(const Operand& a, const Operand& b) {
   return result_dtype({a, b});
 }
 
-/// Float32 for Bool and integers, else `dtype`: the result dtype of ops such as `divide` and `exp`.
-constexpr DType float_if_integral(DType dtype) {
-  return is_differentiable(dtype) ? dtype : DType::Float32;
+/// The result dtype of ops such as `divide` and `exp`: the default one for Bool and integers.
+inline DType float_if_integral(DType dtype) {
+  return is_differentiable(dtype) ? dtype : get_default_dtype();
 }
 
 /// `result_dtype` for ops in which a wrapped-around operand would give nonsense. Throws DTypeError

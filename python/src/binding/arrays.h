@@ -14,7 +14,7 @@ namespace tapegrad::python {
 Tensor from_dlpack(nb::handle source);
 
 /// A contiguous copy of an array, a nested list or a number. Without `dtype` an array keeps its
-/// own, and Python's floats take `float_dtype` or Float32. Errors start with `label`.
+/// own, and Python's floats take `float_dtype` or the default dtype. Errors start with `label`.
 Tensor copy_of_array(nb::handle data, const std::string& label, std::optional<DType> dtype,
                      std::optional<DType> float_dtype);
 

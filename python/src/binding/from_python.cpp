@@ -64,7 +64,7 @@ bool holds_doubles(nb::handle object) {
 }
 
 /// The dtype of the call's first floating or complex tensor, which Python's floats then follow.
-/// Without one they follow a 64-bit array, so as not to round through Float32.
+/// Without one they follow a 64-bit array, so as not to round through the default dtype.
 MaybeDType first_inexact_dtype(const Call& call) {
   if (call.reads_doubles) return DType::Float64;
   for (const nb::handle argument : call.arguments) {

@@ -14,12 +14,12 @@ namespace {
 
 template <Tensor (*Make)(const Shape&, DType)>
 Tensor filled(const Shape& shape, MaybeDType dtype, bool requires_grad) {
-  return Make(shape, dtype.value_or(DType::Float32)).requires_grad_(requires_grad);
+  return Make(shape, dtype.value_or(get_default_dtype())).requires_grad_(requires_grad);
 }
 
 template <Tensor (*Draw)(const Shape&, DType, Generator&)>
 Tensor drawn(const Shape& shape, MaybeDType dtype, Generator& generator, bool requires_grad) {
-  return Draw(shape, dtype.value_or(DType::Float32), generator).requires_grad_(requires_grad);
+  return Draw(shape, dtype.value_or(get_default_dtype()), generator).requires_grad_(requires_grad);
 }
 
 Tensor new_tensor(Argument data, MaybeDType dtype, bool requires_grad) {
@@ -40,18 +40,18 @@ Tensor new_tensor(Argument data, MaybeDType dtype, bool requires_grad) {
 void bind_makers(const Binder& bind) {
   bind.function("tensor(array: TensorLike, dtype=None, requires_grad=False)",
                 "A copy of an array, a nested list or a number. An array keeps its dtype; Python's "
-                "numbers give bool, int64, float32 or complex64.",
+                "numbers give bool, int64, the default dtype or the complex one that holds it.",
                 new_tensor);
   bind.function("_leaves_of(data) -> tuple[str, list[Any]]", "", leaves_of);
   bind.function("from_dlpack(source)",
                 "Shares the memory of an array that has __dlpack__. For a Tensor it is detach().",
                 from_dlpack);
   bind.function("empty(shape, dtype=None, requires_grad=False)",
-                "A tensor whose elements are not set; float32 by default.", filled<empty>);
-  bind.function("zeros(shape, dtype=None, requires_grad=False)", "Zeros; float32 by default.",
-                filled<zeros>);
-  bind.function("ones(shape, dtype=None, requires_grad=False)", "Ones; float32 by default.",
-                filled<ones>);
+                "A tensor whose elements are not set.", filled<empty>);
+  bind.function("zeros(shape, dtype=None, requires_grad=False)",
+                "Zeros, in the default dtype unless one is given.", filled<zeros>);
+  bind.function("ones(shape, dtype=None, requires_grad=False)",
+                "Ones, in the default dtype unless one is given.", filled<ones>);
   bind.function("full(shape, value, dtype=None, requires_grad=False)", "One value throughout.",
                 [](const Shape& shape, const Scalar& value, MaybeDType dtype, bool requires_grad) {
                   return full(shape, value, dtype).requires_grad_(requires_grad);
@@ -71,7 +71,8 @@ void bind_makers(const Binder& bind) {
                 "Evenly spaced values from start to stop, both included.", linspace);
   bind.long_function("eye(rows, columns=None, dtype=None)", "Ones on the diagonal, else zeros.",
                      [](int64_t rows, std::optional<int64_t> columns, MaybeDType dtype) {
-                       return eye(rows, columns.value_or(rows), dtype.value_or(DType::Float32));
+                       return eye(rows, columns.value_or(rows),
+                                  dtype.value_or(get_default_dtype()));
                      });
 }
 

@@ -110,6 +110,12 @@ void bind_dtypes(const Binder& bind) {
   bind.function("is_complex(dtype)", "complex64 or complex128.", is_complex);
   bind.function("element_size(dtype)", "Bytes an element.", element_size);
   bind.function("promote_types(a, b)", "The dtype of a sum of two tensors.", promote_types);
+  bind.function("get_default_dtype()",
+                "The dtype of Python's floats, of factories and new layers, and of a floating op "
+                "on integers. It is float32 at first.",
+                [] { return get_default_dtype(); });
+  bind.function("set_default_dtype(dtype)",
+                "Sets the default dtype, for all threads, to a floating one.", set_default_dtype);
 }
 
 }  // namespace

@@ -47,8 +47,8 @@ bool has_double_weights(const Call& call) {
 
 }  // namespace
 
-/// The `x` of a layer's `forward(x)`. It is read by itself, so a list of floats is Float32 unless
-/// the weights are Float64.
+/// The `x` of a layer's `forward(x)`. It is read by itself, so a list of floats has the default
+/// dtype unless the weights are Float64.
 struct LayerInput : Tensor {};
 
 template <>

@@ -57,9 +57,9 @@ void bind_arrays(const Binder& bind) {
   bind.op("cumsum(x, axis=None)", "Running sums along an axis, or of flattened x.",
           [](In x, std::optional<int64_t> axis) { return axis ? cumsum(x, *axis) : cumsum(x); });
   bind.op("one_hot(labels, classes, dtype=None)",
-          "Adds a last axis of zeros with a one at each label; float32 by default.",
+          "Adds a last axis of zeros with a one at each label.",
           [](In labels, int64_t classes, MaybeDType dtype) {
-            return one_hot(labels, classes, dtype.value_or(DType::Float32));
+            return one_hot(labels, classes, dtype.value_or(get_default_dtype()));
           });
   bind.op("bincount(x, weights=None, minlength=0)",
           "How often each of 0 to max(x) occurs, or the sum of its weights.",

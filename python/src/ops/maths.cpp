@@ -74,7 +74,7 @@ void bind_binary(const Binder& bind) {
   bind.op("add(a, b)", "a + b. Integers wrap on overflow.", add);
   bind.op("subtract(a, b)", "a - b.", subtract);
   bind.op("multiply(a, b)", "a * b.", multiply);
-  bind.op("divide(a, b)", "a / b. Integers give float32.", divide);
+  bind.op("divide(a, b)", "a / b. Integers give the default dtype.", divide);
   bind.op("floor_divide(a, b)", "a // b. An integer divisor of zero is a ValueError.",
           floor_divide);
   bind.op("remainder(a, b)", "a % b, which has the sign of b.", remainder);

@@ -6,7 +6,8 @@ namespace tapegrad::python {
 
 void bind_reductions(const Binder& bind) {
   bind.op("sum(x, axes=None, keepdim=False)", "The sum. Bool and integers give int64.", sum);
-  bind.op("mean(x, axes=None, keepdim=False)", "The mean. Bool and integers give float32.", mean);
+  bind.op("mean(x, axes=None, keepdim=False)",
+          "The mean. Bool and integers give the default dtype.", mean);
   bind.op("prod(x, axes=None, keepdim=False)", "The product. Bool and integers give int64.", prod);
   bind.op("max(x, axes=None, keepdim=False)", "The largest element. Ties share the gradient.", max);
   bind.op("min(x, axes=None, keepdim=False)", "The smallest element. Ties share the gradient.",

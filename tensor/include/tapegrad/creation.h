@@ -25,7 +25,8 @@ Tensor copy_elements(const void* values, size_t count, DType dtype, const Shape&
 
 }  // namespace detail
 
-/// A tensor from a number or nested braces. Literals give Bool, Int64, Float32 or Complex64.
+/// A tensor from a number or nested braces. Literals give Bool, Int64, the default dtype or the
+/// complex one that holds it.
 Tensor tensor(const detail::Literal& values, std::optional<DType> dtype = std::nullopt);
 
 /// Copies `values` in row-major order, keeping their type. One size may be -1.
@@ -61,9 +62,9 @@ Tensor from_blob(T* data, const Shape& shape, const BlobOptions& options = {}) {
 }
 
 /// A tensor whose elements are not set.
-Tensor empty(const Shape& shape, DType dtype = DType::Float32);
-Tensor zeros(const Shape& shape, DType dtype = DType::Float32);
-Tensor ones(const Shape& shape, DType dtype = DType::Float32);
+Tensor empty(const Shape& shape, DType dtype = get_default_dtype());
+Tensor zeros(const Shape& shape, DType dtype = get_default_dtype());
+Tensor ones(const Shape& shape, DType dtype = get_default_dtype());
 
 /// One value throughout. The dtype defaults to that of the literal, as in `tensor`.
 Tensor full(const Shape& shape, const Scalar& value, std::optional<DType> dtype = std::nullopt);
@@ -74,18 +75,20 @@ Tensor zeros_like(const Tensor& x, std::optional<DType> dtype = std::nullopt);
 Tensor ones_like(const Tensor& x, std::optional<DType> dtype = std::nullopt);
 Tensor full_like(const Tensor& x, const Scalar& value, std::optional<DType> dtype = std::nullopt);
 
-/// start, start + step, … up to but excluding `stop`. Int64 if all are integers, else Float32.
+/// start, start + step, … up to but excluding `stop`. Int64 if all are integers, else the default
+/// dtype.
 Tensor arange(const Scalar& stop, std::optional<DType> dtype = std::nullopt);
 Tensor arange(const Scalar& start, const Scalar& stop, std::optional<DType> dtype = std::nullopt);
 Tensor arange(const Scalar& start, const Scalar& stop, const Scalar& step,
               std::optional<DType> dtype = std::nullopt);
 
-/// `count` evenly spaced values from `start` to `stop`, both included. Float32 or Complex64.
+/// `count` evenly spaced values from `start` to `stop`, both included. The dtype defaults to that
+/// of a floating or complex literal.
 Tensor linspace(const Scalar& start, const Scalar& stop, int64_t count,
                 std::optional<DType> dtype = std::nullopt);
 
 /// A matrix with ones on the diagonal and zeros elsewhere.
-Tensor eye(int64_t size, DType dtype = DType::Float32);
-Tensor eye(int64_t rows, int64_t columns, DType dtype = DType::Float32);
+Tensor eye(int64_t size, DType dtype = get_default_dtype());
+Tensor eye(int64_t rows, int64_t columns, DType dtype = get_default_dtype());
 
 }  // namespace tapegrad

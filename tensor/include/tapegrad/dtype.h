@@ -105,6 +105,13 @@ constexpr int64_t element_size(DType dtype) {
 /// The dtype of a sum of two tensors, by PyTorch's rules.
 DType promote_types(DType a, DType b);
 
+/// The dtype of floating literals, of factories and new layers, and of a floating op on integers.
+/// It is Float32 at first, and one for all threads. Complex literals follow it.
+DType get_default_dtype() noexcept;
+
+/// Takes a floating dtype. Tensors that exist keep theirs.
+void set_default_dtype(DType dtype);
+
 /// The enumerator's name, such as "Float32".
 const char* dtype_name(DType dtype);
 

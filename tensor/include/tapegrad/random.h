@@ -52,12 +52,12 @@ Generator& default_generator();
 void manual_seed(uint64_t seed);
 
 /// Uniform on [0, 1); for a complex dtype, each part is.
-Tensor rand(const Shape& shape, DType dtype = DType::Float32,
+Tensor rand(const Shape& shape, DType dtype = get_default_dtype(),
             Generator& generator = default_generator());
 Tensor rand(const Shape& shape, Generator& generator);
 
 /// Normal with mean 0 and variance 1; for a complex dtype, each part has variance 1/2.
-Tensor randn(const Shape& shape, DType dtype = DType::Float32,
+Tensor randn(const Shape& shape, DType dtype = get_default_dtype(),
              Generator& generator = default_generator());
 Tensor randn(const Shape& shape, Generator& generator);
 
@@ -83,7 +83,7 @@ Tensor randperm(int64_t n, DType dtype = DType::Int64, Generator& generator = de
 Tensor randperm(int64_t n, Generator& generator);
 
 /// Ones with probability `p`, else zeros. The pattern is the same for every dtype.
-Tensor bernoulli(const Shape& shape, double p, DType dtype = DType::Float32,
+Tensor bernoulli(const Shape& shape, double p, DType dtype = get_default_dtype(),
                  Generator& generator = default_generator());
 Tensor bernoulli(const Shape& shape, double p, Generator& generator);
 

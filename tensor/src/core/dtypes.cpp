@@ -6,6 +6,7 @@
 #include <cstring>
 #include <limits>
 
+#include "tensor/src/core/default_dtype.h"
 #include "tensor/src/diagnostics/fail.h"
 
 namespace tapegrad {
@@ -29,8 +30,8 @@ DType promote_types(DType a, DType b) {
 }
 
 DType default_dtype(const Scalar& number) {
-  if (number.dtype() == DType::Float64) return DType::Float32;
-  return number.dtype() == DType::Complex128 ? DType::Complex64 : number.dtype();
+  if (number.dtype() == DType::Float64) return get_default_dtype();
+  return number.dtype() == DType::Complex128 ? default_complex_dtype() : number.dtype();
 }
 
 void check_valid(DType dtype) {

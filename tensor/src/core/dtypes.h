@@ -38,7 +38,7 @@ constexpr DType real_dtype(DType dtype) {
   return dtype == DType::Complex64 ? DType::Float32 : DType::Float64;
 }
 
-/// The dtype that a literal gives: Bool, Int64, Float32 or Complex64.
+/// The dtype that a literal gives: Bool, Int64, the default dtype or its complex one.
 DType default_dtype(const Scalar& number);
 
 /// Throws DTypeError unless `dtype` is one of the enumerators.

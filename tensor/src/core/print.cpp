@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "tensor/src/core/default_dtype.h"
 #include "tensor/src/core/dtypes.h"
 #include "tensor/src/core/tensor_impl.h"
 #include "tensor/src/diagnostics/fail.h"
@@ -180,8 +181,8 @@ void append_nested(std::string& text, const Tensor& x, int64_t axis, const std::
 }
 
 bool is_literal_dtype(DType dtype) {
-  return dtype == DType::Bool || dtype == DType::Int64 || dtype == DType::Float32 ||
-         dtype == DType::Complex64;
+  return dtype == DType::Bool || dtype == DType::Int64 || dtype == get_default_dtype() ||
+         dtype == default_complex_dtype();
 }
 
 }  // namespace

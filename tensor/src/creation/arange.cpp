@@ -5,6 +5,7 @@
 #include <optional>
 #include <utility>
 
+#include "tensor/src/core/default_dtype.h"
 #include "tensor/src/core/dtypes.h"
 #include "tensor/src/core/tensor_impl.h"
 #include "tensor/src/creation/progression.h"
@@ -176,7 +177,7 @@ Tensor arange(const Scalar& start, const Scalar& stop, const Scalar& step,
   check_finite("start", start);
   check_finite("stop", stop);
   check_finite("step", step);
-  return floating_range(start, stop, step.to<double>(), dtype.value_or(DType::Float32));
+  return floating_range(start, stop, step.to<double>(), dtype.value_or(get_default_dtype()));
 }
 
 Tensor linspace(const Scalar& start, const Scalar& stop, int64_t count,
@@ -186,7 +187,7 @@ Tensor linspace(const Scalar& start, const Scalar& stop, int64_t count,
   check_finite("start", start);
   check_finite("stop", stop);
   const bool complex = is_complex(start.dtype()) || is_complex(stop.dtype());
-  const DType result = dtype.value_or(complex ? DType::Complex64 : DType::Float32);
+  const DType result = dtype.value_or(complex ? default_complex_dtype() : get_default_dtype());
   if (is_integer(result) && whole(start) && whole(stop)) {
     return integer_linspace(start.to<int64_t>(), stop.to<int64_t>(), count, result);
   }

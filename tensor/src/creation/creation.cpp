@@ -38,7 +38,7 @@ void collect_numbers(const Literal& values, const Shape& shape, int64_t depth,
 }
 
 DType common_default_dtype(const PoolVector<Scalar>& numbers) {
-  DType dtype = numbers.empty() ? DType::Float32 : DType::Bool;
+  DType dtype = numbers.empty() ? get_default_dtype() : DType::Bool;
   for (const Scalar& number : numbers) dtype = promote_types(dtype, default_dtype(number));
   return dtype;
 }

@@ -184,11 +184,11 @@ Tensor randint_like(const Tensor& x, int64_t low, int64_t high, std::optional<DT
 }
 
 Tensor rand(const Shape& shape, Generator& generator) {
-  return rand(shape, DType::Float32, generator);
+  return rand(shape, get_default_dtype(), generator);
 }
 
 Tensor randn(const Shape& shape, Generator& generator) {
-  return randn(shape, DType::Float32, generator);
+  return randn(shape, get_default_dtype(), generator);
 }
 
 Tensor randint(int64_t low, int64_t high, const Shape& shape, Generator& generator) {
@@ -198,7 +198,7 @@ Tensor randint(int64_t low, int64_t high, const Shape& shape, Generator& generat
 Tensor randperm(int64_t n, Generator& generator) { return randperm(n, DType::Int64, generator); }
 
 Tensor bernoulli(const Shape& shape, double p, Generator& generator) {
-  return bernoulli(shape, p, DType::Float32, generator);
+  return bernoulli(shape, p, get_default_dtype(), generator);
 }
 
 Tensor rand_like(const Tensor& x, Generator& generator) {

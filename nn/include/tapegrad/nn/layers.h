@@ -8,7 +8,8 @@
 #include <optional>
 
 // Parameters have PyTorch's names, shapes and initial distributions, so its state dicts load. They
-// start as Float32: see `Module::to`. A parameter that the options leave out is undefined.
+// start in the default dtype: see `Module::to`. A parameter that the options leave out is
+// undefined.
 namespace tapegrad::nn {
 
 struct LinearOptions {
