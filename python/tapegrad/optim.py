@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Literal
 
+from tapegrad import errors
 from tapegrad._call_site import warn
 from tapegrad._core import Tensor
 from tapegrad._training import (
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from tapegrad.typing import TensorLike
 
 __all__ = [
+    "LBFGS",
     "SGD",
     "Adagrad",
     "Adam",
@@ -207,3 +209,47 @@ class Adagrad(Optimizer):
             initial_accumulator_value=initial_accumulator_value,
             eps=eps,
         )
+
+
+class LBFGS(Optimizer):
+    """Limited-memory BFGS, for a smooth loss that is the same at each call. It has one group."""
+
+    _add_group = "add_lbfgs"
+
+    def __init__(
+        self,
+        parameters: Tensor | Iterable[Tensor],
+        lr: float = 1,
+        max_iter: int = 20,
+        max_eval: int | None = None,
+        tolerance_grad: float = 1e-7,
+        tolerance_change: float = 1e-9,
+        history_size: int = 100,
+        line_search_fn: Literal["strong_wolfe", "none"] | None = "strong_wolfe",
+    ) -> None:
+        super().__init__(
+            parameters,
+            lr=lr,
+            max_iter=max_iter,
+            max_eval=max_eval,
+            tolerance_grad=tolerance_grad,
+            tolerance_change=tolerance_change,
+            history_size=history_size,
+            line_search_fn=line_search_fn,
+        )
+
+    def step(  # type: ignore[override]
+        self, closure: Callable[[], Tensor | float] | None = None
+    ) -> Tensor:
+        """Runs up to `max_iter` iterations, and returns the loss before them.
+
+        `closure` computes the loss, calls `backward` and returns the loss. If it raises, the
+        parameters go back to the last point that was accepted.
+        """
+        if not callable(closure):
+            error = errors.ValueError if closure is None else errors.DTypeError
+            raise error(
+                f"LBFGS::step: the closure is {closure!r}; write step(closure), with a function "
+                "that computes the loss, calls backward() and returns the loss"
+            )
+        return self._native.step_with(closure)

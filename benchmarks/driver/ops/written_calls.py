@@ -134,6 +134,33 @@ def layers() -> Rows:
     yield layer(made, of((1, 8), (32, 128), 256), attend, dtypes=FLOATS)
 
 
+def lbfgs(on: dict[str, Sized]) -> list[Call]:
+    """Ten iterations from a fresh start, on a weighted sum of squares.
+
+    The scale suits the first trial step, so that the two line searches take the same path.
+    """
+    make = "parameters = [(x / count).requires_grad_() for x in original]"
+    closure = """
+count = 8 * p0.shape[0] * p0.shape[1]
+weights = [(x * x + 1) * count for x in original]
+def closure():
+    optimizer.zero_grad()
+    first, *others = [(w * (x * x)).sum() for w, x in zip(weights, parameters)]
+    for term in others: first = first + term
+    first.backward()
+    return first"""
+    options = "max_iter=10, max_eval=50, tolerance_change=0, line_search_fn='strong_wolfe'"
+    return row(
+        "optimizers",
+        Source("[optimizer.step(closure), parameters][1]", closure),
+        title="LBFGS(p, max_iter=10).step(closure)",
+        before=f"{make}\noptimizer = LBFGS(parameters, {options})",
+        on=on,
+        dtypes=("float32", "float64"),
+        has_backward=False,
+    )
+
+
 def optimizers() -> Rows:
     """On eight parameters, whose gradients are each other's first values."""
     on = {f"p{place}": of((25, 1000), 250) for place in range(8)}
@@ -149,6 +176,7 @@ def optimizers() -> Rows:
             for way in ["", ", fused=True", ", foreach=True"]
         ]
         yield row("optimizers", *sources, title=f"{name}(p, 0.1{more}).step()", **options)
+    yield lbfgs(on)
     for name in ["clip_grad_norm_", "clip_grad_value_"]:
         sources = [
             Source(f"({name}(parameters, 1{way}), parameters[0].grad)[1]", make)

@@ -9,6 +9,7 @@
 #include "tensor/src/write_tracking/write_batch.h"
 
 namespace tapegrad {
+namespace detail {
 
 /// Matches a state dict against what its owner needs, and gathers every mismatch.
 class StateMatch {
@@ -17,6 +18,9 @@ class StateMatch {
 
   /// A copy of an entry as `dtype`; undefined if it is missing or does not fit.
   Tensor take(const std::string& name, const Shape& shape, DType dtype);
+
+  /// How many entries were given.
+  int64_t size() const { return std::ssize(given_); }
 
   void complain(const std::string& name, const std::string& fault);
 
@@ -28,6 +32,10 @@ class StateMatch {
   std::set<std::string> taken_;
   std::string faults_;
 };
+
+}  // namespace detail
+
+using detail::StateMatch;
 
 /// A state gives tied tensors different values. The model is at fault as much as the state.
 struct TieError : ValueError {

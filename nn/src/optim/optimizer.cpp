@@ -114,6 +114,10 @@ void Optimizer::zero_grad() const {
 
 void Optimizer::step(CallSite site) {
   const OpScope scope(name_);
+  if (needs_closure()) {
+    fail<ValueError>("it got no closure; write step(closure), with a function that computes the ",
+                     "loss, calls backward() and returns the loss");
+  }
   const NoGradGuard no_grad;
   detail::Updates updates(states_.size(), site);
   for (ParameterState& state : states_) {
@@ -122,6 +126,10 @@ void Optimizer::step(CallSite site) {
   }
   updates.apply();
   for (ParameterState& state : states_) state.steps += state.stepping ? 1 : 0;
+}
+
+void Optimizer::count_step() {
+  for (ParameterState& state : states_) state.steps += state.parameter.has_grad() ? 1 : 0;
 }
 
 std::vector<Tensor> Optimizer::parameters() const {
@@ -160,8 +168,11 @@ TensorMap Optimizer::state_dict() const {
       entries.emplace(key_of(position, state.moment_names[i]), state.moments[i].detach());
     }
   }
+  add_joint_state(entries);
   return entries;
 }
+
+void Optimizer::finish_load(StateMatch& match) { match.check("optimizer"); }
 
 void Optimizer::load_state_dict(const TensorMap& state) {
   const OpScope scope("load_state_dict");
@@ -170,7 +181,7 @@ void Optimizer::load_state_dict(const TensorMap& state) {
   const std::vector<double> factor = take_rates(match, "lr_factor", {});
   std::vector<ParameterState> states = states_;
   for (size_t i = 0; i < states.size(); ++i) take_state(match, i, states[i]);
-  match.check("optimizer");
+  finish_load(match);
   rates_ = std::move(rates);
   lr_factor_ = factor[0];
   states_ = std::move(states);

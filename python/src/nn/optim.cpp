@@ -1,12 +1,15 @@
 // Optimizers, schedules, batching and checkpoints.
 
+#include <tapegrad/creation.h>
 #include <tapegrad/nn/batches.h>
 #include <tapegrad/nn/checkpoint.h>
 #include <tapegrad/optim/clipping.h>
+#include <tapegrad/optim/lbfgs.h>
 #include <tapegrad/optim/optimizers.h>
 #include <tapegrad/optim/schedules.h>
 
 #include "python/src/binding/binder.h"
+#include "python/src/binding/callbacks.h"
 #include "python/src/nn/modules.h"
 
 namespace tapegrad::python {
@@ -34,6 +37,14 @@ NativeOptimizer& read(Argument argument, As<NativeOptimizer>) {
   return read_instance<NativeOptimizer>(argument, "an optimizer");
 }
 
+template <>
+inline constexpr const char* kTakes<optim::LineSearch> = "str | None";
+
+optim::LineSearch read(Argument argument, As<optim::LineSearch>) {
+  if (argument.value.is_none()) return optim::LineSearch::None;
+  return static_cast<optim::LineSearch>(read_choice(argument, {"strong_wolfe", "none"}));
+}
+
 /// Remembers its arguments, which are all that a copy needs.
 struct NativeBatches : nn::Batches {
   NativeBatches(int64_t items, int64_t size, const nn::BatchesOptions& given)
@@ -54,6 +65,31 @@ template <class Kind, class Options>
 void add_adam_group(NativeOptimizer& self, const TensorList& parameters, double lr, double beta1,
                     double beta2, double eps, double weight_decay, bool lazy) {
   self.add_group<Kind>(parameters, Options{lr, {beta1, beta2}, eps, weight_decay, lazy});
+}
+
+void add_lbfgs(NativeOptimizer& self, const TensorList& parameters, double lr, int64_t max_iter,
+               std::optional<int64_t> max_eval, double tolerance_grad, double tolerance_change,
+               int64_t history_size, optim::LineSearch line_search_fn) {
+  if (self.made) {
+    throw ValueError("LBFGS: it has one group; pass all the parameters to the constructor");
+  }
+  self.made = std::make_shared<optim::LBFGS>(
+      parameters, optim::LBFGSOptions{lr, max_iter, max_eval, tolerance_grad, tolerance_change,
+                                      history_size, line_search_fn});
+}
+
+/// A closure may return its loss as a number.
+Tensor returned_loss(nb::handle result) {
+  if (tensor_in(result) == nullptr && PyNumber_Check(result.ptr()) != 0) {
+    return full({}, nb::cast<double>(nb::float_(result)), DType::Float64);
+  }
+  return returned_tensor(result, "LBFGS::step: the closure");
+}
+
+Tensor step_with(NativeOptimizer& self, Argument closure, CallSite site) {
+  auto& optimizer = dynamic_cast<optim::LBFGS&>(self.get());
+  const auto call = [&] { return with_gil([&] { return returned_loss(closure.value()); }); };
+  return without_gil([&] { return optimizer.step(call, site); });
 }
 
 void bind_optimizer(const nb::module_& module) {
@@ -77,6 +113,11 @@ void bind_optimizer(const nb::module_& module) {
         self.add_group<optim::Adagrad>(
             parameters, optim::AdagradOptions{lr, lr_decay, weight_decay, initial, eps});
       });
+  bind.method(
+      "add_lbfgs(optimizer, parameters, lr, max_iter, max_eval, tolerance_grad, tolerance_change, "
+      "history_size, line_search_fn)",
+      "", add_lbfgs);
+  bind.method("step_with(optimizer, closure)", "", step_with);
   bind.method("zero_grad(optimizer)", "", [](NativeOptimizer& self) { self.get().zero_grad(); });
   bind.long_method("step(optimizer)", "",
                    [](NativeOptimizer& self, CallSite site) { self.get().step(site); });

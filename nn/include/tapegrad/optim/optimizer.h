@@ -13,6 +13,7 @@ namespace tapegrad {
 namespace detail {
 
 struct ParameterState;
+class StateMatch;
 class Updates;
 
 }  // namespace detail
@@ -65,9 +66,19 @@ class Optimizer {
   void add_group(const std::vector<Tensor>& parameters, double lr,
                  const std::vector<const char*>& moments);
 
+  /// Counts a step for each parameter that has a gradient.
+  void count_step();
+
  private:
+  virtual bool needs_closure() const { return false; }
+
   /// Adds one parameter's update to those of this step.
   virtual void plan(detail::ParameterState& state, double lr, detail::Updates& updates) const = 0;
+
+  /// Adds the state that belongs to no single parameter.
+  virtual void add_joint_state(TensorMap& /*state*/) const {}
+  /// Takes that state and checks the whole match. If it returns, the load cannot fail.
+  virtual void finish_load(detail::StateMatch& match);
 
   const char* name_;
   std::vector<detail::ParameterState> states_;
