@@ -120,7 +120,10 @@ TEST_F(SmallExamples, GradcheckTableListsTheIndexingOps) {
 }
 
 TEST_F(SmallExamples, PinnFindsTheSolution) {
-  EXPECT_LT(train("pinn --steps 600 --points 32", 600).number_after("sin(pi x):"), 0.02);
+  const Outcome outcome = train("pinn --steps 600 --points 32 --iterations 300", 600);
+  const double after_adam = outcome.number_after("Adam, largest error against sin(pi x):");
+  EXPECT_LT(after_adam, 0.02);
+  EXPECT_LT(outcome.number_after("L-BFGS, largest error against sin(pi x):"), after_adam / 10);
 }
 
 TEST_F(SmallExamples, NewtonConvergesQuadratically) {
@@ -141,9 +144,9 @@ TEST_F(SmallExamples, RnnBufferLearnsToRemember) {
 }
 
 TEST_F(SmallExamples, TheSeedDecidesTheResult) {
-  const string first = run("pinn --steps 3 --seed 1").out;
-  EXPECT_EQ(run("pinn --steps 3 --seed=1").out, first);
-  EXPECT_NE(run("pinn --steps 3 --seed 2").out, first);
+  const string first = run("pinn --steps 3 --iterations 3 --seed 1").out;
+  EXPECT_EQ(run("pinn --steps 3 --iterations 3 --seed=1").out, first);
+  EXPECT_NE(run("pinn --steps 3 --iterations 3 --seed 2").out, first);
 }
 
 class FashionMnist : public Example {
