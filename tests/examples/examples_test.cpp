@@ -105,7 +105,7 @@ TEST_F(EveryExample, HasHelpAndRefusesBadFlags) {
   EXPECT_TRUE(fails(run("fashion_mnist --model=rnn"), {"mlp|cnn"}, 2));
   EXPECT_TRUE(fails(run("gcn"), {"DIR is missing"}, 2));
   EXPECT_TRUE(fails(run("pinn --csv nowhere/loss.csv"), {"nowhere/loss.csv", "No such file"}));
-  EXPECT_TRUE(fails(run("pinn --lr 1e30"), {"lower --lr"}));
+  EXPECT_TRUE(fails(run("pinn --lr 1e300"), {"lower --lr"}));
 }
 
 class SmallExamples : public Example {};

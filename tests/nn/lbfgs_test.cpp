@@ -260,7 +260,7 @@ TEST_F(Lbfgs, BacksOffFromWhatIsNotFinite) {
     for (const Loss& loss : std::initializer_list<Loss>{
              barrier, [&] { return inside() ? barrier() : tg::tensor(kInf); },
              [&] { return inside() ? barrier() : tg::tensor(-kInf); },
-             [&] { return inside() ? barrier() : tg::sum(tg::sqrt(x - x)); }}) {
+             [&] { return inside() ? barrier() : tg::sum(tg::sqrt(0 * x)); }}) {
       x.detach().at(0) = 0.5;
       minimize(x, loss, {.max_iter = 200, .tolerance_change = 0, .line_search_fn = search});
       EXPECT_NEAR(x.item<double>(), 0.01, 1e-8);

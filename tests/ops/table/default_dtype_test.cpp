@@ -23,7 +23,8 @@ void for_each_sample(DTypes dtypes,
   }
 }
 
-void expect_no_effect(const Row& row, const Tensors& operands, const std::vector<size_t>& places) {
+void expect_same_under_each_default(const Row& row, const Tensors& operands,
+                                    const std::vector<size_t>& places) {
   const auto everything = [&] {
     Tensors all = row.call.run(operands).list;
     for (const bool create_graph : {false, true}) {
@@ -42,7 +43,7 @@ void expect_no_effect(const Row& row, const Tensors& operands, const std::vector
 
 TEST(OpsAndTheDefaultDType, FloatingOperandsIgnoreIt) {
   for_each_sample(kFloats | kComplex, [](const Row& row, const Sample& sample, const Tensors& in) {
-    expect_no_effect(row, in, differentiable_places(sample));
+    expect_same_under_each_default(row, in, differentiable_places(sample));
   });
 }
 
@@ -59,9 +60,9 @@ TEST(OpsAndTheDefaultDType, AnIntegerBesideAFloatingOperandIgnoresIt) {
       } catch (const tg::DTypeError&) {
         continue;
       }
-      expect_no_effect(row, mixed, {place});
+      expect_same_under_each_default(row, mixed, {place});
       mixed[place] = in[place].to(DType::Float32);
-      expect_no_effect(row, mixed, {place});
+      expect_same_under_each_default(row, mixed, {place});
     }
   });
 }
