@@ -38,9 +38,9 @@ void collect_numbers(const Literal& values, const Shape& shape, int64_t depth,
 }
 
 DType common_default_dtype(const PoolVector<Scalar>& numbers) {
-  DType dtype = numbers.empty() ? get_default_dtype() : DType::Bool;
-  for (const Scalar& number : numbers) dtype = promote_types(dtype, default_dtype(number));
-  return dtype;
+  if (numbers.empty()) return get_default_dtype();
+  return default_dtype(
+      *std::ranges::max_element(numbers, {}, [](const Scalar& x) { return kind_of(x.dtype()); }));
 }
 
 /// `shape`, with a size of -1 worked out.
