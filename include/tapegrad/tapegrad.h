@@ -24,6 +24,7 @@
 #include <tapegrad/optim.h>
 #include <tapegrad/profiler.h>
 #include <tapegrad/random.h>
+#include <tapegrad/recompute.h>
 #include <tapegrad/reductions.h>
 #include <tapegrad/runtime.h>
 #include <tapegrad/softmax.h>

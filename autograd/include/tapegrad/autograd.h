@@ -35,6 +35,9 @@ struct GradOptions {
   bool allow_unused = false;
   /// A gradient of exactly zero stays zero, even through a slope that is infinite or NaN.
   bool strong_zero = false;
+  /// Frees saved tensors as soon as their op's backward has run. A pass that throws cannot then
+  /// be run again.
+  bool free_early = false;
 };
 
 /// The gradient of the outputs with respect to each input. No stored gradient changes.

@@ -36,6 +36,18 @@ Tensor seed_for(const Tensor& output, const Tensor& given) {
   return kernels::filled(output.shape(), 1, output.dtype());
 }
 
+template <class Options>
+bool retains_graph(const Options& options) {
+  const bool retains = options.retain_graph.value_or(options.create_graph);
+  if (retains && options.free_early) {
+    fail<ValueError>("free_early frees the saved tensors that ",
+                     options.retain_graph ? "retain_graph keeps; drop one of the two"
+                                          : "create_graph keeps for the next derivative; drop "
+                                            "free_early, or set retain_graph to false");
+  }
+  return retains;
+}
+
 }  // namespace
 
 void Tensor::backward() const { backward(Tensor(), {}); }
@@ -45,17 +57,20 @@ void Tensor::backward(const Tensor& gradient) const { backward(gradient, {}); }
 void Tensor::backward(const Tensor& gradient, const BackwardOptions& options) const {
   const EntryName name(thread_state.op, "backward");
   const ScopedValue recording(thread_state.grad_enabled, options.create_graph);
+  const bool retain_graph = retains_graph(options);
   const Edge root = root_of(*this);
   BackwardPass pass(options.strong_zero);
+  if (options.free_early) pass.free_early({&root, 1});
   pass.seed(*root, seed_for(*this, gradient));
   pass.run();
-  pass.finish(options.retain_graph.value_or(options.create_graph));
+  pass.finish(retain_graph);
 }
 
 std::vector<Tensor> grad(const TensorList& outputs, const TensorList& inputs,
                          const GradOptions& options) {
   const EntryName name(thread_state.op, "grad");
   const ScopedValue recording(thread_state.grad_enabled, options.create_graph);
+  const bool retain_graph = retains_graph(options);
   const std::vector<Tensor>& seeds = options.grad_outputs;
   if (!seeds.empty() && seeds.size() != outputs.tensors().size()) {
     fail<ValueError>("got ", seeds.size(), " grad_outputs for ", outputs.tensors().size(),
@@ -74,6 +89,7 @@ std::vector<Tensor> grad(const TensorList& outputs, const TensorList& inputs,
 
   BackwardPass pass(options.strong_zero);
   pass.restrict_to(roots, targets);
+  if (options.free_early) pass.free_early(roots);
   for (size_t i = 0; i < targets.size(); ++i) {
     if (!options.allow_unused && !pass.is_needed(*targets[i])) {
       fail<AutogradError>("the outputs do not depend on input ", i,
@@ -90,7 +106,7 @@ std::vector<Tensor> grad(const TensorList& outputs, const TensorList& inputs,
   for (const Edge& target : targets) {
     gradients.push_back(pass.gradient_of(*target));
   }
-  pass.finish(options.retain_graph.value_or(options.create_graph));
+  pass.finish(retain_graph);
   return gradients;
 }
 

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <atomic>
 
+#include "autograd/src/recompute/recomputed_values.h"
+#include "autograd/src/recompute/runs.h"
 #include "autograd/src/tape/observers.h"
 #include "autograd/src/tape/tape_walk.h"
 #include "autograd/src/views/view_node.h"
@@ -39,6 +41,10 @@ void fail_if_nan_arrived(const InputBuffer& buffer) {
                            "the seed, a hook, or a sum of opposite infinities"));
 }
 
+void release_saved(Node& node) {
+  node.for_each_saved([](SavedTensor& saved) { saved.release(); });
+}
+
 }  // namespace
 
 void detail::set_interrupt_check(InterruptCheck check) noexcept { interrupt_check = check; }
@@ -58,6 +64,19 @@ void BackwardPass::restrict_to(std::span<const Edge> roots, std::span<const Edge
     if (targets_.contains(node->number()) ||
         std::any_of(edges.begin(), edges.end(), leads_to_target)) {
       needed_nodes_.push_back(node->number());
+    }
+  }
+}
+
+void BackwardPass::free_early(std::span<const Edge> roots) {
+  frees_early_ = true;
+  if (restricted_) return;
+  ByNumber<bool> leaves;
+  for (Node* node : reachable_nodes(roots)) {
+    for (const Edge& edge : node->edges()) {
+      if (edge && edge->edges().empty() && leaves.try_emplace(edge->number()).second) {
+        last_uses_.push_back({node->number(), edge->number()});
+      }
     }
   }
 }
@@ -94,6 +113,8 @@ InputBuffer& BackwardPass::buffer_for(Node& node) {
 void BackwardPass::seed(Node& root, Tensor gradient) {
   if (!is_needed(root)) return;
   if (gradient.dtype() != root.dtype()) gradient = gradient.to(root.dtype());
+  // It may be a stored gradient, which the pass would change while still using it.
+  if (frees_early_ && !restricted_ && !try_take_ownership(gradient)) gradient = gradient.clone();
   InputBuffer& buffer = buffer_for(root);
   buffer.gradient.add(std::move(gradient));
   if (thread_state.detect_anomaly) fail_if_nan_arrived(buffer);
@@ -102,12 +123,26 @@ void BackwardPass::seed(Node& root, Tensor gradient) {
 void BackwardPass::run() {
   const CallbackScope ops_keep_their_names;
   const detail::InterruptCheck check_for_interrupt = interrupt_check;
+  RecomputedValues recomputed;
   while (!waiting_.empty()) {
-    const auto latest = waiting_.begin();
-    visit(latest->second);
-    waiting_.erase(latest);
+    recomputed.drop_after(waiting_.begin()->first);
+    const auto next = next_to_visit();
+    visit(next->second);
+    waiting_.erase(next);
+    if (frees_early_) store_pending_grads();
     if (check_for_interrupt != nullptr) check_for_interrupt();
   }
+}
+
+/// The latest node, unless a leaf is whole. Leaves are the oldest nodes, and would all run last.
+auto BackwardPass::next_to_visit() -> ByNumber<InputBuffer>::iterator {
+  const auto latest = waiting_.begin();
+  while (!last_uses_.empty() && last_uses_.back().user > latest->first) {
+    const auto leaf = waiting_.find(last_uses_.back().leaf);
+    last_uses_.pop_back();
+    if (leaf != waiting_.end()) return leaf;
+  }
+  return latest;
 }
 
 void BackwardPass::visit(InputBuffer& buffer) {
@@ -140,7 +175,7 @@ void BackwardPass::visit(InputBuffer& buffer) {
   const ScopedValue in_rule(thread_state.in_backward_rule, true);
   BackwardStep step(buffer, inputs_, strong_zero_);
   node.backward(step);
-  if (node.may_save) ran_with_saves_.push_back(&node);
+  if (node.may_save) frees_early_ ? release_saved(node) : ran_with_saves_.push_back(&node);
 }
 
 void BackwardPass::notify_observers(InputBuffer& buffer) {
@@ -149,7 +184,15 @@ void BackwardPass::notify_observers(InputBuffer& buffer) {
   const bool is_only_shown = buffer.shown && buffer.gradient.is_zero();
   if (observers.has_hooks() && !is_only_shown) run_hooks(node, *observers.hooks, buffer.gradient);
   if (restricted_ || !observers.stores_gradient_of(node)) return;
+  WatchedRun::check_may_store_gradient_of(node);
   pending_grads_.push_back({observers.slot, buffer.observed()});
+}
+
+void BackwardPass::store_pending_grads() {
+  if (pending_grads_.empty()) return;
+  const BackwardSpan span("accumulate_grad");
+  accumulate_grads(pending_grads_);
+  pending_grads_.clear();
 }
 
 Tensor BackwardPass::gradient_of(const Node& target) {
@@ -158,14 +201,9 @@ Tensor BackwardPass::gradient_of(const Node& target) {
 }
 
 void BackwardPass::finish(bool retain_graph) {
-  if (!pending_grads_.empty()) {
-    const BackwardSpan span("accumulate_grad");
-    accumulate_grads(pending_grads_);
-  }
+  store_pending_grads();
   if (retain_graph) return;
-  for (Node* node : ran_with_saves_) {
-    node->for_each_saved([](SavedTensor& saved) { saved.release(); });
-  }
+  for (Node* node : ran_with_saves_) release_saved(*node);
 }
 
 }  // namespace tapegrad

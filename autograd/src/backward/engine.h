@@ -10,8 +10,8 @@
 
 namespace tapegrad {
 
-/// One backward pass. Nothing outside it changes until every rule has run, so a pass that throws
-/// leaves gradients and saved tensors as they were, and can be run again.
+/// One backward pass. Unless it frees early, nothing outside it changes until every rule has run,
+/// so a pass that throws leaves gradients and saved tensors as they were, and can be run again.
 class BackwardPass {
  public:
   explicit BackwardPass(bool strong_zero) : strong_zero_(strong_zero) {}
@@ -19,6 +19,10 @@ class BackwardPass {
   /// Runs only the nodes that lead to `targets`, and captures their gradients instead of
   /// accumulating into any leaf.
   void restrict_to(std::span<const Edge> roots, std::span<const Edge> targets);
+
+  /// Makes `run` free each node's saved tensors once it has run, and store each gradient once it is
+  /// whole. Call it after any `restrict_to`, and before `seed`.
+  void free_early(std::span<const Edge> roots);
 
   /// The caller keeps `root` alive.
   void seed(Node& root, Tensor gradient);
@@ -40,11 +44,19 @@ class BackwardPass {
   using ByNumber =
       std::map<uint64_t, Value, std::greater<>, PoolAllocator<std::pair<const uint64_t, Value>>>;
 
+  /// The node that sends a leaf the last term of its gradient, by their numbers.
+  struct LastUse {
+    uint64_t user;
+    uint64_t leaf;
+  };
+
   /// Whether this view is observed, or nested in one that is: see Note [Observed views].
   bool is_in_observed_view(Node& view);
   InputBuffer& buffer_for(Node& node);
+  ByNumber<InputBuffer>::iterator next_to_visit();
   void visit(InputBuffer& buffer);
   void notify_observers(InputBuffer& buffer);
+  void store_pending_grads();
 
   ByNumber<InputBuffer> waiting_;
   PoolVector<InputBuffer*> inputs_;
@@ -53,6 +65,9 @@ class BackwardPass {
   ByNumber<bool> in_observed_view_;
 
   bool strong_zero_;
+  bool frees_early_ = false;
+  /// By ascending user. Only when freeing early.
+  PoolVector<LastUse> last_uses_;
   bool restricted_ = false;
   bool asks_for_views_ = false;
   /// The numbers of the nodes that lead to a target, ascending.

@@ -7,6 +7,7 @@
 #include "autograd/src/views/view_node.h"
 #include "tensor/src/core/dtypes.h"
 #include "tensor/src/diagnostics/fail.h"
+#include "tensor/src/write_tracking/access_watcher.h"
 #include "tensor/src/write_tracking/write_log.h"
 
 namespace tapegrad {
@@ -17,6 +18,10 @@ void release(History& history) noexcept {
   // The tape may keep the slot alive, and a gradient made with create_graph keeps the tape alive.
   if (slot) slot->close();
   const Edge node = Edge::adopt(std::exchange(history.node, nullptr));
+}
+
+bool is_seen_as_tracked(const Tensor& x) {
+  return access_watcher == nullptr || access_watcher->sees_as_tracked(x);
 }
 
 void check_shares_storage(const Tensor& x) {

@@ -8,9 +8,13 @@ namespace tapegrad {
 /// The tensor whose history x shares: its base, or x itself.
 inline const Tensor& base_of(const Tensor& x) { return impl(x).base.defined() ? impl(x).base : x; }
 
+/// False for a tensor that was not yet tracked when `recompute` first ran the running function.
+[[gnu::cold]] bool is_seen_as_tracked(const Tensor& x);
+
 inline bool is_tracked(const Tensor& x) {
   return impl(base_of(x)).history.is_tracked_base() &&
-         impl(x).history.state != History::State::DetachedView;
+         impl(x).history.state != History::State::DetachedView &&
+         (!may_be_watched() || is_seen_as_tracked(x));
 }
 
 /// Whether an unrecorded write has changed this base since its node computed it.

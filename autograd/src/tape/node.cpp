@@ -6,13 +6,17 @@
 
 #include "autograd/src/tape/history.h"
 #include "autograd/src/tape/observers.h"
+#include "autograd/src/tape/tape_walk.h"
 
 namespace tapegrad {
 namespace {
 
 constinit std::atomic<int64_t> views_with_observers{0};
+constinit std::atomic<uint64_t> next_number{0};
 
 }  // namespace
+
+uint64_t next_node_number() { return next_number.load(std::memory_order_relaxed); }
 
 Node::~Node() {
   if (observers_ != nullptr && kind == Kind::View) --views_with_observers;
@@ -25,7 +29,6 @@ Coupling Node::coupling(int64_t /*input*/, const Shape& operand) const {
 }
 
 void Node::set_metadata(const char* op, const Shape& shape, DType dtype) {
-  static constinit std::atomic<uint64_t> next_number{0};
   name_ = op;
   number_ = next_number.fetch_add(1, std::memory_order_relaxed);
   result_.set(shape, dtype);

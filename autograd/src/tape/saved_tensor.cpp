@@ -2,6 +2,8 @@
 
 #include <cassert>
 
+#include "autograd/src/recompute/recomputed_values.h"
+#include "autograd/src/recompute/segment.h"
 #include "autograd/src/tape/history.h"
 #include "tensor/src/diagnostics/fail.h"
 #include "tensor/src/write_tracking/write_log.h"
@@ -25,19 +27,44 @@ void SavedTensor::save(const Tensor& x, Edge edge) {
   edge_ = std::move(edge);
 }
 
+void SavedTensor::share_values(const SavedTensor& other) {
+  assert(!was_saved());
+  if (!other.storage_) {
+    role_ = Role::Input;
+    return defer_to(*other.deferred_);
+  }
+  save(wrap_storage(other.storage_, other.layout_.layout(), other.layout_.dtype()), nullptr);
+  version_ = other.version_;
+}
+
+void SavedTensor::defer_to(DeferredSave& source) noexcept {
+  source.segment->refs.add();
+  drop_values();
+  deferred_ = &source;
+}
+
 void SavedTensor::release() noexcept {
-  if (!storage_) return;
-  drop_save(*storage_);
-  storage_ = nullptr;
+  if (!storage_ && deferred_ == nullptr) return;
+  drop_values();
   edge_ = nullptr;
+}
+
+void SavedTensor::drop_values() noexcept {
+  const Ref<Segment> segment =
+      Ref<Segment>::adopt(deferred() != nullptr ? deferred_->segment : nullptr);
+  if (storage_) drop_save(*storage_);
+  deferred_ = nullptr;
+  storage_ = nullptr;
   layout_.clear();
 }
 
 Tensor SavedTensor::unpack(const char* saved_by, Node* edge) const {
   assert(was_saved());
   if (!storage_) {
-    throw AutogradError(join("backward: an earlier pass released the tensors that ", saved_by,
-                             " saved; pass {.retain_graph = true} to that pass"));
+    if (deferred_ != nullptr) return RecomputedValues::unpack(*deferred_, saved_by, edge);
+    throw AutogradError(
+        join("backward: an earlier pass released the tensors that ", saved_by,
+             " saved; pass {.retain_graph = true} to that pass, and no free_early"));
   }
   Tensor values = wrap_storage(storage_, layout_.layout(), layout_.dtype());
   if (storage_->version != version_) {

@@ -7,6 +7,8 @@
 
 namespace tapegrad {
 
+struct DeferredSave;
+
 void destroy(Node* node) noexcept;
 
 /// Where a gradient goes. Null for an input that is not tracked.
@@ -27,12 +29,19 @@ class SavedTensor {
   void save_result(const Tensor& result);
   /// Saves x's values, with `edge` as their history.
   void save(const Tensor& x, Edge edge);
+  /// Saves the values that `other` holds or has deferred, without their history.
+  void share_values(const SavedTensor& other);
+  /// Lets go of the values, which `source` will compute again: see Note [Recompute].
+  void defer_to(DeferredSave& source) noexcept;
   void release() noexcept;
 
   /// Stays true once it is released.
   bool was_saved() const { return role_ != Role::Unused; }
   bool is_result() const { return role_ == Role::Result; }
   Node* edge() const { return edge_.get(); }
+  /// Both are null if it is unused or released.
+  const Storage* storage() const { return storage_.get(); }
+  DeferredSave* deferred() const { return storage_ ? nullptr : deferred_; }
 
   /// The values as they were saved, tracked through `edge` if ops are being recorded. Throws
   /// AutogradError if they were released or overwritten.
@@ -41,8 +50,15 @@ class SavedTensor {
  private:
   enum class Role : uint8_t { Unused, Input, Result };
 
+  void drop_values() noexcept;
+
   Ref<Storage> storage_;
-  int64_t version_ = 0;
+  union {
+    /// While there is a storage.
+    int64_t version_;
+    /// Otherwise. It holds a reference to its segment.
+    DeferredSave* deferred_ = nullptr;
+  };
   Edge edge_;
   [[no_unique_address]] PackedLayout layout_;
   Role role_ = Role::Unused;

@@ -9,6 +9,7 @@
 #include "autograd/src/views/view_node.h"
 #include "tensor/src/core/raw_access.h"
 #include "tensor/src/loops/copy.h"
+#include "tensor/src/write_tracking/access_watcher.h"
 
 namespace tapegrad {
 namespace {
@@ -108,6 +109,7 @@ bool Tensor::has_grad() const {
 void Tensor::set_grad(const Tensor& gradient) const {
   const OpScope scope("set_grad", {*this});
   if (!gradient.defined()) return zero_grad();
+  if (is_repeated_change(*this)) return;
   check_gradient(*this, gradient, shape());
   if (is_same_tensor(base_of(gradient), *this)) {
     fail<ValueError>("a tensor, or a view of it, cannot be its own gradient; pass a clone()");
@@ -118,18 +120,21 @@ void Tensor::set_grad(const Tensor& gradient) const {
 }
 
 void Tensor::zero_grad() const {
+  if (is_repeated_change(*this)) return;
   if (GradSlot* slot = impl(*this).history.slot) slot->replace(std::nullopt);
 }
 
 void Tensor::retain_grad() const {
   const OpScope scope("retain_grad", {*this});
   tracked_edge(*this);
+  if (is_repeated_change(*this)) return;
   if (!retains_grad(*this)) store_gradient_of(*nodes_of_values(*this).back(), *this);
 }
 
 HookHandle Tensor::add_hook(std::function<Tensor(const Tensor&)> hook) const {
   const OpScope scope("register_hook", {*this});
   if (!hook) fail<ValueError>("the hook is empty; pass a callable");
+  if (is_repeated_change(*this)) return {};
   static constinit std::atomic<uint64_t> hooks_added{0};
   const std::shared_ptr<HookList> hooks = ensure_hooks(*this);
   const uint64_t number = hooks_added++;
@@ -149,6 +154,7 @@ std::optional<RowGrad> row_grad(const Tensor& x) {
 
 void set_row_grad(const Tensor& x, const RowGrad& gradient) {
   const OpScope scope("set_row_grad", {x, gradient.rows, gradient.values});
+  if (is_repeated_change(x)) return;
   if (x.ndim() == 0 || gradient.rows.ndim() != 1) {
     fail<ShapeError>("got rows of shape ", gradient.rows.shape(), " for shape ", x.shape(),
                      "; it needs a list of rows of a tensor with an axis");

@@ -6,6 +6,7 @@
 
 #include "nn/src/checks.h"
 #include "tensor/src/diagnostics/op_scope.h"
+#include "tensor/src/write_tracking/access_watcher.h"
 #include "tensor/src/write_tracking/write_batch.h"
 
 namespace tapegrad::nn {
@@ -77,7 +78,8 @@ Tensor batch_norm_forward(const Tensor& x, const Tensor& weight, const Tensor& b
           "BatchNorm: track_running_stats is set, but there is no num_batches_tracked; construct "
           "the layer with track_running_stats");
     }
-    count.add_copy(num_batches_tracked, num_batches_tracked + 1);
+    change_once(num_batches_tracked,
+                [&] { count.add_copy(num_batches_tracked, num_batches_tracked + 1); });
   }
   Tensor y = batch_norm(x, running_mean, running_var, weight, bias, op_options, site);
   count.commit();

@@ -14,6 +14,7 @@
 #include "ops/src/common/scaling.h"
 #include "ops/src/normalization/nodes.h"
 #include "tensor/src/loops/magnitudes.h"
+#include "tensor/src/write_tracking/access_watcher.h"
 #include "tensor/src/write_tracking/write_batch.h"
 
 namespace tapegrad {
@@ -297,8 +298,10 @@ Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& run
   Tensor result =
       recorded_result<BatchNormNode>(out, in, statistics, was_quick, options.eps, options.training);
   if (options.training && running_mean.defined()) {
-    update_running_stats(running_mean, running_var, moments, x.numel() / x.size(1),
-                         options.momentum, site);
+    change_once(running_mean, [&] {
+      update_running_stats(running_mean, running_var, moments, x.numel() / x.size(1),
+                           options.momentum, site);
+    });
   }
   return result;
 }

@@ -174,6 +174,9 @@ struct BackwardOptions {
   bool create_graph = false;
   /// A gradient of exactly zero stays zero, even through a slope that is infinite or NaN.
   bool strong_zero = false;
+  /// Frees saved tensors as soon as their op's backward has run, and stores each gradient as soon
+  /// as it is whole. A pass that throws may then have stored some, and cannot be run again.
+  bool free_early = false;
 };
 
 /// Removes a hook. Destroying the handle leaves the hook registered.

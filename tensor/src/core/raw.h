@@ -3,6 +3,7 @@
 
 #include <tapegrad/tensor.h>
 
+#include <atomic>
 #include <cassert>
 
 #include "tensor/src/core/layout.h"
@@ -23,15 +24,23 @@ struct detail::TensorAccess {
   }
 };
 
-/// Every handle to one tensor gives the same object, so its address identifies the tensor.
+/// The number of AccessWatchers at work, on all threads.
+inline constinit std::atomic<int> access_watcher_count{0};
+inline bool may_be_watched() { return access_watcher_count.load(std::memory_order_relaxed) != 0; }
+/// Tells this thread's AccessWatcher, if it has one.
+[[gnu::cold]] void report_read(const Tensor& x);
+
+/// Every handle to one tensor gives the same object, so its address identifies the tensor. Kernels
+/// reach elements only through here, which is how `recompute` learns what a function reads.
 inline const detail::TensorHeader& header_of(const Tensor& x) {
+  if (may_be_watched()) report_read(x);
   return detail::TensorAccess::header(x);
 }
 inline bool is_same_tensor(const Tensor& a, const Tensor& b) {
-  return &header_of(a) == &header_of(b);
+  return &detail::TensorAccess::header(a) == &detail::TensorAccess::header(b);
 }
 
-inline const Layout& layout_of(const Tensor& x) { return header_of(x).layout; }
+inline const Layout& layout_of(const Tensor& x) { return detail::TensorAccess::header(x).layout; }
 inline std::byte* bytes_of(const Tensor& x) { return header_of(x).data; }
 
 /// The first element, for kernels that have already dispatched on the dtype. For a complex x, `T`

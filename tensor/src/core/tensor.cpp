@@ -122,7 +122,7 @@ void Tensor::read_item(void* value, DType as) const {
   if (numel() != 1) {
     fail<ShapeError>("needs one element, got shape ", shape(), "; reduce it, or use to_vector");
   }
-  detail::cast_element(header_->data, dtype(), value, as);
+  detail::cast_element(bytes_of(*this), dtype(), value, as);
 }
 
 size_t Tensor::readable_count() const {

@@ -9,6 +9,7 @@
 #include "tensor/src/diagnostics/op_interceptor.h"
 #include "tensor/src/diagnostics/op_scope.h"
 #include "tensor/src/loops/copy.h"
+#include "tensor/src/write_tracking/access_watcher.h"
 
 namespace tapegrad {
 namespace {
@@ -88,7 +89,9 @@ Tensor detail::copy_elements(const void* values, size_t count, DType dtype, cons
 Tensor empty(const Shape& shape, DType dtype) {
   const OpScope scope("empty");
   // A byte other than 0 or 1 is no bool, and merely reading it would be undefined.
-  return dtype == DType::Bool ? kernels::filled(shape, false, dtype) : allocate(shape, dtype);
+  // And `recompute` needs its function to give the same bits twice.
+  const bool is_cleared = dtype == DType::Bool || is_watched();
+  return is_cleared ? kernels::filled(shape, false, dtype) : allocate(shape, dtype);
 }
 
 Tensor zeros(const Shape& shape, DType dtype) {

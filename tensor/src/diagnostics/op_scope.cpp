@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <memory>
 
+#include "tensor/src/core/raw.h"
 #include "tensor/src/diagnostics/fail.h"
 #include "tensor/src/diagnostics/log.h"
 #include "tensor/src/diagnostics/op_interceptor.h"
@@ -35,6 +36,8 @@ void trace(const char* name, std::span<const Argument> arguments) {
 }  // namespace
 
 OpScope::OpScope(const char* name, const std::vector<Tensor>& arguments) {
+  // A custom op's kernel reads its inputs through `data()`, which reports nothing.
+  if (may_be_watched()) std::ranges::for_each(arguments, report_read);
   if (thread_state.op == nullptr) {
     const PoolVector<Argument> list(arguments.begin(), arguments.end());
     watch_ = enter_slow_path(name, list);

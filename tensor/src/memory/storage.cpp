@@ -3,6 +3,7 @@
 #include <memory>
 #include <new>
 
+#include "tensor/src/write_tracking/access_watcher.h"
 #include "tensor/src/write_tracking/write_log.h"
 
 namespace tapegrad {
@@ -26,6 +27,10 @@ Ref<Storage> new_header(size_t block_bytes) {
   return Ref<Storage>::adopt(new (allocate_bytes(block_bytes)) Storage);
 }
 
+void report_new(const Storage& storage) {
+  if (is_watched()) access_watcher->on_new_storage(storage);
+}
+
 }  // namespace
 
 Ref<Storage> Storage::allocate(size_t bytes) {
@@ -34,6 +39,7 @@ Ref<Storage> Storage::allocate(size_t bytes) {
     Ref<Storage> storage = new_header(sizeof(Storage));
     storage->data = static_cast<std::byte*>(allocate_bytes(bytes));
     storage->bytes = bytes;
+    report_new(*storage);
     return storage;
   }
   Ref<Storage> storage = new_header(inline_block_bytes(bytes));
@@ -42,11 +48,13 @@ Ref<Storage> Storage::allocate(size_t bytes) {
     storage->data += -reinterpret_cast<uintptr_t>(storage->data) % kCacheLine;
   }
   storage->bytes = bytes;
+  report_new(*storage);
   return storage;
 }
 
 Ref<Storage> Storage::borrow(std::byte* data, size_t bytes, ExternalMemory external) {
   Ref<Storage> storage = new_header(sizeof(Storage));
+  report_new(*storage);
   storage->external = new ExternalMemory(std::move(external));
   storage->data = data;
   storage->bytes = bytes;

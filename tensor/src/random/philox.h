@@ -1,3 +1,4 @@
+// Internal interface, open to autograd/.
 #pragma once
 
 #include <tapegrad/random.h>

@@ -15,6 +15,7 @@
 #include "tensor/src/random/philox.h"
 #include "tensor/src/threads/once.h"
 #include "tensor/src/threads/parallel.h"
+#include "tensor/src/write_tracking/access_watcher.h"
 
 namespace tapegrad {
 namespace {
@@ -86,6 +87,7 @@ struct detail::GeneratorAccess {
 };
 
 Stream next_stream(Generator& generator) {
+  if (is_watched()) return access_watcher->on_draw(generator);
   const std::lock_guard lock(generator_mutex);
   GeneratorState& state = detail::GeneratorAccess::state(generator);
   return {state.seed, state.offset++};
@@ -97,6 +99,7 @@ GeneratorState Generator::state() const {
 }
 
 void Generator::set_state(const GeneratorState& state) {
+  if (is_watched() && access_watcher->repeats_changes_to(nullptr)) return;
   const std::lock_guard lock(generator_mutex);
   state_ = state;
 }

@@ -4,6 +4,7 @@
 #include "tensor/src/core/tensor_impl.h"
 #include "tensor/src/diagnostics/fail.h"
 #include "tensor/src/threads/thread_state.h"
+#include "tensor/src/write_tracking/access_watcher.h"
 #include "tensor/src/write_tracking/stamps.h"
 #include "tensor/src/write_tracking/undo_log.h"
 
@@ -25,6 +26,7 @@ void WriteLog::forget_overwrites() noexcept {
 PendingWrite::PendingWrite(const Tensor& x, const Selection* selection, CallSite site)
     : site_{current_op(), site} {
   if ((selection != nullptr ? selection->shape.numel() : x.numel()) == 0) return;
+  if (is_watched()) access_watcher->on_write(x);
   storage_ = impl(x).storage.get();
   if (storage_->log == nullptr) storage_->log = new WriteLog;
   if (storage_->saves.load(std::memory_order_acquire) == 0) return;
