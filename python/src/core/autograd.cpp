@@ -110,11 +110,13 @@ void bind_autograd_members(const Binder& bind) {
   bind.method("retain_grad(x)", "Makes backward store this tensor's gradient, leaf or not.",
               [](Self x) { x.retain_grad(); });
   bind.long_method(
-      "backward(x, gradient=None, retain_graph=None, create_graph=False)",
+      "backward(x, gradient=None, retain_graph=None, create_graph=False, strong_zero=False, "
+      "free_early=False)",
       "Adds the gradient of this tensor to every leaf that it depends on. A tensor of several "
       "elements needs the gradient of the result with respect to it.",
-      [](Self x, const MaybeTensor& gradient, std::optional<bool> retain_graph, bool create_graph) {
-        const BackwardOptions options{retain_graph, create_graph};
+      [](Self x, const MaybeTensor& gradient, std::optional<bool> retain_graph, bool create_graph,
+         bool strong_zero, bool free_early) {
+        const BackwardOptions options{retain_graph, create_graph, strong_zero, free_early};
         gradient ? x.backward(*gradient, options) : x.backward(options);
       });
 
@@ -132,15 +134,15 @@ void bind_autograd_members(const Binder& bind) {
 void bind_autograd_functions(const Binder& bind) {
   bind.long_function(
       "grad(outputs, inputs, grad_outputs=None, retain_graph=None, create_graph=False, "
-      "allow_unused=False)",
+      "allow_unused=False, strong_zero=False, free_early=False)",
       "The gradient of the outputs with respect to each input. No stored gradient changes. With "
       "allow_unused, an input that the outputs do not depend on gets None.",
       [](const TensorList& outputs, const TensorList& inputs,
          const std::optional<TensorList>& seeds, std::optional<bool> retain_graph,
-         bool create_graph, bool allow_unused) {
-        return grad(
-            outputs, inputs,
-            {seeds ? seeds->tensors() : Tensors(), retain_graph, create_graph, allow_unused});
+         bool create_graph, bool allow_unused, bool strong_zero, bool free_early) {
+        return grad(outputs, inputs,
+                    {seeds ? seeds->tensors() : Tensors(), retain_graph, create_graph, allow_unused,
+                     strong_zero, free_early});
       });
   bind.function("row_grad(x) -> RowGrad | None",
                 "A copy of x's stored gradient if that is still held as rows.",
