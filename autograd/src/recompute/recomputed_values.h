@@ -1,4 +1,3 @@
-// Internal interface, open to grad_ops/.
 #pragma once
 
 #include <cstdint>
