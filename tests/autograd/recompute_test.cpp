@@ -4,6 +4,9 @@
 #include <stdexcept>
 #include <thread>
 
+#include "autograd/src/recompute/recomputed_values.h"
+#include "autograd/src/tape/history.h"
+#include "autograd/src/tape/tape_walk.h"
 #include "tensor/src/memory/allocator.h"
 #include "tests/autograd/common.h"
 #include "tests/autograd/peak_memory.h"
@@ -480,6 +483,28 @@ TEST_F(Recompute, HoldsOneSegmentAtATime) {
   EXPECT_LT(peak_bytes_of([&] { loss(flat).backward({.retain_graph = true}); }), limit);
   EXPECT_LT(peak_bytes_of([&] { tg::grad(loss(flat), x); }), limit);
   EXPECT_LT(peak_bytes_of([&] { loss(nested).backward(); }), (12 + 20 + 10) * kBytes);
+}
+
+TEST_F(Recompute, SoDoesAWalkForwards) {
+  int runs = 0;
+  const Segmented inner = [&](const Tensors& in) { return ++runs, tg::tanh(tg::tanh(in[0])); };
+  const Segmented outer = [&](const Tensors& in) {
+    return tg::recompute(inner, tg::recompute(inner, in));
+  };
+  Tensor y = random_leaf({128, 128});
+  for (int i = 0; i < 10; ++i) y = tg::recompute(outer, y)[0];
+  const tg::Edge root = tg::edge_of(y);
+  const auto walk = [&] {
+    tg::RecomputedValues recomputed;
+    for (tg::Node* node : tg::reachable_nodes({&root, 1})) {
+      recomputed.drop_before(node->number());
+      node->for_each_saved([&](tg::SavedTensor& saved) { node->unpack_if_saved(saved); });
+    }
+  };
+  for (const int runs_so_far : {60, 100}) {
+    EXPECT_LT(peak_bytes_of(walk), 6 * 128 * 128 * 4);
+    EXPECT_EQ(runs, runs_so_far);
+  }
 }
 
 TEST_F(Recompute, RefusesBadArguments) {

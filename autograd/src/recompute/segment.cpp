@@ -1,6 +1,6 @@
 #include "autograd/src/recompute/segment.h"
 
-#include <string_view>
+#include <string>
 #include <unordered_map>
 #include <utility>
 
@@ -121,7 +121,7 @@ Segment::Recorded Segment::recorded_by(const WatchedRun& run,
     // An outside tensor may get a node of these two kinds in one run, and keep it for the next.
     if (node->kind == Node::Kind::View || node->edges().empty()) continue;
     ++recorded.ops;
-    fingerprint.add(std::hash<std::string_view>()(node->name()));
+    fingerprint.add(reinterpret_cast<uintptr_t>(node->name()));
     fingerprint.add(node->shape(), node->dtype());
     for (const Edge& edge : node->edges()) fingerprint.add(edge ? 1 : 0);
     node->for_each_saved([&](SavedTensor& tensor) {
