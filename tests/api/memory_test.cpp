@@ -5,7 +5,7 @@ namespace {
 
 TEST(ReleasedMemory, Recompute) {
   const Tensor x = tg::ones({2}).requires_grad_();
-  const tg::RecomputedFunction product = [](const Tensors& in) { return in[0] * in[1]; };
+  const tg::TensorListFunction product = [](const Tensors& in) { return in[0] * in[1]; };
   const Tensors one = tg::recompute(product, {x, x});
   const Tensors two = tg::recompute([](const auto& in) { return Tensors{in[0], -in[0]}; }, x);
   expect_all_shaped({2}, {one[0], two[0], two[1], tg::recompute(product, two)[0]});

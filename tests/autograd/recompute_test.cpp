@@ -14,7 +14,7 @@
 namespace test {
 namespace {
 
-using Segmented = tg::RecomputedFunction;
+using Segmented = tg::TensorListFunction;
 /// `recompute`, or a plain call.
 using Caller = Tensors (*)(Segmented, const tg::TensorList&);
 

@@ -3,6 +3,7 @@
 #include <tapegrad/modes.h>
 #include <tapegrad/tensor.h>
 
+#include <functional>
 #include <initializer_list>
 #include <optional>
 #include <string>
@@ -23,6 +24,9 @@ class TensorList {
  private:
   std::vector<Tensor> tensors_;
 };
+
+/// Returns a `Tensor` or a `std::vector<Tensor>`.
+using TensorListFunction = std::function<TensorList(const std::vector<Tensor>&)>;
 
 struct GradOptions {
   /// The gradient of the result with respect to each output. An output of one element needs none.

@@ -2,12 +2,9 @@
 
 #include <tapegrad/autograd.h>
 
-#include <functional>
 #include <vector>
 
 namespace tapegrad {
-
-using RecomputedFunction = std::function<TensorList(const std::vector<Tensor>&)>;
 
 /// `f(inputs)`, without the tensors that its ops save: backward runs f again to get them, with the
 /// same random numbers. Tensors that f captures get their gradients too.
@@ -18,6 +15,6 @@ using RecomputedFunction = std::function<TensorList(const std::vector<Tensor>&)>
 ///
 /// f is kept until then, so what it captures by reference must live as long. It must give the same
 /// results again, and may write only to tensors that it makes. Under NoGradGuard this just calls f.
-std::vector<Tensor> recompute(RecomputedFunction f, const TensorList& inputs);
+std::vector<Tensor> recompute(TensorListFunction f, const TensorList& inputs);
 
 }  // namespace tapegrad

@@ -49,6 +49,10 @@ void release_saved(Node& node) {
 
 void detail::set_interrupt_check(InterruptCheck check) noexcept { interrupt_check = check; }
 
+void check_for_interrupt() {
+  if (const detail::InterruptCheck check = interrupt_check.load(std::memory_order_relaxed)) check();
+}
+
 void BackwardPass::restrict_to(std::span<const Edge> roots, std::span<const Edge> targets) {
   restricted_ = true;
   uint64_t lowest = UINT64_MAX;
@@ -122,7 +126,6 @@ void BackwardPass::seed(Node& root, Tensor gradient) {
 
 void BackwardPass::run() {
   const CallbackScope ops_keep_their_names;
-  const detail::InterruptCheck check_for_interrupt = interrupt_check;
   RecomputedValues recomputed;
   while (!waiting_.empty()) {
     recomputed.drop_after(waiting_.begin()->first);
@@ -130,7 +133,7 @@ void BackwardPass::run() {
     visit(next->second);
     waiting_.erase(next);
     if (frees_early_) store_pending_grads();
-    if (check_for_interrupt != nullptr) check_for_interrupt();
+    check_for_interrupt();
   }
 }
 

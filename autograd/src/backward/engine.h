@@ -10,6 +10,9 @@
 
 namespace tapegrad {
 
+/// Between two nodes: throws if the host wants a long pass to stop, as on Ctrl-C.
+void check_for_interrupt();
+
 /// One backward pass. Unless it frees early, nothing outside it changes until every rule has run,
 /// so a pass that throws leaves gradients and saved tensors as they were, and can be run again.
 class BackwardPass {

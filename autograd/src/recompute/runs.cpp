@@ -5,6 +5,7 @@
 #include "autograd/src/recompute/fingerprint.h"
 #include "autograd/src/tape/history.h"
 #include "autograd/src/tape/tape_walk.h"
+#include "tensor/src/core/default_dtype.h"
 #include "tensor/src/core/raw_access.h"
 #include "tensor/src/diagnostics/fail.h"
 #include "tensor/src/random/philox.h"
@@ -37,7 +38,7 @@ OutsideStorage::~OutsideStorage() { drop_save(*storage_); }
 
 WatchedRun::WatchedRun() : first_node_(next_node_number()) {}
 
-std::vector<Tensor> WatchedRun::call(const RecomputedFunction& f,
+std::vector<Tensor> WatchedRun::call(const TensorListFunction& f,
                                      const std::vector<Tensor>& inputs) {
   const WatcherScope watching(*this);
   const CallbackScope callback;
@@ -66,7 +67,7 @@ void WatchedRun::check_may_store_gradient_of(const Node& node) {
       "gradient of a tensor from outside; use grad(), or call backward outside the function");
 }
 
-std::vector<Tensor> FirstRun::run(const RecomputedFunction& f, const std::vector<Tensor>& inputs) {
+std::vector<Tensor> FirstRun::run(const TensorListFunction& f, const std::vector<Tensor>& inputs) {
   for (const Tensor& input : inputs) {
     OutsideStorage& storage = *log_if_outside(input);
     storage.holds_input = true;
@@ -101,9 +102,10 @@ bool FirstRun::repeats_changes_to(const Storage* storage) const {
   return enclosing_ != nullptr && enclosing_->repeats_changes_to(storage);
 }
 
-std::vector<Tensor> RepeatedRun::run(const RecomputedFunction& f,
+std::vector<Tensor> RepeatedRun::run(const TensorListFunction& f,
                                      const std::vector<Tensor>& inputs) {
   const ScopedValue modes(thread_state, log_.modes);
+  const PinnedDefaultDType pinned(log_.default_dtype);
   // What f does is no part of a custom backward that happens to be running.
   const ScopedValue raw_accesses(raw_access_count, 0);
   try {

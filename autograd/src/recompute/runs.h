@@ -39,6 +39,7 @@ class OutsideStorage {
 /// What the first run took from its surroundings.
 struct RunLog {
   ThreadState modes = thread_state;
+  DType default_dtype = get_default_dtype();
   ByStorage<OutsideStorage> outside;
   PoolVector<GeneratorState> draws;
 };
@@ -64,7 +65,7 @@ class WatchedRun : public AccessWatcher {
   WatchedRun();
   ~WatchedRun() = default;
 
-  std::vector<Tensor> call(const RecomputedFunction& f, const std::vector<Tensor>& inputs);
+  std::vector<Tensor> call(const TensorListFunction& f, const std::vector<Tensor>& inputs);
 
   /// The run inside whose function this one began, if any.
   AccessWatcher* const enclosing_ = access_watcher;
@@ -82,7 +83,7 @@ class FirstRun final : public WatchedRun {
  public:
   explicit FirstRun(RunLog& log) : log_(log) {}
 
-  std::vector<Tensor> run(const RecomputedFunction& f, const std::vector<Tensor>& inputs);
+  std::vector<Tensor> run(const TensorListFunction& f, const std::vector<Tensor>& inputs);
 
   void on_read(const Tensor& x) override;
   GeneratorState on_draw(Generator& generator) override;
@@ -101,7 +102,7 @@ class RepeatedRun final : public WatchedRun {
  public:
   explicit RepeatedRun(const RunLog& log) : log_(log) {}
 
-  std::vector<Tensor> run(const RecomputedFunction& f, const std::vector<Tensor>& inputs);
+  std::vector<Tensor> run(const TensorListFunction& f, const std::vector<Tensor>& inputs);
 
   void on_read(const Tensor& x) override;
   GeneratorState on_draw(Generator& generator) override;

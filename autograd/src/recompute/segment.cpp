@@ -36,7 +36,7 @@ Tensor alias_at_version(const Tensor& x, int64_t version) {
 
 }  // namespace
 
-std::vector<Tensor> recompute(RecomputedFunction f, const TensorList& inputs) {
+std::vector<Tensor> recompute(TensorListFunction f, const TensorList& inputs) {
   if (!f) throw ValueError("recompute: the function is empty; pass a callable");
   check_all_defined(inputs.tensors(), "input");
   if (thread_state.grad_enabled) return Segment::record(std::move(f), inputs.tensors());
@@ -45,7 +45,7 @@ std::vector<Tensor> recompute(RecomputedFunction f, const TensorList& inputs) {
   return outputs;
 }
 
-std::vector<Tensor> Segment::record(RecomputedFunction f, const std::vector<Tensor>& inputs) {
+std::vector<Tensor> Segment::record(TensorListFunction f, const std::vector<Tensor>& inputs) {
   const auto segment = make_ref<Segment>();
   segment->f_ = std::move(f);
   segment->keep_inputs(inputs);

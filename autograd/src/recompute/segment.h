@@ -38,7 +38,7 @@ struct DeferredSave {
 class Segment : public Pooled {
  public:
   /// Runs f for the first time. The segment lives as long as any of its saves is deferred.
-  static std::vector<Tensor> record(RecomputedFunction f, const std::vector<Tensor>& inputs);
+  static std::vector<Tensor> record(TensorListFunction f, const std::vector<Tensor>& inputs);
 
   /// Runs f again, and shows `take` what stands for each deferred save.
   void run_again(FunctionRef<void(DeferredSave&, const SavedTensor&)> take);
@@ -71,7 +71,7 @@ class Segment : public Pooled {
   Recorded recorded_by(const WatchedRun& run, const std::vector<Tensor>& outputs) const;
   void check_agrees(const Recorded& recorded, const std::vector<Tensor>& outputs) const;
 
-  RecomputedFunction f_;
+  TensorListFunction f_;
   PoolVector<Input> inputs_;
   RunLog log_;
   PoolVector<DeferredSave> saves_;

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ..contest import Digest, Makers, Step, folded
 from ..library import Library
-from . import gpt, graphs, resnet, small
+from . import derivatives, gpt, graphs, resnet, small
 from .dialects import DIALECTS, Dialect, Function
 
 
@@ -47,6 +47,7 @@ class Group:
 
 ALL_PEERS = ("PyTorch", "torch.compile", "jax.jit")
 WITH_SPARSE = (*ALL_PEERS, "torch.sparse")
+FUNCTIONAL = ("torch.func", "jax.jit")
 GRAPH: dict[str, Any] = {"nodes": 20_000, "edges": 200_000, "width": 64, "classes": 16}
 NETS: dict[str, Callable[..., Function]] = {
     "convolution": graphs.convolution,
@@ -58,6 +59,18 @@ TRANSFORMER = gpt.Gpt(layers=2, width=128, heads=4, symbols=256, positions=64)
 training = Workload("GPT-2 step", partial(
     gpt.training_step, model=gpt.Gpt(layers=6), batch=2, length=128, optimizer="AdamW"))
 decoding = Workload("GPT-2 token", partial(gpt.decoded_token, model=gpt.Gpt(layers=12), cached=256))
+
+DERIVATIVES: list[tuple[str, Callable[..., Function], dict[str, Any]]] = [
+    ("tall Jacobian", derivatives.curve_fit, {"points": 8000}),
+    ("square Jacobian, net", derivatives.net_jacobian, {"widths": (300, 500, 300)}),
+    ("square Jacobian, steps", derivatives.time_steps, {"size": 500, "steps": 10}),
+    ("wide Jacobian", derivatives.net_jacobian, {"widths": (784, 256, 10)}),
+    ("Hessian, regression", derivatives.regression, {"samples": 1000, "inputs": 200}),
+    ("Hessian, Rosenbrock", derivatives.rosenbrock, {"inputs": 200}),
+    ("per-sample, MLP", derivatives.mlp_samples, {"batch": 64, "widths": (256, 128, 128, 10)}),
+    ("per-sample, transformer", derivatives.transformer_samples,
+     {"model": TRANSFORMER, "batch": 16, "length": 32}),
+]
 
 GROUPS = {
     "models": Group("Models of real size", 1.25, 1, [
@@ -81,6 +94,9 @@ GROUPS = {
         Workload("graph attention", partial(graphs.attention, **GRAPH, heads=8), ALL_PEERS),
         Workload("embedding bags", partial(
             graphs.bags, rows=20_000, ids=200_000, count=5000, width=64, classes=16), WITH_SPARSE),
+    ]),
+    "derivatives": Group("Derivatives of functions", 1, 0.6, [
+        Workload(name, partial(build, **sizes), FUNCTIONAL) for name, build, sizes in DERIVATIVES
     ]),
     "scale": Group("Many edges", 0, 0, [
         Workload(f"{name}, {millions}M edges", partial(

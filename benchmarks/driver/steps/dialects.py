@@ -1,6 +1,8 @@
 """Each library's quickest words for the same model, so that a workload is written once."""
 
 import importlib
+import math
+import timeit
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -83,6 +85,49 @@ class Dialect:
 
         return run
 
+    def jacobian(self, f: Function, x: Any) -> Function:
+        return lambda: self.lib.jacobian(f, x)
+
+    def hessian(self, f: Function, x: Any) -> Function:
+        return lambda: self.lib.hessian(f, x)
+
+    def per_sample(self, losses: Function, parameters: Parameters, data: Sequence[Any]) -> Function:
+        """The gradients of each of `losses(parameters, *data)`, for data with a row a sample."""
+        leaves = [x.requires_grad_() for x in parameters.values()]
+        return lambda: self.lib.per_sample_grad(losses(parameters, *data), leaves)
+
+
+class Transforms(Dialect):
+    """For torch.func and JAX, which get whichever of their modes proves quicker."""
+
+    transforms: Any
+
+    def ready(self, function: Function, *arguments: Any) -> Function:
+        return lambda: function(*arguments)
+
+    def quickest(self, functions: Sequence[Function], x: Any) -> Function:
+        runs = [self.ready(function, x) for function in functions]
+        return min(runs, key=lambda run: min(timeit.repeat(run, number=1, repeat=4)))
+
+    def jacobian(self, f: Function, x: Any) -> Function:
+        t = self.transforms
+        # A square identity for the longer side would take gigabytes.
+        outputs, inputs = math.prod(f(x).shape), math.prod(x.shape)
+        modes = [t.jacfwd] * (inputs <= 4 * outputs) + [t.jacrev] * (outputs <= 4 * inputs)
+        return self.quickest([mode(f) for mode in modes], x)
+
+    def hessian(self, f: Function, x: Any) -> Function:
+        t = self.transforms
+        return self.quickest([mode(t.grad(f)) for mode in (t.jacfwd, t.jacrev)], x)
+
+    def per_sample(self, losses: Function, parameters: Parameters, data: Sequence[Any]) -> Function:
+        def gradients(p: Parameters, *rows: Any) -> Any:
+            found = self.transforms.grad(lambda p: losses(p, *(x[None] for x in rows))[0])(p)
+            return [found[name] for name in parameters]
+
+        each = self.transforms.vmap(gradients, (None, *[0] * len(data)))
+        return self.ready(each, parameters, *data)
+
 
 class Torch(Dialect):
     def __init__(self, library: Library, dtype: str) -> None:
@@ -123,6 +168,12 @@ class TorchCompile(Torch):
         return self.lib.compile(function, fullgraph=True, dynamic=False)
 
 
+class TorchFunc(Transforms, Torch):
+    def __init__(self, library: Library, dtype: str) -> None:
+        super().__init__(library, dtype)
+        self.transforms = self.lib.func
+
+
 class JaxFunctions:
     """Those of torch.nn.functional that the whole steps call."""
 
@@ -143,17 +194,22 @@ class JaxFunctions:
         swapped = (x.swapaxes(1, 2) for x in heads)
         return self.nn.dot_product_attention(*swapped, is_causal=is_causal).swapaxes(1, 2)
 
-    def cross_entropy(self, logits: Any, labels: Any) -> Any:
-        return -self.take_along_axis(self.nn.log_softmax(logits), labels[:, None], 1).mean()
+    def cross_entropy(self, logits: Any, labels: Any, reduction: str = "mean") -> Any:
+        losses = -self.take_along_axis(self.nn.log_softmax(logits), labels[:, None], 1)[:, 0]
+        return losses.mean() if reduction == "mean" else losses
 
 
-class Jax(Dialect):
+class Jax(Transforms):
     """The whole step, with its update, is one program."""
 
     def __init__(self, library: Library, dtype: str) -> None:
         super().__init__(library, dtype)
         self.jax, self.lib = library.module, importlib.import_module("jax.numpy")
-        self.f = JaxFunctions(self.jax)
+        self.f, self.transforms = JaxFunctions(self.jax), self.jax
+
+    def ready(self, function: Function, *arguments: Any) -> Function:
+        program = self.jax.jit(function)
+        return lambda: self.jax.block_until_ready(program(*arguments))
 
     def gelu(self, x: Any) -> Any:
         return self.jax.nn.gelu(x, approximate=True)
@@ -197,5 +253,6 @@ DIALECTS: dict[str, tuple[str, type[Dialect]]] = {
     "channels last": ("torch", TorchChannelsLast),
     "torch.sparse": ("torch", TorchSparse),
     "torch.compile": ("torch", TorchCompile),
+    "torch.func": ("torch", TorchFunc),
     "jax.jit": ("jax", Jax),
 }

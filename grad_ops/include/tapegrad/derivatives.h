@@ -17,8 +17,6 @@
 namespace tapegrad {
 
 using TensorFunction = std::function<Tensor(const Tensor&)>;
-/// Returns a `Tensor` or a `std::vector<Tensor>`.
-using TensorListFunction = std::function<TensorList(const std::vector<Tensor>&)>;
 
 struct DerivativeOptions {
   /// Records the work, so that the results can be differentiated.

@@ -13,6 +13,7 @@
 #include <utility>
 
 #include "grad_ops/src/derivatives/pattern_step.h"
+#include "tensor/src/core/dtypes.h"
 #include "tensor/src/core/raw.h"
 #include "tensor/src/diagnostics/fail.h"
 #include "tensor/src/loops/copy.h"
@@ -33,15 +34,6 @@ Tensor sets_of_output(const JacobianMap& map, DependencySets& sets) {
     step.finish();
   })[0];
   return ids.defined() ? ids.contiguous() : kernels::filled({map.rows()}, 0, DType::Int64);
-}
-
-double epsilon_of(DType dtype) {
-  switch (dtype) {
-    case DType::BFloat16: return 0x1p-7;
-    case DType::Float16: return 0x1p-10;
-    case DType::Float32: return 0x1p-23;
-    default: return 0x1p-52;
-  }
 }
 
 }  // namespace

@@ -9,6 +9,7 @@
 #include <set>
 
 #include "autograd/src/backward/engine.h"
+#include "autograd/src/recompute/recomputed_values.h"
 #include "autograd/src/tape/observers.h"
 #include "autograd/src/tape/record.h"
 #include "autograd/src/tape/tape_walk.h"
@@ -129,10 +130,12 @@ std::vector<Tensor> gradients_in_one_pass(const Edge& losses, const PoolVector<E
   const CallbackScope ops_keep_their_names;
   const auto is_older = [](const Node* a, const Node* b) { return a->number() < b->number(); };
   std::map<Node*, Tensor, decltype(is_older)> sums;
+  RecomputedValues recomputed;
   Tensor grad;
   for (const Node* last = nullptr; const Crossing& crossing : crossings) {
     if (std::exchange(last, crossing.node) != crossing.node) grad = pass.gradient_of(*last);
     if (!grad.defined()) continue;
+    recomputed.drop_after(crossing.node->number());
     add_term(sums[crossing.node->edges()[crossing.input].get()], gradients_across(crossing, grad));
   }
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <ranges>
 
+#include "autograd/src/backward/engine.h"
+#include "autograd/src/recompute/recomputed_values.h"
 #include "autograd/src/tape/observers.h"
 #include "autograd/src/tape/tape_walk.h"
 #include "autograd/src/views/view_node.h"
@@ -72,6 +74,7 @@ std::vector<Tensor> TapeSection::sweep(const std::vector<Tensor>& seeds, Visit v
       buffers[place].tangents = seeds[i];
     }
   }
+  RecomputedValues recomputed;
   PoolVector<TangentBuffer*> inputs;
   for (size_t place = 0; place < entries_.size(); ++place) {
     const Entry& entry = entries_[place];
@@ -88,6 +91,8 @@ std::vector<Tensor> TapeSection::sweep(const std::vector<Tensor>& seeds, Visit v
       inputs.push_back(is_zero ? nullptr : input);
       is_reached = is_reached || !is_zero;
     }
+    recomputed.drop_before(entry.node->number());
+    check_for_interrupt();
     if (is_reached && entry.node->shape().numel() > 0) visit(*entry.node, inputs, own);
     for (const int64_t link : links_of(entry)) {
       if (link != kAbsent && --buffers[link].users == 0) buffers[link] = {};

@@ -38,6 +38,16 @@ constexpr DType real_dtype(DType dtype) {
   return dtype == DType::Complex64 ? DType::Float32 : DType::Float64;
 }
 
+/// For a floating dtype, the gap between 1 and the next number.
+constexpr double epsilon_of(DType dtype) {
+  switch (dtype) {
+    case DType::Float16: return 0x1p-10;
+    case DType::BFloat16: return 0x1p-7;
+    case DType::Float32: return 0x1p-23;
+    default: return 0x1p-52;
+  }
+}
+
 /// The dtype that a literal gives: Bool, Int64, the default dtype or its complex one.
 DType default_dtype(const Scalar& number);
 

@@ -9,21 +9,12 @@
 
 #include "nn/src/optim/kernels/vectors.h"
 #include "nn/src/optim/lbfgs/step_search.h"
+#include "tensor/src/core/dtypes.h"
 #include "tensor/src/core/raw.h"
 #include "tensor/src/diagnostics/fail.h"
 
 namespace tapegrad::detail {
 namespace {
-
-/// The gap between 1 and the next number.
-double epsilon_of(DType dtype) {
-  switch (dtype) {
-    case DType::Float16: return 0x1p-10;
-    case DType::BFloat16: return 0x1p-7;
-    case DType::Float32: return 0x1p-23;
-    default: return 0x1p-52;
-  }
-}
 
 /// NaN if any element is.
 double largest_in(const Tensor& vector) {
