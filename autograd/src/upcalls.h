@@ -17,7 +17,7 @@
 //     defined in ops/;
 //   * ops/ declares each node's rules and each element-wise rule, defined in grad_ops/;
 //   * autograd/ declares a view's forward rules and the default ones, defined in grad_ops/;
-//   * autograd/ declares the functions below, defined in ops/ or, the last two, in grad_ops/.
+//   * autograd/ declares the functions below, defined in ops/ or, the last three, in grad_ops/.
 namespace tapegrad::upcalls {
 
 /// a + b, recorded like any op.
@@ -48,5 +48,11 @@ Tensor add_reusing(Tensor a, Tensor b);
 
 /// An input's `gradient`, with zeros for the NaNs that no element of `incoming` but a zero reaches.
 Tensor clear_unreached(const Tensor& gradient, const Tensor& incoming, const Coupling& coupling);
+
+/// One forward sweep, with strong zeros, from tracked `sources` to `outputs`, which may be
+/// undefined.
+std::vector<Tensor> tangents_of(const std::vector<Tensor>& outputs,
+                                const std::vector<Tensor>& sources,
+                                const std::vector<Tensor>& tangents);
 
 }  // namespace tapegrad::upcalls

@@ -15,7 +15,7 @@ from driver.ops.plan import cases
 from driver.ops.report import sections
 from driver.ops.timings import Timing, Timings
 from driver.page import PAGE, fill_page
-from driver.steps import gpt, graphs, resnet, small
+from driver.steps import derivatives, gpt, graphs, resnet, small
 from driver.steps.dialects import Dialect
 from driver.steps.report import Figures, Results
 from driver.steps.report import sections as step_sections
@@ -193,6 +193,16 @@ def test_a_training_step_lowers_its_loss(name):
     run = TINY_STEPS[name](ours())
     (before, gradient), (after, _) = run(), run()
     assert after < before and gradient.any()
+
+
+def test_the_derivative_workloads_give_what_their_names_say():
+    assert derivatives.curve_fit(ours(), points=9)().shape == (9, 4)
+    assert derivatives.net_jacobian(ours(), widths=(5, 4, 3))().shape == (3, 5)
+    assert derivatives.time_steps(ours(), size=9, steps=2)().nonzero().shape[0] == 5 * 9
+    for run in derivatives.regression(ours(), 7, 3), derivatives.rosenbrock(ours(), 3):
+        assert run().shape == (3, 3) and run().allclose(run().T)
+    assert derivatives.mlp_samples(ours(), batch=2, widths=(5, 3))()[0].shape == (2, 3, 5)
+    assert derivatives.transformer_samples(ours(), TINY_GPT, 3, 4)()[1].shape == (3, 11, 8)
 
 
 def test_a_token_is_decoded_again_and_again_at_one_position():

@@ -122,6 +122,35 @@ TEST_F(Jacobian, FollowsFusedFunctionsAndLayers) {
   EXPECT_EQ(tg::sparse_jacobian(recurrent, normal({3, 5, 2})).passes, 6);
 }
 
+TEST_F(Jacobian, RunsARecomputedFunctionAgainOnceASweep) {
+  int calls = 0;
+  const auto steps = [&](const Tensors& in) {
+    return ++calls, tg::sin(tg::exp(in[0]) * tg::roll(in[0], 1));
+  };
+  const auto f = [&](const Tensor& x) { return tg::recompute(steps, tg::recompute(steps, x))[0]; };
+  expect_true_jacobian(f, normal({6}));
+  calls = 0;
+  tg::jacobian(f, normal({6}));
+  EXPECT_EQ(calls, 4);
+}
+
+TEST_F(Jacobian, OfALargeBandedFunctionCostsItsBand) {
+  const Tensor w = leaf({3});
+  const auto f = [&](const Tensor& x) {
+    Tensor y = x;
+    for (int step = 0; step < 5; ++step) y = tg::sin(y) + w * tg::roll(y, 1);
+    return y;
+  };
+  const Tensor x = normal({20, 30});
+  const int64_t before = tg::memory_stats().total_bytes;
+  const Tensor found = tg::jacobian(f, x);
+  EXPECT_LT(tg::memory_stats().total_bytes - before, 2 * found.numel() * 8);
+  const Tensor expected = tg::jacobian(f, x, {JacobianMode::Forward, true});
+  EXPECT_TRUE(is_close(found, expected, 1e-12));
+  EXPECT_TRUE(is_close(tg::grad(tg::sum(tg::jacobian(f, x, {.create_graph = true})), w)[0],
+                       tg::grad(tg::sum(expected), w)[0], 1e-12));
+}
+
 TEST_F(Jacobian, TakesLargeOnesInBatches) {
   const Tensor x = normal({3001});
   const auto f = [](const Tensor& at) { return tg::cumsum(tg::square(at)); };

@@ -120,6 +120,32 @@ TEST_F(PerSample, OfSamplesInColumnsAndWeightsMadeFromParameters) {
       {flat, gain, parameter({2}, 3), flat});
 }
 
+TEST_F(PerSample, CountsNestedViewsOnce) {
+  const Tensor w = parameter({1, 4}, 1);
+  expect_right_and_linear(
+      [&](int64_t n) {
+        const Tensor rows = tg::broadcast_to(w, {n, 4});
+        rows.retain_grad();
+        return summed_rows(rows * normal({n, 4})) * rows[{Slice(), 1}];
+      },
+      {w});
+}
+
+TEST_F(PerSample, OfRecomputedLayers) {
+  const Tensor w = parameter({3, 3}, 1);
+  int calls = 0;
+  const auto layers = [&](const Tensors& in) {
+    return ++calls, tg::tanh(tg::linear(tg::tanh(tg::linear(in[0], w)), w));
+  };
+  const auto losses = [&](int64_t n) {
+    return summed_rows(tg::recompute(layers, normal({n, 3}))[0]);
+  };
+  expect_right_and_linear(losses, {w});
+  calls = 0;
+  tg::per_sample_grad(losses(8), w);
+  EXPECT_EQ(calls, 3);
+}
+
 TEST_F(PerSample, WhereSamplesMix) {
   const Tensor w = parameter({3, 3}, 1);
   const auto with = [&](const tg::TensorFunction& mix) {

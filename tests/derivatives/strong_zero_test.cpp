@@ -96,6 +96,42 @@ TEST_F(StrongZero, LeavesOtherNansAndHigherDerivativesAlone) {
                        doubles({0, 2 * std::pow(1 + std::log(2), 2)}), 1e-15));
 }
 
+TEST_F(StrongZero, FollowsARecordedCustomBackward) {
+  const tg::CustomOp root(
+      "root",
+      [](tg::CustomContext& context, const Tensors& in) {
+        return context.save_for_backward(in), Tensors{tg::sqrt(in[0])};
+      },
+      [](tg::CustomContext& context, const Tensors& g) {
+        return Tensors{g[0] *= 0.5 * tg::rsqrt(context.saved_tensors()[0])};
+      });
+  const Tensor x = leaf({-1, 0, 4});
+  const Tensor slopes = tg::grad(tg::sum(tg::where(x > 0, root({x})[0], 0)), x,
+                                 {.create_graph = true, .strong_zero = true})[0];
+  EXPECT_TRUE(has_values(slopes, {0, 0, 0.25}));
+  EXPECT_TRUE(
+      has_values(tg::grad(tg::sum(slopes), x, {.strong_zero = true})[0], {0, 0, -1.0 / 32}));
+  for (const JacobianMode mode : kModes) {
+    EXPECT_TRUE(has_values(tg::jacobian([&](const Tensor& at) { return root({at})[0]; },
+                                        x[Slice(1, 3)], {.mode = mode}),
+                           {HUGE_VAL, 0, 0, 0.25}));
+  }
+}
+
+TEST_F(StrongZero, ClearsAnUnrecordedBackwardOnlyIfNoGradientReachesIt) {
+  for (const size_t outputs : {1, 2}) {
+    const tg::CustomOp op(
+        "op",
+        [=](tg::CustomContext& context, const Tensors& in) {
+          return context.save_for_backward(in), Tensors(outputs, in[0]);
+        },
+        [](tg::CustomContext&, const Tensors& g) { return Tensors{g[0].detach() * NAN}; });
+    const Tensor x = leaf({1});
+    EXPECT_TRUE(has_values(tg::grad(op({x})[0], x, {.strong_zero = true})[0], {NAN}));
+    EXPECT_TRUE(has_values(tg::grad(op({x})[0] * 0, x, {.strong_zero = true})[0], {0}));
+  }
+}
+
 TEST_F(StrongZero, IsWhatTheAnomalyGuardSuggests) {
   const Tensor x = leaf({0, 4});
   const tg::DetectAnomalyGuard guard;

@@ -118,6 +118,18 @@ TEST_F(AllocationFailure, InAWriteUnderAGuard) {
   });
 }
 
+TEST_F(AllocationFailure, InADerivativeOfAFunction) {
+  expect_no_trace([](const Scene& s) {
+    const auto f = [&](const Tensor& w) {
+      return w.at(0) *= s.buffer[0][0], tg::sum(tg::sin(w) * s.w);
+    };
+    tg::hessian(f, s.w, {.mode = tg::JacobianMode::Reverse});
+    tg::sparse_hessian(f, s.w);
+  });
+  expect_no_trace(
+      [](const Scene& s) { tg::per_sample_grad(tg::matmul(s.buffer[s.index], s.w), s.w); });
+}
+
 TEST_F(AllocationFailure, InAGraphsFirstUseLeavesItWhole) {
   const Tensor x = tg::reshape(tg::linspace(1, 2, 40 * 16), {40, 16}).requires_grad_();
   const auto gradient_on = [&](const tg::Graph& graph) {

@@ -1,10 +1,12 @@
 #include "autograd/src/backward/backward_step.h"
 
+#include <algorithm>
 #include <cassert>
 
 #include "autograd/src/upcalls.h"
 #include "tensor/src/diagnostics/fail.h"
 #include "tensor/src/loops/copy.h"
+#include "tensor/src/loops/magnitudes.h"
 
 namespace tapegrad {
 
@@ -54,6 +56,16 @@ void BackwardStep::send_part(size_t part, Tensor gradient) {
   PoolVector<Tensor>& parts = buffer_of(0)->parts;
   if (parts.size() <= part) parts.resize(part + 1);
   parts[part] = parts[part].defined() ? upcalls::add(parts[part], gradient) : std::move(gradient);
+}
+
+void BackwardStep::keep_incoming() {
+  // Other nodes have no slopes that could be infinite, and may pass their gradient on in pieces.
+  const bool has_slopes = own_.node->may_save || own_.node->kind == Node::Kind::Custom;
+  // With several outputs `grad()` is a zero, which can stand for their gradients only if all are.
+  const auto is_zero = [](const Tensor& x) {
+    return !x.defined() || kernels::is_within(x, {.most = 0});
+  };
+  if (has_slopes && std::ranges::all_of(own_.parts, is_zero)) incoming_ = grad();
 }
 
 void BackwardStep::check_for_nan(int64_t input, const Tensor& gradient) const {

@@ -35,7 +35,7 @@ class BackwardStep {
  public:
   BackwardStep(InputBuffer& own, std::span<InputBuffer*> inputs, bool strong_zero)
       : own_(own), inputs_(inputs), strong_zero_(strong_zero) {
-    if (strong_zero && own.node->may_save) incoming_ = grad();
+    if (strong_zero) keep_incoming();
   }
 
   /// See Note [Strong zeros] in grad_ops/.
@@ -72,6 +72,7 @@ class BackwardStep {
     assert(input >= 0 && input < std::ssize(inputs_));
     return inputs_[static_cast<size_t>(input)];
   }
+  void keep_incoming();
   void check_for_nan(int64_t input, const Tensor& gradient) const;
 
   InputBuffer& own_;

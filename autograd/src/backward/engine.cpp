@@ -91,7 +91,7 @@ bool BackwardPass::is_needed(const Node& node) const {
 }
 
 bool BackwardPass::is_in_observed_view(Node& view) {
-  if (!asks_for_views_ && !Node::any_view_has_observers()) return false;
+  if (bypasses_parents_ || (!asks_for_views_ && !Node::any_view_has_observers())) return false;
   bool observed = false;
   PoolVector<bool*> answers;
   for (Node* at = &view; at != nullptr && !observed; at = at->edges()[ViewNode::kParent].get()) {

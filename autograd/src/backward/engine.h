@@ -23,6 +23,9 @@ class BackwardPass {
   /// accumulating into any leaf.
   void restrict_to(std::span<const Edge> roots, std::span<const Edge> targets);
 
+  /// Makes each view send its gradient straight to its base, even from inside one that is a target.
+  void bypass_parent_views() { bypasses_parents_ = true; }
+
   /// Makes `run` free each node's saved tensors once it has run, and store each gradient once it is
   /// whole. Call it after any `restrict_to`, and before `seed`.
   void free_early(std::span<const Edge> roots);
@@ -73,6 +76,7 @@ class BackwardPass {
   PoolVector<LastUse> last_uses_;
   bool restricted_ = false;
   bool asks_for_views_ = false;
+  bool bypasses_parents_ = false;
   /// The numbers of the nodes that lead to a target, ascending.
   PoolVector<uint64_t> needed_nodes_;
   ByNumber<Tensor> targets_;

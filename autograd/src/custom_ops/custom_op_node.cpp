@@ -161,7 +161,9 @@ void CustomOpNode::warn_of_unrecorded(const char* rule) const {
 
 /// Contiguous and owned, so that users' kernels may read and write them as plain arrays.
 std::vector<Tensor> CustomOpNode::output_gradients(BackwardStep& step) const {
-  if (outputs_.size() == 1) return {step.gradient().take_owned()};
+  if (outputs_.size() == 1) {
+    return {step.strong_zero() ? step.grad().clone() : step.gradient().take_owned()};
+  }
   Tensors gradients;
   for (size_t output = 0; output < outputs_.size(); ++output) {
     const bool arrived = output < step.parts().size() && step.parts()[output].defined();
@@ -191,6 +193,9 @@ void CustomOpNode::backward(BackwardStep& step) {
   CustomContext context = context_for([&](int64_t input) { return step.needs(input); });
   Tensors gradients = call_rule(definition_->backward, context, output_gradients(step));
   check_gradients(gradients, context);
+  const auto has_nan = [](const Tensor& x) { return x.defined() && kernels::has_nan(x); };
+  if (step.strong_zero() && std::ranges::any_of(gradients, has_nan))
+    redo_with_strong_zeros(gradients, step);
   for (int64_t input = 0; Tensor & gradient : gradients) {
     if (gradient.defined()) step.send(input, std::move(gradient));
     ++input;

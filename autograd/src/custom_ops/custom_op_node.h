@@ -3,6 +3,7 @@
 #include <tapegrad/custom_op.h>
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "autograd/src/tape/node.h"
@@ -57,6 +58,18 @@ class CustomOpNode final : public ListNode {
 
   Tensors output_gradients(BackwardStep& step) const;
   void check_gradients(const Tensors& gradients, const CustomContext& context);
+
+  /// The backward, run on tracked ones. It is linear in those.
+  struct RecordedBackward {
+    /// For the outputs that have gradients.
+    Tensors seeds;
+    /// For each input. Undefined if it is zero, or not wanted.
+    Tensors gradients;
+  };
+  /// Nothing if some of it went around the tape.
+  std::optional<RecordedBackward> record_backward(CustomContext& context);
+  /// Replaces the gradients by ones with strong zeros, if the backward is all recorded.
+  void redo_with_strong_zeros(Tensors& gradients, BackwardStep& step);
 
   /// Each gives, for each tangent of the batch, those of the outputs.
   std::vector<Tensors> tangents_from_jvp(ForwardStep& step);

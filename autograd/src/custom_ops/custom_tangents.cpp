@@ -1,7 +1,8 @@
-// A custom op in forward mode. Users' rules take one tangent at a time.
+// What needs the tangents of a custom op's rules. Users' rules take one tangent at a time.
 
 #include <tapegrad/autograd.h>
 
+#include "autograd/src/backward/backward_step.h"
 #include "autograd/src/custom_ops/custom_op_node.h"
 #include "autograd/src/forward/forward_step.h"
 #include "autograd/src/tape/record.h"
@@ -61,38 +62,53 @@ std::vector<std::vector<Tensor>> CustomOpNode::tangents_from_jvp(ForwardStep& st
   return found;
 }
 
-/// A backward is linear in its gradients, and the VJP of that map is the JVP.
+auto CustomOpNode::record_backward(CustomContext& context) -> std::optional<RecordedBackward> {
+  if (definition_->options.once_differentiable) return std::nullopt;
+  const ScopedValue recording(thread_state.grad_enabled, true);
+  RecordedBackward recorded;
+  Tensors incoming;
+  for (const auto& [shape, dtype] : outputs_) {
+    const Tensor seed = kernels::filled(shape, 1, dtype);
+    if (is_differentiable(dtype)) recorded.seeds.push_back(seed.requires_grad_());
+    incoming.push_back(seed.clone());
+  }
+  const uint64_t raw_accesses = raw_access_count;
+  recorded.gradients = definition_->backward(context, incoming);
+  if (raw_access_count != raw_accesses) return std::nullopt;
+  check_gradients(recorded.gradients, context);
+  for (size_t input = 0; Tensor & gradient : recorded.gradients) {
+    const bool counts = context.needs_grad(input++) && gradient.defined();
+    if (counts && is_tracked(gradient)) continue;
+    if (counts && !kernels::is_within(gradient.to(DType::Complex128), {.most = 0}))
+      return std::nullopt;
+    gradient = Tensor();
+  }
+  return recorded;
+}
+
+void CustomOpNode::redo_with_strong_zeros(Tensors& gradients, BackwardStep& step) {
+  CustomContext context = context_for([&](int64_t input) { return step.needs(input); });
+  const std::optional<RecordedBackward> recorded = record_backward(context);
+  if (!recorded) return;
+  Tensors incoming = output_gradients(step);
+  std::erase_if(incoming, [](const Tensor& x) { return !is_differentiable(x.dtype()); });
+  gradients = upcalls::tangents_of(recorded->gradients, recorded->seeds, incoming);
+}
+
+/// The VJP of a backward, by its gradients, is the JVP.
 std::vector<std::vector<Tensor>> CustomOpNode::tangents_from_backward(ForwardStep& step) {
-  if (definition_->options.once_differentiable) fail_without_forward_rule();
   const bool create_graph = thread_state.grad_enabled;
   CustomContext context = context_for([&](int64_t input) { return step.has(input); });
-  Tensors seeds, gradients;
-  {
-    const ScopedValue recording(thread_state.grad_enabled, true);
-    Tensors incoming;
-    for (const auto& [shape, dtype] : outputs_) {
-      const Tensor seed = kernels::filled(shape, 1, dtype);
-      if (is_differentiable(dtype)) seeds.push_back(seed.requires_grad_());
-      incoming.push_back(seed.clone());
-    }
-    const uint64_t raw_accesses = raw_access_count;
-    gradients = definition_->backward(context, incoming);
-    if (raw_access_count != raw_accesses) fail_without_forward_rule();
-  }
-  check_gradients(gradients, context);
+  const std::optional<RecordedBackward> whole = record_backward(context);
+  if (!whole) fail_without_forward_rule();
   if (create_graph && saved_an_intermediate_) warn_of_unrecorded("backward");
-
+  const auto& [seeds, gradients] = *whole;
   Tensors recorded;
   PoolVector<int64_t> inputs;
   for (int64_t input = 0; input < step.inputs(); ++input) {
-    const Tensor& gradient = gradients[static_cast<size_t>(input)];
-    if (!step.has(input) || !gradient.defined()) continue;
-    if (is_tracked(gradient)) {
-      recorded.push_back(gradient);
-      inputs.push_back(input);
-    } else if (!kernels::is_within(gradient.to(DType::Complex128), {.most = 0})) {
-      fail_without_forward_rule();
-    }
+    if (!gradients[static_cast<size_t>(input)].defined()) continue;
+    recorded.push_back(gradients[static_cast<size_t>(input)]);
+    inputs.push_back(input);
   }
 
   std::vector<Tensors> found(static_cast<size_t>(step.count()), Tensors(outputs_.size()));

@@ -1,12 +1,13 @@
 #include "autograd/src/tape/coupling.h"
 
 #include <algorithm>
-#include <cassert>
 
 namespace tapegrad {
 
 Coupling& Coupling::pair(int64_t input_size, int64_t result_size) {
-  assert(input_size == result_size || input_size == 1 || result_size == 1);
+  if (input_size != result_size && input_size != 1 && result_size != 1) {
+    return mix(input_size, result_size);
+  }
   if (input_size == 1 && result_size == 1) return *this;
   const bool extends_last = !input.empty() && (input[-1] == 1) == (input_size == 1) &&
                             (result[-1] == 1) == (result_size == 1);

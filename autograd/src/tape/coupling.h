@@ -20,7 +20,7 @@ struct Coupling {
   Shape input;
   Shape result;
 
-  /// Each appends axes. Here the sizes are equal, or one of them is 1.
+  /// Each appends axes. Sizes that do not broadcast are mixed.
   Coupling& pair(int64_t input_size, int64_t result_size);
   /// Each of these positions in the result depends on each of those in the input.
   Coupling& mix(int64_t input_size, int64_t result_size) {

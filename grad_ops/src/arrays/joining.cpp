@@ -2,7 +2,7 @@
 
 #include "autograd/src/backward/backward_step.h"
 #include "autograd/src/views/view.h"
-#include "grad_ops/src/derivatives/pattern_step.h"
+#include "grad_ops/src/derivatives/sparse/pattern_step.h"
 #include "ops/src/arrays/nodes.h"
 #include "tensor/src/loops/copy.h"
 

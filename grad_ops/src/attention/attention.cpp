@@ -45,18 +45,30 @@ Tensor weighted_sums(const Tensor& weights, const Tensor& rows, bool careful) {
                matmul(weights, finite_part(rows)));
 }
 
-/// `idle` marks the queries whose results get no gradient, if there is need for care.
-Tensor recorded_weights(const kernels::Attention& in, const Tensor& idle) {
-  constexpr double kMasked = -std::numeric_limits<double>::infinity();
+constexpr double kHiddenScore = -std::numeric_limits<double>::infinity();
+
+Tensor recorded_scores(const kernels::Attention& in) {
   Tensor scores = pairwise(in.query * in.scale, in.key, in.careful);
   if (in.mask.defined()) scores = scores + in.mask;
-  if (in.mask.defined() && in.careful) scores = where(in.mask == kMasked, kMasked, scores);
+  if (in.mask.defined() && in.careful)
+    scores = where(in.mask == kHiddenScore, kHiddenScore, scores);
   if (in.is_causal) {
-    scores = where(tril(ones({scores.size(-2), scores.size(-1)}, DType::Bool)), scores, kMasked);
+    scores =
+        where(tril(ones({scores.size(-2), scores.size(-1)}, DType::Bool)), scores, kHiddenScore);
   }
-  const Tensor hidden = scores == kMasked;
+  return scores;
+}
+
+/// `idle` marks the queries whose results get no gradient, if there is need for care.
+Tensor recorded_weights(const kernels::Attention& in, const Tensor& idle) {
+  const Tensor scores = recorded_scores(in);
+  if (!in.careful) {
+    Tensor quick = softmax(scores, -1);
+    if (kernels::all_finite(quick)) return quick;
+  }
+  const Tensor hidden = scores == kHiddenScore;
   Tensor blind = all(hidden, -1, true);
-  if (in.careful) blind = blind | (idle & ~all(scores < -kMasked, -1, true));
+  if (in.careful) blind = blind | (idle & ~all(scores < -kHiddenScore, -1, true));
   return where(in.careful ? blind | hidden : blind, 0, softmax(where(blind, 0, scores), -1));
 }
 

@@ -7,7 +7,7 @@
 #include "autograd/src/tape/record.h"
 #include "grad_ops/src/convolution/kernels/convolution_grad.h"
 #include "grad_ops/src/convolution/window_sets.h"
-#include "grad_ops/src/derivatives/sample_step.h"
+#include "grad_ops/src/derivatives/per_sample/sample_step.h"
 #include "grad_ops/src/derivatives/strong_zeros.h"
 #include "ops/src/convolution/kernels/convolution.h"
 #include "ops/src/convolution/nodes.h"

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "grad_ops/src/derivatives/pattern_step.h"
+#include "grad_ops/src/derivatives/sparse/pattern_step.h"
 #include "ops/src/convolution/kernels/windows.h"
 
 // Dependency sets through a sliding window, for any axes before the last two.

@@ -1,6 +1,7 @@
 // jvp, jacobian, hessian and hvp.
 
 #include <tapegrad/derivatives.h>
+#include <tapegrad/indexing.h>
 #include <tapegrad/maths.h>
 #include <tapegrad/reductions.h>
 #include <tapegrad/views.h>
@@ -8,7 +9,8 @@
 #include <algorithm>
 
 #include "autograd/src/gradients/gradient.h"
-#include "grad_ops/src/derivatives/recorded_call.h"
+#include "grad_ops/src/derivatives/sparse/patterns.h"
+#include "grad_ops/src/derivatives/sparse/sparse.h"
 #include "tensor/src/diagnostics/fail.h"
 #include "tensor/src/loops/copy.h"
 
@@ -62,9 +64,26 @@ Tensor whole_matrix(JacobianMap& map, JacobianMode mode, const Shape& shape) {
   return result;
 }
 
+/// Undefined unless the matrix is large, and has few entries in each row.
+Tensor from_entries(JacobianMap& map, const Shape& shape) {
+  // Looking for the pattern costs about as much as a few hundred tangents.
+  constexpr int64_t kLeastSide = 400;
+  if (std::min(map.rows(), map.columns()) < kLeastSide ||
+      !map.derivative().section().hooked().empty()) {
+    return {};
+  }
+  const std::optional<SparsityPattern> pattern = find_thin_pattern(map);
+  if (!pattern) return {};
+  const auto [rows, columns, values, passes] = entries_of(map, *pattern, false);
+  Tensor result = kernels::filled(shape, 0, map.dtype());
+  index_put_(reshape(result, {map.rows(), map.columns()}), {rows, columns}, values);
+  return result;
+}
+
 Tensor dense_jacobian(JacobianMap& map, JacobianMode mode, const Shape& shape) {
   using enum JacobianMode;
   if (mode != Auto) return whole_matrix(map, mode, shape);
+  if (Tensor thin = from_entries(map, shape); thin.defined()) return thin;
   if (map.derivative().prefers_forward(map.columns(), map.rows())) {
     try {
       return whole_matrix(map, Forward, shape);
@@ -96,7 +115,7 @@ JvpResult jvp(const TensorListFunction& f, const TensorList& inputs, const Tenso
       fail<DTypeError>("input ", i, " is ", x.dtype(), ", which has no derivative; convert it to ",
                        "a floating dtype, or pass an undefined tensor as its tangent");
     }
-    seeds[i] = checked_direction(join("tangent ", i), seeds[i], x);
+    seeds[i] = checked_direction("tangent " + std::to_string(i), seeds[i], x);
   }
 
   RecordedCall call = record_call(f, inputs.tensors());

@@ -1,12 +1,14 @@
 #include "grad_ops/src/derivatives/linear_map.h"
 
 #include <tapegrad/arrays.h>
+#include <tapegrad/views.h>
 
 #include <algorithm>
 
 #include "autograd/src/backward/engine.h"
 #include "autograd/src/tape/observers.h"
 #include "autograd/src/tape/record.h"
+#include "autograd/src/upcalls.h"
 #include "grad_ops/src/derivatives/strong_zeros.h"
 #include "tensor/src/loops/copy.h"
 #include "tensor/src/threads/parallel.h"
@@ -33,6 +35,23 @@ int64_t count_of(const std::vector<Tensor>& batches) {
 }
 
 }  // namespace
+
+PoolVector<Edge> edges_of(const std::vector<Tensor>& tensors) {
+  PoolVector<Edge> edges;
+  edges.reserve(tensors.size());
+  for (const Tensor& x : tensors) edges.push_back(x.defined() ? edge_of(x) : nullptr);
+  return edges;
+}
+
+std::vector<Tensor> upcalls::tangents_of(const std::vector<Tensor>& outputs,
+                                         const std::vector<Tensor>& sources,
+                                         const std::vector<Tensor>& tangents) {
+  std::vector<Tensor> batches = tangents;
+  for (Tensor& x : batches) x = unsqueeze(x, 0);
+  batches = LinearMap(edges_of(sources), edges_of(outputs)).push(batches);
+  for (Tensor& x : batches) x = x.defined() ? x[0] : x;
+  return batches;
+}
 
 std::vector<Tensor> LinearMap::push(const std::vector<Tensor>& tangents) {
   check_hooks_only_look();
@@ -144,16 +163,13 @@ LinearMap& LinearMap::transposed() {
   const ScopedValue unwatched(thread_state.detect_anomaly, false);
   const ScopedValue linear(is_recording_transpose, true);
   std::vector<Tensor> seeds;
-  PoolVector<Edge> of_seeds, of_gradients;
+
   for (const Edge& output : section_.outputs()) {
     seeds.push_back(output ? kernels::filled(output->shape(), 1, output->dtype()).requires_grad_()
                            : Tensor());
-    of_seeds.push_back(output ? edge_of(seeds.back()) : nullptr);
   }
-  for (const Tensor& gradient : run_backward_pass(seeds, false)) {
-    of_gradients.push_back(gradient.defined() ? edge_of(gradient) : nullptr);
-  }
-  transposed_ = std::make_unique<LinearMap>(std::move(of_seeds), std::move(of_gradients));
+  transposed_ =
+      std::make_unique<LinearMap>(edges_of(seeds), edges_of(run_backward_pass(seeds, false)));
   return *transposed_;
 }
 

@@ -7,6 +7,9 @@
 
 namespace tapegrad {
 
+/// Null for a tensor that is undefined or not tracked.
+PoolVector<Edge> edges_of(const std::vector<Tensor>& tensors);
+
 /// The derivative of some nodes by others, as a map that can be applied many times. It takes and
 /// gives batches, in which an undefined tensor means zeros. The work is recorded if ops are.
 class LinearMap {

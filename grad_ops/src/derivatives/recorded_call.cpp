@@ -68,12 +68,11 @@ RecordedCall record_call(const TensorListFunction& f, const std::vector<Tensor>&
     const ScopedValue inside(is_in_recorded_call, true);
     outputs = f(copies).tensors();
   }
-  PoolVector<Edge> ends;
-  for (const Tensor& output : outputs) {
-    if (!output.defined()) fail<ValueError>("f returned an undefined tensor; return its result");
-    ends.push_back(edge_of(output));
+  if (!std::ranges::all_of(outputs, &Tensor::defined)) {
+    fail<ValueError>("f returned an undefined tensor; return its result");
   }
-  return {std::move(outputs), LinearMap(std::move(sources), std::move(ends))};
+  LinearMap derivative(std::move(sources), edges_of(outputs));
+  return {std::move(outputs), std::move(derivative)};
 }
 
 JacobianMap::JacobianMap(const TensorFunction& f, const Tensor& x)

@@ -3,9 +3,8 @@
 #include <tapegrad/views.h>
 
 #include "autograd/src/backward/backward_step.h"
-#include "autograd/src/tape/record.h"
 #include "grad_ops/src/derivatives/linear_map.h"
-#include "grad_ops/src/derivatives/sample_step.h"
+#include "grad_ops/src/derivatives/per_sample/sample_step.h"
 #include "ops/src/fuse/nodes.h"
 #include "ops/src/fuse/time_steps.h"
 #include "tensor/src/loops/copy.h"
@@ -86,13 +85,12 @@ void RecurrenceNode::backward(BackwardStep& step) {
 
 void RecurrenceNode::jvp(ForwardStep& step) {
   const Unrolled unrolled(*this, [&](int64_t input) { return step.has(input); });
-  PoolVector<Edge> sources;
-  for (const Tensor& input : unrolled.inputs) sources.push_back(edge_of(input));
+
   std::vector<Tensor> tangents;
   for (int64_t input = 0; input < step.inputs(); ++input) {
     if (step.has(input)) tangents.push_back(step.tangents(input));
   }
-  step.add(LinearMap(std::move(sources), {edge_of(unrolled.result)}).push(tangents)[0]);
+  step.add(LinearMap(edges_of(unrolled.inputs), edges_of({unrolled.result})).push(tangents)[0]);
 }
 
 Coupling RecurrenceNode::coupling(int64_t input, const Shape& operand) const {

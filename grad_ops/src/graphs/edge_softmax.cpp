@@ -7,7 +7,7 @@
 
 #include "autograd/src/backward/backward_step.h"
 #include "autograd/src/tape/record.h"
-#include "grad_ops/src/derivatives/pattern_step.h"
+#include "grad_ops/src/derivatives/sparse/pattern_step.h"
 #include "grad_ops/src/derivatives/strong_zeros.h"
 #include "grad_ops/src/indexing/out_grad.h"
 #include "ops/src/graphs/nodes.h"

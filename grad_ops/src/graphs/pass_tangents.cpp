@@ -6,7 +6,7 @@
 
 #include <algorithm>
 
-#include "grad_ops/src/derivatives/pattern_step.h"
+#include "grad_ops/src/derivatives/sparse/pattern_step.h"
 #include "grad_ops/src/derivatives/strong_zeros.h"
 #include "grad_ops/src/graphs/pass_gradients.h"
 #include "tensor/src/loops/copy.h"

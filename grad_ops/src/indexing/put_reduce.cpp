@@ -6,8 +6,8 @@
 
 #include "autograd/src/backward/backward_step.h"
 #include "autograd/src/views/view.h"
-#include "grad_ops/src/derivatives/pattern_step.h"
 #include "grad_ops/src/derivatives/slope_terms.h"
+#include "grad_ops/src/derivatives/sparse/pattern_step.h"
 #include "grad_ops/src/derivatives/strong_zeros.h"
 #include "grad_ops/src/indexing/kernels/reduce_rows_grad.h"
 #include "ops/src/indexing/assign.h"

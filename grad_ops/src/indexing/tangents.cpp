@@ -2,7 +2,7 @@
 
 #include "autograd/src/views/view.h"
 #include "autograd/src/views/view_node.h"
-#include "grad_ops/src/derivatives/pattern_step.h"
+#include "grad_ops/src/derivatives/sparse/pattern_step.h"
 #include "ops/src/indexing/assign.h"
 #include "ops/src/indexing/nodes.h"
 #include "ops/src/indexing/read.h"

@@ -3,7 +3,7 @@
 #include <tapegrad/views.h>
 
 #include "autograd/src/backward/backward_step.h"
-#include "grad_ops/src/derivatives/sample_step.h"
+#include "grad_ops/src/derivatives/per_sample/sample_step.h"
 #include "grad_ops/src/derivatives/strong_zeros.h"
 #include "ops/src/common/operands.h"
 #include "ops/src/linalg/kernels/matmul.h"

@@ -1,6 +1,6 @@
 #include <tapegrad/maths.h>
 
-#include "grad_ops/src/derivatives/pattern_step.h"
+#include "grad_ops/src/derivatives/sparse/pattern_step.h"
 #include "grad_ops/src/derivatives/strong_zeros.h"
 #include "grad_ops/src/maths/elementwise.h"
 #include "grad_ops/src/maths/rule_pass.h"
@@ -151,6 +151,15 @@ void MultiplyNode::backward(BackwardStep& step) {
 }
 
 void MultiplyNode::jvp(ForwardStep& step) {
+  if (step.has(0) && step.has(1) && !step.is_careful() && is_worth_one_pass(step.tangents(0))) {
+    static constinit OnePass pass;
+    Tensor sum;
+    pass.run(
+        [](OnePass::In in) -> TensorList { return in[0] * in[1] + in[2] * in[3]; },
+        {step.take_aligned(0), unpack(saved.second), step.take_aligned(1), unpack(saved.first)},
+        {&sum, 1});
+    return step.add(std::move(sum));
+  }
   for (const int input : {0, 1}) {
     if (!step.has(input)) continue;
     const Tensor other = unpack(input == 0 ? saved.second : saved.first);

@@ -161,7 +161,10 @@ CallSite python_call_site() {
 }
 
 nb::object package_attribute(const char* module, const char* name) {
-  return nb::module_::import_((std::string("tapegrad.") + module).c_str()).attr(name);
+  const nb::str path((std::string("tapegrad.") + module).c_str());
+  // Importing it again would take microseconds.
+  PyObject* loaded = PyImport_GetModule(path.ptr());
+  return (loaded != nullptr ? nb::steal(loaded) : nb::module_::import_(path)).attr(name);
 }
 
 void translate_errors() {

@@ -89,21 +89,7 @@ Tensor filled(const Shape& shape, const Scalar& value, DType dtype) {
 }
 
 bool has_nan(const Tensor& x) {
-  if (!is_differentiable(x.dtype()) || all_finite(x)) return false;
-  bool found = false;
-  visit_dtype(x.dtype(), [&]<class T>() {
-    if constexpr (is_differentiable(dtype_of<T>)) {
-      StridedLoop(x.shape(), {x}).run([&](const Tile& tile) {
-        for (int64_t row = 0; row < tile.rows; ++row) {
-          for (int64_t i = 0; i < tile.columns; ++i) {
-            const auto value = convert<std::complex<double>>(tile.row<T>(0, row)[i * tile.step[0]]);
-            found = found || std::isnan(value.real()) || std::isnan(value.imag());
-          }
-        }
-      });
-    }
-  });
-  return found;
+  return is_differentiable(x.dtype()) && !is_within(x, {.most = HUGE_VAL});
 }
 
 }  // namespace tapegrad::kernels

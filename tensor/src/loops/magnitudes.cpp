@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <bit>
+#include <cmath>
 
 #include "tensor/src/core/dtypes.h"
 #include "tensor/src/core/raw.h"
@@ -24,7 +25,9 @@ namespace hn = hwy::HWY_NAMESPACE;
 template <class T>
 bool scan(const T* x, int64_t count, const Magnitudes& allowed) {
   const auto least = static_cast<T>(allowed.least);
-  const auto most = static_cast<T>(std::min<double>(allowed.most, std::numeric_limits<T>::max()));
+  const auto most = static_cast<T>(
+      std::isinf(allowed.most) ? allowed.most
+                               : std::min<double>(allowed.most, std::numeric_limits<T>::max()));
   const T exempt = allowed.or_zero ? 0 : -1;
   const auto over = [=](auto d) HWY_ATTR {
     const auto fits = [=](int64_t i) HWY_ATTR {

@@ -1,4 +1,4 @@
-#include "grad_ops/src/derivatives/sample_axes.h"
+#include "grad_ops/src/derivatives/per_sample/sample_axes.h"
 
 #include <algorithm>
 #include <utility>

@@ -1,4 +1,4 @@
-#include "grad_ops/src/derivatives/sample_step.h"
+#include "grad_ops/src/derivatives/per_sample/sample_step.h"
 
 #include <tapegrad/creation.h>
 #include <tapegrad/maths.h>
@@ -53,7 +53,7 @@ Tensor SampleStep::outer_products(const Tensor& a, const Tensor& b, int64_t rows
   const Tensor right = by_sample(b);
   const bool is_finite = kernels::all_finite(a) && kernels::all_finite(b);
   const Strong strong = is_finite ? Strong::Neither : Strong::Both;
-  return right.size(1) == 1 ? times(left, right, strong) : matrix_product(left, right, strong);
+  return matrix_product(left, right, strong);
 }
 
 Tensor Node::per_sample_grad(const SampleStep& step) {

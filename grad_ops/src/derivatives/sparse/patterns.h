@@ -2,6 +2,8 @@
 
 #include <tapegrad/derivatives.h>
 
+#include <optional>
+
 #include "grad_ops/src/derivatives/recorded_call.h"
 
 // The patterns here are contiguous, Int64, sorted, and without repeats.
@@ -9,6 +11,9 @@ namespace tapegrad {
 
 /// See Note [Sparsity patterns].
 SparsityPattern find_pattern(const JacobianMap& map);
+
+/// The same, or nothing as soon as any element depends on more than a few dozen others.
+std::optional<SparsityPattern> find_thin_pattern(const JacobianMap& map);
 
 /// A copy of a user's pattern. Throws unless it is two lists of positions in the matrix.
 SparsityPattern checked_pattern(const SparsityPattern& given, const JacobianMap& map);

@@ -1,12 +1,12 @@
-// sparse_jacobian and sparse_hessian.
+#include "grad_ops/src/derivatives/sparse/sparse.h"
 
 #include <tapegrad/derivatives.h>
 #include <tapegrad/indexing.h>
 
 #include <algorithm>
 
-#include "grad_ops/src/derivatives/colouring.h"
-#include "grad_ops/src/derivatives/patterns.h"
+#include "grad_ops/src/derivatives/sparse/colouring.h"
+#include "grad_ops/src/derivatives/sparse/patterns.h"
 #include "tensor/src/core/raw.h"
 #include "tensor/src/loops/copy.h"
 
@@ -69,11 +69,17 @@ SparseDerivative with_values(const SparsityPattern& pattern, JacobianMap& map,
 }
 
 SparseDerivative sparse_matrix(JacobianMap map, const std::optional<SparsityPattern>& given) {
-  const SparsityPattern pattern = given ? checked_pattern(*given, map) : find_pattern(map);
+  return entries_of(map, given ? checked_pattern(*given, map) : find_pattern(map),
+                    given.has_value());
+}
+
+}  // namespace
+
+SparseDerivative entries_of(JacobianMap& map, const SparsityPattern& pattern, bool checks_pattern) {
   const PoolVector<int64_t> row_lengths = line_lengths(pattern.rows, map.rows());
   const auto checked = [&](JacobianMode mode, int64_t limit) {
     SparseDerivative sparse = with_values(pattern, map, row_lengths, limit);
-    if (given) check_pattern_is_whole(sparse, map, mode);
+    if (checks_pattern) check_pattern_is_whole(sparse, map, mode);
     return sparse;
   };
   const TapeSection& section = map.derivative().section();
@@ -87,8 +93,6 @@ SparseDerivative sparse_matrix(JacobianMap map, const std::optional<SparsityPatt
   }
   return checked(JacobianMode::Reverse, 0);
 }
-
-}  // namespace
 
 SparseDerivative sparse_jacobian(const TensorFunction& f, const Tensor& x,
                                  const SparseOptions& options) {

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "grad_ops/src/derivatives/sample_step.h"
+#include "grad_ops/src/derivatives/per_sample/sample_step.h"
 #include "tensor/src/indexing/offsets.h"
 
 namespace tapegrad {

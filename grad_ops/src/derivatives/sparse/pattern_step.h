@@ -1,7 +1,7 @@
 #pragma once
 
 #include "autograd/src/forward/forward_step.h"
-#include "grad_ops/src/derivatives/dependency_sets.h"
+#include "grad_ops/src/derivatives/sparse/dependency_sets.h"
 #include "tensor/src/indexing/offsets.h"
 
 namespace tapegrad {

@@ -1,4 +1,4 @@
-#include "grad_ops/src/derivatives/dependency_sets.h"
+#include "grad_ops/src/derivatives/sparse/dependency_sets.h"
 
 #include <algorithm>
 #include <array>
@@ -21,6 +21,7 @@ std::span<const DependencySets::Id> DependencySets::members_of(const Id& id) con
 }
 
 DependencySets::Id DependencySets::add(std::span<const Id> members) {
+  has_large_set_ = has_large_set_ || members.size() > kMostMerged || members.back() > last_single_;
   members_.insert(members_.end(), members.begin(), members.end());
   starts_.push_back(members_.size());
   return last_single_ + std::ssize(starts_) - 1;

@@ -1,4 +1,4 @@
-#include "grad_ops/src/derivatives/pattern_step.h"
+#include "grad_ops/src/derivatives/sparse/pattern_step.h"
 
 #include <tapegrad/views.h>
 

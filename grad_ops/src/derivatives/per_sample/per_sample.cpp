@@ -15,8 +15,8 @@
 #include "autograd/src/tape/tape_walk.h"
 #include "autograd/src/upcalls.h"
 #include "autograd/src/views/view_node.h"
+#include "grad_ops/src/derivatives/per_sample/sample_axes.h"
 #include "grad_ops/src/derivatives/recorded_call.h"
-#include "grad_ops/src/derivatives/sample_axes.h"
 #include "tensor/src/loops/copy.h"
 
 namespace tapegrad {
@@ -124,6 +124,7 @@ std::vector<Tensor> gradients_in_one_pass(const Edge& losses, const PoolVector<E
   for (const Crossing& crossing : crossings) separate.push_back(Edge::share(crossing.node));
   BackwardPass pass(/*strong_zero=*/true);
   pass.restrict_to({&losses, 1}, separate);
+  pass.bypass_parent_views();
   pass.seed(*losses, kernels::filled(losses->shape(), 1, losses->dtype()));
   pass.run();
 

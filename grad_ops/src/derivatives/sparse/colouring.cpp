@@ -1,4 +1,4 @@
-#include "grad_ops/src/derivatives/colouring.h"
+#include "grad_ops/src/derivatives/sparse/colouring.h"
 
 #include <algorithm>
 #include <numeric>

@@ -1,4 +1,4 @@
-#include "grad_ops/src/derivatives/patterns.h"
+#include "grad_ops/src/derivatives/sparse/patterns.h"
 
 #include <tapegrad/creation.h>
 #include <tapegrad/indexing.h>
@@ -12,7 +12,7 @@
 #include <tuple>
 #include <utility>
 
-#include "grad_ops/src/derivatives/pattern_step.h"
+#include "grad_ops/src/derivatives/sparse/pattern_step.h"
 #include "tensor/src/core/dtypes.h"
 #include "tensor/src/core/raw.h"
 #include "tensor/src/diagnostics/fail.h"
@@ -21,14 +21,15 @@
 namespace tapegrad {
 namespace {
 
-/// A set for each element of the output.
-Tensor sets_of_output(const JacobianMap& map, DependencySets& sets) {
+/// A set for each element of the output. One that `gives_up` at a large set gives wrong ones then.
+Tensor sets_of_output(const JacobianMap& map, DependencySets& sets, bool gives_up) {
   const TapeSection& section = map.derivative().section();
   const CallbackScope ops_keep_their_names;
   const ScopedValue unrecorded(thread_state.grad_enabled, false);
   const Tensor singles =
       reshape(arange(1, map.columns() + 1), Shape{1} + section.sources()[0]->shape());
   const Tensor ids = section.sweep({singles}, [&](Node& node, auto inputs, auto& own) {
+    if (gives_up && sets.has_large_set()) return;
     PatternStep step(node, inputs, own, sets);
     node.find_dependencies(step);
     step.finish();
@@ -36,11 +37,7 @@ Tensor sets_of_output(const JacobianMap& map, DependencySets& sets) {
   return ids.defined() ? ids.contiguous() : kernels::filled({map.rows()}, 0, DType::Int64);
 }
 
-}  // namespace
-
-SparsityPattern find_pattern(const JacobianMap& map) {
-  DependencySets sets(map.columns());
-  const Tensor ids = sets_of_output(map, sets);
+SparsityPattern listed_entries(const JacobianMap& map, DependencySets& sets, const Tensor& ids) {
   const auto for_each_row = [&](const auto& visit) {
     std::span<const int64_t> singles;
     for (int64_t row = 0; row < map.rows(); ++row) {
@@ -68,6 +65,20 @@ SparsityPattern find_pattern(const JacobianMap& map) {
     for (const int64_t single : singles) *columns++ = single - 1;
   });
   return pattern;
+}
+
+}  // namespace
+
+SparsityPattern find_pattern(const JacobianMap& map) {
+  DependencySets sets(map.columns());
+  return listed_entries(map, sets, sets_of_output(map, sets, false));
+}
+
+std::optional<SparsityPattern> find_thin_pattern(const JacobianMap& map) {
+  DependencySets sets(map.columns());
+  const Tensor ids = sets_of_output(map, sets, true);
+  if (sets.has_large_set()) return std::nullopt;
+  return listed_entries(map, sets, ids);
 }
 
 SparsityPattern checked_pattern(const SparsityPattern& given, const JacobianMap& map) {
