@@ -175,6 +175,13 @@ TEST_F(Sparse, TakesAPatternThatIsSparserThanTheOpsShow) {
   EXPECT_TRUE(is_identical(dense_of(sparse, {40, 40}), matrix));
 }
 
+TEST_F(Sparse, TakesItsOwnPatternWhereAllIsRounding) {
+  const auto nearly_constant = [](const Tensor& x) { return tg::sum(tg::softmax(x, 1), 1); };
+  const Tensor x = normal({20, 3});
+  EXPECT_NO_THROW(tg::sparse_jacobian(nearly_constant, x,
+                                      {.pattern = tg::jacobian_pattern(nearly_constant, x)}));
+}
+
 TEST_F(Sparse, RefusesABadPattern) {
   const auto with = [](const Tensor& rows, const Tensor& columns) {
     return [=] { tg::sparse_jacobian(tridiagonal, normal({3}), {.pattern = {{rows, columns}}}); };

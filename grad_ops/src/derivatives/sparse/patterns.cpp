@@ -136,10 +136,25 @@ void check_pattern_is_whole(const SparseDerivative& sparse, JacobianMap& map, Ja
       std::sqrt(epsilon) * sizes + 4 * epsilon * max(where(isfinite(sizes), sizes, 0));
   const Tensor is_wrong = abs(total(terms) - expected) > allowed;
   if (!any(is_wrong).item<bool>()) return;
-  fail<ValueError>(
-      "the pattern lacks an entry in ", is_forward ? "row " : "column ",
-      argmax(is_wrong).item<int64_t>(),
-      "; f may run other ops or indices here, so find its pattern again, or pass none");
+
+  // Where all but rounding cancels, the two differ even though no entry can be missing.
+  DependencySets sets(map.columns());
+  const Tensor ids = sets_of_output(map, sets, false);
+  const std::span rows(elements<int64_t>(sparse.rows), static_cast<size_t>(sparse.rows.numel()));
+  for (int64_t row = 0; row < map.rows(); ++row) {
+    if (is_forward && !elements<bool>(is_wrong)[row]) continue;
+    const auto listed = std::ranges::equal_range(rows, row);
+    const std::span columns(elements<int64_t>(sparse.columns) + (listed.begin() - rows.begin()),
+                            listed.size());
+    const auto column_of = [](int64_t single) { return single - 1; };
+    if (std::ranges::includes(columns, sets.singles_of({elements<int64_t>(ids) + row, 1}), {}, {},
+                              column_of))
+      continue;
+    fail<ValueError>(
+        "the pattern lacks an entry in ", is_forward ? "row " : "column ",
+        is_forward ? row : argmax(is_wrong).item<int64_t>(),
+        "; f may run other ops or indices here, so find its pattern again, or pass none");
+  }
 }
 
 SparsityPattern jacobian_pattern(const TensorFunction& f, const Tensor& x) {
