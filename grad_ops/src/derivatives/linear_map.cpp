@@ -17,7 +17,7 @@ namespace tapegrad {
 namespace {
 
 /// The tangents that are alive at once fill about this much, unless a single one is larger.
-constexpr int64_t kBatchBytes = int64_t{16} << 20;
+constexpr int64_t kBatchBytes = int64_t{4} << 20;
 /// Recording a backward pass costs about as much as running this many.
 constexpr int64_t kFewGradients = 4;
 /// What it costs to visit a node, in elements.

@@ -9,7 +9,9 @@
 #include "grad_ops/src/derivatives/strong_zeros.h"
 #include "grad_ops/src/linalg/kernels/cholesky_grad.h"
 #include "ops/src/common/operands.h"
+#include "ops/src/common/scaling.h"
 #include "ops/src/linalg/nodes.h"
+#include "tensor/src/loops/magnitudes.h"
 
 namespace tapegrad {
 namespace {
@@ -115,10 +117,11 @@ void CholeskyNode::backward(BackwardStep& step) {
 }
 
 void CholeskyNode::jvp(ForwardStep& step) {
-  const DType wide = promote_types(dtype(), DType::Float64);
-  const Tensor lower = unpack(saved.result).to(wide);
+  Tensor lower = unpack(saved.result);
+  if (!kernels::is_within(diagonal(lower, 0, -2, -1), kernels::moderate(dtype(), 8)))
+    lower = widest(lower);
   const Tensor inverse = inv(lower);
-  const Tensor half = matmul(matmul(inverse, step.tangents(0).to(wide)), adjoint(inverse));
+  const Tensor half = matmul(matmul(inverse, step.tangents(0).to(lower.dtype())), adjoint(inverse));
   const Tensor twice = half + adjoint(half);
   add_plain_tangents(*this, step, matmul(0.25 * lower, tril(twice) + tril(twice, -1)));
 }

@@ -32,6 +32,7 @@ constexpr ProductShape kProductShapes[] = {
     {1, 2051, 9},  {7, 130, 21},  {4, 70, 6},     {33, 50, 2},    // a few dot products each
     {1, 5, 4200},  {5, 263, 131}, {8, 63, 530},   {40, 19, 1},    // streamed rows
     {55, 259, 23}, {8, 17, 40},   {22, 258, 270}, {390, 17, 57},  // panels
+    {37, 1, 53},   {9, 1, 64},                                    // outer products
     {3, 70001, 2}, {21, 4200, 17}};                               // parts of the depth
 
 Tensor small_whole_numbers(const Shape& shape, DType dtype) {

@@ -41,9 +41,12 @@ using ProductKernel = void (*)(const Product<T>&);
 
 template <class T>
 ProductKernel<T> kernel_for(const Product<T>& p) {
+  const bool is_plain = !p.accumulate && p.a.dtype == dtype_of<T> && p.b.dtype == dtype_of<T>;
   if (is_small(p.columns, p.depth)) {
-    const bool fits = !p.accumulate && p.a.dtype == dtype_of<T> && p.b.dtype == dtype_of<T>;
-    return fits ? one_small_product<T> : GemmKernels<T>::best().by_panels;
+    return is_plain ? one_small_product<T> : GemmKernels<T>::best().by_panels;
+  }
+  if (p.depth == 1 && is_plain && p.b.column_step == 1 && p.bias == nullptr) {
+    return SkinnyKernels<T>::best().by_outer_rows;
   }
   if (p.rows == 1 && p.columns == 1) return SkinnyKernels<T>::best().one_dot;
   const bool in_pairs = suits_pairs(p);

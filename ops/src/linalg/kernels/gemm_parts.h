@@ -25,6 +25,9 @@ struct SkinnyKernels {
   void (*one_dot)(const Product<T>& product);
   /// For up to `kMostStreamedRows` rows, when b's rows are contiguous.
   void (*by_rows)(const Product<T>& product);
+  /// For a depth of 1, which is all stores: it writes `out` in order. The operands hold T, b is
+  /// contiguous, and nothing is added.
+  void (*by_outer_rows)(const Product<T>& product);
   /// For products that are `is_small` and whose operands hold T.
   void (*small)(const Product<T>& product, const Series& series);
 

@@ -265,6 +265,29 @@ HWY_NOINLINE void small_products(const Product<T>& p, const Series& series) {
   }
 }
 
+template <class T>
+void by_outer_rows(const Product<T>& p) {
+  const Matrix<T> a = p.a.template as<T>();
+  const T* b = p.b.template as<T>().data;
+  const int64_t columns = p.columns;
+  for (int64_t row = 0; row < p.rows; ++row) {
+    const T factor = a.data[row * a.row_step];
+    T* out = p.out + row * p.out_row_step;
+    const auto scale = [&](auto d, int64_t i) HWY_ATTR {
+      // Like every sum it starts from zero, which settles the sign of a zero.
+      hn::StoreU(hn::MulAdd(hn::Set(d, factor), hn::LoadU(d, b + i), hn::Zero(d)), d, out + i);
+    };
+    int64_t i = 0;
+    for (; i + kLanes<T> <= columns; i += kLanes<T>) scale(Full<T>(), i);
+    if (i < columns && i > 0) {
+      scale(Full<T>(), columns - kLanes<T>);
+      continue;
+    }
+#pragma GCC unroll 1
+    for (; i < columns; ++i) scale(Single<T>(), i);
+  }
+}
+
 /// Picks the narrowest vector of which two cover the columns.
 template <class T, size_t Width = 1>
 void by_small_tiles(const Product<T>& p, const Series& series) {
@@ -276,7 +299,7 @@ void by_small_tiles(const Product<T>& p, const Series& series) {
 
 template <class T>
 SkinnyKernels<T> skinny_kernels() {
-  return {by_dots<T>, one_dot<T>, by_rows<T>, by_small_tiles<T>};
+  return {by_dots<T>, one_dot<T>, by_rows<T>, by_outer_rows<T>, by_small_tiles<T>};
 }
 
 void list_skinny_kernels(SkinnyKernels<float>* narrow, SkinnyKernels<double>* wide) {
