@@ -66,13 +66,12 @@ Tensor whole_matrix(JacobianMap& map, JacobianMode mode, const Shape& shape) {
 
 /// Undefined unless the matrix is large, and has few entries in each row.
 Tensor from_entries(JacobianMap& map, const Shape& shape) {
-  // Looking for the pattern costs about as much as a few hundred tangents.
-  constexpr int64_t kLeastSide = 400;
-  if (std::min(map.rows(), map.columns()) < kLeastSide ||
-      !map.derivative().section().hooked().empty()) {
-    return {};
-  }
-  const std::optional<SparsityPattern> pattern = find_thin_pattern(map);
+  // The search costs about as much as this many tangents, and so many more for each entry of a row.
+  constexpr int64_t kSearch = 100;
+  constexpr int64_t kEachEntry = 16;
+  const int64_t most = (std::min(map.rows(), map.columns()) - kSearch) / kEachEntry;
+  if (most < 1 || !map.derivative().section().hooked().empty()) return {};
+  const std::optional<SparsityPattern> pattern = find_thin_pattern(map, most);
   if (!pattern) return {};
   const auto [rows, columns, values, passes] = entries_of(map, *pattern, false);
   Tensor result = kernels::filled(shape, 0, map.dtype());

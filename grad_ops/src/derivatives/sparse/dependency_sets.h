@@ -20,8 +20,8 @@ class DependencySets {
   Id unite(Id a, Id b);
   Id unite(std::span<const Id> ids);
 
-  /// Whether any set has more than a few dozen elements.
-  bool has_large_set() const { return has_large_set_; }
+  /// No set has more elements. It is exact up to a few dozen.
+  int64_t size_bound() const { return size_bound_; }
 
   /// The sets of one element that make up these, in order. Valid until the next call.
   std::span<const Id> singles_of(std::span<const Id> ids);
@@ -35,7 +35,7 @@ class DependencySets {
   /// The members of each set after the single ones.
   PoolVector<size_t> starts_ = {0};
   PoolVector<Id> members_;
-  bool has_large_set_ = false;
+  int64_t size_bound_ = 1;
 
   /// Broadcasting asks for the same union many times in a row.
   Id last_a_ = 0, last_b_ = 0, last_union_ = 0;

@@ -21,15 +21,15 @@
 namespace tapegrad {
 namespace {
 
-/// A set for each element of the output. One that `gives_up` at a large set gives wrong ones then.
-Tensor sets_of_output(const JacobianMap& map, DependencySets& sets, bool gives_up) {
+/// A set for each element of the output. It gives up at a set that may have more than `most`.
+Tensor sets_of_output(const JacobianMap& map, DependencySets& sets, int64_t most = INT64_MAX) {
   const TapeSection& section = map.derivative().section();
   const CallbackScope ops_keep_their_names;
   const ScopedValue unrecorded(thread_state.grad_enabled, false);
   const Tensor singles =
       reshape(arange(1, map.columns() + 1), Shape{1} + section.sources()[0]->shape());
   const Tensor ids = section.sweep({singles}, [&](Node& node, auto inputs, auto& own) {
-    if (gives_up && sets.has_large_set()) return;
+    if (sets.size_bound() > most) return;
     PatternStep step(node, inputs, own, sets);
     node.find_dependencies(step);
     step.finish();
@@ -71,13 +71,13 @@ SparsityPattern listed_entries(const JacobianMap& map, DependencySets& sets, con
 
 SparsityPattern find_pattern(const JacobianMap& map) {
   DependencySets sets(map.columns());
-  return listed_entries(map, sets, sets_of_output(map, sets, false));
+  return listed_entries(map, sets, sets_of_output(map, sets));
 }
 
-std::optional<SparsityPattern> find_thin_pattern(const JacobianMap& map) {
+std::optional<SparsityPattern> find_thin_pattern(const JacobianMap& map, int64_t most) {
   DependencySets sets(map.columns());
-  const Tensor ids = sets_of_output(map, sets, true);
-  if (sets.has_large_set()) return std::nullopt;
+  const Tensor ids = sets_of_output(map, sets, most);
+  if (sets.size_bound() > most) return std::nullopt;
   return listed_entries(map, sets, ids);
 }
 
@@ -139,7 +139,7 @@ void check_pattern_is_whole(const SparseDerivative& sparse, JacobianMap& map, Ja
 
   // Where all but rounding cancels, the two differ even though no entry can be missing.
   DependencySets sets(map.columns());
-  const Tensor ids = sets_of_output(map, sets, false);
+  const Tensor ids = sets_of_output(map, sets);
   const std::span rows(elements<int64_t>(sparse.rows), static_cast<size_t>(sparse.rows.numel()));
   for (int64_t row = 0; row < map.rows(); ++row) {
     if (is_forward && !elements<bool>(is_wrong)[row]) continue;

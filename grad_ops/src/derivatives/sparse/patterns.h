@@ -12,8 +12,8 @@ namespace tapegrad {
 /// See Note [Sparsity patterns].
 SparsityPattern find_pattern(const JacobianMap& map);
 
-/// The same, or nothing as soon as any element depends on more than a few dozen others.
-std::optional<SparsityPattern> find_thin_pattern(const JacobianMap& map);
+/// The same, or nothing as soon as any element may depend on more than `most` of the input's.
+std::optional<SparsityPattern> find_thin_pattern(const JacobianMap& map, int64_t most);
 
 /// A copy of a user's pattern. Throws unless it is two lists of positions in the matrix.
 SparsityPattern checked_pattern(const SparsityPattern& given, const JacobianMap& map);
