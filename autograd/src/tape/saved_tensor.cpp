@@ -10,6 +10,8 @@
 
 namespace tapegrad {
 
+SavedTensor::~SavedTensor() { release(); }
+
 void SavedTensor::save(const Tensor& x) { save(x, edge_of(x)); }
 
 void SavedTensor::save_result(const Tensor& result) {

@@ -21,7 +21,7 @@ class SavedTensor {
   SavedTensor() = default;
   SavedTensor(const SavedTensor&) = delete;
   SavedTensor& operator=(const SavedTensor&) = delete;
-  ~SavedTensor() { release(); }
+  ~SavedTensor();
 
   /// Saves an input or an intermediate value.
   void save(const Tensor& x);

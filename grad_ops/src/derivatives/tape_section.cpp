@@ -1,7 +1,6 @@
 #include "grad_ops/src/derivatives/tape_section.h"
 
 #include <algorithm>
-#include <ranges>
 
 #include "autograd/src/backward/engine.h"
 #include "autograd/src/recompute/recomputed_values.h"
@@ -45,7 +44,8 @@ TapeSection::TapeSection(PoolVector<Edge> sources, PoolVector<Edge> outputs)
   for (const Edge& output : outputs_) {
     if (const int64_t place = place_of(output); place != kAbsent) ++entries_[place].users;
   }
-  for (const Entry& entry : std::views::reverse(entries_)) {
+  for (size_t place = entries_.size(); place-- > 0;) {
+    const Entry& entry = entries_[place];
     if (entry.users == 0) continue;
     const std::span<const int64_t> links = links_of(entry);
     for (const int64_t link : links) {

@@ -140,12 +140,12 @@ void check_pattern_is_whole(const SparseDerivative& sparse, JacobianMap& map, Ja
   // Where all but rounding cancels, the two differ even though no entry can be missing.
   DependencySets sets(map.columns());
   const Tensor ids = sets_of_output(map, sets);
-  const std::span rows(elements<int64_t>(sparse.rows), static_cast<size_t>(sparse.rows.numel()));
+  const int64_t* rows = elements<int64_t>(sparse.rows);
   for (int64_t row = 0; row < map.rows(); ++row) {
     if (is_forward && !elements<bool>(is_wrong)[row]) continue;
-    const auto listed = std::ranges::equal_range(rows, row);
-    const std::span columns(elements<int64_t>(sparse.columns) + (listed.begin() - rows.begin()),
-                            listed.size());
+    const auto [first, last] = std::equal_range(rows, rows + sparse.rows.numel(), row);
+    const std::span columns(elements<int64_t>(sparse.columns) + (first - rows),
+                            static_cast<size_t>(last - first));
     const auto column_of = [](int64_t single) { return single - 1; };
     if (std::ranges::includes(columns, sets.singles_of({elements<int64_t>(ids) + row, 1}), {}, {},
                               column_of))
