@@ -4,7 +4,6 @@
 #include <tapegrad/tensor.h>
 
 #include <span>
-#include <vector>
 
 #include "autograd/src/tape/coupling.h"
 #include "tensor/src/indexing/selection.h"
@@ -16,15 +15,13 @@
 //   * tensor/ declares `to`, `clone`, `contiguous`, the subscripts and the in-place operators,
 //     defined in ops/;
 //   * ops/ declares each node's rules and each element-wise rule, defined in grad_ops/;
-//   * autograd/ declares a view's forward rules and the default ones, defined in grad_ops/;
-//   * autograd/ declares the functions below, defined in ops/ or, the last three, in grad_ops/.
+//   * autograd/ declares the forward rules of views and custom ops, and the default rules, defined
+//   in grad_ops/;
+//   * autograd/ declares the functions below, defined in ops/ or, the last two, in grad_ops/.
 namespace tapegrad::upcalls {
 
 /// a + b, recorded like any op.
 Tensor add(const Tensor& a, const Tensor& b);
-
-/// `stack` along a new first axis, recorded like any op.
-Tensor stack(const std::vector<Tensor>& rows);
 
 /// Sums over the axes along which `shape` was broadcast to x's shape. Recorded like any op.
 Tensor sum_to(const Tensor& x, const Shape& shape);
@@ -48,11 +45,5 @@ Tensor add_reusing(Tensor a, Tensor b);
 
 /// An input's `gradient`, with zeros for the NaNs that no element of `incoming` but a zero reaches.
 Tensor clear_unreached(const Tensor& gradient, const Tensor& incoming, const Coupling& coupling);
-
-/// One forward sweep, with strong zeros, from tracked `sources` to `outputs`, which may be
-/// undefined.
-std::vector<Tensor> tangents_of(const std::vector<Tensor>& outputs,
-                                const std::vector<Tensor>& sources,
-                                const std::vector<Tensor>& tangents);
 
 }  // namespace tapegrad::upcalls

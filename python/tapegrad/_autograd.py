@@ -113,7 +113,12 @@ class CustomOp:
             context = kind(needs, saved)
             context.__dict__ = attributes | vars(context)
             rule = self._jvp if is_jvp and self._jvp else self._backward
-            return rule(context, *incoming)
+            probes = _core.is_grad_enabled() and not for_higher
+            earlier = _call_site.is_probing.set(probes)
+            try:
+                return rule(context, *incoming)
+            finally:
+                _call_site.is_probing.reset(earlier)
 
         return run
 

@@ -3,8 +3,12 @@
 import inspect
 import os
 import warnings
+from contextvars import ContextVar
 
 _PACKAGE = os.path.join(os.path.dirname(__file__), "")
+
+# Set while forward mode tries whether a custom backward can be recorded. If not, it says so itself.
+is_probing: ContextVar[bool] = ContextVar("is_probing", default=False)
 
 
 def name_to_blame(file: str) -> bytes | None:
@@ -14,6 +18,8 @@ def name_to_blame(file: str) -> bytes | None:
 
 def warn(message: str) -> None:
     """Raises a UserWarning at the innermost line outside this package and NumPy."""
+    if is_probing.get():
+        return
     frame, level = inspect.currentframe(), 1
     while frame is not None and (
         frame.f_code.co_filename.startswith(_PACKAGE)

@@ -89,7 +89,7 @@ def times_slope(context, incoming):
 
 
 def times_slope_in_numpy(context, incoming):
-    return tg.tensor(incoming.numpy() * context.slope)
+    return tg.tensor(np.asarray(incoming) * context.slope)
 
 
 def test_a_custom_op_has_its_jvp_or_one_from_its_backward():
@@ -102,7 +102,9 @@ def test_a_custom_op_has_its_jvp_or_one_from_its_backward():
     neither = tg.CustomOp("sine", sine_forward, times_slope_in_numpy)
     with pytest.raises(tg.AutogradError, match="sine: it has no jvp"):
         tg.jvp(neither, x, x)
-    assert_allclose(tg.jacobian(neither, x).numpy(), np.diag(np.cos([0, 1])))
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert_allclose(tg.jacobian(neither, x).numpy(), np.diag(np.cos([0, 1])))
 
 
 @pytest.mark.parametrize(

@@ -81,6 +81,49 @@ TEST_F(CustomTangents, AreRefusedWithoutEitherWhileJacobiansUseReverseMode) {
   }
 }
 
+TEST_F(CustomTangents, AreNotDerivedFromABackwardThatTheTapeCannotStandFor) {
+  const auto centred = [](const Tensor& x) { return x - tg::mean(x); };
+  const auto inner_pass = [=](const Tensor& g) {
+    const tg::EnableGradGuard recording;
+    const Tensor x = tg::zeros_like(g).requires_grad_();
+    return tg::grad(centred(x), x, {.grad_outputs = {g}})[0];
+  };
+  const auto expect_reverse = [](const tg::TensorFunction& backward) {
+    const tg::CustomOp op(
+        "op", [](CustomContext&, const Tensors& in) { return in; },
+        [=](CustomContext&, const Tensors& g) { return Tensors{backward(g[0])}; });
+    const auto f = [&](const Tensor& x) { return op({x})[0] * 0.25; };
+    EXPECT_TRUE(
+        throws<AutogradError>([&] { forward_jacobian(f, normal({2})); }, {"it has no jvp"}));
+    EXPECT_TRUE(is_identical(tg::jacobian(f, normal({2}))[0], backward(doubles({0.25, 0}))));
+    const Tensor x = leaf({1, 2});
+    const Tensor seed = doubles({NAN, 0.125});
+    EXPECT_TRUE(
+        has_values(tg::grad(op({x})[0], x, {.grad_outputs = {seed}, .strong_zero = true})[0],
+                   backward(seed).to_vector<double>()));
+  };
+  expect_reverse(inner_pass);
+  expect_reverse([=](const Tensor& g) { return inner_pass(g) + g; });
+  expect_reverse([](const Tensor& g) { return tg::clip(g, -5, 5); });
+}
+
+TEST_F(CustomTangents, HaveStrongZerosEvenIfTheOpCallsItself) {
+  const Tensor slopes = doubles({HUGE_VAL, NAN, 2});
+  const tg::CustomOp* self = nullptr;
+  const auto scale = [&](CustomContext&, const Tensors& in) { return Tensors{in[0] * slopes}; };
+  const auto again = [&](CustomContext&, const Tensors& in) { return (*self)(in); };
+  const std::vector<double> expected = {HUGE_VAL, 0, 0, 0, NAN, 0, 0, 0, 2};
+  const tg::CustomOp with_jvp("scale", scale, scale, {.jvp = scale});
+  for (const JacobianMode mode : kModes) {
+    EXPECT_TRUE(has_values(tg::jacobian([&](const Tensor& x) { return with_jvp({x})[0]; },
+                                        normal({3}), {.mode = mode}),
+                           expected));
+  }
+  const tg::CustomOp recursive("scale", scale, again);
+  self = &recursive;
+  EXPECT_EQ(tg::jvp(recursive, normal({3}), doubles({1, 1, 3})).tangents[0][2].item<double>(), 6);
+}
+
 TEST_F(CustomTangents, HaveNoSecondDerivativeIfOnceDifferentiable) {
   const tg::TensorFunction f = through(product_and_exp(recorded_backward, {own_jvp, true}));
   const auto slopes = [&](const Tensor& x) { return forward_jacobian(f, x, true); };

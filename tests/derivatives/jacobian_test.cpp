@@ -242,11 +242,24 @@ TEST_F(Jacobian, NestsWithCreateGraph) {
 }
 
 TEST_F(Jacobian, WarnsIfANestedCallIsTakenForAConstant) {
-  const auto inner = [](const Tensor& x) { return tg::jacobian(tg::square, x); };
+  const auto inner = [](const Tensor& w) {
+    return tg::jacobian([&](const Tensor& x) { return x * w; }, normal({1}));
+  };
   const auto warnings = warnings_of([&] { tg::jacobian(inner, normal({2})); });
   ASSERT_EQ(warnings.size(), 1U);
   EXPECT_NE(warnings[0].find("create_graph"), std::string::npos);
   EXPECT_TRUE(warnings_of([&] { inner(leaf({1})); }).empty());
+}
+
+TEST_F(Jacobian, FollowsALossThatSaturatesItsGradient) {
+  const auto loss = [](const Tensor& z) {
+    return tg::nn::binary_cross_entropy(tg::sigmoid(z), tg::ones_like(z), {tg::Reduction::None});
+  };
+  const Tensor z = tg::tile(tg::tensor({-60.0, 0.0}), {3});
+  for (const JacobianMode mode : kModes) {
+    EXPECT_TRUE(
+        is_close(tg::jacobian(loss, z, {.mode = mode}), tg::eye(6) * (tg::sigmoid(z) - 1), 1e-6));
+  }
 }
 
 TEST_F(Jacobian, UsesReverseModeForAHookThatReplacesAGradient) {

@@ -120,6 +120,24 @@ TEST_F(PerSample, OfSamplesInColumnsAndWeightsMadeFromParameters) {
       {flat, gain, parameter({2}, 3), flat});
 }
 
+TEST_F(PerSample, BoundsItsMemoryInLoopsAndWhereSamplesMixLate) {
+  const Tensor table = parameter({2000, 4}, 1);
+  Tensor h = tg::zeros({8, 4}, DType::Float64);
+  for (int64_t t = 0; t < 50; ++t) h = tg::tanh(h + tg::embedding(labels({8}, 2000 - t), table));
+  const int64_t allocated = tg::memory_stats().total_bytes;
+  tg::per_sample_grad(summed_rows(h), table);
+  EXPECT_LT(tg::memory_stats().total_bytes - allocated, 4 * 8 * table.numel() * 8);
+
+  const Tensor w = parameter({3, 3}, 1);
+  const Tensor means = summed_rows(tg::linear(normal({100, 1000, 3}), w));
+  const Tensor losses = tg::square(means - tg::mean(means));
+  tg::reset_peak_memory();
+  const int64_t live = tg::memory_stats().live_bytes;
+  const Tensor found = tg::per_sample_grad(losses, w)[0];
+  EXPECT_LT(tg::memory_stats().peak_bytes - live, 20'000'000);
+  EXPECT_TRUE(is_close(found[77], tg::grad(losses[77], w)[0], 1e-9));
+}
+
 TEST_F(PerSample, CountsNestedViewsOnce) {
   const Tensor w = parameter({1, 4}, 1);
   expect_right_and_linear(

@@ -6,7 +6,7 @@ namespace {
 class Sparse : public LeakChecked {};
 
 Tensor tridiagonal(const Tensor& x) {
-  const Tensor y = -2 * tg::sin(x);
+  Tensor y = -2 * tg::sin(x);
   y.at(Slice(1, {})) += x[Slice({}, -1)];
   y.at(Slice({}, -1)) += 3 * x[Slice(1, {})];
   return y;
@@ -109,7 +109,7 @@ TEST_F(Sparse, IsExactForStencilsGraphsAndScatters) {
 
 TEST_F(Sparse, TakesLongRowsInReverse) {
   const auto arrowhead = [](const Tensor& x) {
-    const Tensor y = tg::exp(x) * x[0];
+    Tensor y = tg::exp(x) * x[0];
     y.at(0) = tg::sum(tg::square(x));
     return y;
   };
@@ -180,6 +180,19 @@ TEST_F(Sparse, TakesItsOwnPatternWhereAllIsRounding) {
   const Tensor x = normal({20, 3});
   EXPECT_NO_THROW(tg::sparse_jacobian(nearly_constant, x,
                                       {.pattern = tg::jacobian_pattern(nearly_constant, x)}));
+}
+
+TEST_F(Sparse, ChecksEachRowAtItsOwnScale) {
+  const tg::SparseOptions diagonal{.pattern = {{tg::arange(3), tg::arange(3)}}};
+  const auto scaled = [](const Tensor& x) {
+    return x * tg::tensor({1e9, 1.0, 1.0}) + tg::roll(x, 1) * tg::tensor({0.0, 0.01, 0.01});
+  };
+  EXPECT_TRUE(throws<tg::ValueError>([&] { tg::sparse_jacobian(scaled, tg::ones({3}), diagonal); },
+                                     {"row 1"}));
+  const auto steep = [](const Tensor& x) { return tg::sqrt(x) + tg::roll(x, 1); };
+  EXPECT_TRUE(throws<tg::ValueError>([&] { tg::sparse_jacobian(steep, tg::zeros({3}), diagonal); },
+                                     {"row 0"}));
+  EXPECT_NO_THROW(tg::sparse_jacobian(tg::sqrt, tg::zeros({3}), diagonal));
 }
 
 TEST_F(Sparse, RefusesABadPattern) {

@@ -193,9 +193,10 @@ void CustomOpNode::backward(BackwardStep& step) {
   CustomContext context = context_for([&](int64_t input) { return step.needs(input); });
   Tensors gradients = call_rule(definition_->backward, context, output_gradients(step));
   check_gradients(gradients, context);
-  const auto has_nan = [](const Tensor& x) { return x.defined() && kernels::has_nan(x); };
-  if (step.strong_zero() && std::ranges::any_of(gradients, has_nan))
-    redo_with_strong_zeros(gradients, step);
+  if (step.strong_zero()) {
+    apply_strong_zeros(gradients, context_for([&](int64_t input) { return step.needs(input); }),
+                       step);
+  }
   for (int64_t input = 0; Tensor & gradient : gradients) {
     if (gradient.defined()) step.send(input, std::move(gradient));
     ++input;

@@ -1,9 +1,9 @@
+// Internal interface, open to grad_ops/src/derivatives/.
 #pragma once
 
 #include <tapegrad/custom_op.h>
 
 #include <memory>
-#include <optional>
 #include <vector>
 
 #include "autograd/src/tape/node.h"
@@ -59,22 +59,14 @@ class CustomOpNode final : public ListNode {
   Tensors output_gradients(BackwardStep& step) const;
   void check_gradients(const Tensors& gradients, const CustomContext& context);
 
-  /// The backward, run on tracked ones. It is linear in those.
-  struct RecordedBackward {
-    /// For the outputs that have gradients.
-    Tensors seeds;
-    /// For each input. Undefined if it is zero, or not wanted.
-    Tensors gradients;
-  };
-  /// Nothing if some of it went around the tape.
-  std::optional<RecordedBackward> record_backward(CustomContext& context);
-  /// Replaces the gradients by ones with strong zeros, if the backward is all recorded.
-  void redo_with_strong_zeros(Tensors& gradients, BackwardStep& step);
-
+  // These and `jvp` are defined in grad_ops/.
+  /// Gives only the gradients that are needed, and warns of nothing.
+  Tensors bare_backward(CustomContext context, const Tensors& incoming);
+  void apply_strong_zeros(Tensors& gradients, const CustomContext& context, BackwardStep& step);
+  Tensors checked_tangents(Tensors tangents) const;
   /// Each gives, for each tangent of the batch, those of the outputs.
   std::vector<Tensors> tangents_from_jvp(ForwardStep& step);
   std::vector<Tensors> tangents_from_backward(ForwardStep& step);
-  [[noreturn]] void fail_without_forward_rule() const;
 
   std::shared_ptr<const detail::CustomDefinition> definition_;
   std::any state_;

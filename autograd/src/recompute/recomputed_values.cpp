@@ -4,6 +4,8 @@
 
 namespace tapegrad {
 
+RecomputedValues::RecomputedValues() : in_use_(innermost_, this) {}
+
 Tensor RecomputedValues::unpack(DeferredSave& save, const char* saved_by, Node* edge) {
   if (innermost_ != nullptr) return innermost_->find_or_compute(save).unpack(saved_by, edge);
   return RecomputedValues().find_or_compute(save).unpack(saved_by, edge);

@@ -14,7 +14,8 @@ namespace tapegrad {
 /// unpacks saved tensors makes one on its stack, and tells it of each node that it comes to.
 class RecomputedValues {
  public:
-  RecomputedValues() = default;
+  // Inlined, g++ 12 takes `innermost_` for a dangling pointer.
+  [[gnu::noinline]] RecomputedValues();
 
   /// For a walk backwards that has come to the node of this number: drops those of later nodes.
   void drop_after(uint64_t node) {
@@ -41,7 +42,7 @@ class RecomputedValues {
   static inline constinit thread_local RecomputedValues* innermost_ = nullptr;
 
   std::map<Key, Value, std::less<>, PoolAllocator<std::pair<const Key, Value>>> values_;
-  ScopedValue<RecomputedValues*> in_use_{innermost_, this};
+  ScopedValue<RecomputedValues*> in_use_;
 };
 
 }  // namespace tapegrad

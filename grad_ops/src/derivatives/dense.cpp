@@ -30,7 +30,7 @@ Tensor checked_direction(const std::string& name, const Tensor& direction, const
 }
 
 /// A batch of one as a tensor with memory of its own.
-Tensor only_of(Tensor batch, const Shape& shape) {
+Tensor only_of(const Tensor& batch, const Shape& shape) {
   if (thread_state.grad_enabled || !try_take_ownership(batch)) return reshape(batch, shape).clone();
   return alias(batch, contiguous_layout(shape));
 }
@@ -97,7 +97,7 @@ Tensor dense_jacobian(JacobianMap& map, JacobianMode mode, const Shape& shape) {
 
 JvpResult jvp(const TensorListFunction& f, const TensorList& inputs, const TensorList& tangents,
               const DerivativeOptions& options) {
-  const DerivativeScope scope("jvp", options.create_graph, inputs.tensors());
+  const DerivativeScope scope("jvp", options.create_graph);
   std::vector<Tensor> seeds = tangents.tensors();
   if (seeds.size() != inputs.tensors().size()) {
     fail<ValueError>("got ", seeds.size(), " tangents for ", inputs.tensors().size(),
@@ -122,7 +122,7 @@ JvpResult jvp(const TensorListFunction& f, const TensorList& inputs, const Tenso
   for (size_t i = 0; i < result.outputs.size(); ++i) {
     Tensor& output = result.outputs[i];
     Tensor& tangent = result.tangents[i];
-    tangent = tangent.defined() ? only_of(std::move(tangent), output.shape())
+    tangent = tangent.defined() ? only_of(tangent, output.shape())
                                 : kernels::filled(output.shape(), 0, output.dtype());
     if (!options.create_graph) output = output.detach();
   }
@@ -130,7 +130,7 @@ JvpResult jvp(const TensorListFunction& f, const TensorList& inputs, const Tenso
 }
 
 Tensor jacobian(const TensorFunction& f, const Tensor& x, const JacobianOptions& options) {
-  const DerivativeScope scope("jacobian", options.create_graph, {x});
+  const DerivativeScope scope("jacobian", options.create_graph);
   check_mode(options.mode);
   JacobianMap map(f, x);
   check_dense_fits(map.rows(), map.columns(), map.dtype(), "use sparse_jacobian, jvp or grad");
@@ -138,7 +138,7 @@ Tensor jacobian(const TensorFunction& f, const Tensor& x, const JacobianOptions&
 }
 
 Tensor hessian(const TensorFunction& f, const Tensor& x, const JacobianOptions& options) {
-  const DerivativeScope scope("hessian", options.create_graph, {x});
+  const DerivativeScope scope("hessian", options.create_graph);
   check_mode(options.mode);
   check_dense_fits(x.numel(), x.numel(), x.dtype(), "use sparse_hessian or hvp");
   JacobianMap map(gradient_function(f), x);
@@ -147,7 +147,7 @@ Tensor hessian(const TensorFunction& f, const Tensor& x, const JacobianOptions& 
 
 Tensor hvp(const TensorFunction& f, const Tensor& x, const Tensor& v,
            const DerivativeOptions& options) {
-  const DerivativeScope scope("hvp", options.create_graph, {x});
+  const DerivativeScope scope("hvp", options.create_graph);
   const Tensor direction = checked_direction("v", v, x);
   JacobianMap map(gradient_function(f), x);
   // The matrix is symmetric, and this way needs no forward rule of a custom op.

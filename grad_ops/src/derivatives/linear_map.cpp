@@ -1,14 +1,12 @@
 #include "grad_ops/src/derivatives/linear_map.h"
 
 #include <tapegrad/arrays.h>
-#include <tapegrad/views.h>
 
 #include <algorithm>
 
 #include "autograd/src/backward/engine.h"
 #include "autograd/src/tape/observers.h"
 #include "autograd/src/tape/record.h"
-#include "autograd/src/upcalls.h"
 #include "grad_ops/src/derivatives/strong_zeros.h"
 #include "tensor/src/loops/copy.h"
 #include "tensor/src/threads/parallel.h"
@@ -41,16 +39,6 @@ PoolVector<Edge> edges_of(const std::vector<Tensor>& tensors) {
   edges.reserve(tensors.size());
   for (const Tensor& x : tensors) edges.push_back(x.defined() ? edge_of(x) : nullptr);
   return edges;
-}
-
-std::vector<Tensor> upcalls::tangents_of(const std::vector<Tensor>& outputs,
-                                         const std::vector<Tensor>& sources,
-                                         const std::vector<Tensor>& tangents) {
-  std::vector<Tensor> batches = tangents;
-  for (Tensor& x : batches) x = unsqueeze(x, 0);
-  batches = LinearMap(edges_of(sources), edges_of(outputs)).push(batches);
-  for (Tensor& x : batches) x = x.defined() ? x[0] : x;
-  return batches;
 }
 
 std::vector<Tensor> LinearMap::push(const std::vector<Tensor>& tangents) {
@@ -115,6 +103,25 @@ std::vector<Tensor> LinearMap::pull(const std::vector<Tensor>& gradients) {
     if (!any_has_nan(quick)) return quick;
   }
   return transposed().push(gradients);
+}
+
+std::vector<Tensor> LinearMap::pull_in_batches(
+    int64_t count, FunctionRef<std::vector<Tensor>(int64_t, int64_t)> rows) {
+  const int64_t batch = batch_size(count);
+  if (batch == count) return pull(rows(0, count));
+  std::vector<Tensor> all(section_.sources().size());
+  for (int64_t first = 0; first < count; first += batch) {
+    const int64_t length = std::min(batch, count - first);
+    const std::vector<Tensor> found = pull(rows(first, length));
+    for (size_t i = 0; i < found.size(); ++i) {
+      if (!found[i].defined()) continue;
+      if (!all[i].defined())
+        all[i] =
+            kernels::filled(Shape{count} + section_.sources()[i]->shape(), 0, found[i].dtype());
+      kernels::copy(all[i][Slice(first, first + length)], found[i]);
+    }
+  }
+  return all;
 }
 
 std::vector<Tensor> LinearMap::run_backward_pass(const std::vector<Tensor>& seeds,

@@ -24,6 +24,11 @@ class LinearMap {
   /// The VJP: the sources' gradients, given the outputs'.
   std::vector<Tensor> pull(const std::vector<Tensor>& gradients);
 
+  /// `pull` for any `count` of gradients, which `rows(first, length)` gives a batch at a time.
+  /// Nothing is recorded.
+  std::vector<Tensor> pull_in_batches(int64_t count,
+                                      FunctionRef<std::vector<Tensor>(int64_t, int64_t)> rows);
+
   /// How many of `count` tangents or gradients to take at once, which bounds the memory.
   int64_t batch_size(int64_t count) const;
 

@@ -35,14 +35,13 @@ RecordedCall record_real_call(const TensorFunction& f, const Tensor& x) {
 
 }  // namespace
 
-DerivativeScope::DerivativeScope(const char* name, bool create_graph,
-                                 const std::vector<Tensor>& inputs)
+DerivativeScope::DerivativeScope(const char* name, bool create_graph, bool gives_values)
     : name_(thread_state.op, name), recording_(thread_state.grad_enabled, create_graph) {
-  if (std::ranges::any_of(inputs, is_tracked) && is_in_recorded_call && was_recording_ &&
-      !create_graph) {
+  if (gives_values && is_in_recorded_call && was_recording_ && !create_graph) {
     warn(
         "it is called inside a function that is being differentiated, which takes its result for a "
-        "constant; pass {.create_graph = true}, or a detach() of its input");
+        "constant; pass {.create_graph = true} if it has that option, or call it under NoGradGuard "
+        "if a constant is meant");
   }
 }
 

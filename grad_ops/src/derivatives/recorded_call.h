@@ -10,7 +10,7 @@ namespace tapegrad {
 /// just if `create_graph` is set.
 class DerivativeScope {
  public:
-  DerivativeScope(const char* name, bool create_graph, const std::vector<Tensor>& inputs);
+  DerivativeScope(const char* name, bool create_graph, bool gives_values = true);
 
  private:
   ScopedValue<const char*> name_;

@@ -4,6 +4,7 @@
 #include <numbers>
 
 #include "autograd/src/forward/forward_step.h"
+#include "grad_ops/src/derivatives/strong_zeros.h"
 #include "grad_ops/src/maths/elementwise.h"
 #include "grad_ops/src/maths/kernels/maths_grad_kernels.h"
 #include "grad_ops/src/maths/rule_pass.h"
@@ -135,6 +136,13 @@ void UnaryNode::backward(BackwardStep& step) {
 void ZeroGradientNode::backward(BackwardStep& /*step*/) {}
 void ZeroGradientNode::jvp(ForwardStep& /*step*/) {}
 void ZeroGradientNode::find_dependencies(PatternStep& /*step*/) {}
+
+void SaturationNode::backward(BackwardStep& step) {
+  const Tensor& g = step.grad();
+  step.send(0, is_recording_transpose ? g : where(isinf(g), g, clip(g, -most, most)));
+}
+
+void SaturationNode::jvp(ForwardStep& step) { step.add(step.take(0)); }
 
 void ConjNode::backward(BackwardStep& step) { step.send(0, conj(step.grad())); }
 void ConjNode::jvp(ForwardStep& step) { step.add(conj(step.take(0))); }

@@ -8,6 +8,7 @@
 #include <limits>
 
 #include "nn/src/checks.h"
+#include "ops/src/common/scaling.h"
 #include "ops/src/fuse/formula.h"
 #include "ops/src/softmax/weighing.h"
 #include "tensor/src/core/dtypes.h"
@@ -198,19 +199,6 @@ Tensor weighted_loss(const Pair& pair, std::vector<Tensor> in, const Tensor& wei
 }
 
 bool wants_gradient(const Tensor& x) { return x.defined() && x.requires_grad(); }
-
-/// x as Float64. A finite gradient that `dtype` cannot hold comes back as the nearest that it can.
-Tensor with_saturating_gradient(const Tensor& x, DType dtype) {
-  Tensor wide = x.to(DType::Float64);
-  if (dtype == DType::Float64 || !wide.requires_grad()) return wide;
-  const double most = dtype == DType::Float16    ? 65504
-                      : dtype == DType::BFloat16 ? 0x1.fep127
-                                                 : std::numeric_limits<float>::max();
-  if (x.dtype() == DType::Float64) wide = wide.clone();
-  wide.register_hook(
-      [most](const Tensor& grad) { return where(isinf(grad), grad, clip(grad, -most, most)); });
-  return wide;
-}
 
 /// Each logarithm has a floor. The floored elements never reach it, since its gradient there would
 /// be infinite. `1 - p` is either zero or far above the floor.

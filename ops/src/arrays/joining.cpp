@@ -3,7 +3,6 @@
 #include <utility>
 
 #include "autograd/src/tape/record.h"
-#include "autograd/src/upcalls.h"
 #include "ops/src/arrays/kernels/join.h"
 #include "ops/src/arrays/nodes.h"
 #include "tensor/src/core/raw.h"
@@ -71,7 +70,5 @@ Tensor stack(const std::vector<Tensor>& tensors, int64_t axis) {
   record_list<StackNode>(out, tensors, axis);
   return out;
 }
-
-Tensor upcalls::stack(const std::vector<Tensor>& rows) { return tapegrad::stack(rows, 0); }
 
 }  // namespace tapegrad

@@ -3,8 +3,12 @@
 #include <tapegrad/maths.h>
 #include <tapegrad/reductions.h>
 
+#include <limits>
+
+#include "ops/src/maths/nodes.h"
 #include "tensor/src/core/dtypes.h"
 #include "tensor/src/core/raw.h"
+#include "tensor/src/loops/copy.h"
 
 namespace tapegrad {
 namespace {
@@ -19,6 +23,18 @@ Tensor larger_parts(const Tensor& x) {
 
 Tensor widest(const Tensor& x) {
   return x.defined() ? x.to(promote_types(x.dtype(), DType::Float64)) : x;
+}
+
+Tensor with_saturating_gradient(const Tensor& x, DType dtype) {
+  if (dtype == DType::Float64) return widest(x);
+  const double most = dtype == DType::Float16    ? 65504
+                      : dtype == DType::BFloat16 ? 0x1.fep127
+                                                 : std::numeric_limits<float>::max();
+  // The gradient is clipped before it is narrowed.
+  const Tensor wide = widest(x);
+  Tensor copy = kernels::copy_of(wide);
+  record<SaturationNode>(copy, {wide}, most);
+  return copy;
 }
 
 Tensor exponents_of(const Tensor& x) {

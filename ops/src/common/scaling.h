@@ -1,4 +1,4 @@
-// Internal interface, open to grad_ops/.
+// Internal interface, open to grad_ops/, nn/.
 #pragma once
 
 #include <tapegrad/modes.h>
@@ -19,6 +19,9 @@ class Unrecorded {
 
 /// x as Float64 or Complex128. An undefined x is returned as it is.
 Tensor widest(const Tensor& x);
+
+/// x as Float64. A finite gradient that `dtype` cannot hold comes back as the nearest that it can.
+Tensor with_saturating_gradient(const Tensor& x, DType dtype);
 
 /// About `log2(abs(x))`; zero where x is zero or not finite.
 Tensor exponents_of(const Tensor& x);

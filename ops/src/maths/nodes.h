@@ -42,6 +42,15 @@ struct ZeroGradientNode final : Elementwise<NodeOf<2>> {
   void find_dependencies(PatternStep& step) override;
 };
 
+/// A copy, whose backward clips finite gradients to `most`.
+struct SaturationNode final : Elementwise<NodeOf<1>> {
+  explicit SaturationNode(double bound) : most(bound) {}
+  void backward(BackwardStep& step) override;
+  void jvp(ForwardStep& step) override;
+
+  double most;
+};
+
 struct ConjNode final : Elementwise<NodeOf<1>> {
   void backward(BackwardStep& step) override;
   void jvp(ForwardStep& step) override;

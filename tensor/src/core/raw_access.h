@@ -1,4 +1,4 @@
-// Internal interface, open to autograd/.
+// Internal interface, open to autograd/, grad_ops/src/derivatives/.
 #pragma once
 
 #include <tapegrad/tensor.h>

@@ -103,19 +103,18 @@ void add_term(Tensor& sum, Tensor term) {
   sum = sum.defined() ? upcalls::add_reusing(std::move(sum), std::move(term)) : std::move(term);
 }
 
-Tensor gradients_across(const Crossing& crossing, const Tensor& grad) {
+void add_gradients_across(Tensor& sum, const Crossing& crossing, const Tensor& grad) {
   const SampleStep step(*crossing.node, crossing.input, grad, crossing.axis);
   const std::optional<Offsets> taken = offsets_taken_by(*crossing.node);
-  if (!taken) return crossing.node->per_sample_grad(step);
+  if (!taken) return add_term(sum, crossing.node->per_sample_grad(step));
+  // In place, so that a lookup in a loop costs its rows.
   const Shape shape = step.input_shape();
-  Tensor gradients =
-      kernels::filled(Shape{crossing.axis.samples} + shape, 0, compute_dtype(grad.dtype()));
-  const Shape flat = {gradients.numel()};
+  const DType dtype = compute_dtype(grad.dtype());
+  if (!sum.defined()) sum = kernels::filled(Shape{crossing.axis.samples} + shape, 0, dtype);
+  if (sum.dtype() != dtype || !try_take_ownership(sum)) sum = kernels::copy_of(sum, dtype);
+  const Layout flat = contiguous_layout({sum.numel()});
   const Tensor positions = taken->to_tensor() + step.owners() * shape.numel();
-  upcalls::add_raw(gradients,
-                   Selection::of_slices(flat, 0, 1, positions)->offsets_in(contiguous_layout(flat)),
-                   grad);
-  return gradients;
+  upcalls::add_raw(sum, Selection::of_slices(flat.shape, 0, 1, positions)->offsets_in(flat), grad);
 }
 
 std::vector<Tensor> gradients_in_one_pass(const Edge& losses, const PoolVector<Edge>& parameters,
@@ -137,11 +136,11 @@ std::vector<Tensor> gradients_in_one_pass(const Edge& losses, const PoolVector<E
     if (std::exchange(last, crossing.node) != crossing.node) grad = pass.gradient_of(*last);
     if (!grad.defined()) continue;
     recomputed.drop_after(crossing.node->number());
-    add_term(sums[crossing.node->edges()[crossing.input].get()], gradients_across(crossing, grad));
+    add_gradients_across(sums[crossing.node->edges()[crossing.input].get()], crossing, grad);
   }
 
   std::vector<Tensor> gradients(parameters.size());
-  // What a leaf has got is final. The rest goes back through the shared nodes, as one batch.
+  // What a leaf has got is final. The rest goes back through the shared nodes, in batches.
   for (size_t i = 0; i < parameters.size(); ++i) {
     const auto found = sums.find(parameters[i].get());
     if (found != sums.end() && found->first->edges().empty()) gradients[i] = found->second;
@@ -154,7 +153,13 @@ std::vector<Tensor> gradients_in_one_pass(const Edge& losses, const PoolVector<E
     batches.push_back(sum.to(node->dtype()));
   }
   if (shared.empty()) return gradients;
-  std::vector<Tensor> pulled = LinearMap(parameters, std::move(shared)).pull(batches);
+  const auto rows = [&](int64_t first, int64_t count) {
+    std::vector<Tensor> parts = batches;
+    for (Tensor& part : parts) part = part[Slice(first, first + count)];
+    return parts;
+  };
+  std::vector<Tensor> pulled =
+      LinearMap(parameters, std::move(shared)).pull_in_batches(losses->shape()[0], rows);
   for (size_t i = 0; i < parameters.size(); ++i) {
     if (pulled[i].defined()) add_term(gradients[i], std::move(pulled[i]));
   }
@@ -163,28 +168,17 @@ std::vector<Tensor> gradients_in_one_pass(const Edge& losses, const PoolVector<E
 
 /// The rows of the Jacobians of the losses.
 std::vector<Tensor> gradients_of_each_loss(const Edge& losses, const PoolVector<Edge>& parameters) {
-  LinearMap map(parameters, {losses});
   const int64_t samples = losses->shape()[0];
-  const int64_t batch = map.batch_size(samples);
-  std::vector<Tensor> gradients(parameters.size());
-  for (int64_t first = 0; first < samples; first += batch) {
-    const int64_t count = std::min(batch, samples - first);
-    const std::vector<Tensor> rows =
-        map.pull({identity_rows(first, count, samples, losses->dtype())});
-    for (size_t i = 0; i < rows.size(); ++i) {
-      if (!rows[i].defined()) continue;
-      if (first == 0)
-        gradients[i] = allocate(Shape{samples} + parameters[i]->shape(), rows[i].dtype());
-      kernels::copy(gradients[i][Slice(first, first + count)], rows[i]);
-    }
-  }
-  return gradients;
+  return LinearMap(parameters, {losses})
+      .pull_in_batches(samples, [&](int64_t first, int64_t count) {
+        return std::vector{identity_rows(first, count, samples, losses->dtype())};
+      });
 }
 
 }  // namespace
 
 std::vector<Tensor> per_sample_grad(const Tensor& losses, const TensorList& parameters) {
-  const DerivativeScope scope("per_sample_grad", false, {});
+  const DerivativeScope scope("per_sample_grad", false);
   if (losses.ndim() != 1) {
     fail<ShapeError>("losses has shape ", losses.shape(),
                      "; it needs one number for each sample, so leave the batch unreduced");

@@ -128,16 +128,13 @@ void check_pattern_is_whole(const SparseDerivative& sparse, JacobianMap& map, Ja
   const auto total = [&](const Tensor& x) {
     return index_add(zeros_like(expected), is_forward ? sparse.rows : sparse.columns, 0, x);
   };
-  const Tensor sizes = total(abs(terms));
-  // The second term is for the roundings of what cancels inside f.
+
   const double epsilon = std::max(epsilon_of(map.seed_dtype(JacobianMode::Forward)),
                                   epsilon_of(map.seed_dtype(JacobianMode::Reverse)));
-  const Tensor allowed =
-      std::sqrt(epsilon) * sizes + 4 * epsilon * max(where(isfinite(sizes), sizes, 0));
-  const Tensor is_wrong = abs(total(terms) - expected) > allowed;
+  const Tensor is_wrong = ~(abs(total(terms) - expected) <= std::sqrt(epsilon) * total(abs(terms)));
   if (!any(is_wrong).item<bool>()) return;
 
-  // Where all but rounding cancels, the two differ even though no entry can be missing.
+  // Beside an infinity, or where all but rounding cancels, they differ with no entry missing.
   DependencySets sets(map.columns());
   const Tensor ids = sets_of_output(map, sets);
   const int64_t* rows = elements<int64_t>(sparse.rows);
@@ -158,7 +155,7 @@ void check_pattern_is_whole(const SparseDerivative& sparse, JacobianMap& map, Ja
 }
 
 SparsityPattern jacobian_pattern(const TensorFunction& f, const Tensor& x) {
-  const DerivativeScope scope("jacobian_pattern", false, {});
+  const DerivativeScope scope("jacobian_pattern", false, /*gives_values=*/false);
   return find_pattern(JacobianMap(f, x));
 }
 

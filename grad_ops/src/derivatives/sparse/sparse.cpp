@@ -96,13 +96,13 @@ SparseDerivative entries_of(JacobianMap& map, const SparsityPattern& pattern, bo
 
 SparseDerivative sparse_jacobian(const TensorFunction& f, const Tensor& x,
                                  const SparseOptions& options) {
-  const DerivativeScope scope("sparse_jacobian", options.create_graph, {x});
+  const DerivativeScope scope("sparse_jacobian", options.create_graph);
   return sparse_matrix(JacobianMap(f, x), options.pattern);
 }
 
 SparseDerivative sparse_hessian(const TensorFunction& f, const Tensor& x,
                                 const SparseOptions& options) {
-  const DerivativeScope scope("sparse_hessian", options.create_graph, {x});
+  const DerivativeScope scope("sparse_hessian", options.create_graph);
   return sparse_matrix(JacobianMap(gradient_function(f), x), options.pattern);
 }
 
