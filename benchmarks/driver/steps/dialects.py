@@ -107,7 +107,7 @@ class Transforms(Dialect):
 
     def quickest(self, functions: Sequence[Function], x: Any) -> Function:
         runs = [self.ready(function, x) for function in functions]
-        return min(runs, key=lambda run: min(timeit.repeat(run, number=1, repeat=4)))
+        return min(runs, key=lambda run: min(timeit.repeat(run, number=1, repeat=40)))
 
     def jacobian(self, f: Function, x: Any) -> Function:
         t = self.transforms
