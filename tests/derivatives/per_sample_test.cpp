@@ -67,7 +67,7 @@ TEST_F(PerSample, OfAConvolutionalNet) {
 
 TEST_F(PerSample, OfATransformerWithTiedWeights) {
   nn::MultiheadAttention attention(4, 2, {.batch_first = true, .is_causal = true});
-  nn::LayerNorm norm({4});
+  nn::LayerNorm norm(Shape{4});
   attention.to(DType::Float64);
   norm.to(DType::Float64);
   const Tensor table = parameter({7, 4}, 1);

@@ -43,7 +43,7 @@ TEST_F(StrongZero, ClearsAnUnusedSoftmaxRow) {
 TEST_F(StrongZero, ClearsAMaskedOutSample) {
   namespace nn = tg::nn;
   nn::Sequential net(nn::Conv2d(1, 2, 2), nn::BatchNorm(2), nn::GELU(), nn::Flatten(),
-                     nn::Linear(8, 4), nn::LayerNorm({4}));
+                     nn::Linear(8, 4), nn::LayerNorm(Shape{4}));
   nn::GRU gru(2, 4, {.batch_first = true});
   nn::MultiheadAttention attention(4, 2, {.batch_first = true});
   Tensors parameters;

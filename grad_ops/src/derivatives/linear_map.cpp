@@ -115,9 +115,10 @@ std::vector<Tensor> LinearMap::pull_in_batches(
     const std::vector<Tensor> found = pull(rows(first, length));
     for (size_t i = 0; i < found.size(); ++i) {
       if (!found[i].defined()) continue;
-      if (!all[i].defined())
+      if (!all[i].defined()) {
         all[i] =
             kernels::filled(Shape{count} + section_.sources()[i]->shape(), 0, found[i].dtype());
+      }
       kernels::copy(all[i][Slice(first, first + length)], found[i]);
     }
   }
@@ -158,8 +159,7 @@ std::vector<Tensor> LinearMap::pull_one_by_one(const std::vector<Tensor>& gradie
   }
   std::vector<Tensor> results;
   results.reserve(rows.size());
-  for (const std::vector<Tensor>& list : rows)
-    results.push_back(list.empty() ? Tensor() : stack(list));
+  for (const auto& list : rows) results.push_back(list.empty() ? Tensor() : stack(list));
   return results;
 }
 
@@ -170,7 +170,6 @@ LinearMap& LinearMap::transposed() {
   const ScopedValue unwatched(thread_state.detect_anomaly, false);
   const ScopedValue linear(is_recording_transpose, true);
   std::vector<Tensor> seeds;
-
   for (const Edge& output : section_.outputs()) {
     seeds.push_back(output ? kernels::filled(output->shape(), 1, output->dtype()).requires_grad_()
                            : Tensor());

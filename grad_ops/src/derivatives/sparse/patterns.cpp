@@ -144,9 +144,8 @@ void check_pattern_is_whole(const SparseDerivative& sparse, JacobianMap& map, Ja
     const std::span columns(elements<int64_t>(sparse.columns) + (first - rows),
                             static_cast<size_t>(last - first));
     const auto column_of = [](int64_t single) { return single - 1; };
-    if (std::ranges::includes(columns, sets.singles_of({elements<int64_t>(ids) + row, 1}), {}, {},
-                              column_of))
-      continue;
+    const std::span<const int64_t> singles = sets.singles_of({elements<int64_t>(ids) + row, 1});
+    if (std::ranges::includes(columns, singles, {}, {}, column_of)) continue;
     fail<ValueError>(
         "the pattern lacks an entry in ", is_forward ? "row " : "column ",
         is_forward ? row : argmax(is_wrong).item<int64_t>(),
