@@ -76,7 +76,7 @@ TEST_P(UnderEachDefault, NewLayersHaveIt) {
   check(nn::Embedding(2, 3));
   check(nn::EmbeddingBag(2, 3));
   check(nn::Conv2d(2, 3, 1));
-  check(nn::LayerNorm({2}));
+  check(nn::LayerNorm(Shape{2}));
   check(nn::BatchNorm2d(2));
   check(nn::MultiheadAttention(4, 2));
   check(nn::LSTM(2, 3));
