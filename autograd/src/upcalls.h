@@ -16,7 +16,7 @@
 //     defined in ops/;
 //   * ops/ declares each node's rules and each element-wise rule, defined in grad_ops/;
 //   * autograd/ declares the forward rules of views and custom ops, and the default rules, defined
-//   in grad_ops/;
+//     in grad_ops/;
 //   * autograd/ declares the functions below, defined in ops/ or, the last two, in grad_ops/.
 namespace tapegrad::upcalls {
 
@@ -40,8 +40,8 @@ void add_raw(const Tensor& x, const Offsets& offsets, const Tensor& values);
 /// The sum of 16-bit tensors of one shape, rounded once. Undefined if no kernel suits them.
 Tensor try_sum_halves(std::span<const Tensor> terms);
 
-/// `add`, which may overwrite an operand that nothing else holds.
-Tensor add_reusing(Tensor a, Tensor b);
+/// Adds to a sum that may yet be undefined. It may overwrite either one, if nothing else holds it.
+void add_term(Tensor& sum, Tensor term);
 
 /// An input's `gradient`, with zeros for the NaNs that no element of `incoming` but a zero reaches.
 Tensor clear_unreached(const Tensor& gradient, const Tensor& incoming, const Coupling& coupling);

@@ -50,8 +50,7 @@ const Tensor& ForwardStep::contiguous(int64_t input) {
 
 void ForwardStep::add(Tensor term) {
   assert(term.ndim() == shape_.ndim() && broadcasts_to(term.shape(), shape_));
-  Tensor& sum = own_.tangents;
-  sum = sum.defined() ? upcalls::add_reusing(std::move(sum), std::move(term)) : std::move(term);
+  upcalls::add_term(own_.tangents, std::move(term));
 }
 
 void ForwardStep::add_reshaped(const Tensor& term) {

@@ -3,6 +3,14 @@
 #include <algorithm>
 
 namespace tapegrad {
+namespace {
+
+Coupling aligned_stacks(const Shape& input_shape, const Shape& result_shape) {
+  return Coupling().align(subshape(input_shape, 0, input_shape.ndim() - 2),
+                          subshape(result_shape, 0, result_shape.ndim() - 2));
+}
+
+}  // namespace
 
 Coupling& Coupling::pair(int64_t input_size, int64_t result_size) {
   if (input_size != result_size && input_size != 1 && result_size != 1) {
@@ -46,10 +54,20 @@ Coupling Coupling::along(int64_t axis, const Shape& input_shape, const Shape& re
 }
 
 Coupling Coupling::of_matrices(const Shape& input_shape, const Shape& result_shape) {
-  return Coupling()
-      .align(subshape(input_shape, 0, input_shape.ndim() - 2),
-             subshape(result_shape, 0, result_shape.ndim() - 2))
+  return aligned_stacks(input_shape, result_shape)
       .mix(input_shape[-2] * input_shape[-1], result_shape[-2] * result_shape[-1]);
+}
+
+Coupling Coupling::of_rows(const Shape& input_shape, const Shape& result_shape) {
+  return aligned_stacks(input_shape, result_shape)
+      .pair(input_shape[-2], result_shape[-2])
+      .mix(input_shape[-1], result_shape[-1]);
+}
+
+Coupling Coupling::of_columns(const Shape& input_shape, const Shape& result_shape) {
+  return aligned_stacks(input_shape, result_shape)
+      .mix(input_shape[-2], result_shape[-2])
+      .pair(input_shape[-1], result_shape[-1]);
 }
 
 }  // namespace tapegrad

@@ -34,6 +34,9 @@ struct Coupling {
   static Coupling along(int64_t axis, const Shape& input_shape, const Shape& result_shape);
   /// Aligns the axes before the last two, and mixes each matrix with its result.
   static Coupling of_matrices(const Shape& input_shape, const Shape& result_shape);
+  /// The same, but each row, or each column, is mixed only with the result's.
+  static Coupling of_rows(const Shape& input_shape, const Shape& result_shape);
+  static Coupling of_columns(const Shape& input_shape, const Shape& result_shape);
 };
 
 }  // namespace tapegrad

@@ -166,9 +166,7 @@ void AttentionNode::jvp(ForwardStep& step) {
 
   Tensor scores = step.has(kMask) ? of(kMask) : Tensor();
   const auto add_scores = [&](const Tensor& queries, const Tensor& keys) {
-    Tensor term = matrix_product(queries, transposed(keys), strong);
-    scores = scores.defined() ? upcalls::add_reusing(std::move(scores), std::move(term))
-                              : std::move(term);
+    upcalls::add_term(scores, matrix_product(queries, transposed(keys), strong));
   };
   if (step.has(kQuery)) add_scores(of(kQuery), in.key * scale);
   if (step.has(kKey)) add_scores(in.query * scale, of(kKey));
@@ -180,12 +178,9 @@ void AttentionNode::jvp(ForwardStep& step) {
 }
 
 Coupling AttentionNode::coupling(int64_t input, const Shape& operand) const {
-  const Shape result = shape();
-  Coupling batch = Coupling().align(subshape(operand, 0, operand.ndim() - 2),
-                                    subshape(result, 0, result.ndim() - 2));
-  if (input == kKey) return Coupling::of_matrices(operand, result);
-  return input == kValue ? batch.mix(operand[-2], result[-2]).pair(operand[-1], result[-1])
-                         : batch.pair(operand[-2], result[-2]).mix(operand[-1], result[-1]);
+  if (input == kKey) return Coupling::of_matrices(operand, shape());
+  return input == kValue ? Coupling::of_columns(operand, shape())
+                         : Coupling::of_rows(operand, shape());
 }
 
 }  // namespace tapegrad

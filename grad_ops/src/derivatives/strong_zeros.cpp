@@ -90,9 +90,14 @@ Tensor upcalls::clear_unreached(const Tensor& gradient, const Tensor& incoming,
   return cleared_across(incoming, coupling.result, gradient, coupling.input);
 }
 
-Tensor upcalls::add_reusing(Tensor a, Tensor b) {
-  if (can_overwrite(a, b)) return overwritten(std::move(a), maths().add, b);
-  return can_overwrite(b, a) ? overwritten(std::move(b), maths().add, a) : a + b;
+void upcalls::add_term(Tensor& sum, Tensor term) {
+  if (!sum.defined()) {
+    sum = std::move(term);
+  } else if (can_overwrite(sum, term)) {
+    sum = overwritten(std::move(sum), maths().add, term);
+  } else {
+    sum = can_overwrite(term, sum) ? overwritten(std::move(term), maths().add, sum) : sum + term;
+  }
 }
 
 }  // namespace tapegrad

@@ -80,12 +80,8 @@ void SolveNode::jvp(ForwardStep& step) {
 }
 
 Coupling SolveNode::coupling(int64_t input, const Shape& operand) const {
-  const Shape result = shape();
-  if (input == 0) return Coupling::of_matrices(operand, result);
-  return Coupling()
-      .align(subshape(operand, 0, operand.ndim() - 2), subshape(result, 0, result.ndim() - 2))
-      .mix(operand[-2], result[-2])
-      .pair(operand[-1], result[-1]);
+  return input == 0 ? Coupling::of_matrices(operand, shape())
+                    : Coupling::of_columns(operand, shape());
 }
 
 void InverseNode::backward(BackwardStep& step) {

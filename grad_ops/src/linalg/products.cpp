@@ -109,10 +109,7 @@ Coupling MatmulNode::coupling(int64_t input, const Shape& operand) const {
     // The other operand is a vector.
     result = with_axis_inserted(result, result.ndim() - input, 1);
   }
-  Coupling batch = Coupling().align(subshape(operand, 0, operand.ndim() - 2),
-                                    subshape(result, 0, result.ndim() - 2));
-  return input == 0 ? batch.pair(operand[-2], result[-2]).mix(operand[-1], result[-1])
-                    : batch.mix(operand[-2], result[-2]).pair(operand[-1], result[-1]);
+  return input == 0 ? Coupling::of_rows(operand, result) : Coupling::of_columns(operand, result);
 }
 
 Tensor MatmulNode::per_sample_grad(const SampleStep& step) {

@@ -1,3 +1,4 @@
+// Internal interface, open to grad_ops/src/derivatives/.
 #pragma once
 
 #include <tapegrad/tensor.h>

@@ -99,14 +99,10 @@ std::optional<PoolVector<Crossing>> find_crossings(const Edge& losses,
   return crossings;
 }
 
-void add_term(Tensor& sum, Tensor term) {
-  sum = sum.defined() ? upcalls::add_reusing(std::move(sum), std::move(term)) : std::move(term);
-}
-
 void add_gradients_across(Tensor& sum, const Crossing& crossing, const Tensor& grad) {
   const SampleStep step(*crossing.node, crossing.input, grad, crossing.axis);
   const std::optional<Offsets> taken = offsets_taken_by(*crossing.node);
-  if (!taken) return add_term(sum, crossing.node->per_sample_grad(step));
+  if (!taken) return upcalls::add_term(sum, crossing.node->per_sample_grad(step));
   // In place, so that a lookup in a loop costs its rows.
   const Shape shape = step.input_shape();
   const DType dtype = compute_dtype(grad.dtype());
@@ -161,7 +157,7 @@ std::vector<Tensor> gradients_in_one_pass(const Edge& losses, const PoolVector<E
   std::vector<Tensor> pulled =
       LinearMap(parameters, std::move(shared)).pull_in_batches(losses->shape()[0], rows);
   for (size_t i = 0; i < parameters.size(); ++i) {
-    if (pulled[i].defined()) add_term(gradients[i], std::move(pulled[i]));
+    if (pulled[i].defined()) upcalls::add_term(gradients[i], std::move(pulled[i]));
   }
   return gradients;
 }

@@ -13,6 +13,7 @@
 #include <utility>
 
 #include "grad_ops/src/derivatives/sparse/pattern_step.h"
+#include "ops/src/indexing/positions.h"
 #include "tensor/src/core/dtypes.h"
 #include "tensor/src/core/raw.h"
 #include "tensor/src/diagnostics/fail.h"
@@ -87,9 +88,7 @@ SparsityPattern checked_pattern(const SparsityPattern& given, const JacobianMap&
                      given.columns.shape(), "; it needs two lists of one length");
   }
   for (const Tensor* list : {&given.rows, &given.columns}) {
-    if (list->dtype() != DType::Int32 && list->dtype() != DType::Int64 && list->numel() > 0) {
-      fail<DTypeError>("the pattern is ", list->dtype(), "; it needs Int32 or Int64");
-    }
+    if (list->numel() > 0) check_index_dtype(*list, "the pattern");
   }
   const Tensor rows = kernels::copy_of(given.rows, DType::Int64);
   const Tensor columns = kernels::copy_of(given.columns, DType::Int64);
