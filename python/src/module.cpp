@@ -37,6 +37,7 @@ void bind_everything(const nb::module_& module) {
   bind_autograd(bind);
   bind_derivatives(bind);
   bind_recompute(bind);
+  bind_gradcheck(bind);
   bind_runtime(bind);
 
   // A second namespace, so that the package can take every name of the first.

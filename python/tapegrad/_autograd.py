@@ -1,20 +1,18 @@
-"""Custom ops and gradient checks."""
+"""Custom ops."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from tapegrad import _call_site, _core, _training, errors
+from tapegrad import _call_site, _core, errors
 from tapegrad._core import Tensor
 
-# Older pickles look for the guards here.
+# Older pickles look for the checks and the guards here.
+from tapegrad._gradcheck import gradcheck, gradgradcheck  # noqa: F401
 from tapegrad._guards import *  # noqa: F403
 
-if TYPE_CHECKING:
-    from tapegrad._results import GradcheckReport
-
-__all__ = ["CustomContext", "CustomOp", "gradcheck", "gradgradcheck"]
+__all__ = ["CustomContext", "CustomOp"]
 
 
 class CustomContext:
@@ -143,39 +141,3 @@ def _is_computed(value: Any, inputs: list[Tensor]) -> bool:
     """Whether this is a floating tensor or array other than an input."""
     is_floating = any(kind in str(getattr(value, "dtype", "")) for kind in ("float", "complex"))
     return is_floating and not any(value is x for x in inputs)
-
-
-def gradcheck(
-    function: Callable[..., Any],
-    inputs: Tensor | Iterable[Tensor],
-    *,
-    eps: float = 1e-6,
-    atol: float = 1e-6,
-    rtol: float = 1e-4,
-    fast: bool = False,
-    seed: int = 0,
-    module: Any = None,
-) -> GradcheckReport:
-    """Compares backward of `function(*inputs)` with finite differences, on 64-bit copies.
-
-    `fast` compares random projections instead of every derivative. The parameters of `module` are
-    checked too; if `function` is itself an `nn.Module`, it is the default.
-    """
-    owner = function if module is None and hasattr(function, "_tensor_slots") else module
-    if owner is None:
-        return _core._gradcheck(function, inputs, eps, atol, rtol, fast, seed)
-    return _training.gradcheck(owner._tensor_slots(), function, inputs, eps, atol, rtol, fast, seed)
-
-
-def gradgradcheck(
-    function: Callable[..., Any],
-    inputs: Tensor | Iterable[Tensor],
-    *,
-    eps: float = 1e-6,
-    atol: float = 1e-6,
-    rtol: float = 1e-4,
-    fast: bool = False,
-    seed: int = 0,
-) -> GradcheckReport:
-    """The same for second derivatives: `gradcheck` of the function's backward."""
-    return _core._gradgradcheck(function, inputs, eps, atol, rtol, fast, seed)

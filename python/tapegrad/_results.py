@@ -150,7 +150,7 @@ class GradcheckElement:
 class GradcheckReport:
     """The outcome of a check, and the derivative that came out worst. True if the check passed."""
 
-    verdict: Literal["passed", "kink", "wrong_gradient", "not_finite"]
+    verdict: Literal["passed", "kink", "wrong_gradient", "not_finite", "inconclusive"]
     checked: int
     failed: int
     input: GradcheckElement
@@ -163,6 +163,10 @@ class GradcheckReport:
     projected: bool
     order: int
     text: str
+    op: str = ""
+    site: str = ""
+    diagnosis: str = ""
+    sensitivity: float = 0.0
 
     def __bool__(self) -> bool:
         return self.verdict == "passed"

@@ -1,9 +1,6 @@
 #include "autograd/src/backward/engine.h"
 
-#include <tapegrad/detail/interrupts.h>
-
 #include <algorithm>
-#include <atomic>
 
 #include "autograd/src/recompute/recomputed_values.h"
 #include "autograd/src/recompute/runs.h"
@@ -16,8 +13,6 @@
 
 namespace tapegrad {
 namespace {
-
-constinit std::atomic<detail::InterruptCheck> interrupt_check{nullptr};
 
 void run_hooks(const Node& node, const HookList& hooks, Gradient& gradient) {
   // A copy, since a hook may remove itself.
@@ -46,12 +41,6 @@ void release_saved(Node& node) {
 }
 
 }  // namespace
-
-void detail::set_interrupt_check(InterruptCheck check) noexcept { interrupt_check = check; }
-
-void check_for_interrupt() {
-  if (const detail::InterruptCheck check = interrupt_check.load(std::memory_order_relaxed)) check();
-}
 
 void BackwardPass::restrict_to(std::span<const Edge> roots, std::span<const Edge> targets) {
   restricted_ = true;

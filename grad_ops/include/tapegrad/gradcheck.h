@@ -15,9 +15,10 @@ namespace tapegrad {
 using GradcheckFunction = std::function<TensorList(const std::vector<Tensor>&)>;
 
 struct GradcheckOptions {
-  /// The step of the central differences.
+  /// The step of the central differences. Any other value than this one turns the search off.
   double eps = 1e-6;
-  /// A derivative passes within `atol + rtol * |numerical|`, plus the differences' own rounding.
+  /// A derivative passes within `atol + rtol * |numerical|`, plus the differences' own error.
+  /// While `atol` has this value, an adaptive check applies it only to slopes lost in the noise.
   double atol = 1e-6;
   double rtol = 1e-4;
   /// Compares random projections of the Jacobian instead of every derivative: a few calls for each
@@ -25,9 +26,13 @@ struct GradcheckOptions {
   bool fast = false;
   /// Seeds the check's own generator. The default generator is not drawn from.
   uint64_t seed = 0;
+  /// Searches for each input's step, measures the noise, and looks for the faulty op. Without it,
+  /// there is one step and one tolerance for all.
+  bool adaptive = true;
+  /// Float64, or Float32 for kernels that have no other type. Complex inputs follow it.
+  DType dtype = DType::Float64;
 };
 
-/// From best to worst.
 enum class GradcheckVerdict {
   Passed,
   /// The one-sided slopes disagree, so there is no derivative here to compare with.
@@ -36,6 +41,8 @@ enum class GradcheckVerdict {
   WrongGradient,
   /// A derivative is NaN or infinite.
   NotFinite,
+  /// Differences cannot tell a right gradient from a wrong one here.
+  Inconclusive,
 };
 
 /// One element of one of a function's inputs or outputs.
@@ -71,14 +78,23 @@ struct GradcheckReport {
   /// the gradients of the function's outputs follow its inputs as further inputs.
   int order = 1;
 
+  /// The op whose backward is wrong, and as "file:line" where a custom op was called or a hook
+  /// registered. Empty if no single op is at fault.
+  std::string op = {};
+  std::string site = {};
+  /// What the error looks like and what causes it, or why the check says little. A line for each.
+  std::string diagnosis = {};
+  /// In fast mode: an error of this size in any one derivative would have been seen.
+  double sensitivity = 0;
+
   explicit operator bool() const noexcept { return verdict == GradcheckVerdict::Passed; }
 };
 
 std::string to_string(const GradcheckReport& report);
 std::ostream& operator<<(std::ostream& out, const GradcheckReport& report);
 
-/// Compares backward with finite differences for every floating or complex input, on Float64 or
-/// Complex128 copies. Other inputs pass through. No tensor's stored gradient changes.
+/// Compares backward with finite differences for every floating or complex input, on copies in the
+/// options' dtype. Other inputs pass through. No tensor's stored gradient changes.
 [[nodiscard]] GradcheckReport gradcheck(const GradcheckFunction& function, const TensorList& inputs,
                                         const GradcheckOptions& options = {});
 

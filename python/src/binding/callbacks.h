@@ -16,6 +16,9 @@ Tensors returned_tensors(nb::handle result, const char* who);
 /// Calls `function(*inputs)`. It needs the GIL, and must not outlive `function`.
 GradcheckFunction function_to_check(nb::handle function);
 
+/// From a tuple of the fields, in order.
+GradcheckOptions read(Argument argument, As<GradcheckOptions>);
+
 nb::object to_python(const GradcheckReport& report);
 
 }  // namespace tapegrad::python

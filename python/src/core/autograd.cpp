@@ -1,9 +1,8 @@
-// Backward, hooks, guards, custom ops and gradcheck.
+// Backward, hooks, guards and custom ops.
 
 #include <tapegrad/autograd.h>
 #include <tapegrad/custom_op.h>
 #include <tapegrad/detail/interrupts.h>
-#include <tapegrad/gradcheck.h>
 
 #include <algorithm>
 #include <array>
@@ -28,6 +27,16 @@ void raise_pending_signals() {
   const Clock::time_point end = Clock::now();
   next_check = end + std::clamp<Clock::duration>(50 * (end - start), std::chrono::microseconds(100),
                                                  std::chrono::milliseconds(250));
+}
+
+detail::ThrownFor classify_exception(const std::exception& error) {
+  using enum detail::ThrownFor;
+  const auto* raised = dynamic_cast<const nb::python_error*>(&error);
+  if (raised == nullptr) return Fault;
+  return with_gil([&] {
+    if (!raised->matches(PyExc_Exception)) return Interrupt;
+    return raised->matches(PyExc_ValueError) || raised->matches(PyExc_IndexError) ? Refusal : Fault;
+  });
 }
 
 nb::object register_hook(Self x, Argument hook) {
@@ -87,13 +96,6 @@ void close_guard(int64_t mode) {
   auto& stack = open_guards(mode);
   if (stack.empty()) throw AutogradError("guard: leave it on the thread that entered it");
   stack.pop_back();
-}
-
-template <GradcheckReport (*Check)(const GradcheckFunction&, const TensorList&,
-                                   const GradcheckOptions&)>
-nb::object check(nb::handle function, const TensorList& inputs, double eps, double atol,
-                 double rtol, bool fast, uint64_t seed) {
-  return to_python(Check(function_to_check(function), inputs, {eps, atol, rtol, fast, seed}));
 }
 
 void bind_autograd_members(const Binder& bind) {
@@ -168,16 +170,13 @@ void bind_autograd_functions(const Binder& bind) {
   bind.function("_close_guard(mode)", "", close_guard);
   bind.function("_call_custom_op(name, forward, inputs, has_jvp, once_differentiable)", "",
                 call_custom_op);
-  bind.function("_gradcheck(function, inputs, eps, atol, rtol, fast, seed) -> GradcheckReport", "",
-                check<gradcheck>);
-  bind.function("_gradgradcheck(function, inputs, eps, atol, rtol, fast, seed) -> GradcheckReport",
-                "", check<gradgradcheck>);
 }
 
 }  // namespace
 
 void bind_autograd(const Binder& bind) {
   detail::set_interrupt_check(raise_pending_signals);
+  detail::set_exception_classifier(classify_exception);
   bind_autograd_members(bind);
   bind_autograd_functions(bind);
 }

@@ -32,13 +32,11 @@ void bind_modules(const nb::module_& module) {
                      [](FlatModule& self, const StateDict& state, CallSite site) {
                        self.load_state_dict(state, site);
                      });
-  bind.function(
-      "gradcheck(module, function, inputs, eps, atol, rtol, fast, seed) -> GradcheckReport", "",
-      [](FlatModule& self, nb::handle function, const TensorList& inputs, double eps, double atol,
-         double rtol, bool fast, uint64_t seed) {
-        return to_python(
-            gradcheck(self, function_to_check(function), inputs, {eps, atol, rtol, fast, seed}));
-      });
+  bind.function("gradcheck(module, function, inputs, options) -> GradcheckReport", "",
+                [](FlatModule& self, nb::handle function, const TensorList& inputs,
+                   const GradcheckOptions& options) {
+                  return to_python(gradcheck(self, function_to_check(function), inputs, options));
+                });
 }
 
 }  // namespace tapegrad::python
