@@ -70,9 +70,10 @@ class CustomOp {
   /// `forward` maps inputs to outputs, unrecorded, and must not write to an input. `backward` maps
   /// the outputs' gradients to the inputs', where an undefined tensor means zeros.
   CustomOp(const std::string& name, Function forward, Function backward,
-           const CustomOpOptions& options = {});
+           const CustomOpOptions& options = {}, CallSite site = CallSite::here());
 
-  std::vector<Tensor> operator()(const std::vector<Tensor>& inputs) const;
+  std::vector<Tensor> operator()(const std::vector<Tensor>& inputs,
+                                 CallSite site = CallSite::here()) const;
 
  private:
   std::shared_ptr<const detail::CustomDefinition> definition_;

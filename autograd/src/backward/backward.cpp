@@ -3,6 +3,7 @@
 #include "autograd/src/backward/engine.h"
 #include "autograd/src/tape/record.h"
 #include "autograd/src/views/view_node.h"
+#include "tensor/src/diagnostics/witness.h"
 #include "tensor/src/loops/copy.h"
 
 namespace tapegrad {
@@ -22,6 +23,9 @@ Edge root_of(const Tensor& output) {
 }
 
 Tensor seed_for(const Tensor& output, const Tensor& given) {
+  if (witness != nullptr && !thread_state.grad_enabled) {
+    witness->on_unrecorded_op("a backward pass without create_graph", output);
+  }
   if (given.defined()) {
     if (given.shape() != output.shape()) {
       fail<ShapeError>("the gradient has shape ", given.shape(), "; it needs the output's, ",

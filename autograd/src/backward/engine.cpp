@@ -10,6 +10,8 @@
 #include "tensor/src/diagnostics/fail.h"
 #include "tensor/src/diagnostics/log.h"
 #include "tensor/src/diagnostics/profile_span.h"
+#include "tensor/src/diagnostics/witness.h"
+#include "tensor/src/loops/copy.h"
 
 namespace tapegrad {
 namespace {
@@ -18,13 +20,15 @@ void run_hooks(const Node& node, const HookList& hooks, Gradient& gradient) {
   // A copy, since a hook may remove itself.
   for (const auto& [number, hook] : HookList(hooks)) {
     Tensor value = gradient.take_owned();
-    Tensor replacement = (*hook)(value);
+    const Tensor before = witness != nullptr ? kernels::copy_of(value) : Tensor();
+    Tensor replacement = hook->call(value);
     if (!replacement.defined()) replacement = std::move(value);
     if (replacement.shape() != gradient.shape() || replacement.dtype() != gradient.dtype()) {
       throw AutogradError(join("backward: a hook on the result of ", node.name(), " returned ",
                                replacement.dtype(), replacement.shape(), "; it must return ",
                                gradient.dtype(), gradient.shape(), " or nothing"));
     }
+    if (before.defined()) witness->on_hook(node.name(), hook->site, before, replacement);
     gradient.add(std::move(replacement));
   }
 }

@@ -10,6 +10,7 @@ namespace {
 
 constinit std::atomic<detail::InterruptCheck> interrupt_check{nullptr};
 constinit std::atomic<detail::ThrownFor (*)(const std::exception&)> exception_classifier{nullptr};
+constinit std::atomic<CallSite (*)()> line_finder{nullptr};
 
 template <class... Types>
 bool is_one_of(const std::exception& error) {
@@ -34,6 +35,13 @@ detail::ThrownFor detail::reason_for(const std::exception& error) {
   }
   const auto classify = exception_classifier.load();
   return classify != nullptr ? classify(error) : ThrownFor::Fault;
+}
+
+void detail::set_line_finder(CallSite (*find)()) noexcept { line_finder = find; }
+
+CallSite detail::running_line(CallSite in_cpp) {
+  const auto find = line_finder.load();
+  return find != nullptr ? find() : in_cpp;
 }
 
 }  // namespace tapegrad

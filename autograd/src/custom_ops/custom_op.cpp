@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <map>
+#include <string_view>
 
 #include "autograd/src/custom_ops/custom_op_node.h"
 #include "autograd/src/tape/record.h"
+#include "tensor/src/diagnostics/witness.h"
 #include "tensor/src/loops/copy.h"
 
 namespace tapegrad {
@@ -55,19 +57,30 @@ std::vector<Tensor> run_forward(const detail::CustomDefinition& definition, Cust
   return outputs;
 }
 
+/// An op that is held in a std::function is called from the standard library's headers. Then the
+/// line that made it says more.
+CallSite users_line(CallSite call, const detail::CustomDefinition& definition) {
+  return std::string_view(call.file).ends_with("/invoke.h") ? definition.site : call;
+}
+
 }  // namespace
 
 CustomOp::CustomOp(const std::string& name, Function forward, Function backward,
-                   const CustomOpOptions& options) {
+                   const CustomOpOptions& options, CallSite site) {
   if (!forward || !backward) {
     throw ValueError(join("CustomOp: ", name, " has an empty forward or backward; pass both"));
   }
-  definition_ = std::make_shared<detail::CustomDefinition>(
-      detail::CustomDefinition{intern(name), std::move(forward), std::move(backward), options});
+  definition_ = std::make_shared<detail::CustomDefinition>(detail::CustomDefinition{
+      intern(name), std::move(forward), std::move(backward), options, site});
 }
 
-std::vector<Tensor> CustomOp::operator()(const std::vector<Tensor>& inputs) const {
+std::vector<Tensor> CustomOp::operator()(const std::vector<Tensor>& inputs, CallSite site) const {
   if (!definition_) throw ValueError("CustomOp: it was moved from; call the one it was moved to");
+  const int64_t witnessed_call =
+      witness != nullptr && std::ranges::all_of(inputs, &Tensor::defined) && is_recorded(inputs)
+          ? witness->on_custom_call(*this, definition_->name, inputs,
+                                    users_line(site, *definition_))
+          : -1;
   const OpScope scope(definition_->name, inputs);
   CustomContext context;
   const std::vector<Tensor> outputs = run_forward(*definition_, context, inputs);
@@ -82,6 +95,7 @@ std::vector<Tensor> CustomOp::operator()(const std::vector<Tensor>& inputs) cons
   if (outputs.empty() || !is_recorded(inputs)) return results;
 
   const auto node = make_ref<CustomOpNode>(definition_, context, inputs, outputs);
+  node->witnessed_call = witnessed_call;
   for (size_t output = 0; output < results.size(); ++output) {
     if (Edge edge = node->edge_of_output(output)) set_history(results[output], std::move(edge));
   }

@@ -191,8 +191,15 @@ void CustomOpNode::check_gradients(const Tensors& gradients, const CustomContext
 
 void CustomOpNode::backward(BackwardStep& step) {
   CustomContext context = context_for([&](int64_t input) { return step.needs(input); });
-  Tensors gradients = call_rule(definition_->backward, context, output_gradients(step));
+  const bool is_witnessed = witnessed_call >= 0 && witness != nullptr;
+  Tensors gradients;
+  {
+    const Tensors incoming = output_gradients(step);
+    if (is_witnessed) witness->on_custom_incoming(witnessed_call, incoming);
+    gradients = call_rule(definition_->backward, context, incoming);
+  }
   check_gradients(gradients, context);
+  if (is_witnessed) witness->on_custom_outgoing(witnessed_call, gradients);
   if (step.strong_zero()) {
     apply_strong_zeros(gradients, context_for([&](int64_t input) { return step.needs(input); }),
                        step);

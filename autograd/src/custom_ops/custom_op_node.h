@@ -15,6 +15,7 @@ struct detail::CustomDefinition {
   CustomFunction forward;
   CustomFunction backward;
   CustomOpOptions options;
+  CallSite site;
 };
 
 struct detail::CustomContextAccess {
@@ -35,6 +36,9 @@ class CustomOpNode final : public ListNode {
   }
 
   Edge edge_of_output(size_t output);
+
+  /// The number that a Witness gave this call, if one saw it.
+  int64_t witnessed_call = -1;
 
  private:
   using Tensors = std::vector<Tensor>;

@@ -1,4 +1,4 @@
-// Internal interface, open to grad_ops/src/derivatives/.
+// Internal interface, open to grad_ops/.
 #pragma once
 
 #include <functional>
@@ -9,7 +9,11 @@
 
 namespace tapegrad {
 
-using Hook = std::function<Tensor(const Tensor&)>;
+struct Hook {
+  std::function<Tensor(const Tensor&)> call;
+  CallSite site;
+};
+
 /// By a number that rises with each hook added, which is the order in which they run.
 using HookList = std::map<uint64_t, std::shared_ptr<Hook>>;
 

@@ -1,4 +1,4 @@
-// Internal interface, open to grad_ops/src/derivatives/.
+// Internal interface, open to grad_ops/.
 #pragma once
 
 #include <cstdint>

@@ -70,8 +70,8 @@ void check_gradient(const Tensor& x, const Tensor& values, const Shape& shape) {
 }  // namespace
 
 Tensor Tensor::detach() const {
-  note_unrecorded_read(*this);
-  return alias(*this, layout_of(*this));
+  const Tensor instead = note_unrecorded_read("detach", *this);
+  return instead.defined() ? instead : alias(*this, layout_of(*this));
 }
 
 bool Tensor::requires_grad() const { return is_tracked(*this); }
@@ -131,7 +131,7 @@ void Tensor::retain_grad() const {
   if (!retains_grad(*this)) store_gradient_of(*nodes_of_values(*this).back(), *this);
 }
 
-HookHandle Tensor::add_hook(std::function<Tensor(const Tensor&)> hook) const {
+HookHandle Tensor::add_hook(std::function<Tensor(const Tensor&)> hook, CallSite site) const {
   const OpScope scope("register_hook", {*this});
   if (!hook) fail<ValueError>("the hook is empty; pass a callable");
   if (is_repeated_change(*this)) return {};
@@ -142,7 +142,7 @@ HookHandle Tensor::add_hook(std::function<Tensor(const Tensor&)> hook) const {
     // The hook is destroyed after it has left the list, since that can run users' code.
     if (const auto alive = list.lock()) alive->extract(number);
   });
-  hooks->emplace(number, std::make_shared<Hook>(std::move(hook)));
+  hooks->emplace(number, std::make_shared<Hook>(Hook{std::move(hook), site}));
   return handle;
 }
 

@@ -80,7 +80,7 @@ void LinearMap::check_hooks_only_look() {
   for (const Node* node : section_.hooked()) {
     for (const auto& [number, hook] : HookList(*node->observers()->hooks)) {
       const Tensor zeros = kernels::filled(node->shape(), 0, node->dtype());
-      const Tensor replacement = [&, &call = *hook] {
+      const Tensor replacement = [&, &call = hook->call] {
         const CallbackScope callback;
         return call(zeros);
       }();

@@ -18,30 +18,33 @@ bool is_checked(const TensorSlot& slot) {
   return slot.is_parameter && slot.tensor->requires_grad();
 }
 
-DType widened(DType dtype) {
-  return is_differentiable(dtype) ? promote_types(dtype, DType::Float64) : dtype;
+/// `real`, or its complex twin, for a dtype that has gradients.
+DType checked_dtype(DType dtype, DType real) {
+  if (is_complex(dtype)) return promote_types(real, DType::Complex64);
+  return is_floating(dtype) ? real : dtype;
 }
 
-/// Swaps a module's tensors for 64-bit copies. The destructor restores them, and the state of the
-/// default generator.
-class Float64StateGuard {
+/// Swaps a module's tensors for copies in the check's dtype. The destructor restores them, and the
+/// state of the default generator.
+class CheckedStateGuard {
  public:
   /// `parameters` points to the values for the parameters that are checked, in order.
-  Float64StateGuard(const nn::Module& module, const Tensor* parameters) {
+  CheckedStateGuard(const nn::Module& module, const Tensor* parameters, DType real) {
     for (const TensorSlot& slot : ModuleAccess::slots(module)) {
       handles_.emplace_back(slot.tensor, *slot.tensor);
     }
     for (const TensorSlot& slot : ModuleAccess::distinct_slots(module)) {
       const Tensor& original = *slot.tensor;
       const Tensor values = is_checked(slot) ? *parameters++ : original.detach();
-      swaps_.emplace_back(original, cast_with_layout(original, values, widened(original.dtype())));
+      swaps_.emplace_back(
+          original, cast_with_layout(original, values, checked_dtype(original.dtype(), real)));
     }
     swap_all();
   }
-  Float64StateGuard(const Float64StateGuard&) = delete;
-  Float64StateGuard& operator=(const Float64StateGuard&) = delete;
+  CheckedStateGuard(const CheckedStateGuard&) = delete;
+  CheckedStateGuard& operator=(const CheckedStateGuard&) = delete;
 
-  ~Float64StateGuard() {
+  ~CheckedStateGuard() {
     swap_all();
     // A forward pass may have assigned a new tensor to a buffer.
     for (const auto& [slot, handle] : handles_) *slot = handle;
@@ -69,7 +72,7 @@ GradcheckReport gradcheck(nn::Module& module, const GradcheckFunction& function,
     if (is_checked(slot)) arguments.push_back(*slot.tensor);
   }
   const auto run_on_copies = [&](const std::vector<Tensor>& given) {
-    const Float64StateGuard guard(module, given.data() + input_count);
+    const CheckedStateGuard guard(module, given.data() + input_count, options.dtype);
     std::vector<Tensor> outputs = function({given.begin(), given.begin() + input_count}).tensors();
     // An output may be a parameter or a view of one, which is about to be swapped back.
     for (Tensor& output : outputs) {

@@ -153,13 +153,14 @@ void mark_as_copy(nb::handle capsule) {
   if (VersionedHead* head = head_of(capsule)) head->flags |= kIsCopied;
 }
 
-nb::object share(const Tensor& x) {
+nb::object share(const Tensor& tensor) {
   detail::refuse_if_tracing("numpy");
+  const Tensor x = tensor.detach();
   const std::vector<size_t> shape(x.shape().begin(), x.shape().end());
   // Consumers take a null pointer for a missing array, even when it has no elements.
   alignas(16) static char nothing[16];
   void* data = x.numel() == 0 ? nothing : const_cast<void*>(x.data<const void>());
-  const nb::capsule owner = owner_of(x.detach());
+  const nb::capsule owner = owner_of(x);
   const auto dtype = dlpack_dtype(x.dtype());
   if (x.is_read_only()) {
     return nb::cast(nb::ndarray<nb::array_api, nb::ro>(data, shape.size(), shape.data(), owner,

@@ -39,11 +39,13 @@ detail::ThrownFor classify_exception(const std::exception& error) {
   });
 }
 
-nb::object register_hook(Self x, Argument hook) {
+nb::object register_hook(Self x, Argument hook, CallSite site) {
   if (PyCallable_Check(hook.value.ptr()) == 0) hook.refuse("a callable");
-  return nb::cast(x.register_hook([kept = Kept::callback(hook.value)](const Tensor& gradient) {
-    return with_gil([&] { return returned_tensor(kept.get()(to_python(gradient)), "a hook"); });
-  }));
+  return nb::cast(x.register_hook(
+      [kept = Kept::callback(hook.value)](const Tensor& gradient) {
+        return with_gil([&] { return returned_tensor(kept.get()(to_python(gradient)), "a hook"); });
+      },
+      site));
 }
 
 nb::list needs_of(const CustomContext& context, size_t inputs) {
@@ -177,6 +179,7 @@ void bind_autograd_functions(const Binder& bind) {
 void bind_autograd(const Binder& bind) {
   detail::set_interrupt_check(raise_pending_signals);
   detail::set_exception_classifier(classify_exception);
+  detail::set_line_finder([] { return with_gil(python_call_site); });
   bind_autograd_members(bind);
   bind_autograd_functions(bind);
 }

@@ -2,7 +2,7 @@
 
 namespace tapegrad {
 
-/// Where a write was made, for backward's error message. `file` must outlive the tensor.
+/// Where a write or a call was made, for an error or a report. `file` must outlive the tensor.
 struct CallSite {
   const char* file = "";
   int line = 0;

@@ -119,7 +119,7 @@ class Tensor {
   /// Calls `hook(gradient)` in each backward pass. A defined tensor that it returns replaces the
   /// gradient; it may also return nothing.
   template <class Hook>
-  HookHandle register_hook(Hook hook) const;
+  HookHandle register_hook(Hook hook, CallSite site = CallSite::here()) const;
 
   /// Adds the gradient of this one-element tensor to every leaf that it depends on.
   void backward() const;
@@ -162,7 +162,7 @@ class Tensor {
   void read_all(void* values, DType as) const;
   void check_not_read_only() const;
   [[noreturn]] void fail_element_type(DType asked) const;
-  HookHandle add_hook(std::function<Tensor(const Tensor&)> hook) const;
+  HookHandle add_hook(std::function<Tensor(const Tensor&)> hook, CallSite site) const;
 
   detail::TensorHeader* header_ = nullptr;
 };
@@ -196,14 +196,16 @@ class HookHandle {
 };
 
 template <class Hook>
-HookHandle Tensor::register_hook(Hook hook) const {
+HookHandle Tensor::register_hook(Hook hook, CallSite site) const {
   if constexpr (std::is_void_v<std::invoke_result_t<Hook&, const Tensor&>>) {
-    return add_hook([hook = std::move(hook)](const Tensor& gradient) mutable {
-      hook(gradient);
-      return Tensor();
-    });
+    return add_hook(
+        [hook = std::move(hook)](const Tensor& gradient) mutable {
+          hook(gradient);
+          return Tensor();
+        },
+        site);
   } else {
-    return add_hook(std::move(hook));
+    return add_hook(std::move(hook), site);
   }
 }
 

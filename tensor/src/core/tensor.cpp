@@ -117,25 +117,26 @@ bool Tensor::is_read_only() const { return impl(*this).storage->read_only(); }
 int64_t Tensor::version() const { return impl(*this).storage->version; }
 
 void Tensor::read_item(void* value, DType as) const {
-  note_unrecorded_read(*this);
+  const Tensor instead = note_unrecorded_read("item", *this);
   const OpScope scope("item", {*this});
   if (numel() != 1) {
     fail<ShapeError>("needs one element, got shape ", shape(), "; reduce it, or use to_vector");
   }
-  detail::cast_element(bytes_of(*this), dtype(), value, as);
+  detail::cast_element(bytes_of(instead.defined() ? instead : *this), dtype(), value, as);
 }
 
 size_t Tensor::readable_count() const {
-  note_unrecorded_read(*this);
   const OpScope scope("to_vector", {*this});
   return static_cast<size_t>(numel());
 }
 
 void Tensor::read_all(void* values, DType as) const {
+  const Tensor instead = note_unrecorded_read("to_vector", *this);
   if (numel() == 0) return;
   const auto bytes = static_cast<size_t>(numel() * element_size(as));
   Ref<Storage> buffer = Storage::borrow(static_cast<std::byte*>(values), bytes, {});
-  kernels::copy(wrap_storage(std::move(buffer), contiguous_layout(shape()), as), *this);
+  kernels::copy(wrap_storage(std::move(buffer), contiguous_layout(shape()), as),
+                instead.defined() ? instead : *this);
 }
 
 void Tensor::check_not_read_only() const {

@@ -1,4 +1,4 @@
-// Internal interface, open to ops/.
+// Internal interface, open to ops/, grad_ops/src/gradcheck/.
 #pragma once
 
 #include <tapegrad/tensor.h>

@@ -8,6 +8,7 @@
 #include "tensor/src/diagnostics/log.h"
 #include "tensor/src/diagnostics/op_interceptor.h"
 #include "tensor/src/diagnostics/profile_span.h"
+#include "tensor/src/diagnostics/witness.h"
 #include "tensor/src/loops/copy.h"
 #include "tensor/src/memory/allocator.h"
 #include "tensor/src/threads/once.h"
@@ -67,6 +68,11 @@ OpScope::Watch* OpScope::enter_slow_path(const char* name, std::span<const Argum
     if (argument.tensor != nullptr && !argument.tensor->defined()) detail::fail_undefined();
   }
   if (tracing()) trace(name, arguments);
+  if (witness != nullptr && !thread_state.grad_enabled) {
+    for (const auto& [x] : arguments) {
+      if (x != nullptr && x->requires_grad()) witness->on_unrecorded_op(name, *x);
+    }
+  }
   if (!thread_state.detect_anomaly && op_tracer_count.load(std::memory_order_relaxed) == 0) {
     return nullptr;
   }

@@ -1,10 +1,13 @@
 #pragma once
 
+#include <tapegrad/call_site.h>
+
 #include <exception>
 
+// What a language binding tells the library of the code that it runs.
 namespace tapegrad::detail {
 
-/// For a language binding. A backward pass calls it after each node, and stops if it throws.
+/// A backward pass calls it after each node, and stops if it throws.
 using InterruptCheck = void (*)();
 
 void set_interrupt_check(InterruptCheck check) noexcept;
@@ -20,7 +23,12 @@ enum class ThrownFor {
 
 ThrownFor reason_for(const std::exception& error);
 
-/// For a language binding, which knows its own exceptions. It answers Fault for any other.
+/// The binding knows its own exceptions, and answers Fault for any other.
 void set_exception_classifier(ThrownFor (*classify)(const std::exception&)) noexcept;
+
+/// The line of the binding's language that is running, or without a binding `in_cpp`.
+CallSite running_line(CallSite in_cpp);
+
+void set_line_finder(CallSite (*find)()) noexcept;
 
 }  // namespace tapegrad::detail
