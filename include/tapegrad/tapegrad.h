@@ -5,6 +5,7 @@
 #include <tapegrad/arrays.h>
 #include <tapegrad/attention.h>
 #include <tapegrad/autograd.h>
+#include <tapegrad/check_gradient.h>
 #include <tapegrad/convolution.h>
 #include <tapegrad/creation.h>
 #include <tapegrad/custom_op.h>
