@@ -38,6 +38,7 @@ void bind_everything(const nb::module_& module) {
   bind_derivatives(bind);
   bind_recompute(bind);
   bind_gradcheck(bind);
+  bind_check_gradient(bind);
   bind_runtime(bind);
 
   // A second namespace, so that the package can take every name of the first.

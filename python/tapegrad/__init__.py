@@ -15,6 +15,7 @@ from tapegrad import _copying, _numpy_calls
 from tapegrad import nn as nn
 from tapegrad import optim as optim
 from tapegrad._autograd import *
+from tapegrad._check_gradient import *
 from tapegrad._dtypes import DType as DType
 from tapegrad._fuse import *
 from tapegrad._gradcheck import *

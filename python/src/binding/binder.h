@@ -135,6 +135,7 @@ void bind_autograd(const Binder& bind);
 void bind_derivatives(const Binder& bind);
 void bind_recompute(const Binder& bind);
 void bind_gradcheck(const Binder& bind);
+void bind_check_gradient(const Binder& bind);
 void bind_runtime(const Binder& bind);
 void bind_modules(const nb::module_& module);
 void bind_layers(const nb::module_& module);
