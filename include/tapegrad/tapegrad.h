@@ -6,6 +6,7 @@
 #include <tapegrad/attention.h>
 #include <tapegrad/autograd.h>
 #include <tapegrad/check_gradient.h>
+#include <tapegrad/check_op.h>
 #include <tapegrad/convolution.h>
 #include <tapegrad/creation.h>
 #include <tapegrad/custom_op.h>
