@@ -29,7 +29,8 @@ INSIDES = re.compile(
     r"\b(impl(?=\()|TensorImpl|TensorAccess|History|Storage|wrap_storage|WriteLog|PendingWrite"
     r"|GradSlot|set_history|exchange_node|carry_retain_grad|detach_from_base)\b"
 )
-DEPENDENCY = re.compile(r"(oneapi|tbb|hwy|spdlog|fmt|Eigen|nlohmann)/|(zip|zlib|mpi)\.h")
+DEPENDENCY = re.compile(r"(oneapi|tbb|hwy|spdlog|fmt|Eigen|nlohmann|gtest)/|(zip|zlib|mpi)\.h")
+OPT_IN_HEADERS = ("/eigen.h", "/gtest.h")
 
 
 class Tree:
@@ -73,7 +74,7 @@ class Tree:
         if {".", ".."} & set(header.split("/")) or header.startswith("/"):
             return "is not named from the top of the tree, which hides its layer"
         if layer is None:
-            leaks = is_public and not source.endswith("/eigen.h") and DEPENDENCY.match(header)
+            leaks = is_public and not source.endswith(OPT_IN_HEADERS) and DEPENDENCY.match(header)
             return "puts a dependency into a public header" if leaks else None
         if folder in LAYERS and LAYERS.index(layer) > LAYERS.index(folder):
             return f"points up, from {folder}/ to {layer}/"

@@ -1,6 +1,7 @@
 #pragma once
 
-// All of tapegrad but the opt-in <tapegrad/eigen.h> and <tapegrad/distributed.h>.
+// All of tapegrad but the opt-in <tapegrad/eigen.h>, <tapegrad/gtest.h> and
+// <tapegrad/distributed.h>.
 
 #include <tapegrad/arrays.h>
 #include <tapegrad/attention.h>
