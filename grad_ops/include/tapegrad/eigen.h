@@ -56,8 +56,7 @@ Tensor borrow_from_eigen(Dense& dense, BlobOptions options) {
 template <class T>
 class EigenView : public detail::EigenMap<T> {
  public:
-  explicit EigenView(const Tensor& x)
-      : detail::EigenMap<T>(detail::eigen_map<T>(x)), owner_(x.detach()) {}
+  explicit EigenView(const Tensor& x) : EigenView(x.detach(), std::in_place) {}
   EigenView(const EigenView&) = default;
 
   /// Like any map, it assigns elements.
@@ -68,6 +67,9 @@ class EigenView : public detail::EigenMap<T> {
   using detail::EigenMap<T>::operator=;
 
  private:
+  EigenView(Tensor owner, std::in_place_t /*detached*/)
+      : detail::EigenMap<T>(detail::eigen_map<T>(owner)), owner_(std::move(owner)) {}
+
   Tensor owner_;
 };
 

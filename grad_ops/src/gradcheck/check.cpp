@@ -13,6 +13,25 @@
 namespace tapegrad {
 namespace {
 
+void explain(const Probe& probe, Findings& findings, Suspects suspects) {
+  GradcheckReport& report = findings.report;
+  const bool has_cause = suspects == Suspects::OnTheTape && assign_blame(probe, findings);
+  if (report.checked == 0) {
+    report.diagnosis = "no floating or complex output or input has any elements";
+  } else if (report && !findings.has_slope) {
+    report.diagnosis = "EVERY SLOPE IS ZERO here, both ways, so this says little about backward";
+  } else if (report.verdict == GradcheckVerdict::WrongGradient && !has_cause) {
+    const std::string form = describe_error(probe, findings);
+    if (!form.empty()) add_to_diagnosis(report, "the gradient " + form);
+    if (suspects == Suspects::None) return;
+    add_to_diagnosis(report,
+                     "no custom op, hook or detach() explains it; look for a tracked tensor "
+                     "that is read or written through data()");
+  }
+}
+
+}  // namespace
+
 void check_options(const GradcheckOptions& options) {
   if (!(options.eps > 0 && options.atol >= 0 && options.rtol >= 0) ||
       !std::isfinite(options.eps + options.atol + options.rtol)) {
@@ -25,21 +44,6 @@ void check_options(const GradcheckOptions& options) {
                      "; it needs Float64 or Float32, which complex inputs follow");
   }
 }
-
-void explain(const Probe& probe, Findings& findings, Suspects suspects) {
-  GradcheckReport& report = findings.report;
-  const bool has_cause = suspects == Suspects::OnTheTape && assign_blame(probe, findings);
-  if (report.checked == 0) {
-    report.diagnosis = "no floating or complex output or input has any elements";
-  } else if (report && !findings.has_slope) {
-    report.diagnosis = "EVERY SLOPE IS ZERO here, both ways, so this says little about backward";
-  } else if (report.verdict == GradcheckVerdict::WrongGradient && !has_cause) {
-    const std::string form = describe_error(probe, findings);
-    if (!form.empty()) add_to_diagnosis(report, "the gradient " + form);
-  }
-}
-
-}  // namespace
 
 GradcheckReport run_gradcheck(const GradcheckFunction& function, const std::vector<Tensor>& inputs,
                               const GradcheckOptions& options, Suspects suspects, int order) {

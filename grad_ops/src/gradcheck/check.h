@@ -12,6 +12,8 @@ enum class Suspects {
   None,
 };
 
+void check_options(const GradcheckOptions& options);
+
 /// `gradcheck`, under the name of the running op.
 GradcheckReport run_gradcheck(const GradcheckFunction& function, const std::vector<Tensor>& inputs,
                               const GradcheckOptions& options, Suspects suspects, int order = 1);

@@ -67,6 +67,12 @@ bool has_custom_ops_or_hooks(const std::vector<Tensor>& results, uint64_t first_
 
 }  // namespace
 
+double largest_size(std::span<const double> values) {
+  double largest = 0;
+  for (const double value : values) largest = std::max(largest, std::abs(value));
+  return largest;
+}
+
 Weights random_weights(size_t count, Generator& generator) {
   Weights weights;
   weights.reserve(count);

@@ -8,12 +8,16 @@
 #include <span>
 #include <vector>
 
+#include "grad_ops/src/gradcheck/allowances.h"
 #include "tensor/src/loops/function_ref.h"
 #include "tensor/src/memory/allocator.h"
 
 namespace tapegrad {
 
 using Reals = PoolVector<double>;
+
+/// Zero if there are none. NaNs are left out.
+double largest_size(std::span<const double> values);
 
 /// The weight of one of the inputs' real numbers, or of one of the outputs'.
 struct Weighted {
@@ -75,6 +79,7 @@ class Probe {
         const GradcheckOptions& options);
 
   const GradcheckOptions& options() const { return options_; }
+  const Allowances& allowed() const { return allowed_; }
   const std::vector<TensorRange>& inputs() const { return input_ranges_; }
   const std::vector<TensorRange>& outputs() const { return output_ranges_; }
   const Reals& point() const { return point_; }
@@ -100,6 +105,7 @@ class Probe {
 
   const GradcheckFunction& function_;
   GradcheckOptions options_;
+  Allowances allowed_{options_};
   std::vector<Tensor> originals_;
   std::vector<TensorRange> input_ranges_;
   Reals point_;

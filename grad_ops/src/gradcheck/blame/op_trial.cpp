@@ -22,12 +22,6 @@ Tensor widened_for_trial(const Tensor& x) {
   return is_differentiable(x.dtype()) ? x.to(promote_types(x.dtype(), DType::Float64)) : x;
 }
 
-double largest_size(std::span<const double> values) {
-  double largest = 0;
-  for (const double value : values) largest = std::max(largest, std::abs(value));
-  return largest;
-}
-
 bool is_a_fault(const GradcheckReport& report) {
   return report.verdict == GradcheckVerdict::WrongGradient ||
          (report.verdict == GradcheckVerdict::NotFinite && std::isfinite(report.numerical));

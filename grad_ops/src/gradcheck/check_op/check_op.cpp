@@ -5,10 +5,10 @@
 #include <ostream>
 #include <sstream>
 
+#include "grad_ops/src/gradcheck/check.h"
 #include "grad_ops/src/gradcheck/check_op/checks.h"
 #include "tensor/src/diagnostics/fail.h"
 #include "tensor/src/diagnostics/op_scope.h"
-#include "tensor/src/loops/copy.h"
 
 namespace tapegrad {
 namespace op_checks {
@@ -20,19 +20,6 @@ constexpr std::pair<const char*, OpCheck (*)(const Subject&)> kChecks[] = {
     {"each input alone", each_input_alone}, {"empty inputs", empty_inputs},
     {"inputs unchanged", inputs_unchanged}, {"thread counts", thread_counts},
 };
-
-/// Bad options are the caller's mistake, and must not be taken for a fault of the op.
-void refuse_bad_options(const GradcheckOptions& options) {
-  if (options.dtype != DType::Float64 && options.dtype != DType::Float32) {
-    throw DTypeError(join("check_op: dtype is ", options.dtype, "; use Float64 or Float32"));
-  }
-  try {
-    const auto identity = [](const Tensors& in) { return in; };
-    static_cast<void>(gradcheck(identity, kernels::filled(Shape(), 1, options.dtype), options));
-  } catch (const ValueError& error) {
-    throw ValueError(join("check_op: ", error.what()));
-  }
-}
 
 }  // namespace
 
@@ -55,9 +42,13 @@ void note_fault(std::string& faults, const std::string& label, FunctionRef<std::
 CheckOpReport check_op(const GradcheckFunction& function, const TensorList& inputs,
                        const GradcheckOptions& options) {
   if (!function) throw ValueError("check_op: got an empty function; pass the one to check");
+  {
+    // Bad options are the caller's mistake, and must not be taken for a fault of the op.
+    const ScopedValue name(thread_state.op, "check_op");
+    check_options(options);
+  }
   const CallbackScope ops_keep_their_names;
   const EnableGradGuard recording;
-  op_checks::refuse_bad_options(options);
   const op_checks::Subject op(function, inputs.tensors(), options);
   if (std::ranges::none_of(op.plain().outputs, &Tensor::defined)) {
     throw ValueError("check_op: the function returned no tensor; return the op's results");

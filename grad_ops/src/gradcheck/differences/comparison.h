@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <optional>
 
 #include "grad_ops/src/gradcheck/differences/line.h"
@@ -7,25 +8,11 @@
 
 namespace tapegrad {
 
-/// What the options mean for their dtype.
-struct Allowances {
-  explicit Allowances(const GradcheckOptions& options);
-
-  double epsilon;
-  double rtol;
-  /// Zero unless the user has set `atol`.
-  double given_atol;
-  /// A slope up to this size counts as zero if it is lost in the noise.
-  double negligible;
-  /// Against the largest slope, an error of this share is within what an ordinary check can see.
-  double faint_share;
-};
-
 /// Backward's slope along a line, of one output or a weighted sum of some.
 struct Comparison {
   Direction of;
   double analytic = 0;
-  /// For a projection: the size that its slope has unless the terms happen to cancel.
+  /// For a projection: the root of the sum of the squares of its slope's terms.
   double typical = 0;
   /// The largest slopes, by backward, between this input tensor and this output tensor; and among
   /// those along this line.
@@ -35,6 +22,16 @@ struct Comparison {
   double largest_term = 0;
   /// Holds a projection to the precision that differences have, so that one element shows in it.
   bool is_strict = false;
+
+  double rtol(const Allowances& allowed) const {
+    return is_strict ? allowed.faint_share / 16 : allowed.rtol;
+  }
+  /// The largest slope that shares this one's input or output.
+  double largest_beside(const Line& line) const {
+    return std::max(largest_on_line, largest_term / line.scale());
+  }
+  /// What `rtol` is a share of, given the slope by differences.
+  double size_with(double slope) const { return typical > 0 ? typical : std::abs(slope); }
 };
 
 struct Judgement {
@@ -61,6 +58,9 @@ Judgement first_differences(const Line& line, const Comparison& comparison);
 
 /// By one step and the options' tolerances alone.
 Judgement judge_at_fixed_step(Line& line, const Comparison& comparison);
+
+/// For one output: a short cut for the zeros that make up most Jacobians, which pass.
+bool is_plain_zero(const Line& line, const Comparison& comparison);
 
 /// Nothing if the first step cannot settle it, as it does in an ordinary check.
 std::optional<Judgement> judge_first_step(Line& line, const Comparison& comparison);

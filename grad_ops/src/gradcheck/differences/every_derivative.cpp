@@ -18,10 +18,18 @@ class FullCheck {
       scales_.insert(scales_.end(), scales.begin(), scales.end());
     }
     for (size_t output = 0; output < probe.values().size(); ++output) outputs_.push_back({output});
-    for (const Weighted& output : outputs_) {
-      const Reals& row = jacobian_.emplace_back(probe.gradient_of({&output, 1}));
-      double& largest = largest_terms_.emplace_back();
-      for (size_t i = 0; i < row.size(); ++i) keep_larger(largest, row[i] * scales_[i]);
+    for (const TensorRange& output : probe.outputs()) {
+      Reals& in_column = largest_in_column_.emplace_back(scales_.size());
+      for (const Weighted& unit : output.of(outputs_)) {
+        const Reals& row = jacobian_.emplace_back(probe.gradient_of({&unit, 1}));
+        double term = 0;
+        for (size_t i = 0; i < row.size(); ++i) {
+          if (row[i] == 0 || !std::isfinite(row[i])) continue;
+          term = std::max(term, std::abs(row[i]) * scales_[i]);
+          in_column[i] = std::max(in_column[i], std::abs(row[i]));
+        }
+        largest_terms_.push_back(term);
+      }
     }
     if (probe.options().adaptive && !outputs_.empty()) {
       mixed_gradient_ = probe.gradient_of(mixed_outputs_);
@@ -31,8 +39,8 @@ class FullCheck {
   Findings run() {
     for (const TensorRange& input : probe_.inputs()) {
       largest_.clear();
-      for (const TensorRange& output : probe_.outputs()) {
-        largest_.push_back(largest_slope(output, input.begin, input.end));
+      for (const Reals& in_column : largest_in_column_) {
+        largest_.push_back(largest_size(std::span(in_column).subspan(input.begin, input.size())));
       }
       std::vector<Weights> idle(probe_.outputs().size());
       for (size_t position = input.begin; position < input.end; ++position) {
@@ -45,18 +53,6 @@ class FullCheck {
   }
 
  private:
-  static void keep_larger(double& largest, double value) {
-    if (std::isfinite(value)) largest = std::max(largest, std::abs(value));
-  }
-
-  double largest_slope(const TensorRange& output, size_t begin, size_t end) const {
-    double largest = 0;
-    for (size_t row = output.begin; row < output.end; ++row) {
-      for (size_t i = begin; i < end; ++i) keep_larger(largest, jacobian_[row][i]);
-    }
-    return largest;
-  }
-
   Line line_of(size_t position) const {
     const Weighted unit{position};
     return {probe_, {&unit, 1}, {&scales_[position], 1}};
@@ -65,7 +61,7 @@ class FullCheck {
   /// Those of one input number with output tensor k.
   PoolVector<Comparison> comparisons_of(size_t position, size_t k) const {
     const TensorRange& output = probe_.outputs()[k];
-    const double largest_on_line = largest_slope(output, position, position + 1);
+    const double largest_on_line = largest_in_column_[k][position];
     PoolVector<Comparison> comparisons;
     comparisons.reserve(output.size());
     for (size_t row = output.begin; row < output.end; ++row) {
@@ -86,6 +82,10 @@ class FullCheck {
       const size_t earlier = open.size();
       const PoolVector<Comparison> comparisons = comparisons_of(position, k);
       for (const Comparison& comparison : comparisons) {
+        if (findings_.report.checked > 0 && is_plain_zero(line, comparison)) {
+          ++findings_.report.checked;
+          continue;
+        }
         const std::optional<Judgement> found = judge_first_step(line, comparison);
         found ? findings_.add(line, comparison, *found) : open.push_back(comparison);
       }
@@ -143,7 +143,7 @@ class FullCheck {
   /// A backward that takes the largest of some gradients for their sum, say, is right for one
   /// output at a time. So it is also given all at once.
   void check_linearity() {
-    const Allowances allowed(probe_.options());
+    const Allowances& allowed = probe_.allowed();
     Reals sums(scales_.size());
     Reals sizes(scales_.size());
     for (const auto& [row, weight] : mixed_outputs_) {
@@ -152,7 +152,7 @@ class FullCheck {
         sizes[i] += std::abs(weight * jacobian_[row][i]);
       }
     }
-    const double largest = sizes.empty() ? 0 : std::ranges::max(sizes);
+    const double largest = largest_size(sizes);
     for (size_t i = 0; i < sums.size(); ++i) {
       const double tolerance = allowed.given_atol + 10 * allowed.rtol * sizes[i] +
                                std::max(allowed.faint_share * largest, 0x1p-44);
@@ -179,7 +179,8 @@ class FullCheck {
   Reals scales_;
   /// For each output number.
   Reals largest_terms_;
-  /// For each output tensor, with the input tensor at hand.
+  /// For each output tensor: with each input number, and with the input tensor at hand.
+  PoolVector<Reals> largest_in_column_;
   Reals largest_;
   Findings findings_;
 };

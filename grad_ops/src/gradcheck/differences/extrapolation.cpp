@@ -20,19 +20,6 @@ double rise_on(const StepSample& sample, Side side) {
   return side == Side::Right ? sample.after : -sample.before;
 }
 
-/// The polynomial through the points, at `at`.
-double interpolated(std::span<const double> xs, std::span<const double> ys, double at) {
-  double total = 0;
-  for (size_t i = 0; i < xs.size(); ++i) {
-    double term = ys[i];
-    for (size_t j = 0; j < xs.size(); ++j) {
-      if (j != i) term *= (at - xs[j]) / (xs[i] - xs[j]);
-    }
-    total += term;
-  }
-  return total;
-}
-
 /// Central differences are a series in the square of the step, and one-sided ones in the step.
 /// Steps count as multiples of the first, so that their powers cannot leave the range.
 WindowFit fit_window(StepSamples window, Side side) {
@@ -93,6 +80,18 @@ class ResidualHistory {
 };
 
 }  // namespace
+
+double interpolated(std::span<const double> xs, std::span<const double> ys, double at) {
+  double total = 0;
+  for (size_t i = 0; i < xs.size(); ++i) {
+    double term = ys[i];
+    for (size_t j = 0; j < xs.size(); ++j) {
+      if (j != i) term *= (at - xs[j]) / (xs[i] - xs[j]);
+    }
+    total += term;
+  }
+  return total;
+}
 
 SlopeReading read_slope(StepSamples samples, Side side) {
   // Fewer would say too little of the noise.

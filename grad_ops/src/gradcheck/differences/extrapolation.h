@@ -57,6 +57,9 @@ struct SlopeReading {
   bool is_ripple = false;
 };
 
+/// The polynomial through the points, at `at`.
+double interpolated(std::span<const double> xs, std::span<const double> ys, double at);
+
 SlopeReading read_slope(StepSamples samples, Side side);
 
 /// Whether smaller steps would show more: the smallest leave the domain, or their residual is well

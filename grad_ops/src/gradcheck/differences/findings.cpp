@@ -64,7 +64,7 @@ PoolVector<Reals> backward_noise_of(const Probe& probe, std::span<const Directio
   constexpr int kTries = 5;
   const PoolVector<Reals> zeros(sums.size(), Reals(probe.point().size()));
   PoolVector<Reals> noise = zeros;
-  const double epsilon = Allowances(probe.options()).epsilon;
+  const double epsilon = probe.allowed().epsilon;
   Generator generator(probe.options().seed);
   bool repeats = true;
   for (int attempt = 0; attempt < kTries && repeats; ++attempt) {

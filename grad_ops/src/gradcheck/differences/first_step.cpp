@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "grad_ops/src/gradcheck/differences/comparison.h"
-#include "tensor/src/core/dtypes.h"
 
 namespace tapegrad {
 namespace {
@@ -12,13 +11,21 @@ namespace {
 double fixed_step_rounding(const Line& line, Direction of) {
   double squares = 0;
   for (const Weighted& term : of) squares += std::pow(line.probe().values()[term.position], 2);
-  return 4 * epsilon_of(line.probe().options().dtype) * std::sqrt(squares) / line.first_step();
+  return 4 * line.probe().allowed().epsilon * std::sqrt(squares) / line.first_step();
 }
 
 /// What rounding can do to the output, as far as one can tell without measuring it.
 double expected_noise(const Probe& probe, const Comparison& comparison) {
-  return 4 * epsilon_of(probe.options().dtype) *
+  return 4 * probe.allowed().epsilon *
          (size_of(comparison.of, probe.values()) + comparison.largest_term);
+}
+
+/// Whether the first step would show a slope that is faint beside its neighbours'.
+bool is_sharp_zero(const Line& line, const Comparison& comparison) {
+  return comparison.largest_on_line > 0 &&
+         expected_noise(line.probe(), comparison) <= line.probe().allowed().faint_share *
+                                                         comparison.largest_beside(line) *
+                                                         line.first_step();
 }
 
 /// For a step that the user has set. Its verdict stands, unless it rests on noise or on the default
@@ -31,7 +38,7 @@ std::optional<Judgement> judge_given_step(Line& line, const Comparison& comparis
     found.verdict = GradcheckVerdict::Inconclusive;
     found.doubt = "at the given eps the differences are mostly rounding; leave eps at its default";
   }
-  const Allowances allowed(line.probe().options());
+  const Allowances& allowed = line.probe().allowed();
   const double share = std::max(allowed.rtol, 0.25);
   const bool needs_atol = error > allowed.given_atol + share * std::abs(found.numerical);
   if (found && needs_atol && !is_in_noise) return std::nullopt;
@@ -39,17 +46,6 @@ std::optional<Judgement> judge_given_step(Line& line, const Comparison& comparis
 }
 
 }  // namespace
-
-Allowances::Allowances(const GradcheckOptions& options) : epsilon(epsilon_of(options.dtype)) {
-  constexpr GradcheckOptions kDefaults;
-  const bool is_single = options.dtype == DType::Float32;
-  const bool has_atol = options.atol != kDefaults.atol;
-  rtol = is_single && options.rtol == kDefaults.rtol ? 1e-3 : options.rtol;
-  given_atol = has_atol ? options.atol : 0;
-  negligible = is_single && !has_atol ? 1e-4 : options.atol;
-  // Someone who tightens a tolerance wants no such leave.
-  faint_share = (is_single ? 4e-3 : 1e-6) * std::min(1.0, options.rtol / kDefaults.rtol);
-}
 
 Judgement first_differences(const Line& line, const Comparison& comparison) {
   const auto [step, before, after, rounding] = line.first_sample(comparison.of);
@@ -80,12 +76,18 @@ Judgement judge_at_fixed_step(Line& line, const Comparison& comparison) {
   return found;
 }
 
+bool is_plain_zero(const Line& line, const Comparison& comparison) {
+  return comparison.analytic == 0 && line.leaves_alone(comparison.of[0].position) &&
+         std::isfinite(line.probe().values()[comparison.of[0].position]) &&
+         (!line.probe().allowed().searches || is_sharp_zero(line, comparison));
+}
+
 std::optional<Judgement> judge_first_step(Line& line, const Comparison& comparison) {
   const Probe& probe = line.probe();
   if (!probe.options().adaptive) return judge_at_fixed_step(line, comparison);
-  if (!searches_for_steps(probe.options())) return judge_given_step(line, comparison);
+  if (!probe.allowed().searches) return judge_given_step(line, comparison);
 
-  const Allowances allowed(probe.options());
+  const Allowances& allowed = probe.allowed();
   Judgement found = first_differences(line, comparison);
   if (!std::isfinite(comparison.analytic + rise_of(probe, comparison.of, probe.values()))) {
     found.verdict = GradcheckVerdict::NotFinite;
@@ -100,8 +102,8 @@ std::optional<Judgement> judge_first_step(Line& line, const Comparison& comparis
     return error <= tolerance;
   };
 
-  const double size = std::max(slope, comparison.typical);
-  const double rtol = comparison.is_strict ? allowed.faint_share / 16 : allowed.rtol;
+  const double size = comparison.size_with(slope);
+  const double rtol = comparison.rtol(allowed);
   if (allowed.given_atol > 0 && passes_within(allowed.given_atol + allowed.rtol * slope)) {
     return found;
   }
@@ -115,12 +117,10 @@ std::optional<Judgement> judge_first_step(Line& line, const Comparison& comparis
     return found;
   }
   // Nor need a zero be, once this input has shown its effect on the output tensor.
-  const double others =
-      std::max(comparison.largest_on_line, comparison.largest_term / line.scale());
+  const double others = comparison.largest_beside(line);
   const double farthest = std::max({std::abs(comparison.analytic), std::abs(found.left_slope) / 2,
                                     std::abs(found.right_slope) / 2});
-  if (comparison.largest_on_line > 0 && 10 * noise <= allowed.faint_share * 8 * others &&
-      farthest <= 10 * noise && passes_within(2 * noise)) {
+  if (is_sharp_zero(line, comparison) && farthest <= 10 * noise && passes_within(2 * noise)) {
     found.is_blind = std::abs(comparison.analytic) > 256 * allowed.epsilon * others;
     if (comparison.largest_on_line > 10 * noise || farthest == 0) return found;
   }
@@ -131,16 +131,16 @@ std::optional<Judgement> rough_pass(const Line& line, const Comparison& comparis
   Judgement found = first_differences(line, comparison);
   const double slope = std::abs(found.numerical);
   const double rounding = fixed_step_rounding(line, comparison.of);
-  found.tolerance = std::min(slope / 8, Allowances(line.probe().options()).rtol * slope + rounding);
+  found.tolerance = std::min(slope / 8, line.probe().allowed().rtol * slope + rounding);
   found.is_blind = true;
   const bool agrees = std::abs(comparison.analytic - found.numerical) < found.tolerance;
   return agrees && rounding < slope ? std::optional(found) : std::nullopt;
 }
 
 double long_step(const Line& line, const Comparison& comparison) {
-  const Allowances allowed(line.probe().options());
+  const Allowances& allowed = line.probe().allowed();
   const double needed = expected_noise(line.probe(), comparison) / allowed.negligible;
-  const double usual = allowed.epsilon > 0x1p-40 ? 0x1p-4 : 0x1p-10;
+  const double usual = allowed.is_single ? 0x1p-4 : 0x1p-10;
   return std::min(std::max(usual * line.reach(), needed), line.reach() / 4);
 }
 
@@ -153,9 +153,8 @@ bool is_quiet(const Line& line, const Comparison& comparison) {
 
 Judgement quiet_pass(const Probe& probe, const Comparison& comparison, double step) {
   const double tolerance = expected_noise(probe, comparison) / step;
-  return {.tolerance = tolerance,
-          .step = step,
-          .is_blind = tolerance > 4 * Allowances(probe.options()).negligible};
+  return {
+      .tolerance = tolerance, .step = step, .is_blind = tolerance > 4 * probe.allowed().negligible};
 }
 
 bool stays_put(const Probe& probe, const Comparison& comparison, const Reals& values) {

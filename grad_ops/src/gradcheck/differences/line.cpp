@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <numbers>
 
-#include "tensor/src/core/dtypes.h"
-
 namespace tapegrad {
 namespace {
 
@@ -12,16 +10,12 @@ double finite_size(double value) { return std::isfinite(value) ? std::abs(value)
 
 }  // namespace
 
-bool searches_for_steps(const GradcheckOptions& options) {
-  return options.adaptive && options.eps == GradcheckOptions().eps;
-}
-
 Reals scales_of(const Probe& probe, Direction along) {
-  if (!searches_for_steps(probe.options())) return Reals(along.size(), 1);
+  if (!probe.allowed().searches) return Reals(along.size(), 1);
   Reals scales;
   scales.reserve(along.size());
   for (const Weighted& term : along) scales.push_back(finite_size(probe.point()[term.position]));
-  const double largest = scales.empty() ? 0 : std::ranges::max(scales);
+  const double largest = largest_size(scales);
   const double least = largest > 1e-250 ? std::min(1.0, 1000 * largest) : 1;
   for (double& scale : scales) scale = std::max(scale, least);
   return scales;
@@ -58,10 +52,8 @@ Reals values_or_nans(const Probe& probe, Direction moves, double factor,
 }
 
 Line::Line(const Probe& probe, Direction along, std::span<const double> scales) : probe_(probe) {
-  const GradcheckOptions& options = probe.options();
-  const double epsilon = epsilon_of(options.dtype);
-  const bool is_single = options.dtype == DType::Float32;
-  const double eps = searches_for_steps(options) && is_single ? 0x1p-8 : options.eps;
+  const bool is_single = probe.allowed().is_single;
+  const double eps = probe.allowed().first_step;
   scale_ = std::ranges::max(scales);
   moves_.reserve(along.size());
   for (size_t i = 0; i < along.size(); ++i) {
@@ -81,10 +73,11 @@ Line::Line(const Probe& probe, Direction along, std::span<const double> scales) 
     const double steps_in_a_unit = first_step_ / std::abs(move);
     reach_ = std::min(reach_, std::max(size, 1.0) * steps_in_a_unit);
     if (size > 0) nearest_zero_ = std::min(nearest_zero_, size * steps_in_a_unit);
-    const double least = size > 0 ? 8 * epsilon * size : 0x1p-60 * std::abs(move);
+    const double least = size > 0 ? 8 * probe.allowed().epsilon * size : 0x1p-60 * std::abs(move);
     least_step_ = std::max(least_step_, std::max(least, tiniest) * steps_in_a_unit);
   }
   take(first_step_);
+  first_ = &rungs_.begin()->second;
 }
 
 void Line::take(double step) {
@@ -94,7 +87,7 @@ void Line::take(double step) {
   const auto values_on = [&](double sign) {
     const Direction moves = moves_.size() == 1 ? Direction(&exact, 1) : Direction(moves_);
     const double signed_factor = moves_.size() == 1 ? sign : sign * factor;
-    if (rungs_.empty() && !searches_for_steps(probe_.options())) {
+    if (rungs_.empty() && !probe_.allowed().searches) {
       return probe_.values_after(moves, signed_factor);
     }
     Reals values = values_or_nans(probe_, moves, signed_factor, &rung.thrown);
@@ -150,10 +143,10 @@ StepSample Line::sample_of(double step, const Rung& rung, Direction of) const {
   const double size =
       std::max({size_of(of, probe_.values()), size_of(of, rung.before), size_of(of, rung.after)});
   return {step, rise_of(probe_, of, rung.before), rise_of(probe_, of, rung.after),
-          epsilon_of(probe_.options().dtype) / 2 * size};
+          probe_.allowed().epsilon / 2 * size};
 }
 
-StepSample Line::first_sample(Direction of) const { return sample_at(first_step_, of); }
+StepSample Line::first_sample(Direction of) const { return sample_of(first_step_, *first_, of); }
 
 StepSample Line::sample_at(double step, Direction of) const {
   return sample_of(step, rungs_.at(step), of);
@@ -183,18 +176,17 @@ double Line::backward_waviness(Direction of, double step, std::optional<double> 
     });
     return slope;
   };
-  const double left = slope_at(-1);
-  const double right = slope_at(1);
-  double waviness = at_point ? std::abs(*at_point - (left + right) / 2) : 0;
-  for (const double share : {-0.41, -0.07, 0.17, 0.59}) {
-    const double straight = (left + right) / 2 + share * (right - left) / 2;
-    waviness = std::max(waviness, std::abs(slope_at(share) - straight));
+  const double shares[] = {-1, 0.17, 1};
+  const double slopes[] = {slope_at(shares[0]), slope_at(shares[1]), slope_at(shares[2])};
+  double waviness = at_point ? std::abs(*at_point - interpolated(shares, slopes, 0)) : 0;
+  for (const double share : {-0.41, -0.07, 0.59}) {
+    waviness = std::max(waviness, std::abs(slope_at(share) - interpolated(shares, slopes, share)));
   }
-  return std::abs(slope_at(1) - right) < waviness / 16 ? waviness : 0;
+  return std::abs(slope_at(shares[0]) - slopes[0]) < waviness / 16 ? waviness : 0;
 }
 
 Weighted Line::sharpest_bend() const {
-  const Rung& first = rungs_.at(first_step_);
+  const Rung& first = *first_;
   Weighted sharpest{0, 0};
   for (size_t i = 0; i < first.after.size(); ++i) {
     const double here = probe_.values()[i];

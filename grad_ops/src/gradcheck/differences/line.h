@@ -8,9 +8,6 @@
 
 namespace tapegrad {
 
-/// Whether the check may choose its own steps.
-bool searches_for_steps(const GradcheckOptions& options);
-
 /// For each input number, a length that its first step is in proportion to: its own size, but not
 /// less than 1 unless all of these numbers are tiny.
 Reals scales_of(const Probe& probe, Direction along);
@@ -31,6 +28,8 @@ class Line {
  public:
   /// `scales` has one for each of `along`.
   Line(const Probe& probe, Direction along, std::span<const double> scales);
+  Line(const Line&) = delete;
+  Line& operator=(const Line&) = delete;
 
   const Probe& probe() const { return probe_; }
   /// How each input moves in the first step.
@@ -46,6 +45,11 @@ class Line {
   /// The slope along the line that this gradient gives.
   double slope_from(const Reals& gradient) const;
 
+  /// Whether the first step leaves this output as it is, to the last bit.
+  bool leaves_alone(size_t output) const {
+    const double value = probe_.values()[output];
+    return first_->before[output] == value && first_->after[output] == value;
+  }
   StepSample first_sample(Direction of) const;
   /// At one of the steps that were taken.
   StepSample sample_at(double step, Direction of) const;
@@ -57,7 +61,7 @@ class Line {
   Weighted sharpest_bend() const;
 
   /// How far backward's slopes within `step` of the point, and `at_point` if given, stray from a
-  /// straight line. Zero if backward does not even repeat itself.
+  /// parabola. Zero if backward does not even repeat itself.
   double backward_waviness(Direction of, double step, std::optional<double> at_point) const;
 
   /// Each takes one more step, if there is room for it.
@@ -85,6 +89,7 @@ class Line {
   double nearest_zero_ = INFINITY;
   double scale_ = 0;
   std::map<double, Rung> rungs_;
+  const Rung* first_ = nullptr;
   int lowest_ = 0;
   int highest_ = 0;
   bool has_thrown_ = false;

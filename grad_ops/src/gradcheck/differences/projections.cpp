@@ -72,7 +72,7 @@ struct OutputSum {
 class ProjectionCheck {
  public:
   explicit ProjectionCheck(const Probe& probe)
-      : probe_(probe), searches_(searches_for_steps(probe.options())) {
+      : probe_(probe), searches_(probe.allowed().searches) {
     Generator generator(probe.options().seed);
     input_weights_ = random_weights(probe.point().size(), generator);
     const Weights output_weights = random_weights(probe.values().size(), generator);

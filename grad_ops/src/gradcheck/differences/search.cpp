@@ -11,6 +11,9 @@ namespace {
 /// An estimate's error is a typical bound, and this multiple of it a safe one.
 constexpr double kMargin = 4;
 
+/// How far an estimate looks, as a multiple of its step.
+constexpr double kStepsInAWindow = 9;
+
 // The noise of a staircase, as a share of the function's size.
 constexpr double kSingleGrain = 0x1p-18;
 constexpr double kFineGrain = 0x1p-10;
@@ -43,7 +46,7 @@ class Evidence {
   Evidence(const Line& line, const Comparison& comparison)
       : line_(line),
         comparison_(comparison),
-        allowed_(line.probe().options()),
+        allowed_(line.probe().allowed()),
         samples_(line.samples(comparison.of)),
         central_(read_slope(samples_, Side::Both)) {}
 
@@ -80,7 +83,11 @@ class Evidence {
     const double gap = std::abs(a.slope - b.slope);
     // A true kink leaves every central estimate about as unsure as it is large.
     if (gap > kMargin * (a.error + b.error) && gap < 8 * likelier(central_).error) {
-      return Kink{a.slope + 0.0, b.slope + 0.0, gap};
+      // A difference that the estimate cannot better is the tidier number.
+      const auto tidied = [](const SlopeEstimate& estimate, double plain) {
+        return (std::abs(plain - estimate.slope) <= estimate.error ? plain : estimate.slope) + 0.0;
+      };
+      return Kink{tidied(a, -first.before / first.step), tidied(b, first.after / first.step), gap};
     }
     return std::nullopt;
   }
@@ -116,23 +123,23 @@ class Evidence {
       return unsure < error &&
              std::abs(estimate.slope - found.numerical) <= unsure + found.tolerance;
     });
-    double step = finest == reading.all.end() ? found.step : finest->step;
+    double step = kStepsInAWindow * (finest == reading.all.end() ? found.step : finest->step);
     if (std::abs(found.numerical) <= found.tolerance) {
       // Up to this step, a flat function may be one that rounds.
       const double size = size_of(comparison_.of, line_.probe().values());
       step = std::max(step, std::min(0x1p-16 * size / error, line_.reach()));
     }
     // A backward may have a wrong special case for just this point, which small steps lay bare.
-    const bool is_small = 64 * step <= line_.nearest_zero();
+    const bool is_small = 8 * step <= line_.nearest_zero();
     const double waviness = line_.backward_waviness(
         comparison_.of, step, is_small ? std::nullopt : std::optional(comparison_.analytic));
     return error <= found.tolerance + 16 * waviness;
   }
 
  private:
-  double rtol() const { return comparison_.is_strict ? allowed_.faint_share / 16 : allowed_.rtol; }
+  double rtol() const { return comparison_.rtol(allowed_); }
   double size_of_slope(const SlopeEstimate& estimate) const {
-    return std::max(std::abs(estimate.slope), comparison_.typical);
+    return comparison_.size_with(estimate.slope);
   }
 
   double grain_of(const SlopeEstimate& estimate) const {
@@ -253,8 +260,7 @@ class Evidence {
   /// For an estimate that is too unsure to tell a slope from its double.
   bool both_are_zero(const SlopeEstimate& estimate, double backward_noise) const {
     const double analytic = std::abs(comparison_.analytic);
-    const double others =
-        std::max(comparison_.largest_on_line, comparison_.largest_term / line_.scale());
+    const double others = comparison_.largest_beside(line_);
     const double grain = estimate.noise / (size_of(comparison_.of, line_.probe().values()) +
                                            comparison_.largest_term);
     // In single precision many slopes of an ordinary function drown.
@@ -296,7 +302,7 @@ class Evidence {
 
   const Line& line_;
   const Comparison& comparison_;
-  Allowances allowed_;
+  const Allowances& allowed_;
   PoolVector<StepSample> samples_;
   SlopeReading central_;
 };
@@ -363,7 +369,7 @@ PoolVector<Judgement> judge_by_search(Line& line, std::span<const Comparison> co
       }
     }
     // A step that the user has set has passed these, and only a clear fault overturns that.
-    if (!searches_for_steps(line.probe().options())) {
+    if (!line.probe().allowed().searches) {
       each = judge_at_fixed_step(line, comparisons[i]);
     } else if (each.verdict == GradcheckVerdict::Inconclusive) {
       each = rough_pass(line, comparisons[i]).value_or(each);

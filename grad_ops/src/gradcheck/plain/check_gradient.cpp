@@ -6,6 +6,7 @@
 #include <memory>
 #include <string_view>
 
+#include "grad_ops/src/gradcheck/check.h"
 #include "tensor/src/core/raw.h"
 #include "tensor/src/diagnostics/fail.h"
 #include "tensor/src/diagnostics/op_scope.h"
@@ -124,7 +125,8 @@ GradcheckReport detail::check_derivative(const char* name, const PlainValue& val
     return std::vector{weighted_sum_of_rows(jacobian, weights[0], at.shape()).to(at.dtype())};
   };
   const CustomOp op(name, forward, backward, {.once_differentiable = true});
-  return gradcheck([&](const std::vector<Tensor>& in) { return op(in); }, point, options);
+  const ScopedValue running(thread_state.op, intern(name));
+  return run_gradcheck(op, {point}, options, Suspects::None);
 }
 
 }  // namespace tapegrad
