@@ -10,6 +10,27 @@
 namespace test {
 namespace {
 
+TEST(ReleasedChecks, AdaptiveGradcheck) {
+  const auto copy = [](tg::CustomContext& /*context*/, const Tensors& in) { return in; };
+  const tg::CustomOp op("copy", copy, copy, {}, tg::CallSite::here());
+  const auto function = [&](const Tensors& in) {
+    in[0].register_hook([](const Tensor& /*gradient*/) {}, tg::CallSite::here());
+    return op(in, tg::CallSite::here());
+  };
+  const tg::GradcheckOptions options{.eps = 1e-6,
+                                     .atol = 1e-6,
+                                     .rtol = 1e-4,
+                                     .fast = true,
+                                     .seed = 0,
+                                     .adaptive = true,
+                                     .dtype = DType::Float32};
+  const tg::GradcheckReport report = tg::gradcheck(function, tg::tensor({1.0, 2.0}), options);
+  EXPECT_NE(report.verdict, tg::GradcheckVerdict::Inconclusive);
+  const std::string texts = report.op + report.site + report.diagnosis;
+  EXPECT_EQ(texts, "");
+  EXPECT_GT(report.sensitivity, 0);
+}
+
 TEST(ReleasedChecks, PlainFunctions) {
   const auto area = [](std::span<const double> x) { return x[0] * x[1]; };
   const auto slopes = [](std::span<const double> x) { return std::vector{x[1], x[0]}; };

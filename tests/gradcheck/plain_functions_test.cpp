@@ -212,13 +212,12 @@ TEST(CheckGradientOnEigen, FollowsAMatrixsRowsAndColumns) {
 TEST(CheckGradientOnEigen, GivesFloatsToAFunctionOfFloats) {
   const auto square = [](const Eigen::VectorXf& x) { return x.squaredNorm(); };
   const auto times = [&](float factor) {
-    // A step at which the squares are exact.
-    return check_gradient(square,
-                          [=](const Eigen::VectorXf& x) { return Eigen::VectorXf(factor * x); },
-                          Eigen::Vector2f(1, 2), {.eps = 0x1p-5});
+    return check_gradient(
+        square, [=](const Eigen::VectorXf& x) { return Eigen::VectorXf(factor * x); },
+        Eigen::Vector2f(1.1F, 2.3F));
   };
   EXPECT_TRUE(times(2));
-  EXPECT_FALSE(times(4));
+  EXPECT_FALSE(times(2.02F));
 }
 
 TEST(CheckJacobianOnEigen, TakesDenseSparseAndFilledMatrices) {

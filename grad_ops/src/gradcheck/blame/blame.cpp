@@ -184,8 +184,12 @@ Weights small_moves(const Probe& probe) {
 /// Anomaly detection knows the op that first makes a NaN, ours included.
 bool blame_first_nan(const Probe& probe, Findings& findings) {
   try {
-    const DetectAnomalyGuard detect;
-    probe.gradient_of(findings.of, probe.call_after({}, 0));
+    // A NaN of forward's need not reach the output.
+    std::optional<DetectAnomalyGuard> detect;
+    if (!std::isfinite(findings.report.numerical)) detect.emplace();
+    const Probe::Call call = probe.call_after({}, 0);
+    detect.emplace();
+    probe.gradient_of(findings.of, call);
   } catch (const AutogradError& error) {
     const std::string message = error.what();
     const size_t end_of_name = message.find(": its backward made a NaN");

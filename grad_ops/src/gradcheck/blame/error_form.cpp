@@ -1,7 +1,6 @@
 #include "grad_ops/src/gradcheck/blame/error_form.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "grad_ops/src/gradcheck/report_text.h"
 #include "tensor/src/diagnostics/fail.h"
@@ -14,11 +13,13 @@ bool accounts_for(std::span<const double> guess, std::span<const double> found,
                   std::span<const double> right) {
   double error = 0;
   double left_over = 0;
+  double size = 0;
   for (size_t i = 0; i < found.size(); ++i) {
     error += std::abs(found[i] - right[i]);
     left_over += std::abs(found[i] - guess[i]);
+    size += std::max(std::abs(found[i]), std::abs(right[i]));
   }
-  return error > 0 && left_over <= error / 32;
+  return error > 0 && left_over <= std::min(error / 32, size / 256);
 }
 
 /// The failing input's gradient for random gradients of the failing output, by backward and, at
@@ -33,29 +34,15 @@ class ErrorSample {
         all_seeds_(random_weights(probe.values().size(), generator_)),
         seeds_(output_.of(all_seeds_)),
         gradient_(probe.gradient_of(seeds_)) {
-    constexpr size_t kMostElements = 48;
-    const size_t worst = findings.moves[0].position;
+    constexpr size_t kMostElements = 24;
+    // The worst element, and then others at random.
     Weights all = random_weights(probe.point().size(), generator_);
     const Reals scales = scales_of(probe, input_.of(all));
-    const double share =
-        std::abs(findings.moves[0].weight) * findings.best_factor / scales[worst - input_.begin];
-    std::swap(all[input_.begin], all[worst]);
-    const auto others = std::span(all).subspan(input_.begin + 1, input_.size() - 1);
-    std::ranges::sort(others, {}, &Weighted::weight);
+    all[findings.moves[0].position].weight = -INFINITY;
+    std::ranges::sort(std::span(all).subspan(input_.begin, input_.size()), {}, &Weighted::weight);
     for (const Weighted& term : input_.of(all).first(std::min(kMostElements, input_.size()))) {
-      steps_.push_back({term.position, share * scales[term.position - input_.begin]});
+      unless_it_throws([&] { add_element(term.position, scales[term.position - input_.begin]); });
     }
-    std::erase_if(steps_, [&](Weighted& step) {
-      step.weight = probe.exact_step(step.position, step.weight);
-      Reals column = slopes_along({&step, 1}, 1, step.weight);
-      const double right = weighted_sum(column, false);
-      if (!std::isfinite(right + gradient_[step.position])) return true;
-      found_.push_back(gradient_[step.position]);
-      right_.push_back(right);
-      columns_.push_back(std::move(column));
-      return false;
-    });
-    share_ = share * std::ranges::min(scales);
   }
 
   std::string describe() {
@@ -84,15 +71,22 @@ class ErrorSample {
   }
 
  private:
-  /// Of each number of the output.
-  Reals slopes_along(Direction moves, double factor, double length) const {
-    const Reals after = values_or_nans(probe_, moves, factor);
-    const Reals before = values_or_nans(probe_, moves, -factor);
-    Reals slopes;
-    for (size_t j = output_.begin; j < output_.end; ++j) {
-      slopes.push_back((after[j] - before[j]) / (2 * length));
+  void add_element(size_t position, double scale) {
+    const Weighted unit{position};
+    Line line(probe_, {&unit, 1}, {&scale, 1});
+    const Comparison comparison{.of = seeds_, .analytic = gradient_[position], .is_strict = true};
+    const Judgement found = judge(line, comparison, [](const Comparison& /*each*/) { return 0.0; });
+    if (found ? found.is_blind : found.verdict != GradcheckVerdict::WrongGradient) return;
+    Reals column;
+    for (const Weighted& seed : seeds_) {
+      const Weighted output{seed.position};
+      column.push_back(line.sample_at(found.step, {&output, 1}).central_slope());
     }
-    return slopes;
+    positions_.push_back(position);
+    columns_.push_back(std::move(column));
+    found_.push_back(comparison.analytic);
+    right_.push_back(found.numerical);
+    least_step_ = std::min(least_step_, found.step);
   }
 
   static double conjugating_sign(const TensorRange& range, size_t position) {
@@ -126,7 +120,7 @@ class ErrorSample {
   template <class Moved>
   bool is_moved(const TensorRange& range, const Moved& moved) const {
     return found_.size() > 1 && fits([&](size_t k) {
-             const double there = gradient_[range.begin + moved(steps_[k].position - input_.begin)];
+             const double there = gradient_[range.begin + moved(positions_[k] - input_.begin)];
              return found_[k] + there - right_[k];
            });
   }
@@ -135,7 +129,7 @@ class ErrorSample {
     for (const auto& [of_result, of_seeds] :
          {std::pair(true, true), {true, false}, {false, true}}) {
       if (fits([&, of_result = of_result, of_seeds = of_seeds](size_t k) {
-            const double sign = of_result ? conjugating_sign(input_, steps_[k].position) : 1;
+            const double sign = of_result ? conjugating_sign(input_, positions_[k]) : 1;
             return sign * weighted_sum(columns_[k], of_seeds);
           })) {
         return true;
@@ -163,8 +157,12 @@ class ErrorSample {
     if (input_.size() != output_.size()) return false;
     Weights moves(seeds_.begin(), seeds_.end());
     for (Weighted& move : moves) move.position += input_.begin - output_.begin;
-    const Reals product = slopes_along(moves, share_, share_);
-    return fits([&](size_t k) { return product[steps_[k].position - input_.begin]; });
+    const Reals after = values_or_nans(probe_, moves, least_step_);
+    const Reals before = values_or_nans(probe_, moves, -least_step_);
+    return fits([&](size_t k) {
+      const size_t output = output_.begin + (positions_[k] - input_.begin);
+      return (after[output] - before[output]) / (2 * least_step_);
+    });
   }
 
   /// Where several outputs read one input, backward gives what one of them sends, or their mean.
@@ -190,10 +188,9 @@ class ErrorSample {
   Weights all_seeds_;
   Direction seeds_;
   Reals gradient_;
-  /// A step that suits every element.
-  double share_ = 0;
-  /// For each sampled element: its step, its slopes, and its gradient both ways.
-  Weights steps_;
+  double least_step_ = INFINITY;
+  /// For each sampled element: its position, its slopes, and its gradient both ways.
+  PoolVector<size_t> positions_;
   PoolVector<Reals> columns_;
   Reals found_, right_;
 };

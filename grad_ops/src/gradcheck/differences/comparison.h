@@ -48,13 +48,29 @@ struct Judgement {
   bool is_blind = false;
 
   explicit operator bool() const { return verdict == GradcheckVerdict::Passed; }
+
+  Judgement as(GradcheckVerdict other) const {
+    Judgement copy = *this;
+    copy.verdict = other;
+    return copy;
+  }
+  Judgement in_doubt(const char* why) const {
+    Judgement copy = as(GradcheckVerdict::Inconclusive);
+    copy.doubt = why;
+    return copy;
+  }
 };
 
 /// How much backward's own rounding moves a comparison's analytic slope. It may be costly.
 using BackwardNoise = FunctionRef<double(const Comparison&)>;
 
-/// The differences of the first step, with no verdict yet.
-Judgement first_differences(const Line& line, const Comparison& comparison);
+/// With no verdict yet.
+inline Judgement differences_of(const StepSample& sample) {
+  return {.numerical = sample.central_slope(),
+          .left_slope = 0 - sample.before / sample.step,
+          .right_slope = sample.after / sample.step,
+          .step = sample.step};
+}
 
 /// By one step and the options' tolerances alone.
 Judgement judge_at_fixed_step(Line& line, const Comparison& comparison);

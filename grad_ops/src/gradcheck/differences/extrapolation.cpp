@@ -118,8 +118,7 @@ SlopeReading read_slope(StepSamples samples, Side side) {
     const double gap = std::abs(slope - fine.slope);
     const bool differs = gap > 2 * (estimate.error + fine.error);
     if (differs && gap > 8 * estimate.error) {
-      if (!reading.coarse)
-        reading.is_ripple = history.grew_smoothly() && std::abs(fine.slope) > fine.error;
+      if (!reading.coarse) reading.is_ripple = history.grew_smoothly() && !fine.is_flat();
       if (!reading.coarse || estimate.error < reading.coarse->error) reading.coarse = estimate;
     } else if (!differs && !reading.coarse && estimate.error <= fine.error) {
       fine = estimate;
@@ -141,15 +140,14 @@ bool is_rough(StepSamples samples) {
   return false;
 }
 
-double unbounded_rise(StepSamples samples, Side side) {
+bool has_unbounded_slope(StepSamples samples, Side side) {
   constexpr size_t kSteps = 8;
-  if (samples.size() <= kSteps) return 0;
+  if (samples.size() <= kSteps) return false;
   for (size_t k = 0; k < kSteps; ++k) {
     const double growth = rise_on(samples[k + 1], side) / rise_on(samples[k], side);
-    if (!(growth > 0.95 && growth < 0.9 * samples[k + 1].step / samples[k].step)) return 0;
+    if (!(growth > 0.95 && growth < 0.9 * samples[k + 1].step / samples[k].step)) return false;
   }
-  const double rise = std::abs(rise_on(samples[0], side));
-  return rise > 16 * samples[0].rounding ? rise : 0;
+  return std::abs(rise_on(samples[0], side)) > 16 * samples[0].rounding;
 }
 
 }  // namespace tapegrad

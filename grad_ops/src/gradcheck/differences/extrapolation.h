@@ -25,6 +25,8 @@ struct StepSample {
   double after;
   /// The least error that the values have: their rounding.
   double rounding;
+
+  double central_slope() const { return (after - before) / (2 * step); }
 };
 
 /// By ascending step.
@@ -42,6 +44,8 @@ struct SlopeEstimate {
   bool is_erratic = false;
   /// What stands for the noise is still growing, so it is rather the function's curve.
   bool is_growing = false;
+
+  bool is_flat() const { return std::abs(slope) <= error; }
 };
 
 struct SlopeReading {
@@ -66,8 +70,8 @@ SlopeReading read_slope(StepSamples samples, Side side);
 /// above the rounding.
 bool is_rough(StepSamples samples);
 
-/// If one side's differences grow steadily to the smallest step, as at a jump or at the tip of a
-/// root: the rise there. Otherwise zero.
-double unbounded_rise(StepSamples samples, Side side);
+/// Whether one side's differences grow steadily down to the smallest step, as at a jump or at the
+/// tip of a root.
+bool has_unbounded_slope(StepSamples samples, Side side);
 
 }  // namespace tapegrad

@@ -35,8 +35,8 @@ std::optional<Judgement> judge_given_step(Line& line, const Comparison& comparis
   const double error = std::abs(comparison.analytic - found.numerical);
   const bool is_in_noise = error <= fixed_step_rounding(line, comparison.of);
   if (!found && is_in_noise && found.verdict != GradcheckVerdict::NotFinite) {
-    found.verdict = GradcheckVerdict::Inconclusive;
-    found.doubt = "at the given eps the differences are mostly rounding; leave eps at its default";
+    return found.in_doubt(
+        "at the given eps the differences are mostly rounding; leave eps at its default");
   }
   const Allowances& allowed = line.probe().allowed();
   const double share = std::max(allowed.rtol, 0.25);
@@ -47,18 +47,10 @@ std::optional<Judgement> judge_given_step(Line& line, const Comparison& comparis
 
 }  // namespace
 
-Judgement first_differences(const Line& line, const Comparison& comparison) {
-  const auto [step, before, after, rounding] = line.first_sample(comparison.of);
-  return {.numerical = (after - before) / (2 * step),
-          .left_slope = 0 - before / step,
-          .right_slope = after / step,
-          .step = step};
-}
-
 Judgement judge_at_fixed_step(Line& line, const Comparison& comparison) {
   using enum GradcheckVerdict;
   const GradcheckOptions& options = line.probe().options();
-  Judgement found = first_differences(line, comparison);
+  Judgement found = differences_of(line.first_sample(comparison.of));
   // The rounding is capped, so that a huge output cannot make everything pass.
   found.tolerance = options.atol + options.rtol * std::abs(found.numerical) +
                     std::min(fixed_step_rounding(line, comparison.of), 100 * options.atol);
@@ -88,10 +80,9 @@ std::optional<Judgement> judge_first_step(Line& line, const Comparison& comparis
   if (!probe.allowed().searches) return judge_given_step(line, comparison);
 
   const Allowances& allowed = probe.allowed();
-  Judgement found = first_differences(line, comparison);
+  Judgement found = differences_of(line.first_sample(comparison.of));
   if (!std::isfinite(comparison.analytic + rise_of(probe, comparison.of, probe.values()))) {
-    found.verdict = GradcheckVerdict::NotFinite;
-    return found;
+    return found.as(GradcheckVerdict::NotFinite);
   }
   const double slope = std::abs(found.numerical);
   const double error = std::abs(comparison.analytic - found.numerical);
@@ -128,7 +119,7 @@ std::optional<Judgement> judge_first_step(Line& line, const Comparison& comparis
 }
 
 std::optional<Judgement> rough_pass(const Line& line, const Comparison& comparison) {
-  Judgement found = first_differences(line, comparison);
+  Judgement found = differences_of(line.first_sample(comparison.of));
   const double slope = std::abs(found.numerical);
   const double rounding = fixed_step_rounding(line, comparison.of);
   found.tolerance = std::min(slope / 8, line.probe().allowed().rtol * slope + rounding);
@@ -148,7 +139,8 @@ bool is_quiet(const Line& line, const Comparison& comparison) {
   const StepSample first = line.first_sample(comparison.of);
   const double noise = expected_noise(line.probe(), comparison);
   return std::abs(first.before) <= noise && std::abs(first.after) <= noise &&
-         8 * std::abs(comparison.analytic) * long_step(line, comparison) <= noise;
+         std::abs(comparison.analytic) <=
+             std::min(line.probe().allowed().negligible, noise / (8 * long_step(line, comparison)));
 }
 
 Judgement quiet_pass(const Probe& probe, const Comparison& comparison, double step) {

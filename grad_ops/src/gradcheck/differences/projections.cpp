@@ -56,9 +56,6 @@ Direction worst_position(Direction direction, const IsWorse& is_worse_half) {
   return direction;
 }
 
-/// NaN counts as the largest.
-bool is_larger_miss(double a, double b) { return !std::isnan(b) && !(std::abs(a) <= std::abs(b)); }
-
 /// A weighted sum of outputs, and its gradient by backward.
 struct OutputSum {
   Weights of;
@@ -154,7 +151,8 @@ class ProjectionCheck {
     });
   }
 
-  void add_projection(const Line& line, const Comparison& comparison, const Judgement& found) {
+  void add_projection(const Line& line, const Comparison& comparison, const Judgement& found,
+                      const OutputSum& sum) {
     findings_.add(line, comparison, found, true);
     if (!probe_.options().adaptive) return;
     const auto least = [](Direction weights) {
@@ -162,10 +160,16 @@ class ProjectionCheck {
       for (const Weighted& term : weights) size = std::min(size, std::abs(term.weight));
       return size;
     };
-    // Twice the tolerance, since the differences' own error may take up as much.
-    const double seen =
-        2 * found.tolerance / (least(comparison.of) * (least(line.moves()) / line.first_step()));
-    findings_.report.sensitivity = std::max(findings_.report.sensitivity, seen);
+    // An error has to show in the projection, and then to be too large for its own derivative.
+    const double shown = found.tolerance / (least(line.moves()) / line.first_step());
+    double steepest = 0;
+    for (const Weighted& move : line.moves()) {
+      steepest = std::max(steepest, std::abs(sum.gradient[move.position]));
+    }
+    const double allowed = probe_.allowed().given_atol + probe_.allowed().rtol * steepest;
+    // Twice that, since the differences' own error may take up as much.
+    double& sensitivity = findings_.report.sensitivity;
+    sensitivity = std::max(sensitivity, 2 * std::max(shown, allowed) / least(sum.of));
   }
 
   void check_line(Direction along, std::span<const OutputSum> sums) {
@@ -176,7 +180,7 @@ class ProjectionCheck {
       if (!found && trace(line, along, comparison, found, sum)) continue;
       if (!found && std::exchange(comparison.is_strict, false))
         found = judged(line, comparison, sum);
-      if (found || !split(along, sum)) add_projection(line, comparison, found);
+      if (found || !split(along, sum)) add_projection(line, comparison, found, sum);
     }
   }
 
@@ -221,8 +225,7 @@ class ProjectionCheck {
     const auto at_best_step = [&](Direction part) {
       const Comparison some{.of = part, .analytic = probe_.gradient_of(part)[input.position]};
       if (!searches_) return std::pair(some.analytic, judge_at_fixed_step(line, some));
-      const StepSample sample = line.sample_at(of_all.step, part);
-      const double numerical = (sample.after - sample.before) / (2 * sample.step);
+      const double numerical = line.sample_at(of_all.step, part).central_slope();
       const bool is_finite = std::isfinite(some.analytic - numerical);
       return std::pair(some.analytic,
                        Judgement{is_finite ? GradcheckVerdict::Passed : GradcheckVerdict::NotFinite,
@@ -266,8 +269,8 @@ class ProjectionCheck {
   size_t input_by_misses(const Line& line, const Comparison& comparison, const Judgement& found,
                          const OutputSum& sum) const {
     const double factor = found.step / line.first_step();
-    const StepSample sample = line.sample_at(found.step, sum.of);
-    double whole = comparison.analytic * found.step - (sample.after - sample.before) / 2;
+    double whole =
+        (comparison.analytic - line.sample_at(found.step, sum.of).central_slope()) * found.step;
     return worst_position(line.moves(),
                           [&](Direction /*high*/, Direction low) {
                             double miss =
@@ -276,7 +279,8 @@ class ProjectionCheck {
                                 2;
                             for (const auto& [position, move] : low)
                               miss += sum.gradient[position] * move * factor;
-                            const bool is_high = is_larger_miss(whole - miss, miss);
+                            const bool is_high =
+                                !std::isnan(miss) && !(std::abs(whole - miss) <= std::abs(miss));
                             whole = is_high ? whole - miss : miss;
                             return is_high;
                           })[0]

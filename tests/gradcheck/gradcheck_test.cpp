@@ -1,48 +1,9 @@
-#include <tapegrad/creation.h>
-#include <tapegrad/custom_op.h>
-#include <tapegrad/gradcheck.h>
-#include <tapegrad/indexing.h>
-#include <tapegrad/maths.h>
-#include <tapegrad/random.h>
-#include <tapegrad/reductions.h>
-#include <tapegrad/sorting.h>
-#include <tapegrad/views.h>
-
-#include <cmath>
-
-#include "tests/support/expect.h"
-#include "tests/support/leaks.h"
+#include "tests/gradcheck/common.h"
 
 namespace test {
 namespace {
 
-using tg::DType;
-using tg::Shape;
-using tg::Tensor;
-using tg::tensor;
-using Tensors = std::vector<Tensor>;
-using Complex = std::complex<double>;
-using enum tg::GradcheckVerdict;
-
 using Gradcheck = LeakChecked;
-
-#define OF_X(...)                             \
-  [&](const Tensors& in) {                    \
-    [[maybe_unused]] const Tensor& x = in[0]; \
-    return __VA_ARGS__;                       \
-  }
-
-/// x * x, with a backward made from x and the incoming gradient.
-tg::CustomOp square_with(const std::function<Tensor(const Tensor&, const Tensor&)>& backward) {
-  return {"square",
-          [](tg::CustomContext& context, const Tensors& in) {
-            context.save_for_backward(in);
-            return Tensors{in[0] * in[0]};
-          },
-          [=](tg::CustomContext& context, const Tensors& grads) {
-            return Tensors{backward(context.saved_tensors()[0], grads[0])};
-          }};
-}
 
 /// Its gradient is too large by half at one element.
 tg::CustomOp square_wrong_at(int64_t row, int64_t column) {
@@ -55,15 +16,17 @@ tg::CustomOp square_wrong_at(int64_t row, int64_t column) {
 
 TEST_F(Gradcheck, FailsOnAWrongBackwardAndNamesTheEntry) {
   const tg::CustomOp wrong = square_wrong_at(1, 0);
-  const auto report =
-      tg::gradcheck(OF_X(wrong({in[1]})), {tensor({0}), tensor({{1., 2.}, {3., 4.}})});
+  const Tensors inputs{tensor({0}), tensor({{1., 2.}, {3., 4.}})};
+  const auto report = tg::gradcheck(OF_X(wrong({in[1]})), inputs);
   EXPECT_FALSE(report);
   EXPECT_EQ(report.verdict, WrongGradient);
   EXPECT_EQ(report.input.index, (Shape{1, 0}));
-  EXPECT_EQ(to_string(report),
-            "gradcheck failed with a wrong gradient: 15 of 16 comparisons agree\n"
-            "  worst: output 0 at [1, 0] with respect to input 1 at [1, 0]\n"
-            "  analytic 9, numerical 6, tolerance 0.0006\n");
+  const std::string text =
+      "gradcheck failed with a wrong gradient: 15 of 16 comparisons agree\n"
+      "  worst: output 0 at [1, 0] with respect to input 1 at [1, 0]\n"
+      "  analytic 9, numerical 6, tolerance 0.0006\n";
+  EXPECT_TRUE(to_string(report).starts_with(text)) << report;
+  EXPECT_EQ(to_string(tg::gradcheck(OF_X(wrong({in[1]})), inputs, {.adaptive = false})), text);
 }
 
 TEST_F(Gradcheck, CatchesSubtleMistakes) {
@@ -95,7 +58,8 @@ TEST_F(Gradcheck, TellsAKinkFromAWrongGradient) {
   EXPECT_EQ(report.left_slope, 0);
   EXPECT_EQ(report.right_slope, 1);
   EXPECT_NE(to_string(report).find("0 on the left and 1 on the right"), std::string::npos);
-  EXPECT_EQ(tg::gradcheck(OF_X(tg::relu(x)), tensor(3e-7)).verdict, Kink);
+  EXPECT_EQ(tg::gradcheck(OF_X(tg::relu(x)), tensor(3e-7), {.adaptive = false}).verdict, Kink);
+  EXPECT_EQ(tg::gradcheck(OF_X(tg::relu(x)), tensor(3e-7)).verdict, Passed);
   EXPECT_EQ(tg::gradcheck(OF_X(tg::floor(x)), at_zero).verdict, Kink);
   EXPECT_EQ(tg::gradcheck(OF_X(tg::sort(x)), tensor({2.0, 2.0, 2.0})).verdict, Kink);
   EXPECT_EQ(tg::gradcheck(OF_X(tg::sign(x)), at_zero).verdict, Kink);
@@ -170,6 +134,8 @@ TEST_F(Gradcheck, RefusesWhatItCannotJudge) {
     return [=] { (void)tg::gradcheck(function, point, options); };
   };
   EXPECT_TRUE(throws<tg::DTypeError>(run(OF_X(x.to(DType::Float32))), {"gradcheck:", "widen"}));
+  EXPECT_TRUE(
+      throws<tg::DTypeError>(run(OF_X(x), {.dtype = DType::Float16}), {"dtype", "Float32"}));
   EXPECT_TRUE(throws<tg::ValueError>(run(OF_X(x * tg::rand_like(x))), {"seed"}));
   EXPECT_TRUE(throws<tg::ShapeError>(run(OF_X(tg::masked_select(x, x > 0))), {"shapes"}));
   EXPECT_TRUE(throws<tg::ValueError>(run(OF_X(Tensor())), {"no tensor"}));
