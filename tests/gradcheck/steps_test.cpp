@@ -158,8 +158,11 @@ TEST_F(GradcheckSteps, KeepTheMeaningOfOptionsThatAreSet) {
   EXPECT_FALSE(tg::gradcheck(faint, at, {.atol = 1e-8}));
   EXPECT_FALSE(tg::gradcheck(faint, at, {.eps = 1e-4}));
   EXPECT_TRUE(tg::gradcheck(scaling(1.01), at, {.rtol = 0.02}));
-  EXPECT_TRUE(tg::gradcheck(scaling(1 + 1e-6), at));
-  EXPECT_FALSE(tg::gradcheck(scaling(1 + 1e-6), at, {.rtol = 1e-8}));
+  EXPECT_TRUE(tg::gradcheck(scaling(1 + 1e-5), at));
+  EXPECT_FALSE(tg::gradcheck(scaling(1 + 1e-5), at, {.rtol = 1e-8}));
+  EXPECT_TRUE(tg::gradcheck(scaling(1 + 1e-7), at, {.rtol = 1e-8}));
+  EXPECT_FALSE(tg::gradcheck(scaling(1 + 1e-7), at, {.atol = 0, .rtol = 1e-8}));
+  EXPECT_TRUE(tg::gradcheck(OF_X(scaling(1.001)({x / 1000})), at, {.atol = 1e-2}));
 
   std::vector<double> seen;
   const auto cube = OF_X(seen.push_back(x.item<double>()), x * x * x);

@@ -24,7 +24,7 @@ Edge root_of(const Tensor& output) {
 
 Tensor seed_for(const Tensor& output, const Tensor& given) {
   if (witness != nullptr && !thread_state.grad_enabled) {
-    witness->on_unrecorded_op("a backward pass without create_graph", output);
+    witness->on_unrecorded_op("grad() without create_graph", output);
   }
   if (given.defined()) {
     if (given.shape() != output.shape()) {

@@ -19,14 +19,26 @@ void explain(const Probe& probe, Findings& findings, Suspects suspects) {
   if (report.checked == 0) {
     report.diagnosis = "no floating or complex output or input has any elements";
   } else if (report && !findings.has_slope) {
-    report.diagnosis = "EVERY SLOPE IS ZERO here, both ways, so this says little about backward";
+    // Users' code may have left out the whole gradient, and even a slope of 1 would not show.
+    const bool is_drowned =
+        probe.has_user_rules() && findings.widest_tolerance > 0.25 + probe.allowed().given_atol;
+    if (is_drowned) {
+      report.verdict = GradcheckVerdict::Inconclusive;
+      report.failed = report.checked;
+    }
+    report.diagnosis =
+        is_drowned ? "backward gives only zeros, and the output's rounding would hide any slope; "
+                     "take away a constant offset"
+                   : "EVERY SLOPE IS ZERO here, both ways, so this says little about backward";
   } else if (report.verdict == GradcheckVerdict::WrongGradient && !has_cause) {
     const std::string form = describe_error(probe, findings);
     if (!form.empty()) add_to_diagnosis(report, "the gradient " + form);
     if (suspects == Suspects::None) return;
     add_to_diagnosis(report,
-                     "no custom op, hook or detach() explains it; look for a tracked tensor "
-                     "that is read or written through data()");
+                     "no single op was found at fault; a value may have left the tape unseen, as "
+                     "through data(), inside fuse or in an inner derivative");
+  } else if (report.verdict == GradcheckVerdict::NotFinite && suspects == Suspects::None) {
+    report.diagnosis = "keep x inside the domain of the function and of its derivative";
   }
 }
 

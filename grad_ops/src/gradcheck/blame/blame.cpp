@@ -1,6 +1,7 @@
 #include "grad_ops/src/gradcheck/blame/blame.h"
 
 #include <algorithm>
+#include <iterator>
 #include <set>
 
 #include "grad_ops/src/gradcheck/blame/error_form.h"
@@ -22,6 +23,21 @@ std::string at_line(const char* words, CallSite site) {
   return site.line > 0 ? join(words, site) : "";
 }
 
+constexpr double kOtherSeeds = 0.7;
+
+/// Whether the gradient that reaches a call is more than what is left when terms cancel, which
+/// comes out otherwise after any change.
+bool has_steady_gradient(const CustomCall& call, const CustomCall& moved) {
+  for (size_t i = 0; i < std::min(call.incoming.size(), moved.incoming.size()); ++i) {
+    Reals change = reals_of(moved.incoming[i]);
+    const Reals gradient = reals_of(call.incoming[i]);
+    change.resize(gradient.size());
+    for (size_t k = 0; k < change.size(); ++k) change[k] -= kOtherSeeds * gradient[k];
+    if (64 * largest_size(change) < largest_size(gradient)) return true;
+  }
+  return false;
+}
+
 class Inquiry {
  public:
   Inquiry(const Probe& probe, Findings& findings)
@@ -41,7 +57,12 @@ class Inquiry {
     at_point_.run_backward(of_, report_ ? nullptr : &range_at(probe.inputs(), moves_[0].position));
     // Near a domain's edge, the first step may be too long.
     const double factor = std::min(best_factor_, 1.0);
-    unless_it_throws([&] { moved_.emplace(probe, moves_, factor); });
+    unless_it_throws([&] {
+      moved_.emplace(probe, moves_, factor);
+      Weights other_seeds = of_;
+      for (Weighted& seed : other_seeds) seed.weight *= kOtherSeeds;
+      if (report_) moved_->run_backward(other_seeds, nullptr);
+    });
   }
 
   /// Those that are confirmed come first.
@@ -69,12 +90,13 @@ class Inquiry {
     std::set<std::string> confirmed, suspected;
     const auto visit = [&](size_t k, const CustomOp& op, const std::vector<Tensor>& inputs) {
       if (k >= calls.size() || calls[k].incoming.empty()) return;
+      if (report_ && !(moves_alike && has_steady_gradient(calls[k], moved_->calls[k]))) return;
       const std::string name = join(calls[k].name, at_line(", called at ", calls[k].site));
       if (confirmed.contains(name)) return;
       std::optional<OpFault> fault;
       unless_it_throws([&] {
         fault = try_custom_call(op, inputs, calls[k], moves_alike ? &moved_->calls[k] : nullptr,
-                                probe_.options(), report_.order);
+                                probe_.options());
       });
       if (!fault || !(fault->is_confirmed ? confirmed : suspected).insert(name).second) return;
       found_.push_back({calls[k].name, at_line("", calls[k].site),
@@ -87,8 +109,16 @@ class Inquiry {
   void try_hooks() {
     std::set<std::string> sites;
     for (const HookChange& hook : at_point_.hooks) {
-      if (!sites.insert(join(hook.op, hook.site)).second) continue;
-      const std::string form = describe_scaling(reals_of(hook.after), reals_of(hook.before));
+      const Reals before = reals_of(hook.before);
+      const Reals after = reals_of(hook.after);
+      const auto is_near = [&](double a, double b) {
+        return a == b || std::abs(a - b) <= probe_.allowed().rtol / 16 * std::abs(a) ||
+               (std::isnan(a) && std::isnan(b));
+      };
+      if (std::ranges::equal(before, after, is_near) ||
+          !sites.insert(join(hook.op, hook.site)).second)
+        continue;
+      const std::string form = describe_scaling(after, before);
       found_.push_back(
           {join("hook on ", hook.op), at_line("", hook.site),
            join("a hook on ", source_text(hook.op), at_line(", registered at ", hook.site),
@@ -102,7 +132,6 @@ class Inquiry {
   }
 
   void try_cuts() {
-    constexpr size_t kMostTrials = 8;
     const auto& cuts = at_point_.cuts;
     if (!moved_ || moved_->cuts.size() != cuts.size()) return;
     PoolVector<size_t> freezable, others;
@@ -119,19 +148,25 @@ class Inquiry {
       const auto gap_with = [&](std::span<const size_t> frozen) {
         return std::abs(slope_with_frozen(frozen) - plain + report_.numerical - report_.analytic);
       };
-      if (const double rest = gap_with(freezable); rest < 0.75 * gap) {
-        // The one that leaves most of the gap when it alone is not frozen.
-        Reals gaps(std::min(freezable.size(), kMostTrials));
-        for (size_t i = 0; i < gaps.size() && gaps.size() > 1; ++i) {
-          PoolVector<size_t> all_but_one = freezable;
-          std::erase(all_but_one, freezable[i]);
-          gaps[i] = -std::abs(gap_with(all_but_one) - gap);
+      // How much of the gap is back when all are frozen but these.
+      const auto misfit_without = [&](std::span<const size_t> thawed) {
+        PoolVector<size_t> frozen;
+        std::ranges::set_difference(freezable, thawed, std::back_inserter(frozen));
+        return std::abs(gap_with(frozen) - gap);
+      };
+      if (gap_with(freezable) < 0.75 * gap) {
+        std::span<const size_t> rest = freezable;
+        while (rest.size() > 1) {
+          const auto low = rest.first(rest.size() / 2);
+          const auto high = rest.subspan(low.size());
+          rest = misfit_without(high) < misfit_without(low) ? high : low;
         }
-        add_cut(cuts[freezable[static_cast<size_t>(std::ranges::max_element(gaps) - gaps.begin())]],
-                true);
+        add_cut(cuts[rest[0]], true);
       }
     }
-    if (!others.empty()) add_cut(cuts[others[0]], false);
+    constexpr size_t kMostGuesses = 4;
+    for (size_t i = 0; i < std::min(others.size(), kMostGuesses); ++i)
+      add_cut(cuts[others[i]], false);
   }
 
   void add_cut(const Cut& cut, bool is_confirmed) {
@@ -204,12 +239,15 @@ bool blame_first_nan(const Probe& probe, Findings& findings) {
 
 bool assign_blame(const Probe& probe, Findings& findings) {
   GradcheckReport& report = findings.report;
+  // What passes within the user's own atol is no blind spot.
+  if (report && probe.allowed().given_atol > 0) return false;
   if (report && report.checked > 0 && !findings.has_slope)
     findings.blind_moves = small_moves(probe);
   if (report ? findings.blind_moves.empty() : report.verdict == GradcheckVerdict::Kink)
     return false;
   std::vector<Culprit> culprits;
-  if (probe.has_user_rules()) culprits = Inquiry(probe, findings).culprits();
+  if (probe.has_user_rules() || report.verdict == GradcheckVerdict::WrongGradient)
+    culprits = Inquiry(probe, findings).culprits();
   if (culprits.empty()) {
     bool is_found = false;
     if (report.verdict != GradcheckVerdict::NotFinite) return false;

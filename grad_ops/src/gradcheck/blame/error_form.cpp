@@ -34,13 +34,15 @@ class ErrorSample {
         all_seeds_(random_weights(probe.values().size(), generator_)),
         seeds_(output_.of(all_seeds_)),
         gradient_(probe.gradient_of(seeds_)) {
-    constexpr size_t kMostElements = 24;
+    // Each costs a search over the whole output.
+    const size_t count =
+        std::min(input_.size(), std::clamp<size_t>((size_t{1} << 21) / output_.size(), 3, 24));
     // The worst element, and then others at random.
     Weights all = random_weights(probe.point().size(), generator_);
     const Reals scales = scales_of(probe, input_.of(all));
     all[findings.moves[0].position].weight = -INFINITY;
     std::ranges::sort(std::span(all).subspan(input_.begin, input_.size()), {}, &Weighted::weight);
-    for (const Weighted& term : input_.of(all).first(std::min(kMostElements, input_.size()))) {
+    for (const Weighted& term : input_.of(all).first(count)) {
       unless_it_throws([&] { add_element(term.position, scales[term.position - input_.begin]); });
     }
   }
@@ -208,8 +210,8 @@ std::string describe_scaling(std::span<const double> found, std::span<const doub
   if (factor == 0 || !accounts_for(scaled, found, right)) return "";
   if (std::abs(factor + 1) < 1e-3) return "has the wrong sign";
   const int digits = 3 + std::clamp(static_cast<int>(-std::log10(std::abs(factor - 1))), 1, 6);
-  return join("is off by a constant factor: ", rounded_text(factor, digits),
-              " times what it should be");
+  return join(found.size() > 1 ? "is off by a constant factor: " : "is off by a factor here: ",
+              rounded_text(factor, digits), " times what it should be");
 }
 
 std::string describe_error(const Probe& probe, const Findings& findings) {

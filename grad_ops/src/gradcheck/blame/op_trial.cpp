@@ -199,14 +199,14 @@ std::string fault_by_itself(const IsolatedCall& call, const GradcheckOptions& op
 
 std::optional<OpFault> try_custom_call(const CustomOp& op, const Tensors& inputs,
                                        const CustomCall& seen, const CustomCall* moved,
-                                       GradcheckOptions options, int order) {
+                                       GradcheckOptions options) {
   // The step and `atol` were meant for the function's scale, and not for this op's.
   options = {.rtol = std::max(options.rtol, options.dtype == DType::Float32 ? 1e-3 : 0),
              .seed = options.seed};
   const NoGradGuard no_grad;
   const IsolatedCall call(op, inputs);
   std::string fault = fault_by_itself(call, options, 1);
-  if (order == 2) {
+  if (seen.is_differentiated_twice) {
     if (fault.empty()) fault = fault_by_itself(call, options, 2);
     return fault.empty() ? std::nullopt : std::optional(OpFault{fault, false});
   }

@@ -18,6 +18,6 @@ struct OpFault {
 /// Nothing if the op is right, or cannot be checked alone.
 std::optional<OpFault> try_custom_call(const CustomOp& op, const std::vector<Tensor>& inputs,
                                        const CustomCall& seen, const CustomCall* moved,
-                                       GradcheckOptions options, int order);
+                                       GradcheckOptions options);
 
 }  // namespace tapegrad

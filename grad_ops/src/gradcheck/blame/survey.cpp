@@ -65,7 +65,10 @@ int64_t Survey::on_custom_call(const CustomOp& op, const char* name,
 }
 
 void Survey::on_custom_incoming(int64_t call, const std::vector<Tensor>& gradients) {
-  if (call < std::ssize(calls)) calls[static_cast<size_t>(call)].incoming = plain_copies(gradients);
+  if (call >= std::ssize(calls)) return;
+  CustomCall& seen = calls[static_cast<size_t>(call)];
+  seen.incoming = plain_copies(gradients);
+  seen.is_differentiated_twice |= is_in_function_ && thread_state.grad_enabled;
 }
 
 void Survey::on_custom_outgoing(int64_t call, const std::vector<Tensor>& gradients) {
@@ -73,8 +76,7 @@ void Survey::on_custom_outgoing(int64_t call, const std::vector<Tensor>& gradien
 }
 
 void Survey::on_hook(const char* op, CallSite site, const Tensor& before, const Tensor& after) {
-  const auto same = [](double a, double b) { return a == b || (std::isnan(a) && std::isnan(b)); };
-  if (std::ranges::equal(reals_of(before), reals_of(after), same)) return;
+  if (reals_of(before) == reals_of(after)) return;
   hooks.push_back({op, site, before, plain_copies({after})[0]});
 }
 
@@ -106,7 +108,7 @@ Tensor Survey::on_unrecorded_read(const char* how, const Tensor& x) {
 void Survey::on_unrecorded_op(const char* op, const Tensor& x) {
   const std::string_view name = op;
   if (name == "item" || name == "to_vector") return;
-  add_cut(name.starts_with("a ") ? op : join("an unrecorded ", op), x, false);
+  add_cut(name.starts_with("grad()") ? op : join("an unrecorded ", op), x, false);
 }
 
 }  // namespace tapegrad

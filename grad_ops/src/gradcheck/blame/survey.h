@@ -15,6 +15,8 @@ struct CustomCall {
   /// Empty unless its backward ran.
   std::vector<Tensor> incoming = {};
   std::vector<Tensor> outgoing = {};
+  /// The function itself ran that backward, and recorded it.
+  bool is_differentiated_twice = false;
 };
 
 /// One run of a hook that changed its gradient.

@@ -24,7 +24,7 @@ struct Comparison {
   bool is_strict = false;
 
   double rtol(const Allowances& allowed) const {
-    return is_strict ? allowed.faint_share / 16 : allowed.rtol;
+    return is_strict ? std::min(allowed.rtol, allowed.faint_share / 16) : allowed.rtol;
   }
   /// The largest slope that shares this one's input or output.
   double largest_beside(const Line& line) const {

@@ -20,17 +20,19 @@ bool both_are_zero(const Line& line, const Comparison& comparison, const SlopeEs
 
   // What is left when backward's terms cancel.
   const double others = comparison.largest_beside(line);
-  const double residue =
-      std::max({0x1p-44 * std::max(1.0, others), std::min(atol, 0x1p-20 * others),
-                kErrorMargin * std::min(backward_noise, std::max(atol, estimate.error))});
+  const double residue = std::max(
+      {0x1p-44 * others, std::min(atol, 16 * line.probe().allowed().unit_noise + 0x1p-20 * others),
+       kErrorMargin * std::min(backward_noise, std::max(atol, estimate.error))});
   if (analytic <= residue && numerical <= (is_sharp ? kErrorMargin : 1) * estimate.error) {
     return true;
   }
-  // Rounding to single precision inside the function may have flattened it.
-  if (estimate.is_flat() && analytic > kErrorMargin * estimate.error &&
-      analytic * line.reach() <= 4 * kSingleGrain * size &&
-      analytic <= std::max(atol, 1e-3 * comparison.largest)) {
-    return true;
+  // Rounding inside the function may have flattened it, which leaves no noise to measure.
+  if (estimate.is_flat() && analytic > kErrorMargin * estimate.error) {
+    const bool is_small = analytic <= atol;
+    const bool is_faint = analytic <= 1e-3 * comparison.largest;
+    const bool would_not_show = analytic * line.reach() <= 4 * kSingleGrain * size;
+    return is_small ? is_faint || would_not_show || !line.probe().has_user_rules()
+                    : is_faint && would_not_show;
   }
   // A slope that almost shows may pass only beside others that do.
   const double unsure = estimate.error + backward_noise;
@@ -52,7 +54,7 @@ Judgement judge_estimate(const Line& line, const Comparison& comparison,
   const double unsure = estimate.error + backward_noise;
   // A backward may be approximate, as long as that is small beside the largest slope.
   const double leave =
-      comparison.typical > 0
+      comparison.is_strict || allowed.has_atol
           ? 0
           : std::min({allowed.negligible, size / 4, allowed.faint_share * comparison.largest});
   const double asked = allowed.given_atol + comparison.rtol(allowed) * size + leave;
@@ -70,6 +72,11 @@ Judgement judge_estimate(const Line& line, const Comparison& comparison,
   } else if (error <= allowed.given_atol ||
              both_are_zero(line, comparison, estimate, backward_noise)) {
     found.is_blind = comparison.analytic != 0 || estimate.error > allowed.negligible;
+    found.tolerance = std::max(found.tolerance, error);
+    return found;
+  }
+  // Our own rules may flush a slope that is below the rounding of the largest.
+  if (!line.probe().has_user_rules() && error <= allowed.epsilon * comparison.largest) {
     found.tolerance = std::max(found.tolerance, error);
     return found;
   }

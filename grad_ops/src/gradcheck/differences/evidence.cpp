@@ -5,9 +5,10 @@
 namespace tapegrad {
 namespace {
 
-// A staircase of up to the first grain is taken for rounding, and above the second for intent.
+/// A staircase of up to this grain may come from rounding.
 constexpr double kRoundingGrain = 0x1p-10;
-constexpr double kIntendedGrain = 0x1p-6;
+/// About one rounding to single precision.
+constexpr double kFinestGrain = kSingleGrain / 16;
 
 /// A plain difference that the estimate cannot better is the tidier number.
 double tidied(const SlopeEstimate& estimate, double plain) {
@@ -23,6 +24,7 @@ Evidence::Evidence(const Line& line, const Comparison& comparison)
       central_(read_slope(samples_, Side::Both)) {}
 
 double Evidence::grain_of(const SlopeEstimate& estimate) const {
+  if (estimate.noise <= line_.probe().allowed().unit_noise) return 0;
   const double size = size_of(comparison_.of, line_.probe().values());
   return estimate.noise / (size + comparison_.size_with(estimate.slope) * line_.scale());
 }
@@ -38,10 +40,10 @@ const SlopeEstimate& Evidence::likelier(const SlopeReading& reading) const {
 const SlopeEstimate* Evidence::noisiest_rounding(const SlopeReading& reading) const {
   const SlopeEstimate* best = nullptr;
   for (const SlopeEstimate& estimate : reading.all) {
-    const bool rounds = estimate.noise > 0x1p10 * reading.fine.noise &&
-                        (reading.fine.is_flat() || (estimate.is_erratic && !estimate.is_growing)) &&
-                        grain_of(estimate) <= kSingleGrain;
-    if (!rounds) continue;
+    const bool is_noise = estimate.is_erratic && !estimate.is_growing;
+    const bool rounds = is_noise ? grain_of(estimate) <= kSingleGrain
+                                 : reading.fine.is_flat() && grain_of(estimate) <= kFinestGrain;
+    if (!rounds || estimate.noise <= 0x1p10 * reading.fine.noise) continue;
     const bool is_noisier =
         best != nullptr && estimate.noise > 4 * best->noise && !estimate.is_growing;
     if (best == nullptr || is_noisier || estimate.error < best->error) best = &estimate;
@@ -52,8 +54,7 @@ const SlopeEstimate* Evidence::noisiest_rounding(const SlopeReading& reading) co
 /// At the edge of the domain, the inner side has more room than both together.
 SlopeReading Evidence::best_reading() const {
   SlopeReading best = central_;
-  const double rtol = comparison_.rtol(line_.probe().allowed());
-  if (likelier(best).error <= rtol * comparison_.size_with(likelier(best).slope)) return best;
+  if (is_precise(likelier(best))) return best;
   for (const Side side : {Side::Left, Side::Right}) {
     const auto other_side_ends = [&](const StepSample& sample) {
       return std::isnan(side == Side::Left ? sample.after : sample.before);
@@ -65,38 +66,63 @@ SlopeReading Evidence::best_reading() const {
   return best;
 }
 
-std::optional<Judgement> Evidence::early_pass() const {
-  const SlopeEstimate& fine = central_.fine;
+bool Evidence::is_precise(const SlopeEstimate& estimate) const {
   const double wanted =
-      comparison_.rtol(line_.probe().allowed()) * comparison_.size_with(fine.slope);
-  if (!(wanted > 0 && kErrorMargin * fine.error <= wanted && central_.is_plain))
-    return std::nullopt;
-  const Judgement found = judge_estimate(line_, comparison_, fine, 0);
+      comparison_.rtol(line_.probe().allowed()) * comparison_.size_with(estimate.slope);
+  return wanted > 0 && kErrorMargin * estimate.error <= wanted;
+}
+
+/// Users' code may not be safe far from the point, so it stops once the answer is plain.
+bool Evidence::wants_larger_steps() const {
+  const StepSample& top = samples_.back();
+  if (!std::isfinite(top.before) && !std::isfinite(top.after)) return false;
+  if (!has_estimate()) return true;
+  const SlopeEstimate& best = likelier(central_);
+  const bool is_on_a_tread = !central_.is_plain && &best == &central_.fine;
+  if (is_on_a_tread) return true;
+  const bool passes = static_cast<bool>(on_staircase(central_, 0));
+  if (is_precise(best) && passes) return false;
+  // Coarse rounding inside the function would have shown by this step.
+  if (128 * top.step < line_.reach()) return true;
+  const bool is_zero =
+      passes && best.is_flat() && best.error <= 0x1p-20 * line_.probe().allowed().negligible;
+  return !is_zero && !is_precise(best);
+}
+
+std::optional<Judgement> Evidence::early_pass() const {
+  if (!is_precise(central_.fine) || !central_.is_plain) return std::nullopt;
+  const Judgement found = judge_estimate(line_, comparison_, central_.fine, 0);
   return found ? std::optional(found) : std::nullopt;
+}
+
+bool Evidence::jumps() const {
+  // A smaller rise may be a noisy zero that happens to repeat.
+  const double least = line_.probe().allowed().unit_noise;
+  const StepSample first = line_.first_sample(comparison_.of);
+  return (has_unbounded_slope(samples_, Side::Left) && std::abs(first.before) > least) ||
+         (has_unbounded_slope(samples_, Side::Right) && std::abs(first.after) > least);
 }
 
 std::optional<Evidence::Kink> Evidence::kink() const {
   const SlopeReading left = read_slope(samples_, Side::Left);
   const SlopeReading right = read_slope(samples_, Side::Right);
-  const StepSample first = line_.first_sample(comparison_.of);
-  const Judgement plain = differences_of(first);
-  // A smaller rise may be a noisy zero that happens to repeat.
-  constexpr double kLeastJump = 1e-12;
-  const bool jumps =
-      (has_unbounded_slope(samples_, Side::Left) && std::abs(first.before) > kLeastJump) ||
-      (has_unbounded_slope(samples_, Side::Right) && std::abs(first.after) > kLeastJump);
+  const Judgement plain = differences_of(line_.first_sample(comparison_.of));
   // A value that is rounded inside the function often lies just halfway, which is a jump too.
   const auto rounds = [&](const SlopeReading& side) {
-    return side.coarse && grain_of(*side.coarse) <= 16 * kSingleGrain;
+    if (!side.coarse || grain_of(*side.coarse) > 16 * kSingleGrain) return false;
+    const bool is_single = grain_of(*side.coarse) <= kFinestGrain && line_.probe().has_user_rules();
+    return is_single ||
+           static_cast<bool>(judge_estimate(line_, comparison_, likelier(central_), 0));
   };
-  if (jumps && !rounds(left) && !rounds(right)) {
+  if (jumps() && !rounds(left) && !rounds(right)) {
     return Kink{plain.left_slope, plain.right_slope, INFINITY};
   }
   const SlopeEstimate& a = likelier(left);
   const SlopeEstimate& b = likelier(right);
   const double gap = std::abs(a.slope - b.slope);
   // A true kink leaves every central estimate about as unsure as it is large.
-  if (gap > kErrorMargin * (a.error + b.error) && gap < 8 * likelier(central_).error) {
+  if (gap > std::max(kErrorMargin * (a.error + b.error), line_.probe().allowed().unit_noise) &&
+      gap < 8 * likelier(central_).error) {
     return Kink{tidied(a, plain.left_slope), tidied(b, plain.right_slope), gap};
   }
   return std::nullopt;
@@ -125,18 +151,22 @@ Judgement Evidence::on_staircase(const SlopeReading& reading, double backward_no
   if (!line_.probe().has_user_rules() && (treads || flight)) return treads ? treads : flight;
 
   const SlopeEstimate& coarse = *reading.coarse;
-  if (reading.is_ripple) {
-    // Many small treads together can look like a ripple that is as faint as this.
-    const bool is_faint = coarse.noise <= kSingleGrain * std::abs(coarse.slope) * line_.scale();
-    flight.is_blind = true;
-    return flight && !treads && is_faint ? flight : treads;
-  }
-  const double grain = grain_of(coarse);
   const bool is_one_bend = !coarse.is_erratic && (treads || !reading.fine.is_flat());
-  if (is_one_bend || !(grain <= (treads ? kRoundingGrain : kIntendedGrain))) return treads;
-  const bool is_unclear =
-      treads ? !flight && grain > kSingleGrain : flight && grain > kRoundingGrain;
-  if (!is_unclear) return flight;
+  if (reading.is_ripple) return treads;
+  const double grain = grain_of(coarse);
+  if (is_one_bend) {
+    if (treads || !flight || coarse.is_flat() || grain > kRoundingGrain) return treads;
+  } else if (treads) {
+    if (flight || grain > kRoundingGrain) return treads;
+    const double first = line_.first_slope(comparison_.of);
+    const bool starts_on_a_tread =
+        std::abs(first - treads.numerical) < std::abs(first - flight.numerical);
+    if (grain <= (starts_on_a_tread ? kFinestGrain : kSingleGrain)) return flight;
+  } else if (grain <= kRoundingGrain) {
+    return flight;
+  } else if (!flight || coarse.is_flat()) {
+    return treads;
+  }
   return flight.in_doubt(
       "the function moves in steps, and backward gives the slope on only one of their two scales; "
       "if they come from rounding, compute it in Float64 throughout");
@@ -170,18 +200,24 @@ bool Evidence::is_too_wavy(const Judgement& accusation) const {
     return unsure < error &&
            std::abs(estimate.slope - accusation.numerical) <= unsure + accusation.tolerance;
   });
-  // An estimate rests on its own step and the next two.
-  double step = 9 * (finest == reading.all.end() ? accusation.step : finest->step);
+  // Only what is this narrow can hide in the noise.
+  double step = 100 * (finest == reading.all.end() ? likelier(reading) : *finest).noise / error;
   if (std::abs(accusation.numerical) <= accusation.tolerance) {
     // Up to this step, a flat function may be one that rounds.
     const double size = size_of(comparison_.of, line_.probe().values());
-    step = std::max(step, std::min(4 * kSingleGrain * size / error, line_.reach()));
+    step = std::max(step, 4 * kSingleGrain * size / error);
   }
+  step = std::min(step, line_.reach());
+  if (step <= 0x1p-42 * line_.scale()) return false;
   // A backward may have a wrong special case for just this point, which small steps lay bare.
   const bool is_small = 8 * step <= line_.nearest_zero();
-  const double waviness = line_.backward_waviness(
-      comparison_.of, step, is_small ? std::nullopt : std::optional(comparison_.analytic));
-  return error <= accusation.tolerance + 16 * waviness;
+  const auto at_point = is_small ? std::nullopt : std::optional(comparison_.analytic);
+  // Or a wrong branch on one side, so both must be wavy.
+  const auto is_wavy = [&](double signed_step) {
+    return error <= accusation.tolerance +
+                        16 * line_.backward_waviness(comparison_.of, signed_step, at_point);
+  };
+  return is_wavy(step) && is_wavy(-step);
 }
 
 }  // namespace tapegrad

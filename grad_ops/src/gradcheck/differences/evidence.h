@@ -16,9 +16,7 @@ class Evidence {
   Evidence(const Line& line, const Comparison& comparison);
 
   bool wants_smaller_steps() const { return is_rough(samples_); }
-  bool wants_larger_steps() const {
-    return std::isfinite(samples_.back().before) || std::isfinite(samples_.back().after);
-  }
+  bool wants_larger_steps() const;
   bool has_estimate() const { return std::isfinite(central_.fine.error); }
 
   /// A pass that no further step would overturn.
@@ -36,9 +34,11 @@ class Evidence {
  private:
   /// The noise, as a share of the function's size.
   double grain_of(const SlopeEstimate& estimate) const;
+  bool is_precise(const SlopeEstimate& estimate) const;
   const SlopeEstimate& likelier(const SlopeReading& reading) const;
   const SlopeEstimate* noisiest_rounding(const SlopeReading& reading) const;
   SlopeReading best_reading() const;
+  bool jumps() const;
   Judgement at_kink(const Kink& kink) const;
   Judgement on_staircase(const SlopeReading& reading, double backward_noise) const;
 

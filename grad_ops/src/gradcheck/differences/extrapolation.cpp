@@ -119,7 +119,9 @@ SlopeReading read_slope(StepSamples samples, Side side) {
     const bool differs = gap > 2 * (estimate.error + fine.error);
     if (differs && gap > 8 * estimate.error) {
       if (!reading.coarse) reading.is_ripple = history.grew_smoothly() && !fine.is_flat();
+      const bool was_erratic = reading.coarse && reading.coarse->is_erratic;
       if (!reading.coarse || estimate.error < reading.coarse->error) reading.coarse = estimate;
+      reading.coarse->is_erratic = was_erratic || estimate.is_erratic;
     } else if (!differs && !reading.coarse && estimate.error <= fine.error) {
       fine = estimate;
     }

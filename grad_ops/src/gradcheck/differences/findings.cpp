@@ -31,7 +31,8 @@ bool is_worse(double analytic, const Judgement& found, double other_analytic,
 void Findings::add(const Probe& probe, Direction line_moves, double first_step,
                    const Comparison& comparison, const Judgement& found, bool projected) {
   report.failed += found ? 0 : 1;
-  has_slope = has_slope || std::abs(found.numerical) > found.tolerance;
+  has_slope = has_slope || std::abs(found.numerical) > found.tolerance - probe.allowed().given_atol;
+  widest_tolerance = std::max(widest_tolerance, found.tolerance);
   const bool is_new =
       blind_moves.empty() || blind_moves.back().position != line_moves.back().position;
   if (found && found.is_blind && is_new) {
@@ -61,33 +62,39 @@ void Findings::add(const Probe& probe, Direction line_moves, double first_step,
 
 PoolVector<Reals> backward_noise_of(const Probe& probe, std::span<const Direction> sums,
                                     std::span<const Reals> gradients) {
-  constexpr int kTries = 5;
-  const PoolVector<Reals> zeros(sums.size(), Reals(probe.point().size()));
-  PoolVector<Reals> noise = zeros;
-  const double epsilon = probe.allowed().epsilon;
   Generator generator(probe.options().seed);
-  bool repeats = true;
-  for (int attempt = 0; attempt < kTries && repeats; ++attempt) {
-    Weights moves = random_weights(probe.point().size(), generator);
-    for (auto& [position, move] : moves) {
-      const double value = probe.point()[position];
-      move *= std::isfinite(value) ? 2 * attempt * epsilon * value : 0;
-    }
+  Weights nudges = random_weights(probe.point().size(), generator);
+  for (auto& [position, nudge] : nudges) {
+    const double value = probe.point()[position];
+    nudge *= std::isfinite(value) ? 2 * probe.allowed().epsilon * value : 0;
+  }
+  const auto gradients_after = [&](double factor) {
+    PoolVector<Reals> found;
     // The point may lie on the very edge of the domain.
     unless_it_throws([&] {
-      const Probe::Call call = probe.call_after(moves, 1);
-      for (size_t k = 0; k < sums.size(); ++k) {
-        const Reals gradient = probe.gradient_of(sums[k], call);
-        for (size_t i = 0; i < gradient.size(); ++i) {
-          const double change = std::abs(gradient[i] - gradients[k][i]);
-          if (!std::isfinite(change)) continue;
-          repeats = repeats && (attempt > 0 || change <= 64 * epsilon * std::abs(gradient[i]));
-          noise[k][i] = std::max(noise[k][i], change);
+      const Probe::Call call = probe.call_after(nudges, factor);
+      for (const Direction sum : sums) found.push_back(probe.gradient_of(sum, call));
+    });
+    return found;
+  };
+  const PoolVector<Reals> zeros(sums.size(), Reals(probe.point().size()));
+  if (!std::ranges::equal(gradients_after(0), gradients)) return zeros;
+
+  // Each side by itself, since backward may take another branch at the point or beyond it.
+  PoolVector<Reals> noise = zeros;
+  for (const double side : {-1, 1}) {
+    const PoolVector<Reals> nearest = gradients_after(side);
+    for (const double distance : {2, 5}) {
+      const PoolVector<Reals> farther = gradients_after(side * distance);
+      for (size_t k = 0; k < std::min(nearest.size(), farther.size()); ++k) {
+        for (size_t i = 0; i < noise[k].size(); ++i) {
+          const double change = std::abs(farther[k][i] - nearest[k][i]);
+          if (std::isfinite(change)) noise[k][i] = std::max(noise[k][i], change);
         }
       }
-    });
+    }
   }
-  return repeats ? noise : zeros;
+  return noise;
 }
 
 }  // namespace tapegrad

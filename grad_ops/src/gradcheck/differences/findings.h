@@ -16,6 +16,7 @@ struct Findings {
   /// The first moves of the lines that passed blindly.
   Weights blind_moves;
   bool has_slope = false;
+  double widest_tolerance = 0;
 
   /// Counts a comparison, and keeps it if it is the worst so far.
   void add(const Probe& probe, Direction line_moves, double first_step,

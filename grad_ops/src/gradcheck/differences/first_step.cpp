@@ -51,6 +51,7 @@ Judgement judge_at_fixed_step(Line& line, const Comparison& comparison) {
   using enum GradcheckVerdict;
   const GradcheckOptions& options = line.probe().options();
   Judgement found = differences_of(line.first_sample(comparison.of));
+  found.numerical = line.first_slope(comparison.of);
   // The rounding is capped, so that a huge output cannot make everything pass.
   found.tolerance = options.atol + options.rtol * std::abs(found.numerical) +
                     std::min(fixed_step_rounding(line, comparison.of), 100 * options.atol);

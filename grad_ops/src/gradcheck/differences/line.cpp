@@ -53,7 +53,13 @@ Reals values_or_nans(const Probe& probe, Direction moves, double factor,
 
 Line::Line(const Probe& probe, Direction along, std::span<const double> scales) : probe_(probe) {
   const bool is_single = probe.allowed().is_single;
-  const double eps = probe.allowed().first_step;
+  // A large input, such as a time, may well have features of unit width, and its digits have room
+  // for a smaller step.
+  const auto step_at = [&](double scale) {
+    const bool is_large = scale > 1 && !is_single;
+    return probe.allowed().first_step *
+           (is_large ? std::max(std::sqrt(scale), scale / 1e4) : scale);
+  };
   scale_ = std::ranges::max(scales);
   moves_.reserve(along.size());
   for (size_t i = 0; i < along.size(); ++i) {
@@ -62,10 +68,10 @@ Line::Line(const Probe& probe, Direction along, std::span<const double> scales) 
     // Large enough not to be rounded away.
     const double least = size * (is_single ? 0x1p-20 : 0x1p-40);
     const double step =
-        probe.exact_step(position, std::max(eps * scales[i] * std::abs(weight), least));
+        probe.exact_step(position, std::max(step_at(scales[i]) * std::abs(weight), least));
     moves_.push_back({position, along.size() == 1 ? step : std::copysign(step, weight)});
   }
-  first_step_ = along.size() == 1 ? moves_[0].weight : eps * scale_;
+  first_step_ = along.size() == 1 ? moves_[0].weight : step_at(scale_);
 
   const double tiniest = is_single ? 0x1p-120 : 0x1p-1000;
   for (const auto& [position, move] : moves_) {
@@ -159,12 +165,19 @@ PoolVector<StepSample> Line::samples(Direction of) const {
   return all;
 }
 
+double Line::central_slope(const Rung& rung, Direction of, double distance) {
+  double rise = 0;
+  for (const auto& [position, weight] : of)
+    rise += weight * (rung.after[position] - rung.before[position]);
+  return rise / distance;
+}
+
 double Line::slope_at_half_step(Direction of) {
   if (half_.after.empty()) {
     half_.after = probe_.values_after(moves_, 0.5);
     half_.before = probe_.values_after(moves_, -0.5);
   }
-  return (rise_of(probe_, of, half_.after) - rise_of(probe_, of, half_.before)) / first_step_;
+  return central_slope(half_, of, first_step_);
 }
 
 double Line::backward_waviness(Direction of, double step, std::optional<double> at_point) const {
@@ -176,10 +189,11 @@ double Line::backward_waviness(Direction of, double step, std::optional<double> 
     });
     return slope;
   };
-  const double shares[] = {-1, 0.17, 1};
+  const double shares[] = {0.05, 0.43, 1};
   const double slopes[] = {slope_at(shares[0]), slope_at(shares[1]), slope_at(shares[2])};
+  if (!std::isfinite(slopes[0] + slopes[1] + slopes[2])) return INFINITY;
   double waviness = at_point ? std::abs(*at_point - interpolated(shares, slopes, 0)) : 0;
-  for (const double share : {-0.41, -0.07, 0.59}) {
+  for (const double share : {0.17, 0.71}) {
     waviness = std::max(waviness, std::abs(slope_at(share) - interpolated(shares, slopes, share)));
   }
   return std::abs(slope_at(shares[0]) - slopes[0]) < waviness / 16 ? waviness : 0;

@@ -54,13 +54,14 @@ class Line {
   /// At one of the steps that were taken.
   StepSample sample_at(double step, Direction of) const;
   PoolVector<StepSample> samples(Direction of) const;
-  /// The central difference at half of the first step.
+  /// The central differences at the first step, and at half of it.
+  double first_slope(Direction of) const { return central_slope(*first_, of, 2 * first_step_); }
   double slope_at_half_step(Direction of);
 
   /// The output whose one-sided slopes differ most in the first step, and by how much.
   Weighted sharpest_bend() const;
 
-  /// How far backward's slopes within `step` of the point, and `at_point` if given, stray from a
+  /// How far backward's slopes up to the signed `step`, and `at_point` if given, stray from a
   /// parabola. Zero if backward does not even repeat itself.
   double backward_waviness(Direction of, double step, std::optional<double> at_point) const;
 
@@ -77,6 +78,7 @@ class Line {
     std::exception_ptr thrown;
   };
 
+  static double central_slope(const Rung& rung, Direction of, double distance);
   double step_of_rung(int rung) const;
   void take(double step);
   StepSample sample_of(double step, const Rung& rung, Direction of) const;

@@ -58,7 +58,7 @@ PoolVector<Judgement> judge_by_search(Line& line, std::span<const Comparison> co
     Judgement& each = found[i] = evidence.verdict(backward_noise);
     if (each.verdict == GradcheckVerdict::WrongGradient) {
       if (!widest_gap) widest_gap = gap_in_any_output(line);
-      if (std::abs(comparisons[i].analytic - each.numerical) <= *widest_gap) {
+      if (std::abs(comparisons[i].analytic - each.numerical) <= 1.01 * *widest_gap) {
         each.verdict = GradcheckVerdict::Kink;
       } else if (is_known_wrong || comparisons[i].is_strict || !evidence.is_too_wavy(each)) {
         is_known_wrong = is_known_wrong || !comparisons[i].is_strict;
