@@ -126,6 +126,16 @@ TEST_F(GradcheckBlame, SparesAnOpThatIsRightWhereTheFunctionUsesIt) {
   EXPECT_EQ(report.diagnosis.find("symmetric"), std::string::npos);
 }
 
+TEST_F(GradcheckBlame, SparesAnOpWhoseGradientCancels) {
+  const auto softmax = [](const Tensors& in) {
+    const Tensor weights = tg::exp(in[0] - scaling(0)({tg::max(in[0])})[0]);
+    return weights / tg::sum(weights);
+  };
+  for (double spread = 1; spread < 40; ++spread) {
+    EXPECT_TRUE(says(tg::gradcheck(softmax, spread * drawn(Shape{5})), Passed)) << spread;
+  }
+}
+
 TEST_F(GradcheckBlame, SeesInAnOpWhatTheWholeFunctionHides) {
   const Tensor at = doubles({0.5, 0.25});
   for (const bool fast : {false, true}) {
@@ -156,9 +166,10 @@ TEST_F(GradcheckBlame, PointsOutTheCutThatMatters) {
   const auto blames = [&](const std::string& words, const tg::TensorFunction& factor) {
     const auto function = [&](const Tensors& in) {
       const Tensor& x = in[0];
-      // Neither of these changes the gradient.
+      // None of these changes the gradient.
       const Tensor shifted = x - tg::max(x).detach();
-      static_cast<void>(tg::min(x).item<double>());
+      for (int i = 0; i < 20; ++i) static_cast<void>(tg::min(x).item<double>());
+      shifted.register_hook([](const Tensor& gradient) { return gradient * (1 + 1e-9); });
       return right_square()({tg::softmax(shifted, 0) * factor(x)});
     };
     const auto report = tg::gradcheck(function, doubles({2, 1, 0.5}));

@@ -85,6 +85,9 @@ TEST_F(GradcheckSteps, AreInconclusiveWhereNoneCanTell) {
   for (const bool fast : {false, true}) {
     const auto drowned = tg::gradcheck(OF_X(1e18 + tg::sin(x)), doubles({0.5}), {.fast = fast});
     EXPECT_FALSE(drowned);
+    EXPECT_TRUE(
+        says(tg::gradcheck(OF_X(1e18 + tg::sin(x).detach()), doubles({0.5}), {.fast = fast}),
+             Inconclusive, {"only zeros"}));
     EXPECT_TRUE(says(drowned, Inconclusive, {"is inconclusive", "take away a constant offset"}));
     EXPECT_TRUE(says(tg::gradcheck(OF_X(tg::sin(1e18 * x)), doubles({0.5}), {.fast = fast}),
                      Inconclusive, {"noisy"}));
@@ -112,6 +115,53 @@ TEST_F(GradcheckSteps, PassSlopesThatAreZeroBothWays) {
   expect_sound_pass(F(tg::tanh(x)), tg::linspace(-25, 25, 51));
 }
 
+TEST_F(GradcheckSteps, PassWhereRoundingHasFlattenedTheFunction) {
+  expect_sound_pass(F(1 - tg::cos(x)), doubles({1e-9}));
+  expect_sound_pass(F(tg::exp(x) - 1), doubles({1e-20}));
+  for (const bool fast : {false, true}) {
+    const auto saturated = OF_X(tg::tanh(5 * scaling(1)({x})[0]));
+    EXPECT_TRUE(says(tg::gradgradcheck(saturated, tg::linspace(1, 4, 31), {.fast = fast}), Passed));
+  }
+}
+
+TEST_F(GradcheckSteps, FindAMissingTermThatOnlySmallStepsShow) {
+  for (const bool fast : {false, true}) {
+    const auto misses = [&](const tg::TensorFunction& term, double at) {
+      return says(tg::gradcheck(OF_X(x + term(x).detach()), doubles({at}), {.fast = fast}),
+                  WrongGradient);
+    };
+    EXPECT_TRUE(misses(F(tg::sin(x)), 1.7e9));
+    EXPECT_TRUE(misses(F(tg::sin(1e6 * x) / 1e6), 0.3));
+    EXPECT_TRUE(misses(F(tg::tanh(1e5 * (x - 1)) / 1e5), 1 + 3e-6));
+    EXPECT_TRUE(misses(F(tg::exp(-1e4 * (x - 1e6) * (x - 1e6))), 1e6 + 0.007));
+    EXPECT_TRUE(misses(F(x * x.to(DType::Float32).to(DType::Float64)), 0.7));
+  }
+}
+
+TEST_F(GradcheckSteps, FindABackwardThatIsWrongWhereItsBranchesMeet) {
+  const auto huber = [](const Tensor& x) { return tg::where(x <= 1, x * x / 2, x - 0.5); };
+  for (const double at_one : {0, 2}) {
+    const auto slope = [&](const Tensor& x, const Tensor& g) {
+      return g * tg::where(x == 1, at_one, tg::minimum(x, 1));
+    };
+    for (const bool fast : {false, true}) {
+      const auto report =
+          tg::gradcheck(op_with("huber", huber, slope), doubles({0.5, 1, 2}), {.fast = fast});
+      EXPECT_TRUE(says(report, WrongGradient, {"huber", "input 0 at [1]"}));
+    }
+  }
+}
+
+TEST_F(GradcheckSteps, StayNearAPointWhereTheAnswerIsPlain) {
+  double farthest = 0;
+  const auto watched = [&](const Tensors& in) {
+    farthest = std::max(farthest, std::abs(in[0].detach().item<double>() - 0.5));
+    return in[0] * in[0].detach();
+  };
+  EXPECT_TRUE(says(tg::gradcheck(watched, doubles({0.5})), WrongGradient));
+  EXPECT_LT(farthest, 0.03);
+}
+
 TEST_F(GradcheckSteps, FindAFaintSlopeThatIsMissing) {
   for (const bool fast : {false, true}) {
     const auto report =
@@ -130,7 +180,9 @@ TEST_F(GradcheckSteps, StillCallAKinkAKink) {
       EXPECT_TRUE(is_kink(F(1e8 + tg::relu(x - 3)), doubles({3}))) << scale;
       EXPECT_TRUE(is_kink(F(tg::exp(x) + tg::relu(x) / 100), doubles({0}))) << scale;
       EXPECT_TRUE(is_kink(F(x + tg::floor(x)), doubles({0.5, 2}))) << scale;
+      EXPECT_TRUE(is_kink(F(tg::floor(x)), doubles({1e4}))) << scale;
       EXPECT_TRUE(is_kink(F(tg::sort(x)), doubles({2, 2, 2}))) << scale;
+      EXPECT_TRUE(is_kink(F(tg::sort(x)), doubles({0, 0, 0}))) << scale;
     }
     // The mean of the two slopes is a fair answer.
     EXPECT_TRUE(says(tg::gradcheck(OF_X(tg::abs(x)), doubles({0, 1}), {.fast = fast}), Passed));

@@ -18,8 +18,9 @@ struct Comparison {
   /// those along this line.
   double largest = 0;
   double largest_on_line = 0;
-  /// The most that one input contributes to this output: its slope times its scale.
+  /// The most that one input contributes, by its slope times its scale: to this output, and to any.
   double largest_term = 0;
+  double largest_term_of_all = 0;
   /// Holds a projection to the precision that differences have, so that one element shows in it.
   bool is_strict = false;
 

@@ -75,8 +75,11 @@ Judgement judge_estimate(const Line& line, const Comparison& comparison,
     found.tolerance = std::max(found.tolerance, error);
     return found;
   }
-  // Our own rules may flush a slope that is below the rounding of the largest.
-  if (!line.probe().has_user_rules() && error <= allowed.epsilon * comparison.largest) {
+  // In the far tail of a softmax, say, backward has no digits left.
+  const double term =
+      std::max(std::abs(comparison.analytic), std::abs(estimate.slope)) * line.scale();
+  if (term <= 0x1p-40 * std::min(1.0, comparison.largest_term_of_all)) {
+    found.is_blind = true;
     found.tolerance = std::max(found.tolerance, error);
     return found;
   }

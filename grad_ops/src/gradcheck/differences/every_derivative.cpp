@@ -31,6 +31,7 @@ class FullCheck {
         largest_terms_.push_back(term);
       }
     }
+    largest_term_of_all_ = largest_size(largest_terms_);
     if (probe.options().adaptive && !outputs_.empty()) {
       mixed_gradient_ = probe.gradient_of(mixed_outputs_);
     }
@@ -69,7 +70,8 @@ class FullCheck {
                              .analytic = jacobian_[row][position],
                              .largest = largest_[k],
                              .largest_on_line = largest_on_line,
-                             .largest_term = largest_terms_[row]});
+                             .largest_term = largest_terms_[row],
+                             .largest_term_of_all = largest_term_of_all_});
     }
     return comparisons;
   }
@@ -179,6 +181,7 @@ class FullCheck {
   Reals scales_;
   /// For each output number.
   Reals largest_terms_;
+  double largest_term_of_all_ = 0;
   /// For each output tensor: with each input number, and with the input tensor at hand.
   PoolVector<Reals> largest_in_column_;
   Reals largest_;

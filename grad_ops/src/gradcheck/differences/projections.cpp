@@ -131,6 +131,8 @@ class ProjectionCheck {
       if (std::isfinite(term)) comparison.typical = std::hypot(comparison.typical, term);
     }
     comparison.largest_term = sum.size_of_terms;
+    comparison.largest_term_of_all =
+        std::ranges::max_element(sums_, {}, &OutputSum::size_of_terms)->size_of_terms;
     comparison.largest = sum.size_of_terms / line.scale();
     comparison.is_strict = line.moves().size() > 1 || sum.of.size() > 1;
     // One input's slope is known to no better than its own size.
