@@ -201,6 +201,7 @@ TEST_F(Module, GradcheckBlamesTheParameterWithAWrongGradient) {
   const tg::GradcheckReport report = tg::gradcheck(layer, wrong, tg::randn({2}));
   EXPECT_EQ(report.verdict, tg::GradcheckVerdict::WrongGradient);
   EXPECT_EQ(report.input.tensor, 2);
+  EXPECT_TRUE(report.diagnosis.starts_with("the cause is detach() of a parameter")) << report;
   EXPECT_NEAR(report.analytic, 1, 1e-6);
   EXPECT_NEAR(report.numerical, 2, 1e-6);
 }

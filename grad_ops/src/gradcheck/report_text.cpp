@@ -72,8 +72,9 @@ std::string to_string(const GradcheckReport& report) {
                           ": ", comparisons_text(report));
   if (report.diagnosis.empty()) return text;
   text += "  ";
-  for (const char letter : report.diagnosis)
+  for (const char letter : report.diagnosis) {
     text += letter == '\n' ? "\n  " : std::string(1, letter);
+  }
   return text + "\n";
 }
 

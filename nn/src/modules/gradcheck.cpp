@@ -7,6 +7,7 @@
 #include "nn/src/modules/cast_with_layout.h"
 #include "nn/src/modules/module_access.h"
 #include "tensor/src/core/dtypes.h"
+#include "tensor/src/diagnostics/op_scope.h"
 
 namespace tapegrad {
 namespace {
@@ -33,6 +34,8 @@ class CheckedStateGuard {
     for (const TensorSlot& slot : ModuleAccess::slots(module)) {
       handles_.emplace_back(slot.tensor, *slot.tensor);
     }
+    // What a report calls these copies.
+    const OpScope scope("parameter");
     for (const TensorSlot& slot : ModuleAccess::distinct_slots(module)) {
       const Tensor& original = *slot.tensor;
       const Tensor values = is_checked(slot) ? *parameters++ : original.detach();

@@ -70,7 +70,8 @@ class Inquiry {
     try_custom_ops();
     if (!report_) try_hooks();
     if (!report_) try_cuts();
-    std::ranges::stable_partition(found_, &Culprit::is_confirmed);
+    std::stable_partition(found_.begin(), found_.end(),
+                          [](const Culprit& each) { return each.is_confirmed; });
     const bool any_confirmed = !found_.empty() && found_[0].is_confirmed;
     if (any_confirmed || !is_accused_) {
       std::erase_if(found_, [&](const Culprit& each) {
@@ -116,8 +117,9 @@ class Inquiry {
                (std::isnan(a) && std::isnan(b));
       };
       if (std::ranges::equal(before, after, is_near) ||
-          !sites.insert(join(hook.op, hook.site)).second)
+          !sites.insert(join(hook.op, hook.site)).second) {
         continue;
+      }
       const std::string form = describe_scaling(after, before);
       found_.push_back(
           {join("hook on ", hook.op), at_line("", hook.site),
@@ -128,6 +130,7 @@ class Inquiry {
   }
 
   static std::string source_text(const std::string& op) {
+    if (op == "parameter") return "a parameter";
     return op == "leaf" ? "an input or parameter" : join("the result of ", op);
   }
 
@@ -165,8 +168,9 @@ class Inquiry {
       }
     }
     constexpr size_t kMostGuesses = 4;
-    for (size_t i = 0; i < std::min(others.size(), kMostGuesses); ++i)
+    for (size_t i = 0; i < std::min(others.size(), kMostGuesses); ++i) {
       add_cut(cuts[others[i]], false);
+    }
   }
 
   void add_cut(const Cut& cut, bool is_confirmed) {
@@ -241,13 +245,16 @@ bool assign_blame(const Probe& probe, Findings& findings) {
   GradcheckReport& report = findings.report;
   // What passes within the user's own atol is no blind spot.
   if (report && probe.allowed().given_atol > 0) return false;
-  if (report && report.checked > 0 && !findings.has_slope)
+  if (report && report.checked > 0 && !findings.has_slope) {
     findings.blind_moves = small_moves(probe);
-  if (report ? findings.blind_moves.empty() : report.verdict == GradcheckVerdict::Kink)
+  }
+  if (report ? findings.blind_moves.empty() : report.verdict == GradcheckVerdict::Kink) {
     return false;
+  }
   std::vector<Culprit> culprits;
-  if (probe.has_user_rules() || report.verdict == GradcheckVerdict::WrongGradient)
-    culprits = Inquiry(probe, findings).culprits();
+  if (probe.has_user_rules() || report.verdict == GradcheckVerdict::WrongGradient) {
+    unless_it_throws([&] { culprits = Inquiry(probe, findings).culprits(); });
+  }
   if (culprits.empty()) {
     bool is_found = false;
     if (report.verdict != GradcheckVerdict::NotFinite) return false;

@@ -167,8 +167,9 @@ PoolVector<StepSample> Line::samples(Direction of) const {
 
 double Line::central_slope(const Rung& rung, Direction of, double distance) {
   double rise = 0;
-  for (const auto& [position, weight] : of)
+  for (const auto& [position, weight] : of) {
     rise += weight * (rung.after[position] - rung.before[position]);
+  }
   return rise / distance;
 }
 

@@ -26,8 +26,9 @@ std::vector<Weights> bands_of(Direction weights, const SizeOf& size_of_position)
   // Each band's largest exponent, and how many it holds.
   std::vector<std::pair<int, size_t>> tops;
   for (const auto& [exponent, count] : counts) {
-    if (tops.empty() || exponent <= tops.back().first - kBitsInABand)
+    if (tops.empty() || exponent <= tops.back().first - kBitsInABand) {
       tops.emplace_back(exponent, 0);
+    }
     tops.back().second += count;
   }
   for (size_t k = tops.size(); k-- > 1;) {
@@ -47,13 +48,24 @@ std::vector<Weights> bands_of(Direction weights, const SizeOf& size_of_position)
 
 /// Halves `direction` down to one position, always keeping the half that comes out worse.
 template <class IsWorse>
-Direction worst_position(Direction direction, const IsWorse& is_worse_half) {
+size_t worst_position(Direction direction, const IsWorse& is_worse_half) {
   while (direction.size() > 1) {
     const Direction low = direction.first(direction.size() / 2);
     const Direction high = direction.subspan(low.size());
     direction = is_worse_half(high, low) ? high : low;
   }
-  return direction;
+  return direction[0].position;
+}
+
+/// What is not finite counts as the largest.
+bool is_larger_miss(double a, double b) {
+  return std::isfinite(b) && !(std::abs(a) <= std::abs(b));
+}
+
+bool is_worse_at_fixed_step(Line& line, const Comparison& one, Line& other_line,
+                            const Comparison& other) {
+  return is_worse(one.analytic, judge_at_fixed_step(line, one), other.analytic,
+                  judge_at_fixed_step(other_line, other));
 }
 
 /// A weighted sum of outputs, and its gradient by backward.
@@ -180,8 +192,9 @@ class ProjectionCheck {
       Comparison comparison = comparison_of(line, sum);
       Judgement found = judged(line, comparison, sum);
       if (!found && trace(line, along, comparison, found, sum)) continue;
-      if (!found && std::exchange(comparison.is_strict, false))
+      if (!found && std::exchange(comparison.is_strict, false)) {
         found = judged(line, comparison, sum);
+      }
       if (found || !split(along, sum)) add_projection(line, comparison, found, sum);
     }
   }
@@ -218,29 +231,13 @@ class ProjectionCheck {
   /// Traces a failed projection to one derivative, and adds that if it fails too.
   bool trace(const Line& projection, Direction along, const Comparison& comparison,
              const Judgement& found, const OutputSum& sum) {
-    const Weighted input{searches_ ? input_by_misses(projection, comparison, found, sum)
+    const Weighted input{searches_ ? input_by_misses(projection, comparison, found.step, sum)
                                    : input_by_verdicts(along, sum)};
     Line line(probe_, {&input, 1}, {&scales_[input.position], 1});
     const Judgement of_all = judged(line, comparison_of(line, sum), sum);
     if (searches_ && of_all) return false;
 
-    const auto at_best_step = [&](Direction part) {
-      const Comparison some{.of = part, .analytic = probe_.gradient_of(part)[input.position]};
-      if (!searches_) return std::pair(some.analytic, judge_at_fixed_step(line, some));
-      const double numerical = line.sample_at(of_all.step, part).central_slope();
-      const bool is_finite = std::isfinite(some.analytic - numerical);
-      return std::pair(some.analytic,
-                       Judgement{is_finite ? GradcheckVerdict::Passed : GradcheckVerdict::NotFinite,
-                                 numerical, 0, 0, 1});
-    };
-    const Weighted output{worst_position(sum.of,
-                                         [&](Direction high, Direction low) {
-                                           const auto [a, of_high] = at_best_step(high);
-                                           const auto [b, of_low] = at_best_step(low);
-                                           return is_worse(a, of_high, b, of_low);
-                                         })[0]
-                              .position};
-
+    const Weighted output{worst_output(line, of_all.step, sum)};
     const OutputSum one = sum_of({&output, 1});
     Comparison entry = comparison_of(line, one);
     entry.largest = std::max(entry.largest, comparison_of(line, sum).largest);
@@ -252,41 +249,46 @@ class ProjectionCheck {
     return is_culprit;
   }
 
-  size_t input_by_verdicts(Direction along, const OutputSum& sum) const {
-    const auto on_part = [&](Direction part) {
-      Line line = line_of(part);
-      const Comparison comparison = comparison_of(line, sum);
-      return std::pair(comparison.analytic, judge_at_fixed_step(line, comparison));
+  size_t worst_output(Line& line, double step, const OutputSum& sum) const {
+    const auto comparison_on = [&](Direction part) {
+      return Comparison{.of = part, .analytic = line.slope_from(probe_.gradient_of(part))};
     };
-    return worst_position(along,
-                          [&](Direction high, Direction low) {
-                            const auto [a, of_high] = on_part(high);
-                            const auto [b, of_low] = on_part(low);
-                            return is_worse(a, of_high, b, of_low);
-                          })[0]
-        .position;
+    const auto miss_on = [&](Direction part) {
+      return comparison_on(part).analytic - line.sample_at(step, part).central_slope();
+    };
+    const auto is_worse_half = [&](Direction high, Direction low) {
+      if (searches_) return is_larger_miss(miss_on(high), miss_on(low));
+      return is_worse_at_fixed_step(line, comparison_on(high), line, comparison_on(low));
+    };
+    return worst_position(sum.of, is_worse_half);
+  }
+
+  size_t input_by_verdicts(Direction along, const OutputSum& sum) const {
+    const auto is_worse_half = [&](Direction high, Direction low) {
+      Line first = line_of(high);
+      Line second = line_of(low);
+      return is_worse_at_fixed_step(first, comparison_of(first, sum), second,
+                                    comparison_of(second, sum));
+    };
+    return worst_position(along, is_worse_half);
   }
 
   /// The misses of two halves add up to that of the whole, so only one half needs calls.
-  size_t input_by_misses(const Line& line, const Comparison& comparison, const Judgement& found,
+  size_t input_by_misses(const Line& line, const Comparison& comparison, double step,
                          const OutputSum& sum) const {
-    const double factor = found.step / line.first_step();
-    double whole =
-        (comparison.analytic - line.sample_at(found.step, sum.of).central_slope()) * found.step;
-    return worst_position(line.moves(),
-                          [&](Direction /*high*/, Direction low) {
-                            double miss =
-                                (rise_of(probe_, sum.of, values_or_nans(probe_, low, -factor)) -
-                                 rise_of(probe_, sum.of, values_or_nans(probe_, low, factor))) /
-                                2;
-                            for (const auto& [position, move] : low)
-                              miss += sum.gradient[position] * move * factor;
-                            const bool is_high =
-                                !std::isnan(miss) && !(std::abs(whole - miss) <= std::abs(miss));
-                            whole = is_high ? whole - miss : miss;
-                            return is_high;
-                          })[0]
-        .position;
+    const double factor = step / line.first_step();
+    const auto rise = [&](Direction moves, double sign) {
+      return rise_of(probe_, sum.of, values_or_nans(probe_, moves, sign * factor));
+    };
+    double whole = (comparison.analytic - line.sample_at(step, sum.of).central_slope()) * step;
+    const auto is_worse_half = [&](Direction /*high*/, Direction low) {
+      double miss = (rise(low, -1) - rise(low, 1)) / 2;
+      for (const auto& [position, move] : low) miss += sum.gradient[position] * move * factor;
+      const bool is_high = is_larger_miss(whole - miss, miss);
+      whole = is_high ? whole - miss : miss;
+      return is_high;
+    };
+    return worst_position(line.moves(), is_worse_half);
   }
 
   const Probe& probe_;
