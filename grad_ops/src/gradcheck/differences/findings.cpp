@@ -77,11 +77,10 @@ PoolVector<Reals> backward_noise_of(const Probe& probe, std::span<const Directio
     });
     return found;
   };
-  const PoolVector<Reals> zeros(sums.size(), Reals(probe.point().size()));
-  if (!std::ranges::equal(gradients_after(0), gradients)) return zeros;
+  PoolVector<Reals> noise(sums.size(), Reals(probe.point().size()));
+  if (!std::ranges::equal(gradients_after(0), gradients)) return noise;
 
   // Each side by itself, since backward may take another branch at the point or beyond it.
-  PoolVector<Reals> noise = zeros;
   for (const double side : {-1, 1}) {
     const PoolVector<Reals> nearest = gradients_after(side);
     for (const double distance : {2, 5}) {
