@@ -10,10 +10,10 @@ from tapegrad._dtypes import DType
 
 if TYPE_CHECKING:
     from tapegrad._core import Tensor
-    from tapegrad._results import GradcheckReport
+    from tapegrad._results import CheckOpReport, GradcheckReport
     from tapegrad.typing import DTypeLike
 
-__all__ = ["gradcheck", "gradgradcheck"]
+__all__ = ["check_op", "gradcheck", "gradgradcheck"]
 
 
 def gradcheck(
@@ -56,3 +56,24 @@ def gradgradcheck(
     """The same for second derivatives: `gradcheck` of the function's backward."""
     options = eps, atol, rtol, fast, seed, adaptive, dtype
     return _core._gradgradcheck(function, inputs, options)
+
+
+def check_op(
+    function: Callable[..., Any],
+    inputs: Tensor | Iterable[Tensor],
+    *,
+    eps: float = 1e-6,
+    atol: float = 1e-6,
+    rtol: float = 1e-4,
+    fast: bool = False,
+    seed: int = 0,
+    adaptive: bool = True,
+    dtype: DTypeLike = DType.float64,
+) -> CheckOpReport:
+    """Checks that `function(*inputs)`, such as a CustomOp, keeps the promises of tapegrad's ops.
+
+    Those are right first, second and forward derivatives, any strides, empty inputs, inputs left
+    unchanged, and the same bits at any thread count. The keywords are those of `gradcheck`.
+    """
+    options = eps, atol, rtol, fast, seed, adaptive, dtype
+    return _core._check_op(function, inputs, options)

@@ -10,12 +10,14 @@ if TYPE_CHECKING:
 
 __all__ = [
     "BagGrads",
+    "CheckOpReport",
     "EdgeGrads",
     "GeneratorState",
     "GradcheckElement",
     "GradcheckReport",
     "JvpResult",
     "MemoryStats",
+    "OpCheck",
     "OpProfile",
     "RowGrad",
     "SafetensorsFile",
@@ -170,6 +172,29 @@ class GradcheckReport:
 
     def __bool__(self) -> bool:
         return self.verdict == "passed"
+
+    def __repr__(self) -> str:
+        return self.text
+
+
+@dataclass(frozen=True)
+class OpCheck:
+    """One of check_op's checks, with what failed or why it was skipped."""
+
+    name: str
+    outcome: Literal["passed", "failed", "skipped"]
+    detail: str
+
+
+@dataclass(frozen=True, repr=False)
+class CheckOpReport:
+    """The outcome of check_op. True if no check failed."""
+
+    checks: tuple[OpCheck, ...]
+    text: str
+
+    def __bool__(self) -> bool:
+        return all(check.outcome != "failed" for check in self.checks)
 
     def __repr__(self) -> str:
         return self.text

@@ -24,7 +24,7 @@ from driver.steps.report import sections as step_sections
 NOT_OPS = """
     declare_write default_generator element_size empty_cache from_dlpack get_num_threads grad
     get_default_dtype set_default_dtype recompute jvp jacobian hessian hvp jacobian_pattern
-    sparse_jacobian sparse_hessian per_sample_grad check_gradient check_jacobian
+    sparse_jacobian sparse_hessian per_sample_grad check_gradient check_jacobian check_op
     gradcheck gradgradcheck is_complex is_floating is_grad_enabled is_integer manual_seed
     memory_stats promote_types reset_peak_memory row_grad set_num_threads set_row_grad tensor
     to_graphviz cosine_schedule warmup_schedule Module Sequential Optimizer

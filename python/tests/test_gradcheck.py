@@ -97,3 +97,30 @@ def test_keywords():
     assert seen == {tg.float32, np.dtype(np.float32)}
     with pytest.raises(tg.DTypeError, match="gradcheck: dtype is Int64"):
         tg.gradcheck(tg.sin, x, dtype=tg.int64)
+
+
+def test_check_op_finds_what_a_numpy_kernel_gets_wrong():
+    def outcomes(forward):
+        op = tg.CustomOp(
+            "twice",
+            lambda _, x: tg.tensor(forward(x.numpy())),
+            lambda _, gradient: tg.tensor(2 * gradient.numpy()),
+            once_differentiable=True,
+        )
+        report = tg.check_op(op, tg.arange(6.0).reshape((2, 3)))
+        found = {each.name: each.outcome for each in report.checks if each.outcome != "passed"}
+        assert bool(report) == ("failed" not in found.values()) == ("FAILED" not in str(report))
+        assert found.pop("second order") == found.pop("forward mode") == "skipped"
+        return found
+
+    def refusing(x):
+        if x.size == 0:
+            raise ValueError("it needs elements")
+        return 2 * x
+
+    assert outcomes(lambda x: 2 * x) == {}
+    assert outcomes(lambda x: 2 * x.ravel("K").reshape(x.shape)) == {"strided inputs": "failed"}
+    assert outcomes(lambda x: np.multiply(x, 2, out=x))["inputs unchanged"] == "failed"
+    assert outcomes(lambda x: x.size / x.size * 2 * x) == {"empty inputs": "failed"}
+    assert outcomes(refusing) == {"empty inputs": "skipped"}
+    assert tg.check_op(tg.matmul, [tg.randn((2, 3)), tg.randn((3, 2))])

@@ -1,3 +1,4 @@
+#include <tapegrad/check_op.h>
 #include <tapegrad/gradcheck.h>
 
 #include "python/src/binding/binder.h"
@@ -13,6 +14,19 @@ nb::object run_check(nb::handle function, const TensorList& inputs,
   return to_python(Check(function_to_check(function), inputs, options));
 }
 
+nb::object run_check_op(nb::handle function, const TensorList& inputs,
+                        const GradcheckOptions& options) {
+  const CheckOpReport report = check_op(function_to_check(function), inputs, options);
+  constexpr const char* kOutcomes[] = {"passed", "failed", "skipped"};
+  nb::list checks;
+  for (const auto& [name, outcome, details] : report.checks) {
+    checks.append(package_attribute("_results", "OpCheck")(
+        to_python(name), kOutcomes[static_cast<int>(outcome)], to_python(details)));
+  }
+  return package_attribute("_results", "CheckOpReport")(nb::tuple(checks),
+                                                        to_python(to_string(report)));
+}
+
 }  // namespace
 
 void bind_gradcheck(const Binder& bind) {
@@ -20,6 +34,7 @@ void bind_gradcheck(const Binder& bind) {
                 run_check<gradcheck>);
   bind.function("_gradgradcheck(function, inputs, options) -> GradcheckReport", "",
                 run_check<gradgradcheck>);
+  bind.function("_check_op(function, inputs, options) -> CheckOpReport", "", run_check_op);
 }
 
 }  // namespace tapegrad::python

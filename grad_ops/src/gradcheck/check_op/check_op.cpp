@@ -78,7 +78,8 @@ std::string to_string(const CheckOpReport& report) {
     if (outcome == OpCheckOutcome::Passed) {
       text += join("  passed   ", name, "\n");
     } else if (outcome == OpCheckOutcome::Skipped) {
-      text += join("  skipped  ", name, ": ", details, "\n");
+      // Of a refusal from Python, the last line: the rest is its traceback.
+      text += join("  skipped  ", name, ": ", details.substr(details.rfind('\n') + 1), "\n");
     } else {
       text += join("  FAILED   ", name, "\n");
       std::istringstream lines(details);
