@@ -2,6 +2,7 @@
 #include <tapegrad/gtest.h>
 
 #include <algorithm>
+#include <functional>
 #include <span>
 #include <sstream>
 
@@ -15,7 +16,7 @@ TEST(ReleasedChecks, AdaptiveGradcheck) {
   const tg::CustomOp op("copy", copy, copy, {}, tg::CallSite::here());
   const auto function = [&](const Tensors& in) {
     in[0].register_hook([](const Tensor& /*gradient*/) {}, tg::CallSite::here());
-    return op(in, tg::CallSite::here());
+    return op(in);
   };
   const tg::GradcheckOptions options{.eps = 1e-6,
                                      .atol = 1e-6,
@@ -29,6 +30,23 @@ TEST(ReleasedChecks, AdaptiveGradcheck) {
   const std::string texts = report.op + report.site + report.diagnosis;
   EXPECT_EQ(texts, "");
   EXPECT_GT(report.sensitivity, 0);
+}
+
+TEST(ReleasedChecks, ACustomOpIsCalledLikeAFunctionOfOneList) {
+  const auto copy = [](tg::CustomContext& /*context*/, const Tensors& in) { return in; };
+  const tg::CustomOp op("copy", copy, copy);
+  const Tensor x = tg::tensor({1.0});
+  Tensors two = {x, x};
+  const std::function deduced = op;
+  const std::function<Tensors(const Tensors&)> typed = deduced;
+  for (const Tensors& results :
+       {op(two), op(Tensors(two)), op({x, x}), op({two}), op({two.begin(), two.end()}), op({2U, x}),
+        op(std::ref(two)), deduced(two), deduced({x, x}), typed(two),
+        std::mem_fn(&tg::CustomOp::operator())(op, two)}) {
+    EXPECT_EQ(results.size(), 2);
+  }
+  EXPECT_EQ(op({x}).size(), 1);
+  EXPECT_TRUE(op({}).empty());
 }
 
 TEST(ReleasedChecks, PlainFunctions) {

@@ -5,8 +5,10 @@
 #include <any>
 #include <cstddef>
 #include <functional>
+#include <initializer_list>
 #include <memory>
 #include <string>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -21,6 +23,33 @@ struct CustomContextAccess;
 
 /// Whether the running rule is recorded so that it can be differentiated by the op's inputs.
 bool is_for_higher_derivative(const CustomContext& context);
+
+/// Takes whatever a `const std::vector<Tensor>&` does, and notes the caller's line. A second,
+/// defaulted parameter would not do: `std::function f = op` and `std::bind` drop the default.
+class CustomInputs {
+ public:
+  using List = std::vector<Tensor>;
+
+  CustomInputs(const List& list, CallSite site = CallSite::here()) : given_(&list), site_(site) {}
+  CustomInputs(std::initializer_list<Tensor> list = {}, CallSite site = CallSite::here())
+      : made_(list), site_(site) {}
+  template <class Source, std::enable_if_t<std::is_convertible_v<Source, List> &&
+                                               !std::is_base_of_v<List, std::decay_t<Source>>,
+                                           int> = 0>
+  CustomInputs(Source&& source, CallSite site = CallSite::here())
+      : made_(static_cast<const List&>(std::forward<Source>(source))), site_(site) {}
+  template <class A, class B, class = decltype(List(std::declval<A>(), std::declval<B>()))>
+  CustomInputs(const A& first, const B& second, CallSite site = CallSite::here())
+      : made_(first, second), site_(site) {}
+
+  const List& tensors() const { return given_ != nullptr ? *given_ : made_; }
+  CallSite site() const { return site_; }
+
+ private:
+  const List* given_ = nullptr;
+  List made_;
+  CallSite site_;
+};
 
 }  // namespace detail
 
@@ -72,8 +101,8 @@ class CustomOp {
   CustomOp(const std::string& name, Function forward, Function backward,
            const CustomOpOptions& options = {}, CallSite site = CallSite::here());
 
-  std::vector<Tensor> operator()(const std::vector<Tensor>& inputs,
-                                 CallSite site = CallSite::here()) const;
+  /// Takes a list of tensors.
+  std::vector<Tensor> operator()(const detail::CustomInputs& call) const;
 
  private:
   std::shared_ptr<const detail::CustomDefinition> definition_;

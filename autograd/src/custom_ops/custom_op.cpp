@@ -74,12 +74,13 @@ CustomOp::CustomOp(const std::string& name, Function forward, Function backward,
       intern(name), std::move(forward), std::move(backward), options, site});
 }
 
-std::vector<Tensor> CustomOp::operator()(const std::vector<Tensor>& inputs, CallSite site) const {
+std::vector<Tensor> CustomOp::operator()(const detail::CustomInputs& call) const {
+  const std::vector<Tensor>& inputs = call.tensors();
   if (!definition_) throw ValueError("CustomOp: it was moved from; call the one it was moved to");
   const int64_t witnessed_call =
       witness != nullptr && std::ranges::all_of(inputs, &Tensor::defined) && is_recorded(inputs)
           ? witness->on_custom_call(*this, definition_->name, inputs,
-                                    users_line(site, *definition_))
+                                    users_line(call.site(), *definition_))
           : -1;
   const OpScope scope(definition_->name, inputs);
   CustomContext context;
