@@ -15,7 +15,7 @@ namespace tapegrad {
 using GradcheckFunction = std::function<TensorList(const std::vector<Tensor>&)>;
 
 struct GradcheckOptions {
-  /// The step of the central differences. Any other value than this one turns the search off.
+  /// The step of the central differences. Any other value than this one is used as given.
   double eps = 1e-6;
   /// A derivative passes within `atol + rtol * |numerical|`, plus the differences' own error.
   /// While `atol` has this value, an adaptive check applies it only to slopes lost in the noise.

@@ -19,11 +19,6 @@
 namespace tapegrad {
 namespace {
 
-/// `real`, or its complex twin if `kind` is complex.
-DType of_same_kind(DType kind, DType real) {
-  return is_complex(kind) ? promote_types(real, DType::Complex64) : real;
-}
-
 /// Each range has its tensor's dtype, or else one of the same kind that is made of `real`.
 std::vector<TensorRange> ranges_of(const std::vector<Tensor>& tensors,
                                    std::optional<DType> real = std::nullopt) {
@@ -89,17 +84,11 @@ const TensorRange& range_at(const std::vector<TensorRange>& ranges, size_t posit
 
 GradcheckElement element_at(const std::vector<TensorRange>& ranges, size_t position) {
   const TensorRange& range = range_at(ranges, position);
-  GradcheckElement element{.tensor = static_cast<int64_t>(range.tensor), .index = range.shape};
-  auto rest = static_cast<int64_t>(position - range.begin);
-  if (is_complex(range.dtype)) {
-    element.imaginary = rest % 2 == 1;
-    rest /= 2;
-  }
-  for (int64_t axis = range.shape.ndim() - 1; axis >= 0; --axis) {
-    element.index[axis] = rest % range.shape[axis];
-    rest /= range.shape[axis];
-  }
-  return element;
+  const auto place = static_cast<int64_t>(position - range.begin);
+  const int64_t parts = is_complex(range.dtype) ? 2 : 1;
+  return {.tensor = static_cast<int64_t>(range.tensor),
+          .index = index_at(place / parts, range.shape),
+          .imaginary = place % parts == 1};
 }
 
 Reals reals_of(const Tensor& x) { return all_reals({x}, ranges_of({x})); }

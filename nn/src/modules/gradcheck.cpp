@@ -19,10 +19,8 @@ bool is_checked(const TensorSlot& slot) {
   return slot.is_parameter && slot.tensor->requires_grad();
 }
 
-/// `real`, or its complex twin, for a dtype that has gradients.
 DType checked_dtype(DType dtype, DType real) {
-  if (is_complex(dtype)) return promote_types(real, DType::Complex64);
-  return is_floating(dtype) ? real : dtype;
+  return is_differentiable(dtype) ? of_same_kind(dtype, real) : dtype;
 }
 
 /// Swaps a module's tensors for copies in the check's dtype. The destructor restores them, and the

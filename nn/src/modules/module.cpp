@@ -176,7 +176,7 @@ void Module::to(DType dtype) {
   for (const TensorSlot& slot : ModuleAccess::distinct_slots(*this)) {
     const Tensor& x = *slot.tensor;
     if (!is_differentiable(x.dtype())) continue;
-    const DType wanted = is_complex(x.dtype()) ? promote_types(dtype, DType::Complex64) : dtype;
+    const DType wanted = of_same_kind(x.dtype(), dtype);
     if (wanted == x.dtype()) continue;
     const bool trained = slot.is_parameter && x.requires_grad();
     swaps.emplace_back(x, cast_with_layout(x, x, wanted).requires_grad_(trained));

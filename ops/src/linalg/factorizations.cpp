@@ -18,11 +18,7 @@ void check_square(const Tensor& a) {
 
 std::string name_of_matrix(const Tensor& a, int64_t position) {
   if (a.ndim() == 2) return "a";
-  Shape index = batch_of(a);
-  for (int64_t axis = index.ndim() - 1; axis >= 0; --axis) {
-    index[axis] = position % a.size(axis);
-    position /= a.size(axis);
-  }
+  const Shape index = index_at(position, batch_of(a));
   return join("the matrix at ", index, " of a");
 }
 

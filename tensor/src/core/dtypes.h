@@ -38,6 +38,11 @@ constexpr DType real_dtype(DType dtype) {
   return dtype == DType::Complex64 ? DType::Float32 : DType::Float64;
 }
 
+/// The floating dtype `real`, or its complex one if `kind` is complex.
+inline DType of_same_kind(DType kind, DType real) {
+  return is_complex(kind) ? promote_types(real, DType::Complex64) : real;
+}
+
 /// For a floating dtype, the gap between 1 and the next number.
 constexpr double epsilon_of(DType dtype) {
   switch (dtype) {

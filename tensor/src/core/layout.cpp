@@ -115,6 +115,15 @@ OffsetRange offset_range(const Layout& layout) {
   return range;
 }
 
+Shape index_at(int64_t position, const Shape& shape) {
+  Shape index = shape;
+  for (int64_t axis = shape.ndim() - 1; axis >= 0; --axis) {
+    index[axis] = position % shape[axis];
+    position /= shape[axis];
+  }
+  return index;
+}
+
 Shape axes_by_stride(const Layout& layout) {
   Shape order;
   for (int64_t axis = 0; axis < layout.shape.ndim(); ++axis) {

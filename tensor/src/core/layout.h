@@ -17,6 +17,9 @@ Shape operator+(Shape front, const Shape& back);
 Shape with_axis_removed(const Shape& shape, int64_t axis);
 Shape with_axis_inserted(const Shape& shape, int64_t axis, int64_t size);
 
+/// The coordinates of the element at this row-major position.
+Shape index_at(int64_t position, const Shape& shape);
+
 /// `axis` in [0, rank), or ShapeError. The rank is the shape's unless given.
 int64_t checked_axis(int64_t axis, const Shape& shape);
 int64_t checked_axis(int64_t axis, const Shape& shape, int64_t rank);

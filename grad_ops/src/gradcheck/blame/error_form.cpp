@@ -39,11 +39,11 @@ class ErrorSample {
         std::min(input_.size(), std::clamp<size_t>((size_t{1} << 21) / output_.size(), 3, 24));
     // The worst element, and then others at random.
     Weights all = random_weights(probe.point().size(), generator_);
-    const Reals scales = scales_of(probe, input_.of(all));
+    const Reals scales = all_scales(probe);
     all[findings.moves[0].position].weight = -INFINITY;
     std::ranges::sort(std::span(all).subspan(input_.begin, input_.size()), {}, &Weighted::weight);
     for (const Weighted& term : input_.of(all).first(count)) {
-      unless_it_throws([&] { add_element(term.position, scales[term.position - input_.begin]); });
+      unless_it_throws([&] { add_element(term.position, scales[term.position]); });
     }
   }
 

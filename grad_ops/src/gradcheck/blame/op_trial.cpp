@@ -11,16 +11,13 @@
 #include "grad_ops/src/gradcheck/report_text.h"
 #include "grad_ops/src/gradcheck/second_order.h"
 #include "grad_ops/src/gradcheck/strided_copies.h"
+#include "ops/src/common/scaling.h"
 #include "tensor/src/loops/copy.h"
 
 namespace tapegrad {
 namespace {
 
 using Tensors = std::vector<Tensor>;
-
-Tensor widened_for_trial(const Tensor& x) {
-  return is_differentiable(x.dtype()) ? x.to(promote_types(x.dtype(), DType::Float64)) : x;
-}
 
 bool is_a_fault(const GradcheckReport& report) {
   return report.verdict == GradcheckVerdict::WrongGradient ||
@@ -33,7 +30,7 @@ class IsolatedCall {
  public:
   IsolatedCall(const CustomOp& op, const Tensors& inputs) : op_(op), inputs_(inputs) {
     for (const Tensor& x : inputs) {
-      point.push_back(is_tracked(x) ? widened_for_trial(kernels::copy_of(x)) : Tensor());
+      point.push_back(is_tracked(x) ? widest(kernels::copy_of(x)) : Tensor());
     }
   }
   IsolatedCall(const IsolatedCall&) = delete;
@@ -53,7 +50,7 @@ class IsolatedCall {
     for (Tensor& output : outputs) {
       if (!is_differentiable(output.dtype())) continue;
       // What is not finite has no slope, and must not hide the rest.
-      output = where(isfinite(output), widened_for_trial(output), 0);
+      output = where(isfinite(output), widest(output), 0);
     }
     return outputs;
   }
@@ -131,7 +128,7 @@ bool repeats_gradients(const IsolatedCall& call, const CustomCall& seen, double 
     const Tensor& incoming = seen.incoming.at(i++);
     if (!output.requires_grad()) continue;
     outputs.push_back(output);
-    options.grad_outputs.push_back(widened_for_trial(incoming) * factor);
+    options.grad_outputs.push_back(widest(incoming) * factor);
   }
   const Tensors gradients = grad(outputs, leaves, options);
   for (size_t i = 0, leaf = 0; i < values.size(); ++i) {

@@ -7,6 +7,7 @@
 #include <complex>
 #include <utility>
 
+#include "grad_ops/src/gradcheck/report_text.h"
 #include "tensor/src/core/dtypes.h"
 #include "tensor/src/core/raw.h"
 #include "tensor/src/diagnostics/fail.h"
@@ -68,22 +69,13 @@ std::string text_of(Number value, DType dtype) {
 }
 
 std::string text_of(Limits limits) {
-  const auto digits = [](double limit) {
-    char text[32];
-    return std::string(
-        text, std::to_chars(text, std::end(text), limit, std::chars_format::general, 3).ptr);
-  };
+  const auto digits = [](double limit) { return rounded_text(limit, 3); };
   if (limits.rtol == 0) return limits.atol == 0 ? "" : join(" by more than ", digits(limits.atol));
   return join(" beyond rtol ", digits(limits.rtol), " and atol ", digits(limits.atol));
 }
 
 std::string place_of(int64_t position, const Shape& shape) {
-  Shape index = shape;
-  for (int64_t axis = shape.ndim() - 1; axis >= 0; --axis) {
-    index[axis] = position % shape[axis];
-    position /= shape[axis];
-  }
-  return index.empty() ? "" : join(" at ", index);
+  return shape.empty() ? "" : join(" at ", index_at(position, shape));
 }
 
 std::string type_of(const Tensor& x) {

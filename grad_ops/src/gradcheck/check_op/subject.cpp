@@ -92,9 +92,7 @@ Subject::Subject(const GradcheckFunction& function, const Tensors& inputs,
     : function_(function), options_(options), inputs_(inputs) {
   for (Tensor& x : inputs_) {
     if (!x.defined()) continue;
-    const DType wanted =
-        is_complex(x.dtype()) ? promote_types(options.dtype, DType::Complex64) : options.dtype;
-    x = kernels::copy_of(x, has_derivative(x) ? wanted : x.dtype());
+    x = kernels::copy_of(x, has_derivative(x) ? of_same_kind(x.dtype(), options.dtype) : x.dtype());
   }
   plain_ = run(tracked(copies_of(inputs_)));
   options_.fast |= differentiable_elements(inputs_) + differentiable_elements(plain_.outputs) >

@@ -13,10 +13,7 @@ class FullCheck {
     Generator generator(probe.options().seed);
     mixed_outputs_ = random_weights(probe.values().size(), generator);
     signs_ = random_weights(probe.point().size(), generator);
-    for (const TensorRange& input : probe.inputs()) {
-      const Reals scales = scales_of(probe, input.of(signs_));
-      scales_.insert(scales_.end(), scales.begin(), scales.end());
-    }
+    scales_ = all_scales(probe);
     for (size_t output = 0; output < probe.values().size(); ++output) outputs_.push_back({output});
     for (const TensorRange& output : probe.outputs()) {
       Reals& in_column = largest_in_column_.emplace_back(scales_.size());

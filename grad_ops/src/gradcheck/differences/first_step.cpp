@@ -113,7 +113,7 @@ std::optional<Judgement> judge_first_step(Line& line, const Comparison& comparis
   const double farthest = std::max({std::abs(comparison.analytic), std::abs(found.left_slope) / 2,
                                     std::abs(found.right_slope) / 2});
   if (is_sharp_zero(line, comparison) && farthest <= 10 * noise && passes_within(2 * noise)) {
-    found.is_blind = std::abs(comparison.analytic) > 256 * allowed.epsilon * others;
+    found.is_blind = std::abs(comparison.analytic) > allowed.unit_noise * others;
     if (comparison.largest_on_line > 10 * noise || farthest == 0) return found;
   }
   return std::nullopt;

@@ -21,6 +21,18 @@ Reals scales_of(const Probe& probe, Direction along) {
   return scales;
 }
 
+Reals all_scales(const Probe& probe) {
+  Reals all;
+  for (const TensorRange& input : probe.inputs()) {
+    Weights units;
+    for (size_t position = input.begin; position < input.end; ++position)
+      units.push_back({position});
+    const Reals scales = scales_of(probe, units);
+    all.insert(all.end(), scales.begin(), scales.end());
+  }
+  return all;
+}
+
 double size_of(Direction of, const Reals& values) {
   double largest = 0;
   double total = 0;

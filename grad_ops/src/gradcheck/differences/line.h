@@ -11,6 +11,8 @@ namespace tapegrad {
 /// For each input number, a length that its first step is in proportion to: its own size, but not
 /// less than 1 unless all of these numbers are tiny.
 Reals scales_of(const Probe& probe, Direction along);
+/// The same for all input numbers, each among those of its own tensor.
+Reals all_scales(const Probe& probe);
 
 /// The size of a weighted sum's terms, to which its rounding is in proportion.
 double size_of(Direction of, const Reals& values);

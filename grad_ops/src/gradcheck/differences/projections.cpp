@@ -85,10 +85,7 @@ class ProjectionCheck {
     Generator generator(probe.options().seed);
     input_weights_ = random_weights(probe.point().size(), generator);
     const Weights output_weights = random_weights(probe.values().size(), generator);
-    for (const TensorRange& input : probe.inputs()) {
-      const Reals scales = scales_of(probe, input.of(input_weights_));
-      scales_.insert(scales_.end(), scales.begin(), scales.end());
-    }
+    scales_ = all_scales(probe);
     for (const TensorRange& output : probe.outputs()) {
       if (output.size() == 0) continue;
       const auto size = [&](size_t position) { return searches_ ? probe.values()[position] : 0; };

@@ -66,8 +66,7 @@ PoolVector<Judgement> judge_by_search(Line& line, std::span<const Comparison> co
       } else {
         each = each.in_doubt(
             "by backward the slope swings within steps too small for the function's noise; take "
-            "away a "
-            "constant offset, compute it in Float64 throughout, or check its parts apart");
+            "away a constant offset, compute it in Float64 throughout, or check its parts apart");
       }
     }
     // A step that the user has set has passed these, and only a clear fault overturns that.

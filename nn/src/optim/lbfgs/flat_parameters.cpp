@@ -20,8 +20,7 @@ FlatParameters::FlatParameters(std::vector<Tensor> parameters)
 }
 
 Tensor FlatParameters::part(const Tensor& vector, size_t i) const {
-  const DType dtype =
-      is_complex(places_[i].dtype) ? promote_types(dtype_, DType::Complex64) : dtype_;
+  const DType dtype = of_same_kind(places_[i].dtype, dtype_);
   void* first = bytes_of(vector) + places_[i].start * element_size(dtype_);
   return from_blob(first, parameters_[i].shape(), dtype);
 }
