@@ -16,6 +16,7 @@ __all__ = [
     "GradcheckElement",
     "GradcheckReport",
     "JvpResult",
+    "LoadResult",
     "MemoryStats",
     "OpCheck",
     "OpProfile",
@@ -107,6 +108,13 @@ class SafetensorsFile(NamedTuple):
 
     tensors: dict[str, Tensor]
     metadata: dict[str, str]
+
+
+class LoadResult(NamedTuple):
+    """The module's tensors that got no values, and the state's names that were not used."""
+
+    missing: list[str]
+    unexpected: list[str]
 
 
 class GeneratorState(NamedTuple):

@@ -2,7 +2,9 @@ import gc
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
+import huggingface_hub
 import pytest
 
 import tapegrad as tg
@@ -30,6 +32,20 @@ def no_leaks():
 
 def pytest_sessionfinish():
     gc.unfreeze()
+
+
+@pytest.fixture(scope="session")
+def published():
+    """Gives the folder with these files of a model on the Hugging Face hub."""
+
+    def download(name, *files):
+        try:
+            paths = [huggingface_hub.hf_hub_download(name, file) for file in files]
+        except huggingface_hub.errors.LocalEntryNotFoundError:
+            pytest.skip(f"{name} is not in the cache, and the hub cannot be reached")
+        return Path(paths[0]).parent
+
+    return download
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@
 #include <stdexcept>
 
 #include "tests/autograd/common.h"
-#include "tests/autograd/peak_memory.h"
+#include "tests/support/peak_memory.h"
 
 namespace test {
 namespace {

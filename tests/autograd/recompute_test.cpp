@@ -9,7 +9,7 @@
 #include "autograd/src/tape/tape_walk.h"
 #include "tensor/src/memory/allocator.h"
 #include "tests/autograd/common.h"
-#include "tests/autograd/peak_memory.h"
+#include "tests/support/peak_memory.h"
 
 namespace test {
 namespace {

@@ -54,6 +54,12 @@ def safetensors_seeds() -> Iterator[bytes]:
         yield struct.pack("<Q", len(text)) + text + data
 
 
+def index_seeds() -> Iterator[bytes]:
+    for metadata in ({}, {"total_size": 12, "é": ["\n"]}):
+        files = {"a": "input-1", "b": "./input-1", "c": "input-2"}
+        yield json.dumps({"metadata": metadata, "weight_map": files}).encode()
+
+
 def idx_seeds() -> Iterator[bytes]:
     for code, size in [(0x08, 1), (0x09, 1), (0x0B, 2), (0x0C, 4), (0x0D, 4), (0x0E, 8)]:
         for shape in SHAPES:
@@ -70,7 +76,14 @@ def subscripts_seeds() -> Iterator[bytes]:
 
 
 def main() -> None:
-    for seeds in (npy_seeds, npz_seeds, safetensors_seeds, idx_seeds, subscripts_seeds):
+    for seeds in (
+        npy_seeds,
+        npz_seeds,
+        safetensors_seeds,
+        index_seeds,
+        idx_seeds,
+        subscripts_seeds,
+    ):
         folder = Path(sys.argv[1]) / seeds.__name__.removesuffix("_seeds")
         folder.mkdir(parents=True, exist_ok=True)
         for number, seed in enumerate(seeds()):

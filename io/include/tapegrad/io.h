@@ -59,6 +59,7 @@ SafetensorsFile load_safetensors_with_metadata(const Path& path);
 
 namespace detail {
 
+class ArrayParts;
 class TensorArchive;
 
 /// Keeps a file open and reads its tensors one at a time. A name that the file lacks is a
@@ -80,6 +81,8 @@ class TensorReader {
   const TensorArchive& archive() const;
 
  private:
+  friend class ArrayParts;
+
   std::shared_ptr<TensorArchive> archive_;
 };
 
@@ -91,7 +94,8 @@ class NpzReader : public detail::TensorReader {
   explicit NpzReader(const Path& path);
 };
 
-/// Reads a safetensors file by name.
+/// Reads a safetensors file by name, or all the shards that an index such as
+/// model.safetensors.index.json lists.
 class SafetensorsReader : public detail::TensorReader {
  public:
   explicit SafetensorsReader(const Path& path);

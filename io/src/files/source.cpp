@@ -15,6 +15,9 @@ std::string_view recognise(std::string_view start) {
   if (start.starts_with("\x93NUM")) return "; it looks like a .npy file: use load_npy";
   if (start.starts_with("PK")) return "; it looks like a zip archive: if a .npz, use load_npz";
   if (start.starts_with("\x1f\x8b")) return "; it looks gzipped: unpack it first";
+  if (starts_like_json(start)) {
+    return "; it looks like JSON: if the index of a sharded model, use SafetensorsReader";
+  }
   if (start.size() > 1 && start[0] == '\x80' && start[1] >= 2 && start[1] <= 5) {
     return "; it looks like a pickle, which is never loaded because that could run code";
   }
@@ -22,6 +25,13 @@ std::string_view recognise(std::string_view start) {
 }
 
 }  // namespace
+
+bool starts_like_json(std::string_view start) {
+  if (start.find('\0') != std::string_view::npos) return false;
+  if (start.starts_with("\xEF\xBB\xBF")) start.remove_prefix(3);
+  const size_t first = start.find_first_not_of(" \t\r\n");
+  return first == std::string_view::npos ? !start.empty() : start[first] == '{';
+}
 
 void Source::fail_format(std::string_view format, std::string_view start) const {
   fail("not ", format, recognise(start));

@@ -75,6 +75,10 @@ class FileSource final : public Source {
   uint64_t offset_;
 };
 
+/// Whether a file's first bytes may be those of a JSON object. A safetensors file has a NUL among
+/// its first eight.
+bool starts_like_json(std::string_view start);
+
 /// The unsigned integer that up to eight little-endian bytes encode, and the reverse.
 uint64_t from_little_endian(std::string_view bytes);
 std::string to_little_endian(uint64_t value, size_t width);

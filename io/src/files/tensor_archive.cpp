@@ -1,8 +1,12 @@
 #include "io/src/files/tensor_archive.h"
 
+#include <tapegrad/runtime.h>
+
 #include <vector>
 
+#include "io/src/files/array_parts.h"
 #include "io/src/files/text.h"
+#include "tensor/src/core/raw.h"
 #include "tensor/src/diagnostics/op_scope.h"
 
 namespace tapegrad::detail {
@@ -75,6 +79,22 @@ DType TensorReader::dtype(const std::string& name) const {
 Tensor TensorReader::read(const std::string& name) const {
   const OpScope scope(archive().reader);
   return archive_->read(place_in(*archive_, name));
+}
+
+ArrayParts::ArrayParts(const TensorReader& reader, const std::string& name)
+    : archive_(reader.archive()), place_(place_in(archive_, name)) {}
+
+Tensor ArrayParts::read(int64_t first, const Shape& shape) {
+  if (!whole_.defined()) {
+    Tensor part = archive_.read_part(place_, first, shape);
+    if (part.defined()) return part;
+    // Or the arrays read before this one would stay resident, as cached blocks of other sizes.
+    empty_cache();
+    whole_ = archive_.read(place_);
+  }
+  Layout part = contiguous_layout(shape);
+  part.offset = layout_of(whole_).offset + first;
+  return alias(whole_, part);
 }
 
 }  // namespace tapegrad::detail

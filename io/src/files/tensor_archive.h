@@ -21,6 +21,14 @@ class TensorArchive {
   virtual StoredArray describe(size_t place) const = 0;
   virtual Tensor read(size_t place) const = 0;
 
+  /// The elements from row-major position `first` on, in the given shape. Undefined if the format
+  /// gives arrays only whole.
+  virtual Tensor read_part(size_t /*place*/, int64_t /*first*/, const Shape& /*shape*/) const {
+    return {};
+  }
+
+  virtual Metadata metadata() const { return {}; }
+
   /// Reads in the file's order, as a pipe requires.
   TensorMap read_all() const;
 

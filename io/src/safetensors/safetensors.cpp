@@ -9,6 +9,7 @@
 #include "io/src/files/tensor_archive.h"
 #include "io/src/files/text.h"
 #include "io/src/safetensors/safetensors_header.h"
+#include "io/src/safetensors/shards.h"
 #include "tensor/src/diagnostics/op_scope.h"
 
 namespace tapegrad {
@@ -73,17 +74,37 @@ class SafetensorsArchive final : public detail::TensorArchive {
     return read_array(source, entry.array, in_quotes(entry.name));
   }
 
+  Tensor read_part(size_t place, int64_t first, const Shape& shape) const override {
+    const SafetensorsEntry& entry = header.entries[place];
+    const StoredArray part = {entry.array.type, {shape.begin(), shape.end()}};
+    FileSource source(file, data_start_ + entry.begin + first * element_size(part.type.dtype));
+    return read_array(source, part, in_quotes(entry.name));
+  }
+
+  Metadata metadata() const override { return header.metadata; }
+
   SafetensorsHeader header;
 
  private:
   uint64_t data_start_ = 0;
 };
 
-std::shared_ptr<SafetensorsArchive> open_safetensors(const Path& path) {
-  const OpScope scope("SafetensorsReader");
+[[noreturn]] void refuse_pipe(const InputFile& file) {
+  fail_file(file.label, "a pipe or a device can be read only whole; use load_safetensors");
+}
+
+std::shared_ptr<detail::TensorArchive> open_one_file(const Path& path) {
   auto archive = std::make_shared<SafetensorsArchive>(path);
-  if (archive->file.size) return archive;
-  fail_file(archive->file.label, "a pipe or a device can be read only whole; use load_safetensors");
+  if (!archive->file.size) refuse_pipe(archive->file);
+  return archive;
+}
+
+std::shared_ptr<detail::TensorArchive> open_safetensors(const Path& path) {
+  const OpScope scope("SafetensorsReader");
+  const InputFile file(path);
+  if (!file.size) refuse_pipe(file);
+  const bool is_index = starts_like_json(FileSource(file).read_up_to(kLengthBytes));
+  return is_index ? open_shards(path, open_one_file) : open_one_file(path);
 }
 
 void check_metadata(const Metadata& metadata) {
@@ -120,9 +141,7 @@ std::vector<SafetensorsEntry> lay_out(const TensorMap& tensors) {
 
 SafetensorsReader::SafetensorsReader(const Path& path) : TensorReader(open_safetensors(path)) {}
 
-Metadata SafetensorsReader::metadata() const {
-  return static_cast<const SafetensorsArchive&>(archive()).header.metadata;
-}
+Metadata SafetensorsReader::metadata() const { return archive().metadata(); }
 
 SafetensorsFile load_safetensors_with_metadata(const Path& path) {
   const OpScope scope("load_safetensors");

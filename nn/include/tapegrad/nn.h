@@ -6,6 +6,7 @@
 #include <tapegrad/nn/attention.h>
 #include <tapegrad/nn/batches.h>
 #include <tapegrad/nn/checkpoint.h>
+#include <tapegrad/nn/containers.h>
 #include <tapegrad/nn/gradcheck.h>
 #include <tapegrad/nn/init.h>
 #include <tapegrad/nn/layers.h>

@@ -2,15 +2,13 @@
 #include <tapegrad/modes.h>
 #include <tapegrad/nn/module.h>
 
-#include <algorithm>
 #include <bit>
-#include <set>
+#include <map>
 #include <unordered_set>
 
 #include "autograd/src/tape/leaf_edits.h"
 #include "nn/src/modules/cast_with_layout.h"
 #include "nn/src/modules/module_access.h"
-#include "nn/src/modules/state_load.h"
 #include "tensor/src/core/dtypes.h"
 #include "tensor/src/core/raw.h"
 #include "tensor/src/diagnostics/fail.h"
@@ -23,7 +21,8 @@ void ModuleAccess::collect(const nn::Module& module, const std::string& prefix,
   for (const auto& entry : module.entries_) {
     if (!entry->tensor.defined()) continue;
     const bool is_parameter = entry->kind == ModuleEntry::Kind::Parameter;
-    found.push_back({prefix + entry->name, is_parameter, &entry->tensor});
+    const bool is_saved = entry->kind != ModuleEntry::Kind::UnsavedBuffer;
+    found.push_back({prefix + entry->name, is_parameter, is_saved, &entry->tensor});
   }
   for (const auto& entry : module.entries_) {
     if (entry->child) collect(*entry->child, prefix + entry->name + ".", found);
@@ -45,15 +44,10 @@ std::vector<TensorSlot> ModuleAccess::distinct_slots(const nn::Module& module) {
   return distinct;
 }
 
-bool ModuleAccess::contains(const nn::Module& tree, const nn::Module& module) {
-  return &tree == &module ||
-         std::any_of(tree.entries_.begin(), tree.entries_.end(), [&](const auto& entry) {
-           return entry->child && contains(*entry->child, module);
-         });
-}
-
-void add_flat_tensor(nn::Module& module, std::string name, bool is_parameter, const Tensor& x) {
-  const auto kind = is_parameter ? ModuleEntry::Kind::Parameter : ModuleEntry::Kind::Buffer;
+void add_flat_tensor(nn::Module& module, std::string name, bool is_parameter, bool is_saved,
+                     const Tensor& x) {
+  using enum ModuleEntry::Kind;
+  const auto kind = is_parameter ? Parameter : is_saved ? Buffer : UnsavedBuffer;
   ModuleAccess::entries(module).push_back(
       std::make_unique<ModuleEntry>(ModuleEntry{std::move(name), kind, x}));
 }
@@ -69,7 +63,7 @@ using detail::ModuleAccess;
 using detail::ModuleEntry;
 using detail::TensorSlot;
 
-void check_name(const std::set<std::string>& taken, const std::string& name) {
+void check_name(const std::map<std::string, ModuleEntry*>& taken, const std::string& name) {
   if (name.empty() || name.find('.') != std::string::npos) {
     fail<ValueError>("the name is '", name, "'; it needs at least one character and no dot");
   }
@@ -93,13 +87,13 @@ Module::~Module() = default;
 ModuleEntry& Module::add_entry(ModuleEntry entry) {
   auto owned = std::make_unique<ModuleEntry>(std::move(entry));
   entries_.reserve(std::bit_ceil(entries_.size() + 1));
-  names_.insert(owned->name);
+  by_name_.emplace(owned->name, owned.get());
   return *entries_.emplace_back(std::move(owned));
 }
 
 Tensor& Module::register_parameter(const std::string& name, const Tensor& value) {
   const OpScope scope("register_parameter");
-  check_name(names_, name);
+  check_name(by_name_, name);
   if (value.defined()) {
     if (!value.is_leaf()) {
       fail<AutogradError>("'", name, "' is the result of a recorded op; pass its detach()");
@@ -110,22 +104,27 @@ Tensor& Module::register_parameter(const std::string& name, const Tensor& value)
 }
 
 Tensor& Module::register_buffer(const std::string& name, const Tensor& value) {
+  return register_buffer(name, value, {});
+}
+
+Tensor& Module::register_buffer(const std::string& name, const Tensor& value,
+                                const BufferOptions& options) {
   const OpScope scope("register_buffer");
-  check_name(names_, name);
+  check_name(by_name_, name);
   if (value.defined() && value.requires_grad()) {
     fail<AutogradError>("'", name, "' requires grad; pass its detach(), or make it a parameter");
   }
-  return add_entry({name, ModuleEntry::Kind::Buffer, value}).tensor;
+  using enum ModuleEntry::Kind;
+  return add_entry({name, options.persistent ? Buffer : UnsavedBuffer, value}).tensor;
 }
 
-void Module::add_child(const std::string& name, std::shared_ptr<Module> child) {
+const std::shared_ptr<Module>& Module::add_child(const std::string& name,
+                                                 std::shared_ptr<Module> child,
+                                                 detail::ChildUse use) {
   const OpScope scope("register_module");
-  check_name(names_, name);
-  if (!child) fail<ValueError>("'", name, "' is null; pass a module");
-  if (ModuleAccess::contains(*child, *this)) {
-    fail<ValueError>("'", name, "' is this module or holds it; a module cannot be its own child");
-  }
-  add_entry({name, ModuleEntry::Kind::Child, Tensor(), std::move(child)});
+  check_name(by_name_, name);
+  ModuleAccess::check_child(*this, name, child.get());
+  return add_entry({name, ModuleEntry::Kind::Child, Tensor(), std::move(child), use}).child;
 }
 
 std::vector<Tensor> Module::parameters() const {
@@ -137,14 +136,6 @@ std::vector<Tensor> Module::parameters() const {
 NamedTensors Module::named_parameters() const { return named_tensors(*this, true); }
 
 NamedTensors Module::named_buffers() const { return named_tensors(*this, false); }
-
-std::vector<std::pair<std::string, std::shared_ptr<Module>>> Module::named_children() const {
-  std::vector<std::pair<std::string, std::shared_ptr<Module>>> children;
-  for (const auto& entry : entries_) {
-    if (entry->child) children.emplace_back(entry->name, entry->child);
-  }
-  return children;
-}
 
 void Module::train(bool on) {
   training_ = on;
@@ -187,29 +178,9 @@ void Module::to(DType dtype) {
 TensorMap Module::state_dict() const {
   TensorMap state;
   for (const TensorSlot& slot : ModuleAccess::slots(*this)) {
-    state.emplace(slot.name, slot.tensor->detach());
+    if (slot.is_saved) state.emplace(slot.name, slot.tensor->detach());
   }
   return state;
-}
-
-// NOLINTNEXTLINE(readability-make-member-function-const): it changes what the members hold.
-void Module::load_state_dict(const TensorMap& state, CallSite site) {
-  const OpScope scope("load_state_dict");
-  prepare_load(*this, state, site).commit();
-}
-
-Layer& Sequential::operator[](int64_t position) const {
-  if (position < -size() || position >= size()) {
-    const OpScope scope("Sequential");
-    fail<IndexError>("position ", position, " is outside [", -size(), ", ", size(), ")");
-  }
-  return *layers_[static_cast<size_t>(position < 0 ? position + size() : position)];
-}
-
-Tensor Sequential::forward(const Tensor& x) {
-  Tensor y = x;
-  for (Layer* layer : layers_) y = layer->forward(y);
-  return y;
 }
 
 }  // namespace tapegrad::nn

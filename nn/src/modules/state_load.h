@@ -6,6 +6,7 @@
 #include <set>
 #include <string>
 
+#include "nn/src/modules/ties.h"
 #include "tensor/src/write_tracking/write_batch.h"
 
 namespace tapegrad {
@@ -36,11 +37,6 @@ class StateMatch {
 }  // namespace detail
 
 using detail::StateMatch;
-
-/// A state gives tied tensors different values. The model is at fault as much as the state.
-struct TieError : ValueError {
-  using ValueError::ValueError;
-};
 
 /// Checks `state` against the module. Committing the result loads it.
 WriteBatch prepare_load(const nn::Module& module, const TensorMap& state, CallSite site);

@@ -56,6 +56,9 @@ struct OwnTensor : Tensor {};
 /// A state to load, in which Python's floats keep all their digits.
 struct StateDict : TensorMap {};
 
+/// A SafetensorsReader or an NpzReader.
+struct AnyReader : detail::TensorReader {};
+
 /// Holds what an Operand refers to.
 struct OperandValue {
   Tensor tensor;
@@ -93,6 +96,7 @@ Tensors read(Argument argument, As<Tensors>);
 TensorList read(Argument argument, As<TensorList>);
 TensorMap read(Argument argument, As<TensorMap>);
 StateDict read(Argument argument, As<StateDict>);
+AnyReader read(Argument argument, As<AnyReader>);
 Metadata read(Argument argument, As<Metadata>);
 Generator& read(Argument argument, As<Generator>);
 

@@ -56,4 +56,14 @@ nb::object to_python(const TensorPair& pair) {
   return package_attribute("_results", pair.type)(to_python(pair.first), to_python(pair.second));
 }
 
+nb::object to_python(const nn::LoadResult& result) {
+  const auto list_of = [](const std::vector<std::string>& names) {
+    nb::list list;
+    for (const std::string& name : names) list.append(to_python(name));
+    return list;
+  };
+  return package_attribute("_results", "LoadResult")(list_of(result.missing),
+                                                     list_of(result.unexpected));
+}
+
 }  // namespace tapegrad::python

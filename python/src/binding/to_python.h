@@ -1,6 +1,7 @@
 #pragma once
 
 #include <tapegrad/io.h>
+#include <tapegrad/nn/module.h>
 #include <tapegrad/tensor.h>
 
 #include <optional>
@@ -33,6 +34,7 @@ nb::object to_python(Tensor x);
 nb::object to_python(const std::vector<Tensor>& tensors);
 nb::object to_python(const TensorMap& tensors);
 nb::object to_python(const TensorPair& pair);
+nb::object to_python(const nn::LoadResult& result);
 
 inline nb::object to_python(nb::object object) { return object; }
 
@@ -51,6 +53,7 @@ template <> inline constexpr const char* kGives<Shape> = "tuple[int, ...]";
 template <> inline constexpr const char* kGives<Tensor> = "Tensor";
 template <> inline constexpr const char* kGives<std::vector<Tensor>> = "list[Tensor]";
 template <> inline constexpr const char* kGives<TensorMap> = "dict[str, Tensor]";
+template <> inline constexpr const char* kGives<nn::LoadResult> = "LoadResult";
 // clang-format on
 
 }  // namespace tapegrad::python

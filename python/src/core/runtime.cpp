@@ -26,6 +26,12 @@ const ReaderWithPath<Reader>& read(Argument argument, As<ReaderWithPath<Reader>>
   return read_instance<ReaderWithPath<Reader>>(argument, "a reader");
 }
 
+AnyReader read(Argument argument, As<AnyReader>) {
+  using Npz = ReaderWithPath<NpzReader>;
+  if (nb::isinstance<Npz>(argument.value)) return {read(argument, As<Npz>())};
+  return {read(argument, As<ReaderWithPath<SafetensorsReader>>())};
+}
+
 namespace {
 
 nb::object dict_of(const Metadata& metadata) {
@@ -97,7 +103,7 @@ void bind_files(const Binder& bind) {
   bind.long_function("load_idx(path)", "Reads an IDX file, as of MNIST, gzipped or not.", load_idx);
   bind_reader<NpzReader>(bind.module(), "NpzReader", "Reads a .npz archive by name.");
   bind_reader<SafetensorsReader>(bind.module(), "SafetensorsReader",
-                                 "Reads a safetensors file by name.")
+                                 "Reads a safetensors file, or the shards of an index, by name.")
       .method("metadata(reader) -> dict[str, str]", "The free text beside the tensors.",
               [](const ReaderWithPath<SafetensorsReader>& reader) {
                 return dict_of(reader.metadata());

@@ -10,7 +10,7 @@ namespace tapegrad::python {
 struct FlatModule : nn::Module {};
 
 template <>
-inline constexpr const char* kTakes<FlatModule> = "Iterable[tuple[str, bool, Tensor]]";
+inline constexpr const char* kTakes<FlatModule> = "Iterable[tuple[str, bool, Tensor, bool]]";
 
 FlatModule read(Argument argument, As<FlatModule>);
 

@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import functools
 import warnings
-from collections.abc import Callable, Container, Iterator, Mapping
+from collections.abc import Callable, Container, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from tapegrad import _training, errors
-from tapegrad._core import Tensor
-from tapegrad.nn import _old_pickles
+from tapegrad._core import NpzReader, SafetensorsReader, Tensor
+from tapegrad._results import LoadResult
 
 if TYPE_CHECKING:
     from tapegrad.typing import DTypeLike, TensorLike
 
-__all__ = ["Module", "Sequential"]
+__all__ = ["Module"]
 
 _Self = TypeVar("_Self", bound="Module")
+_READERS = (SafetensorsReader, NpzReader)
 
 
 class TensorSlot(NamedTuple):
@@ -25,6 +26,7 @@ class TensorSlot(NamedTuple):
     name: str
     is_parameter: bool
     tensor: Tensor
+    is_saved: bool = True
 
 
 class Module:
@@ -57,9 +59,9 @@ class Module:
         setattr(self, name, value.requires_grad_())
         return value
 
-    def register_buffer(self, name: str, value: Tensor) -> Tensor:
-        """Adds state that is saved but not trained."""
-        set_role(self, name, "buffer")
+    def register_buffer(self, name: str, value: Tensor, persistent: bool = True) -> Tensor:
+        """Adds state that is not trained. It is saved unless `persistent` is false."""
+        set_role(self, name, "buffer" if persistent else "unsaved buffer")
         setattr(self, name, value)
         return value
 
@@ -67,6 +69,34 @@ class Module:
         """Adds a child under a name chosen at run time."""
         setattr(self, name, child)
         return child
+
+    def add_module(self, name: str, child: Module) -> None:
+        """`register_module`, under PyTorch's other name."""
+        self.register_module(name, child)
+
+    def get_submodule(self, path: str) -> Module:
+        """The module at a dotted path such as "blocks.0.mlp"."""
+        return _descendant("get_submodule", self, path.split(".") if path else [])
+
+    def replace_module(self, path: str, child: _Self) -> _Self:
+        """Puts `child` in the place of the module at a dotted path."""
+        *parents, name = path.split(".")
+        _descendant("replace_module", self, [*parents, name])
+        parent = _descendant("replace_module", self, parents)
+        setattr(parent, name, checked_child("replace_module", parent, child))
+        return child
+
+    def named_modules(self) -> list[tuple[str, Module]]:
+        """This module, whose name is empty, and all below it. A shared one is listed once."""
+        first: dict[int, tuple[str, Module]] = {}
+        waiting: list[tuple[str, Module]] = [("", self)]
+        while waiting:
+            path, module = waiting.pop()
+            if id(module) not in first:
+                first[id(module)] = path, module
+                prefix = f"{path}." if path else ""
+                waiting += [(prefix + name, child) for name, child in module.named_children()][::-1]
+        return list(first.values())
 
     def named_children(self) -> list[tuple[str, Module]]:
         """The modules directly in this one."""
@@ -112,13 +142,33 @@ class Module:
         return self
 
     def state_dict(self) -> dict[str, Tensor]:
-        """Every parameter and buffer, detached, under its dotted name. The memory is shared."""
+        """Every parameter and persistent buffer, detached, by name. The memory is shared."""
         slots = sorted(self._tensor_slots(), key=lambda slot: slot.name)
-        return {slot.name: slot.tensor.detach() for slot in slots}
+        return {slot.name: slot.tensor.detach() for slot in slots if slot.is_saved}
 
-    def load_state_dict(self, state: Mapping[str, TensorLike]) -> None:
-        """Copies `state` in. A mismatch raises a ValueError that names every entry at fault."""
-        _training.load_state_dict(slots_to_load(self, lambda: state), state)
+    def load_state_dict(
+        self,
+        state: Mapping[str, TensorLike] | SafetensorsReader | NpzReader,
+        strict: bool = True,
+        prefix: str = "",
+    ) -> LoadResult:
+        """Copies `state` in. A mismatch raises a ValueError that names every entry at fault.
+
+        Without `strict`, names may be missing or unexpected, and the result lists them. `prefix` is
+        removed from each of the state's names that starts with it.
+        """
+        is_reader = isinstance(state, _READERS)
+
+        def names() -> object:
+            if not isinstance(state, (Mapping, *_READERS)):
+                return state
+            given = state if isinstance(state, Mapping) else state.names()
+            return {str(name).removeprefix(str(prefix)) for name in given}
+
+        slots = slots_to_load(self, names) if strict else self._tensor_slots()
+        load: Any = _training.load_from_reader if is_reader else _training.load_state_dict
+        result: LoadResult = load(slots, state, strict, prefix)
+        return result
 
     def _tensor_slots(self, prefix: str = "") -> list[TensorSlot]:
         """Every slot, in PyTorch's order: a module's own before those of its children."""
@@ -129,13 +179,14 @@ class Module:
                 below += value._tensor_slots(f"{prefix}{name}.")
                 _check_name("module", name)
             elif isinstance(value, Tensor) and name in roles:
-                _check_name(roles[name], name)
-                own.append(TensorSlot(prefix + name, roles[name] == "parameter", value))
+                is_parameter, is_saved = roles[name] == "parameter", roles[name] != "unsaved buffer"
+                _check_name("parameter" if is_parameter else "buffer", name)
+                own.append(TensorSlot(prefix + name, is_parameter, value, is_saved))
         return own + below
 
 
 def _roles(module: Module) -> Mapping[str, str]:
-    """Maps the names of attributes to "parameter" or "buffer"."""
+    """Maps the names of attributes to "parameter", "buffer" or "unsaved buffer"."""
     roles: Mapping[str, str] = vars(module).get("_tensor_roles", {})
     return roles
 
@@ -144,10 +195,34 @@ def set_role(module: Module, name: str, role: str) -> None:
     vars(module).setdefault("_tensor_roles", {})[name] = role
 
 
+def checked_child(op: str, parent: Module, child: _Self) -> _Self:
+    if not isinstance(child, Module):
+        raise errors.DTypeError(
+            f"{op}: got a {type(child).__name__}; it needs a Module, so wrap a function in Lambda"
+        )
+    if any(module is parent for _, module in Module.named_modules(child)):
+        raise errors.ValueError(f"{op}: that is the parent or holds it; it cannot be its own child")
+    return child
+
+
+def _descendant(op: str, root: Module, names: list[str]) -> Module:
+    module = root
+    for depth, name in enumerate(names):
+        child = vars(module).get(name)
+        if not isinstance(child, Module):
+            raise errors.ValueError(
+                f"{op}: there is no module '{'.'.join(names[: depth + 1])}'; "
+                "named_modules() lists those there are"
+            )
+        module = child
+    return module
+
+
 def slots_to_load(module: Module, names: Callable[[], object]) -> list[TensorSlot]:
     """Older files lack the buffers that were added to a built-in layer, and must still load."""
     slots = module._tensor_slots()
-    added = [slot.name for slot in slots if not slot.is_parameter and _is_added(module, slot.name)]
+    buffers = [slot.name for slot in slots if slot.is_saved and not slot.is_parameter]
+    added = [name for name in buffers if _is_added(module, name)]
     stored = names() if added else ()
     if not isinstance(stored, Container):
         return slots
@@ -178,50 +253,10 @@ def _distinct_slots(module: Module) -> list[TensorSlot]:
     return list(first.values())
 
 
-class Sequential(Module):
-    """Applies layers in turn. They are named "0", "1" and so on."""
+def __getattr__(name: str) -> Any:
+    """Older pickles look for Sequential here."""
+    if name != "Sequential":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from tapegrad.nn._containers import Sequential
 
-    def __init__(self, *layers: Module) -> None:
-        self._layer_count = 0
-        for layer in layers:
-            self.append(layer)
-
-    def append(self, layer: _Self) -> _Self:
-        """Adds a layer at the end, and returns it."""
-        if not isinstance(layer, Module):
-            raise errors.DTypeError(f"Sequential: got a {type(layer).__name__}; it needs a Module")
-        self.register_module(str(self._layer_count), layer)
-        self._layer_count += 1
-        return layer
-
-    def __len__(self) -> int:
-        return self._layer_count
-
-    def __iter__(self) -> Iterator[Module]:
-        return iter(_layers_of(self))
-
-    def __getitem__(self, position: int) -> Module:
-        chosen = range(self._layer_count)[position]
-        if isinstance(chosen, range):
-            return [self[i] for i in chosen]
-        layer: Module = getattr(self, str(chosen))
-        return layer
-
-    def forward(self, x: Any) -> Any:
-        for layer in _layers_of(self):
-            x = layer(x)
-        return x
-
-    def __setstate__(self, state: Any) -> None:
-        _old_pickles.restore(self, state)
-        if "_layer_count" not in vars(self):
-            self._layer_count = _old_pickles.convert_sequential(self)
-
-    @functools.cached_property
-    def _layer_count(self) -> int:
-        """For an old pickle that a subclass's own `__setstate__` restored."""
-        return _old_pickles.convert_sequential(self)
-
-
-def _layers_of(sequential: Sequential) -> list[Module]:
-    return [getattr(sequential, str(i)) for i in range(sequential._layer_count)]
+    return Sequential

@@ -5,9 +5,12 @@
 
 #include <bit>
 #include <concepts>
+#include <map>
 #include <memory>
 #include <set>
 #include <string>
+#include <type_traits>
+#include <typeinfo>
 #include <utility>
 #include <vector>
 
@@ -16,12 +19,36 @@ namespace tapegrad::detail {
 struct ModuleAccess;
 struct ModuleEntry;
 
+/// How a module's code reaches a child, which decides what may replace it.
+enum class ChildUse { Reference, Name, LayerByName };
+
 }  // namespace tapegrad::detail
 
 namespace tapegrad::nn {
 
 /// Tensors under dotted names such as "block.0.weight", in the order of registration.
 using NamedTensors = std::vector<std::pair<std::string, Tensor>>;
+
+struct BufferOptions {
+  /// False leaves it out of the state dict and of checkpoints, as suits a mask or a cache.
+  bool persistent = true;
+};
+
+struct LoadOptions {
+  /// Whether a missing or an unexpected name is an error.
+  bool strict = true;
+  /// Removed from each of the state's names that starts with it.
+  std::string prefix = {};
+};
+
+struct LoadResult {
+  /// The module's tensors that got no values.
+  std::vector<std::string> missing = {};
+  /// The state's names, less the prefix, that were not used.
+  std::vector<std::string> unexpected = {};
+};
+
+class Layer;
 
 /// A tree of named parameters, buffers and child modules. It owns what is registered, and hands
 /// back references that stay valid when it is moved. It cannot be copied.
@@ -45,6 +72,8 @@ class Module {
 
   /// Adds state that is saved but not trained.
   Tensor& register_buffer(const std::string& name, const Tensor& value);
+  Tensor& register_buffer(const std::string& name, const Tensor& value,
+                          const BufferOptions& options);
 
   /// Takes ownership of `child`.
   template <std::derived_from<Module> Child>
@@ -55,7 +84,39 @@ class Module {
   /// Shares `child` with its other owners.
   template <std::derived_from<Module> Child>
   Child& register_module(const std::string& name, const std::shared_ptr<Child>& child) {
-    add_child(name, child);
+    add_child(name, child, detail::ChildUse::Reference);
+    return *child;
+  }
+
+  /// Adds a module, or a `std::shared_ptr` to one, that `get_submodule` finds at each use. Since
+  /// no reference to it is kept, a module of any class may replace it.
+  template <class Child>
+  void add_module(const std::string& name, Child child) {
+    add_child(name, shared(std::move(child)), detail::ChildUse::Name);
+  }
+
+  /// The module at a dotted path such as "blocks.0.mlp", which must be a `Wanted`.
+  template <std::derived_from<Module> Wanted = Layer>
+  Wanted& get_submodule(const std::string& path) const {
+    return checked_cast<Wanted>(path, submodule(path));
+  }
+
+  /// Puts `child` at a dotted path. In a container, or after `add_module`, the old child is let go.
+  /// After `register_module` it must be of the same class, and is overwritten, so that the
+  /// references to it lead to the new one.
+  template <std::derived_from<Module> Child>
+  Child& replace_module(const std::string& path, Child child) {
+    if constexpr (std::is_nothrow_move_constructible_v<Child>) {
+      if (auto* old = dynamic_cast<Child*>(child_to_overwrite(path, child))) {
+        std::destroy_at(old);
+        return *std::construct_at(old, std::move(child));
+      }
+    }
+    return replace_module(path, shared(std::move(child)));
+  }
+  template <std::derived_from<Module> Child>
+  Child& replace_module(const std::string& path, const std::shared_ptr<Child>& child) {
+    replace_child(path, child);
     return *child;
   }
 
@@ -66,6 +127,10 @@ class Module {
 
   /// The modules registered directly in this one.
   std::vector<std::pair<std::string, std::shared_ptr<Module>>> named_children() const;
+
+  /// This module, whose name is empty and whose pointer does not own it, and all below it. A shared
+  /// one is listed once.
+  std::vector<std::pair<std::string, std::shared_ptr<Module>>> named_modules() const;
 
   /// Sets the mode of this module and of all below it. Modules start in training mode.
   void train(bool on = true);
@@ -82,21 +147,61 @@ class Module {
   /// Handles to them see the new values; views and `detach()`es keep the old.
   void to(DType dtype);
 
-  /// Every parameter and buffer, detached, under each of its names. The memory is shared.
+  /// Every parameter and persistent buffer, detached, under each of its names. The memory is
+  /// shared.
   TensorMap state_dict() const;
 
   /// Copies `state` in, converting dtypes. If any entry is missing, extra or misshapen, or tied
-  /// tensors get different values, throws a ValueError that names them, and changes nothing.
-  void load_state_dict(const TensorMap& state, CallSite site = CallSite::here());
+  /// tensors get different values, throws a ValueError that names them, and changes nothing. A tied
+  /// tensor needs only one of its names.
+  LoadResult load_state_dict(const TensorMap& state, const LoadOptions& options,
+                             CallSite site = CallSite::here());
+  // A template, so that `{}` as the second argument means the options.
+  template <class = void>
+  void load_state_dict(const TensorMap& state, CallSite site = CallSite::here()) {
+    load_state_dict(state, LoadOptions(), site);
+  }
+
+  /// The same from a SafetensorsReader or an NpzReader, without holding the file's tensors. A read
+  /// that fails after the checks leaves the module partly loaded, and its error says so.
+  LoadResult load_state_dict(const detail::TensorReader& reader, const LoadOptions& options = {},
+                             CallSite site = CallSite::here());
 
  private:
   friend struct detail::ModuleAccess;
+  friend class ModuleDict;
+  friend class ModuleList;
+  friend class Sequential;
 
-  void add_child(const std::string& name, std::shared_ptr<Module> child);
+  template <std::derived_from<Module> Child>
+  static std::shared_ptr<Child> shared(Child child) {
+    return std::make_shared<Child>(std::move(child));
+  }
+  template <std::derived_from<Module> Child>
+  static std::shared_ptr<Child> shared(std::shared_ptr<Child> child) {
+    return child;
+  }
+
+  template <class Wanted>
+  static Wanted& checked_cast(const std::string& name, Module& found) {
+    auto* wanted = dynamic_cast<Wanted*>(&found);
+    if (wanted == nullptr) refuse_class(name, found, typeid(Wanted));
+    return *wanted;
+  }
+  [[noreturn]] static void refuse_class(const std::string& name, const Module& found,
+                                        const std::type_info& wanted);
+
+  Module& submodule(const std::string& path) const;
+  /// The child at `path` if `child` can take its place in memory, so that references hold; or null.
+  Module* child_to_overwrite(const std::string& path, const Module& child) const;
+  void replace_child(const std::string& path, std::shared_ptr<Module> child);
+  /// The result follows replacements.
+  const std::shared_ptr<Module>& add_child(const std::string& name, std::shared_ptr<Module> child,
+                                           detail::ChildUse use);
   detail::ModuleEntry& add_entry(detail::ModuleEntry entry);
 
   std::vector<std::unique_ptr<detail::ModuleEntry>> entries_;
-  std::set<std::string> names_;
+  std::map<std::string, detail::ModuleEntry*> by_name_;
   bool training_ = true;
 };
 
@@ -120,9 +225,12 @@ class Sequential : public Layer {
   template <class LayerType>
   auto& append(LayerType layer) {
     layers_.reserve(std::bit_ceil(layers_.size() + 1));
-    auto& added = register_module(std::to_string(layers_.size()), std::move(layer));
-    layers_.push_back(&added);
-    return added;
+    const auto added = shared(std::move(layer));
+    static_assert(std::derived_from<std::remove_reference_t<decltype(*added)>, Layer>,
+                  "a Sequential chains Layers; keep other modules in a ModuleList");
+    const std::string name = std::to_string(layers_.size());
+    layers_.push_back(&add_child(name, added, detail::ChildUse::LayerByName));
+    return *added;
   }
 
   int64_t size() const noexcept { return static_cast<int64_t>(layers_.size()); }
@@ -133,7 +241,7 @@ class Sequential : public Layer {
   Tensor forward(const Tensor& x) override;
 
  private:
-  std::vector<Layer*> layers_;
+  std::vector<const std::shared_ptr<Module>*> layers_;
 };
 
 }  // namespace tapegrad::nn

@@ -1,0 +1,52 @@
+#include <tapegrad/nn/containers.h>
+
+#include "nn/src/modules/module_access.h"
+#include "tensor/src/diagnostics/fail.h"
+#include "tensor/src/diagnostics/op_scope.h"
+
+namespace tapegrad::nn {
+namespace {
+
+Module& item_at(const char* container, const std::vector<const std::shared_ptr<Module>*>& items,
+                int64_t position) {
+  const int64_t size = std::ssize(items);
+  if (position < -size || position >= size) {
+    const OpScope scope(container);
+    fail<IndexError>("position ", position, " is outside [", -size, ", ", size, ")");
+  }
+  return **items[static_cast<size_t>(position < 0 ? position + size : position)];
+}
+
+}  // namespace
+
+Layer& Sequential::operator[](int64_t position) const {
+  return static_cast<Layer&>(item_at("Sequential", layers_, position));
+}
+
+Tensor Sequential::forward(const Tensor& x) {
+  Tensor y = x;
+  for (const auto* layer : layers_) y = static_cast<Layer&>(**layer).forward(y);
+  return y;
+}
+
+Module& ModuleList::operator[](int64_t position) const {
+  return item_at("ModuleList", items_, position);
+}
+
+bool ModuleDict::contains(const std::string& name) const {
+  const auto found = by_name_.find(name);
+  return found != by_name_.end() && found->second->child;
+}
+
+std::vector<std::string> ModuleDict::keys() const {
+  std::vector<std::string> names;
+  for (auto& child : named_children()) names.push_back(std::move(child.first));
+  return names;
+}
+
+Lambda::Lambda(std::function<Tensor(const Tensor&)> function) : function_(std::move(function)) {
+  const OpScope scope("Lambda");
+  if (!function_) fail<ValueError>("the function is empty; pass one, or use Identity");
+}
+
+}  // namespace tapegrad::nn
