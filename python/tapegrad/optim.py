@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, Literal
 
 from tapegrad import errors
@@ -25,12 +26,19 @@ __all__ = [
     "Adagrad",
     "Adam",
     "AdamW",
+    "CustomOptimizer",
     "Optimizer",
     "clip_grad_norm_",
     "clip_grad_value_",
     "cosine_schedule",
     "warmup_schedule",
 ]
+
+
+def _listed(parameters: Any) -> Any:
+    """An iterator can be read only once. What is not a list of tensors is left to be refused."""
+    is_many = isinstance(parameters, Iterable) and not isinstance(parameters, (Tensor, str))
+    return list(parameters) if is_many else parameters
 
 
 class _Engine(NativeOptimizer):
@@ -47,8 +55,7 @@ class _Engine(NativeOptimizer):
             self.load_state_dict(state)
 
     def add(self, method: str, parameters: Any, options: dict[str, Any]) -> None:
-        if isinstance(parameters, Iterable) and not isinstance(parameters, (Tensor, str)):
-            parameters = list(parameters)
+        parameters = _listed(parameters)
         getattr(self, method)(parameters, **options)
         numbers = {name: v.item() if hasattr(v, "item") else v for name, v in options.items()}
         self._groups.append((method, parameters, numbers))
@@ -59,7 +66,10 @@ class _Engine(NativeOptimizer):
 
 
 class Optimizer:
-    """What the optimizers share. Parameters come in groups, numbered from 0."""
+    """What the optimizers share. Parameters come in groups, numbered from 0.
+
+    To write an optimizer, derive from `CustomOptimizer`.
+    """
 
     _add_group: str
 
@@ -77,9 +87,16 @@ class Optimizer:
 
     def add_param_group(self, parameters: Tensor | Iterable[Tensor], **options: Any) -> None:
         """Adds a group. The options that it does not name are those of the first."""
-        if unknown := options.keys() - self._options.keys():
+        unknown = options.keys() - self._options.keys()
+        if not isinstance(self, LBFGS):
+            unknown.discard("master_weights")  # The options of an older pickle lack it.
+        if unknown:
             raise TypeError(f"{type(self).__name__} has no option {', '.join(sorted(unknown))}")
-        options = self._options | options
+        self._add_to_engine(parameters, self._options | options)
+
+    def _add_to_engine(self, parameters: Any, options: dict[str, Any]) -> None:
+        if not hasattr(self, "_add_group"):
+            raise TypeError(f"{type(self).__name__} has no rule; derive from optim.CustomOptimizer")
         if "betas" in options:
             options["beta1"], options["beta2"] = options.pop("betas")
         self._native.add(self._add_group, parameters, options)
@@ -89,7 +106,10 @@ class Optimizer:
         self._native.zero_grad()
 
     def step(self) -> None:
-        """Updates each parameter that has a gradient. If it raises, nothing has changed."""
+        """Updates each parameter that has a gradient.
+
+        If it raises, nothing has changed, unless the `update` of a `CustomOptimizer` had begun.
+        """
         self._native.step()
 
     def parameters(self) -> list[Tensor]:
@@ -117,7 +137,7 @@ class Optimizer:
         self._native.set_lr_factor(factor)
 
     def state_dict(self) -> dict[str, Tensor]:
-        """The learning rates, and each parameter's step count and moments."""
+        """The learning rates, and each parameter's step count, moments and master copy."""
         return self._native.state_dict()
 
     def load_state_dict(self, state: Mapping[str, TensorLike]) -> None:
@@ -126,7 +146,11 @@ class Optimizer:
 
 
 class SGD(Optimizer):
-    """Without momentum and weight decay, a step on a table costs only the rows looked up."""
+    """Without momentum and weight decay, a step on a table costs only the rows looked up.
+
+    `master_weights`, here and in the other rules, updates a float32 copy of each 16-bit parameter
+    and rounds that into the parameter, so that small steps add up.
+    """
 
     _add_group = "add_sgd"
 
@@ -138,6 +162,7 @@ class SGD(Optimizer):
         dampening: float = 0,
         weight_decay: float = 0,
         nesterov: bool = False,
+        master_weights: bool = False,
     ) -> None:
         super().__init__(
             parameters,
@@ -146,6 +171,7 @@ class SGD(Optimizer):
             dampening=dampening,
             weight_decay=weight_decay,
             nesterov=nesterov,
+            master_weights=master_weights,
         )
 
 
@@ -162,9 +188,16 @@ class Adam(Optimizer):
         eps: float = 1e-8,
         weight_decay: float = 0,
         lazy: bool = False,
+        master_weights: bool = False,
     ) -> None:
         super().__init__(
-            parameters, lr=lr, betas=betas, eps=eps, weight_decay=weight_decay, lazy=lazy
+            parameters,
+            lr=lr,
+            betas=betas,
+            eps=eps,
+            weight_decay=weight_decay,
+            lazy=lazy,
+            master_weights=master_weights,
         )
 
 
@@ -181,9 +214,16 @@ class AdamW(Optimizer):
         eps: float = 1e-8,
         weight_decay: float = 1e-2,
         lazy: bool = False,
+        master_weights: bool = False,
     ) -> None:
         super().__init__(
-            parameters, lr=lr, betas=betas, eps=eps, weight_decay=weight_decay, lazy=lazy
+            parameters,
+            lr=lr,
+            betas=betas,
+            eps=eps,
+            weight_decay=weight_decay,
+            lazy=lazy,
+            master_weights=master_weights,
         )
 
 
@@ -200,6 +240,7 @@ class Adagrad(Optimizer):
         weight_decay: float = 0,
         initial_accumulator_value: float = 0,
         eps: float = 1e-10,
+        master_weights: bool = False,
     ) -> None:
         super().__init__(
             parameters,
@@ -208,6 +249,7 @@ class Adagrad(Optimizer):
             weight_decay=weight_decay,
             initial_accumulator_value=initial_accumulator_value,
             eps=eps,
+            master_weights=master_weights,
         )
 
 
@@ -253,3 +295,83 @@ class LBFGS(Optimizer):
                 "that computes the loss, calls backward() and returns the loss"
             )
         return self._native.step_with(closure)
+
+
+class CustomOptimizer(Optimizer):
+    """The base of an optimizer of your own: define `update`, and `initial_state` if it has state.
+
+    Checkpoints record `name`, and load only into an optimizer of that name. The keywords are the
+    options of the first group. If `update` raises, the parameters before have taken their step, and
+    those after have not. The one that it was at keeps what was written, and counts no step.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        /,
+        parameters: Tensor | Iterable[Tensor],
+        *,
+        lr: float,
+        master_weights: bool = False,
+        **options: Any,
+    ) -> None:
+        self.__name = name
+        self.__groups: list[tuple[Any, dict[str, Any]]] = []
+        super().__init__(parameters, lr=lr, master_weights=master_weights, **options)
+
+    def initial_state(self, parameter: Tensor, options: Any) -> Mapping[str, Tensor]:
+        """The tensors to keep for a parameter, as they are before its first step.
+
+        They may have any shapes and dtypes. A load calls this too, to learn what to expect.
+        """
+        return {}
+
+    def update(self, parameter: Tensor, state: dict[str, Tensor], options: Any, step: int) -> None:
+        """Writes the new values of a parameter that has a gradient, with recording off.
+
+        Entries of `state` may be written or replaced. The group's options are attributes of
+        `options`, whose `lr` is the current rate times the factor. `step` counts this parameter's
+        steps from 1. With master weights, `parameter` is the float32 copy, with a float32 gradient.
+        """
+        raise NotImplementedError(f"{type(self).__name__} needs a method update")
+
+    def _add_to_engine(self, parameters: Any, options: dict[str, Any]) -> None:
+        parameters = _listed(parameters)
+        self._native.add_custom(
+            self, self.__name, parameters, options["lr"], options["master_weights"]
+        )
+        self.__groups.append((parameters, options))
+
+    def __options(self, group: int, lr: float) -> SimpleNamespace:
+        return SimpleNamespace(**self.__groups[group][1] | {"lr": lr})
+
+    def _call_initial_state(self, parameter: Tensor, group: int, lr: float) -> dict[str, Tensor]:
+        state = self.initial_state(parameter, self.__options(group, lr))
+        if not isinstance(state, Mapping):
+            raise errors.DTypeError(
+                f"{self.__name}: initial_state gave a value of type {type(state).__name__}; "
+                "return a dict of tensors"
+            )
+        return dict(state)
+
+    def _call_update(
+        self, parameter: Tensor, state: dict[str, Tensor], group: int, lr: float, step: int
+    ) -> None:
+        update: Callable[..., object] = self.update
+        result = update(parameter, state, self.__options(group, lr), step)
+        if isinstance(result, Tensor) and result is not parameter:
+            raise errors.ValueError(
+                f"{self.__name}::step: update returned a tensor, which would be ignored; write to "
+                "the parameter in place, as with -= or copy_"
+            )
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The engine calls this very object, so a copy gets the state for an engine of its own."""
+        return vars(self) | {"_native": self._native.state_dict()}
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        vars(self).update(attributes, _native=_Engine())
+        groups, self.__groups = self.__groups, []
+        for group in groups:
+            self._add_to_engine(*group)
+        self._native.load_state_dict(attributes["_native"])

@@ -27,8 +27,8 @@ NOT_OPS = """
     sparse_jacobian sparse_hessian per_sample_grad check_gradient check_jacobian check_op
     gradcheck gradgradcheck is_complex is_floating is_grad_enabled is_integer manual_seed
     memory_stats promote_types reset_peak_memory row_grad set_num_threads set_row_grad tensor
-    to_graphviz cosine_schedule warmup_schedule Module Sequential Optimizer
     ModuleList ModuleDict Identity Lambda
+    to_graphviz cosine_schedule warmup_schedule Module Sequential Optimizer CustomOptimizer
 """
 CASES = list(cases())
 

@@ -153,7 +153,9 @@ TEST_F(Checkpoints, ABadFileIsNamedAndChangesNothing) {
   folder_.write("run.safetensors", whole.substr(0, whole.size() - 1));
   expect_refused("cut off");
   expect_edit_refused([](auto& f) { f.metadata.clear(); }, "not a checkpoint");
-  expect_edit_refused([](auto& f) { f.metadata["tapegrad.checkpoint"] = "2"; }, "version 2");
+  expect_edit_refused([](auto& f) { f.metadata["tapegrad.checkpoint"] = "3"; }, "version 3");
+  expect_edit_refused([](auto& f) { f.metadata["optimizer.kind"] = "Adam"; },
+                      "of Adam, but the optimizer is AdamW; resume with Adam");
   expect_edit_refused([](auto& f) { f.metadata["counter.step"] = "1.5"; }, "'counter.step'");
   expect_edit_refused([](auto& f) { f.metadata.erase("random.seed"); }, "'random.seed'");
   expect_edit_refused([](auto& f) { f.metadata["complex128.model.3.bias"] = "pairs"; }, "complex");
@@ -180,7 +182,8 @@ TEST_F(Checkpoints, FormatVersion1StaysReadable) {
 
   nn::save_checkpoint(path_, model, adam, counters);
   const auto written = tg::load_safetensors_with_metadata(path_);
-  const auto kept = tg::load_safetensors_with_metadata(FIXTURES "/checkpoint_v1.safetensors");
+  auto kept = tg::load_safetensors_with_metadata(FIXTURES "/checkpoint_v1.safetensors");
+  EXPECT_TRUE(kept.metadata.emplace("optimizer.kind", "Adam").second);
   EXPECT_EQ(written.metadata, kept.metadata);
   EXPECT_EQ(written.tensors.size(), kept.tensors.size());
   for (const auto& [name, x] : kept.tensors) EXPECT_TRUE(is_identical(written.tensors.at(name), x));
@@ -190,6 +193,24 @@ TEST_F(Checkpoints, FormatVersion1StaysReadable) {
   model.parameters()[0].set_grad(tg::tensor({{2.0, -4.0}}));
   adam.step();
   EXPECT_TRUE(is_close(state.at("0.weight"), tg::tensor({{1.375, -1.875}}), 1e-6));
+}
+
+// Nor this one. It was saved after one step from 1, with a gradient of {1, -2}.
+TEST_F(Checkpoints, FormatVersion2StaysReadable) {
+  const std::string fixture = FIXTURES "/checkpoint_v2.safetensors";
+  nn::Module model;
+  const Tensor x = model.register_parameter("x", tg::zeros({2}, DType::BFloat16));
+  optim::SGD sgd(x, {.momentum = 0.5, .master_weights = true});
+  const nn::Counters counters = nn::load_checkpoint(fixture, model, sgd);
+  EXPECT_TRUE(has_values(x, {1, 1}));
+  nn::save_checkpoint(path_, model, sgd, counters);
+  EXPECT_TRUE(read_file(path_) == read_file(fixture));
+  EXPECT_EQ(tg::load_safetensors_with_metadata(path_).metadata["tapegrad.checkpoint"], "2");
+
+  // The rate is 2^-12, and the first two steps count the gradient 1 and 1.5 times.
+  x.set_grad(tg::tensor({1.0, -2.0}, x.dtype()));
+  sgd.step();
+  EXPECT_TRUE(has_values(sgd.state_dict().at("state.0.master"), {1 - 0x2.8p-12, 1 + 0x5p-12}));
 }
 
 /// What a bar writes, with each time replaced by T.

@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "nn/src/modules/state_load.h"
+#include "nn/src/optim/parameter_state.h"
 #include "tensor/src/core/raw.h"
 #include "tensor/src/diagnostics/fail.h"
 #include "tensor/src/diagnostics/op_scope.h"
@@ -15,13 +16,18 @@
 // Note [Checkpoint format]
 // Tensors are "model.NAME" and "optimizer.NAME". The metadata holds, as decimal text, the version,
 // the generator's state and "counter.NAME". safetensors has no Complex128, so such a tensor is
-// stored as Float64 pairs and marked by the metadata key "complex128.TENSOR". A change to any of
-// this takes a new version, and every older one stays readable.
+// stored as Float64 pairs and marked by the metadata key "complex128.TENSOR". "optimizer.kind"
+// names the optimizer; the first release neither wrote nor read it.
+//
+// Metadata that an older reader may ignore needs no new version. Any other change does, and every
+// older version stays readable. A file gets the lowest version that describes it, so that older
+// readers open what they can: 2 only with master copies, or the state of a custom optimizer.
 namespace tapegrad::nn {
 namespace {
 
-constexpr int64_t kVersion = 1;
+constexpr int64_t kVersion = 2;
 constexpr const char* kVersionKey = "tapegrad.checkpoint";
+constexpr const char* kKindKey = "optimizer.kind";
 constexpr const char* kSeedKey = "random.seed";
 constexpr const char* kOffsetKey = "random.offset";
 constexpr std::string_view kModel = "model.";
@@ -81,9 +87,27 @@ void check_version(const Metadata& metadata) {
   }
 }
 
+int64_t lowest_version(const std::string& kind, const TensorMap& optimizer_state) {
+  const std::string master = join(".", detail::kMasterEntry);
+  const bool has_masters =
+      std::any_of(optimizer_state.begin(), optimizer_state.end(),
+                  [&](const auto& entry) { return entry.first.ends_with(master); });
+  return has_masters || kind.starts_with(detail::kCustomKindPrefix) ? 2 : 1;
+}
+
+void check_kind(const Metadata& metadata, const optim::Optimizer& optimizer) {
+  const std::string& kind = detail::OptimizerAccess::kind(optimizer);
+  const auto saved = metadata.find(kKindKey);
+  if (saved == metadata.end() || saved->second == kind) return;
+  fail<ValueError>("it holds the state of ", saved->second, ", but the optimizer is ", kind,
+                   "; resume with ", saved->second,
+                   ", or pass no optimizer to load the model alone");
+}
+
 Counters restore(const SafetensorsFile& file, Module& model, optim::Optimizer* optimizer,
                  CallSite site) {
   check_version(file.metadata);
+  if (optimizer != nullptr) check_kind(file.metadata, *optimizer);
   const GeneratorState random_state = {number_at<uint64_t>(file.metadata, kSeedKey),
                                        number_at<uint64_t>(file.metadata, kOffsetKey)};
   Counters counters;
@@ -109,8 +133,10 @@ Counters load(const Path& path, Module& model, optim::Optimizer* optimizer, Call
   } catch (const TieError&) {
     throw;
   } catch (const ValueError& error) {
-    const std::string_view cause =
-        std::string_view(error.what()).substr(join(current_op(), ": ").size());
+    // A custom optimizer's own error starts otherwise.
+    const std::string start = join(current_op(), ": ");
+    std::string_view cause = error.what();
+    if (cause.starts_with(start)) cause.remove_prefix(start.size());
     fail<FileError>("cannot use '", path.string(), "': ", cause);
   }
 }
@@ -121,15 +147,18 @@ void save_checkpoint(const Path& path, const Module& model, const optim::Optimiz
                      const Counters& counters) {
   const OpScope scope("save_checkpoint");
   const GeneratorState random_state = default_generator().state();
+  const std::string& kind = detail::OptimizerAccess::kind(optimizer);
+  const TensorMap optimizer_state = optimizer.state_dict();
   SafetensorsFile file;
-  file.metadata = {{kVersionKey, std::to_string(kVersion)},
+  file.metadata = {{kVersionKey, std::to_string(lowest_version(kind, optimizer_state))},
+                   {kKindKey, kind},
                    {kSeedKey, std::to_string(random_state.seed)},
                    {kOffsetKey, std::to_string(random_state.offset)}};
   for (const auto& [name, value] : counters) {
     file.metadata.emplace(join(kCounter, name), std::to_string(value));
   }
   add_section(file, kModel, model.state_dict());
-  add_section(file, kOptimizer, optimizer.state_dict());
+  add_section(file, kOptimizer, optimizer_state);
   save_safetensors(path, file.tensors, {.metadata = file.metadata});
 }
 

@@ -18,6 +18,19 @@
 
 namespace tapegrad::detail {
 
+DType ParameterState::updated_dtype() const {
+  return master_weights ? compute_dtype(parameter.dtype()) : parameter.dtype();
+}
+
+bool ParameterState::prepare_master() {
+  if (!needs_master()) {
+    master = Tensor();
+  } else if (!master.defined()) {
+    master = kernels::copy_of(parameter, DType::Float32);
+  }
+  return master.defined();
+}
+
 Update ParameterState::prepare_update(const kernels::UpdateRule& rule, bool allows_row_grad,
                                       double initial_moment) {
   const DType dtype = compute_dtype(parameter.dtype());
@@ -31,9 +44,10 @@ Update ParameterState::prepare_update(const kernels::UpdateRule& rule, bool allo
       moment = kernels::copy_of(moment, dtype);
     }
   }
+  if (master_weights) prepare_master();
   std::optional<RowGrad> rows = allows_row_grad ? row_grad(parameter) : std::nullopt;
-  if (!rows) return {rule, parameter, parameter.grad(), {}, moments};
-  return {rule, parameter, std::move(rows->values), std::move(rows->rows), moments};
+  if (!rows) return {rule, parameter, parameter.grad(), {}, moments, master};
+  return {rule, parameter, std::move(rows->values), std::move(rows->rows), moments, master};
 }
 
 }  // namespace tapegrad::detail
@@ -41,9 +55,11 @@ Update ParameterState::prepare_update(const kernels::UpdateRule& rule, bool allo
 namespace tapegrad::optim {
 namespace {
 
+using detail::kMasterEntry;
+using detail::kStepEntry;
 using detail::ParameterState;
 
-std::string key_of(size_t position, const char* name) {
+std::string key_of(size_t position, std::string_view name) {
   return join("state.", position, ".", name);
 }
 
@@ -64,27 +80,41 @@ std::vector<double> take_rates(StateMatch& match, const char* name, const Shape&
 }
 
 void take_state(StateMatch& match, size_t position, ParameterState& state) {
-  const Tensor steps = match.take(key_of(position, "step"), {}, DType::Int64);
+  const Tensor steps = match.take(key_of(position, kStepEntry), {}, DType::Int64);
   state.steps = steps.defined() ? steps.item<int64_t>() : 0;
   if (state.steps < 0 || state.steps > INT64_MAX / 2) {
-    match.complain(key_of(position, "step"), join("is ", state.steps));
+    match.complain(key_of(position, kStepEntry), join("is ", state.steps));
   }
   state.moments = {};
+  state.master = Tensor();
+  state.custom.clear();
   for (size_t i = 0; state.steps != 0 && i < state.moment_names.size(); ++i) {
     state.moments[i] = match.take(key_of(position, state.moment_names[i]), state.parameter.shape(),
                                   compute_dtype(state.parameter.dtype()));
   }
 }
 
+void take_master(StateMatch& match, const std::string& key, ParameterState& state) {
+  state.master = match.take(key, state.parameter.shape(), DType::Float32);
+  if (state.needs_master()) return;
+  const DType dtype = state.parameter.dtype();
+  match.complain(key, join("is a master copy, which would be lost; ",
+                           compute_dtype(dtype) != dtype
+                               ? "turn on master_weights"
+                               : join("its parameter is ", dtype, ", so convert it after loading"),
+                           ", or leave the entry out"));
+}
+
 }  // namespace
 
-Optimizer::Optimizer(const char* name) : name_(name) {}
+Optimizer::Optimizer(std::string_view name)
+    : name_(intern(name)), step_name_(intern(join(name, "::step"))), kind_(name) {}
 Optimizer::Optimizer(Optimizer&& other) noexcept = default;
 Optimizer& Optimizer::operator=(Optimizer&& other) noexcept = default;
 Optimizer::~Optimizer() = default;
 
 void Optimizer::add_group(const std::vector<Tensor>& added, double lr,
-                          const std::vector<const char*>& moments) {
+                          const std::vector<const char*>& moments, bool master_weights) {
   check_not_negative("lr", lr);
   if (added.empty()) fail<ValueError>("the list of parameters is empty; pass at least one");
   std::vector<ParameterState> states;
@@ -100,7 +130,7 @@ void Optimizer::add_group(const std::vector<Tensor>& added, double lr,
     }
     const void* id = detail::tensor_id(added[i]);
     if (listed_.contains(id) || !listed.insert(id).second) fail_listed_twice(added[i].shape());
-    states.push_back({added[i], rates_.size(), moments});
+    states.push_back({added[i], rates_.size(), moments, master_weights});
   }
   states_.reserve(std::bit_ceil(states_.size() + states.size()));
   rates_.push_back(lr);
@@ -112,17 +142,28 @@ void Optimizer::zero_grad() const {
   for (const ParameterState& state : states_) state.parameter.zero_grad();
 }
 
-void Optimizer::step(CallSite site) {
+void Optimizer::check_not_in_callback() const {
+  if (!in_callback_) return;
   const OpScope scope(name_);
-  if (needs_closure()) {
-    fail<ValueError>("it got no closure; write step(closure), with a function that computes the ",
-                     "loss, calls backward() and returns the loss");
-  }
+  fail<ValueError>("the optimizer is running its update or initial_state; call this outside those");
+}
+
+double Optimizer::rate_of(const ParameterState& state) const {
+  return rates_[state.group] * lr_factor_;
+}
+
+void Optimizer::step(CallSite site) {
+  const OpScope scope(step_name_);
+  check_not_in_callback();
   const NoGradGuard no_grad;
+  run_step(site);
+}
+
+void Optimizer::run_step(CallSite site) {
   detail::Updates updates(states_.size(), site);
   for (ParameterState& state : states_) {
     state.stepping = state.parameter.has_grad();
-    if (state.stepping) plan(state, rates_[state.group] * lr_factor_, updates);
+    if (state.stepping) plan(state, rate_of(state), updates);
   }
   updates.apply();
   for (ParameterState& state : states_) state.steps += state.stepping ? 1 : 0;
@@ -163,10 +204,16 @@ TensorMap Optimizer::state_dict() const {
                        {"lr_factor", full({}, lr_factor_, DType::Float64)}};
   for (size_t position = 0; position < states_.size(); ++position) {
     const ParameterState& state = states_[position];
-    entries.emplace(key_of(position, "step"), full({}, state.steps));
-    for (size_t i = 0; state.steps != 0 && i < state.moment_names.size(); ++i) {
+    entries.emplace(key_of(position, kStepEntry), full({}, state.steps));
+    if (state.steps == 0) continue;
+    for (size_t i = 0; i < state.moment_names.size(); ++i) {
       entries.emplace(key_of(position, state.moment_names[i]), state.moments[i].detach());
     }
+    for (const auto& [name, x] : state.custom) entries.emplace(key_of(position, name), x.detach());
+    if (!state.needs_master()) continue;
+    entries.emplace(key_of(position, kMasterEntry),
+                    state.master.defined() ? state.master.detach()
+                                           : kernels::copy_of(state.parameter, DType::Float32));
   }
   add_joint_state(entries);
   return entries;
@@ -176,11 +223,21 @@ void Optimizer::finish_load(StateMatch& match) { match.check("optimizer"); }
 
 void Optimizer::load_state_dict(const TensorMap& state) {
   const OpScope scope("load_state_dict");
+  check_not_in_callback();
   StateMatch match(state);
   std::vector<double> rates = take_rates(match, "lr", {rates_.size()});
   const std::vector<double> factor = take_rates(match, "lr_factor", {});
   std::vector<ParameterState> states = states_;
-  for (size_t i = 0; i < states.size(); ++i) take_state(match, i, states[i]);
+  for (size_t i = 0; i < states.size(); ++i) {
+    ParameterState& loaded = states[i];
+    take_state(match, i, loaded);
+    if (loaded.steps == 0) continue;
+    const std::string master = key_of(i, kMasterEntry);
+    if (state.contains(master)) take_master(match, master, loaded);
+    loaded.custom = declared_state(loaded);
+    loaded.custom_dtype = loaded.updated_dtype();
+    for (auto& [name, x] : loaded.custom) x = match.take(key_of(i, name), x.shape(), x.dtype());
+  }
   finish_load(match);
   rates_ = std::move(rates);
   lr_factor_ = factor[0];

@@ -47,7 +47,7 @@ void plan_adam(ParameterState& state, double lr, const Options& options, Updates
 
 }  // namespace
 
-SGD::SGD(const TensorList& parameters, const SGDOptions& options) : Optimizer("SGD::step") {
+SGD::SGD(const TensorList& parameters, const SGDOptions& options) : Optimizer("SGD") {
   add_param_group(parameters, options);
 }
 
@@ -63,7 +63,7 @@ void SGD::add_param_group(const TensorList& parameters, const SGDOptions& option
   std::vector<const char*> moments;
   if (options.momentum != 0) moments.push_back("momentum_buffer");
   groups_.reserve(std::bit_ceil(groups_.size() + 1));
-  add_group(parameters.tensors(), options.lr, moments);
+  add_group(parameters.tensors(), options.lr, moments, options.master_weights);
   groups_.push_back(options);
 }
 
@@ -77,14 +77,15 @@ void SGD::plan(ParameterState& state, double lr, Updates& updates) const {
   updates.add(state.prepare_update(rule, options.momentum == 0 && options.weight_decay == 0));
 }
 
-Adam::Adam(const TensorList& parameters, const AdamOptions& options) : Optimizer("Adam::step") {
+Adam::Adam(const TensorList& parameters, const AdamOptions& options) : Optimizer("Adam") {
   add_param_group(parameters, options);
 }
 
 void Adam::add_param_group(const TensorList& parameters, const AdamOptions& options) {
   const OpScope scope("Adam", parameters.tensors());
   groups_.reserve(std::bit_ceil(groups_.size() + 1));
-  add_group(parameters.tensors(), options.lr, checked_adam_moments(options));
+  add_group(parameters.tensors(), options.lr, checked_adam_moments(options),
+            options.master_weights);
   groups_.push_back(options);
 }
 
@@ -92,14 +93,15 @@ void Adam::plan(ParameterState& state, double lr, Updates& updates) const {
   plan_adam(state, lr, groups_[state.group], updates);
 }
 
-AdamW::AdamW(const TensorList& parameters, const AdamWOptions& options) : Optimizer("AdamW::step") {
+AdamW::AdamW(const TensorList& parameters, const AdamWOptions& options) : Optimizer("AdamW") {
   add_param_group(parameters, options);
 }
 
 void AdamW::add_param_group(const TensorList& parameters, const AdamWOptions& options) {
   const OpScope scope("AdamW", parameters.tensors());
   groups_.reserve(std::bit_ceil(groups_.size() + 1));
-  add_group(parameters.tensors(), options.lr, checked_adam_moments(options));
+  add_group(parameters.tensors(), options.lr, checked_adam_moments(options),
+            options.master_weights);
   groups_.push_back(options);
 }
 
@@ -108,7 +110,7 @@ void AdamW::plan(ParameterState& state, double lr, Updates& updates) const {
 }
 
 Adagrad::Adagrad(const TensorList& parameters, const AdagradOptions& options)
-    : Optimizer("Adagrad::step") {
+    : Optimizer("Adagrad") {
   add_param_group(parameters, options);
 }
 
@@ -119,7 +121,7 @@ void Adagrad::add_param_group(const TensorList& parameters, const AdagradOptions
   check_not_negative("initial_accumulator_value", options.initial_accumulator_value);
   check_not_negative("eps", options.eps);
   groups_.reserve(std::bit_ceil(groups_.size() + 1));
-  add_group(parameters.tensors(), options.lr, {"sum"});
+  add_group(parameters.tensors(), options.lr, {"sum"}, options.master_weights);
   groups_.push_back(options);
 }
 

@@ -37,6 +37,7 @@ class Sweep {
         gradient_(bytes_or_null(update.gradient)),
         first_(bytes_or_null(update.moments[0])),
         second_(bytes_or_null(update.moments[1])),
+        master_(elements_or_null<float>(update.master)),
         rows_(elements_or_null<const int64_t>(update.rows)),
         skips_zero_rows_(update.skips_zero_rows) {
     const Tensor& x = update.target;
@@ -48,7 +49,8 @@ class Sweep {
   }
 
   void run() const {
-    const int arrays = 1 + (first_ != nullptr ? 1 : 0) + (second_ != nullptr ? 1 : 0);
+    const int arrays = 1 + (first_ != nullptr ? 1 : 0) + (second_ != nullptr ? 1 : 0) +
+                       (master_ != nullptr ? 1 : 0);
     const double each = kNanosecondsPerMoment * arrays;
     split_work(row_count_, each * static_cast<double>(row_length_),
                [&](int64_t begin, int64_t end) {
@@ -90,7 +92,8 @@ class Sweep {
     };
     const int64_t moment_at = at * element_size(compute_dtype(dtype_));
     kernels::update(rule_, {dtype_, values_ + at * size_, advanced(gradient_, gradient_at * size_),
-                            advanced(first_, moment_at), advanced(second_, moment_at), count});
+                            advanced(first_, moment_at), advanced(second_, moment_at),
+                            master_ != nullptr ? master_ + at : nullptr, count});
   }
 
   const kernels::UpdateRule& rule_;
@@ -100,6 +103,7 @@ class Sweep {
   std::byte* gradient_;
   std::byte* first_;
   std::byte* second_;
+  float* master_;
   const int64_t* rows_;
   bool skips_zero_rows_;
   /// Where rows do not matter, each element counts as one.
@@ -125,10 +129,12 @@ void Updates::add(Update update) {
     rows->distinct = true;
   }
   writes_.add(target, rows.get());
-  for (const Tensor& moment : update.moments) {
-    // A moment's write needs tracking only while a state dict shares its storage.
-    if (moment.defined() && is_storage_shared(moment)) writes_.add(moment, rows.get());
-  }
+  const auto track_state = [&](const Tensor& x) {
+    // Its write needs tracking only while a state dict shares its storage.
+    if (x.defined() && is_storage_shared(x)) writes_.add(x, rows.get());
+  };
+  for (const Tensor& moment : update.moments) track_state(moment);
+  track_state(update.master);
   Tensor strided_target;
   if (!target.is_contiguous())
     strided_target = std::exchange(update.target, kernels::copy_of(target));

@@ -20,6 +20,8 @@ struct Update {
   Tensor rows = {};
   /// Contiguous, shaped like the target and of its compute dtype; or undefined.
   std::array<Tensor, 2> moments = {};
+  /// The same, for a 16-bit target. See Note [Master weights].
+  Tensor master = {};
   bool skips_zero_rows = false;
 };
 

@@ -4,6 +4,7 @@
 #include <tapegrad/nn/batches.h>
 #include <tapegrad/nn/checkpoint.h>
 #include <tapegrad/optim/clipping.h>
+#include <tapegrad/optim/custom.h>
 #include <tapegrad/optim/lbfgs.h>
 #include <tapegrad/optim/optimizers.h>
 #include <tapegrad/optim/schedules.h>
@@ -63,8 +64,69 @@ namespace {
 
 template <class Kind, class Options>
 void add_adam_group(NativeOptimizer& self, const TensorList& parameters, double lr, double beta1,
-                    double beta2, double eps, double weight_decay, bool lazy) {
-  self.add_group<Kind>(parameters, Options{lr, {beta1, beta2}, eps, weight_decay, lazy});
+                    double beta2, double eps, double weight_decay, bool lazy, bool master_weights) {
+  self.add_group<Kind>(parameters,
+                       Options{lr, {beta1, beta2}, eps, weight_decay, lazy, master_weights});
+}
+
+struct PythonGroup {
+  double lr;
+  bool master_weights;
+  /// Python keeps the other options under this number.
+  int64_t number;
+};
+
+/// From a dict of Python's.
+TensorMap returned_state(nb::handle entries, const char* who) {
+  TensorMap state;
+  for (const auto [name, x] : nb::cast<nb::dict>(entries)) {
+    if (!nb::isinstance<nb::str>(name)) {
+      throw DTypeError(std::string(who) + " gave a name that is not a string");
+    }
+    const auto text = nb::cast<nb::bytes>(name.attr("encode")());
+    state.emplace(std::string(text.c_str(), text.size()), returned_tensor(x, who));
+  }
+  return state;
+}
+
+/// Calls the methods of the `optim.CustomOptimizer` that owns it.
+class PythonOptimizer : public optim::CustomOptimizer<PythonGroup> {
+ public:
+  PythonOptimizer(nb::handle owner, const std::string& name, const TensorList& parameters,
+                  const PythonGroup& group)
+      : CustomOptimizer(name, parameters, group), owner_(owner) {}
+
+ private:
+  TensorMap initial_state(const Tensor& parameter, const PythonGroup& group) const override {
+    return with_gil([&] {
+      return returned_state(
+          owner_().attr("_call_initial_state")(to_python(parameter), group.number, group.lr),
+          "CustomOptimizer: initial_state");
+    });
+  }
+
+  void update(const Tensor& parameter, TensorMap& state, const PythonGroup& group,
+              int64_t step) const override {
+    state = with_gil([&] {
+      const nb::object entries = to_python(state);
+      owner_().attr("_call_update")(to_python(parameter), entries, group.number, group.lr, step);
+      return returned_state(entries, "CustomOptimizer: update");
+    });
+  }
+
+  /// Weak, since Python's collector could not see the cycle.
+  nb::weakref owner_;
+};
+
+void add_custom_group(NativeOptimizer& self, nb::handle owner, const std::string& name,
+                      const TensorList& parameters, double lr, bool master_weights) {
+  if (!self.made) {
+    self.made = std::make_shared<PythonOptimizer>(owner, name, parameters,
+                                                  PythonGroup{lr, master_weights, 0});
+    return;
+  }
+  dynamic_cast<PythonOptimizer&>(*self.made)
+      .add_param_group(parameters, {lr, master_weights, self.made->num_groups()});
 }
 
 void add_lbfgs(NativeOptimizer& self, const TensorList& parameters, double lr, int64_t max_iter,
@@ -94,29 +156,41 @@ Tensor step_with(NativeOptimizer& self, Argument closure, CallSite site) {
 
 void bind_optimizer(const nb::module_& module) {
   const Binder bind(module, nb::class_<NativeOptimizer>(module, "NativeOptimizer").def(nb::init()));
-  bind.method("add_sgd(optimizer, parameters, lr, momentum, dampening, weight_decay, nesterov)", "",
-              [](NativeOptimizer& self, const TensorList& parameters, double lr, double momentum,
-                 double dampening, double weight_decay, bool nesterov) {
-                self.add_group<optim::SGD>(
-                    parameters, optim::SGDOptions{lr, momentum, dampening, weight_decay, nesterov});
-              });
-  bind.method("add_adam(optimizer, parameters, lr, beta1, beta2, eps, weight_decay, lazy)", "",
-              add_adam_group<optim::Adam, optim::AdamOptions>);
-  bind.method("add_adamw(optimizer, parameters, lr, beta1, beta2, eps, weight_decay, lazy)", "",
-              add_adam_group<optim::AdamW, optim::AdamWOptions>);
+  // Older pickles do not pass master_weights.
+  bind.method(
+      "add_sgd(optimizer, parameters, lr, momentum, dampening, weight_decay, nesterov, "
+      "master_weights=False)",
+      "",
+      [](NativeOptimizer& self, const TensorList& parameters, double lr, double momentum,
+         double dampening, double weight_decay, bool nesterov, bool master_weights) {
+        self.add_group<optim::SGD>(
+            parameters,
+            optim::SGDOptions{lr, momentum, dampening, weight_decay, nesterov, master_weights});
+      });
+  bind.method(
+      "add_adam(optimizer, parameters, lr, beta1, beta2, eps, weight_decay, lazy, "
+      "master_weights=False)",
+      "", add_adam_group<optim::Adam, optim::AdamOptions>);
+  bind.method(
+      "add_adamw(optimizer, parameters, lr, beta1, beta2, eps, weight_decay, lazy, "
+      "master_weights=False)",
+      "", add_adam_group<optim::AdamW, optim::AdamWOptions>);
   bind.method(
       "add_adagrad(optimizer, parameters, lr, lr_decay, weight_decay, initial_accumulator_value, "
-      "eps)",
+      "eps, master_weights=False)",
       "",
       [](NativeOptimizer& self, const TensorList& parameters, double lr, double lr_decay,
-         double weight_decay, double initial, double eps) {
+         double weight_decay, double initial, double eps, bool master_weights) {
         self.add_group<optim::Adagrad>(
-            parameters, optim::AdagradOptions{lr, lr_decay, weight_decay, initial, eps});
+            parameters,
+            optim::AdagradOptions{lr, lr_decay, weight_decay, initial, eps, master_weights});
       });
   bind.method(
       "add_lbfgs(optimizer, parameters, lr, max_iter, max_eval, tolerance_grad, tolerance_change, "
       "history_size, line_search_fn)",
       "", add_lbfgs);
+  bind.method("add_custom(optimizer, owner, name, parameters, lr, master_weights)", "",
+              add_custom_group);
   bind.method("step_with(optimizer, closure)", "", step_with);
   bind.method("zero_grad(optimizer)", "", [](NativeOptimizer& self) { self.get().zero_grad(); });
   bind.long_method("step(optimizer)", "",

@@ -18,9 +18,9 @@ using Counters = std::map<std::string, int64_t>;
 void save_checkpoint(const Path& path, const Module& model, const optim::Optimizer& optimizer,
                      const Counters& counters = {});
 
-/// Restores all of that and returns the counters. A file that is damaged, of a newer format or
-/// whose entries do not fit the model and the optimizer is a FileError. Different values for
-/// tied tensors are a ValueError. Neither changes anything.
+/// Restores all of that and returns the counters. A file that is damaged, of a newer format, from
+/// another kind of optimizer or whose entries do not fit the model and the optimizer is a
+/// FileError. Different values for tied tensors are a ValueError. Neither changes anything.
 Counters load_checkpoint(const Path& path, Module& model, optim::Optimizer& optimizer,
                          CallSite site = CallSite::here());
 

@@ -57,8 +57,7 @@ class LBFGS : public Optimizer {
   using Optimizer::step;
 
  private:
-  bool needs_closure() const override { return true; }
-  void plan(detail::ParameterState&, double, detail::Updates&) const override {}
+  void run_step(CallSite site) override;
   void add_joint_state(TensorMap& state) const override;
   void finish_load(detail::StateMatch& match) override;
   void check_usable() const;

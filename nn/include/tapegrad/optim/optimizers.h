@@ -15,6 +15,9 @@ struct SGDOptions {
   double dampening = 0;
   double weight_decay = 0;
   bool nesterov = false;
+  /// Updates a Float32 copy of each 16-bit parameter, and rounds that into the parameter, so that
+  /// small steps add up. An element that someone else changes starts again from its new value.
+  bool master_weights = false;
 };
 
 /// Without momentum and weight decay, a step on a table costs only the rows that were looked up.
@@ -38,6 +41,8 @@ struct AdamOptions {
   /// Leaves alone each row of axis 0 whose gradient is all zeros: its values do not move or decay,
   /// nor do its moments. A step on a table then costs only the rows that were looked up.
   bool lazy = false;
+  /// As for SGD.
+  bool master_weights = false;
 };
 
 class Adam : public Optimizer {
@@ -59,6 +64,8 @@ struct AdamWOptions {
   double weight_decay = 1e-2;
   /// As for Adam.
   bool lazy = false;
+  /// As for SGD.
+  bool master_weights = false;
 };
 
 /// Adam with the weight decay kept apart from the gradient.
@@ -79,6 +86,8 @@ struct AdagradOptions {
   double weight_decay = 0;
   double initial_accumulator_value = 0;
   double eps = 1e-10;
+  /// As for SGD.
+  bool master_weights = false;
 };
 
 /// Without weight decay, a step on a table costs only the rows that were looked up.

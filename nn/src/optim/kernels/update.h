@@ -45,6 +45,13 @@ struct ClipRule {
 
 using UpdateRule = std::variant<SgdRule, AdamRule, AdagradRule, ClipRule>;
 
+// Note [Master weights]
+// A rule reads and writes the Float32 copy of a 16-bit parameter, and the parameter gets the
+// rounded result. Where the copy does not round to the parameter's bits, someone else has written
+// that element, and the rule reads the parameter instead. This needs no record of writes, so it
+// sees those through NumPy too, and a copy may stay stale, even in a file, until its row is
+// visited.
+
 /// Contiguous elements of a parameter, with their gradient and moments. Unused arrays are null.
 struct UpdateRun {
   /// A floating one. The moments have its compute dtype.
@@ -53,6 +60,8 @@ struct UpdateRun {
   const void* gradient;
   void* first_moment;
   void* second_moment;
+  /// Only for a 16-bit dtype.
+  float* master;
   int64_t count;
 };
 

@@ -15,7 +15,7 @@ void check_count(const char* name, int64_t count) {
 }  // namespace
 
 LBFGS::LBFGS(const TensorList& parameters, const LBFGSOptions& options)
-    : Optimizer("LBFGS::step"),
+    : Optimizer("LBFGS"),
       options_(options),
       inverse_hessian_(std::make_unique<detail::InverseHessian>(options.history_size)) {
   const OpScope scope("LBFGS", parameters.tensors());
@@ -39,6 +39,11 @@ LBFGS::~LBFGS() = default;
 void LBFGS::check_usable() const {
   if (!inverse_hessian_) fail<ValueError>("the optimizer was moved from; use the one it went to");
   if (stepping_) fail<ValueError>("the optimizer is in a step; call this outside its closure");
+}
+
+void LBFGS::run_step(CallSite /*site*/) {
+  fail<ValueError>("it got no closure; write step(closure), with a function that computes the ",
+                   "loss, calls backward() and returns the loss");
 }
 
 Tensor LBFGS::step(const std::function<Tensor()>& closure, CallSite site) {
