@@ -12,6 +12,7 @@ from tapegrad._core import Tensor
 from tapegrad._dtypes import DType
 
 __all__ = [
+    "CausalAlign",
     "DTypeLike",
     "FanMode",
     "Integers",
@@ -38,6 +39,7 @@ _Item: TypeAlias = (
 )
 Subscript: TypeAlias = _Item | tuple[_Item, ...]
 
+CausalAlign: TypeAlias = Literal["start", "end"]
 FanMode: TypeAlias = Literal["fan_in", "fan_out"]
 JacobianMode: TypeAlias = Literal["auto", "forward", "reverse"]
 Message: TypeAlias = Literal["add", "sub", "mul", "div"]

@@ -81,6 +81,9 @@ def random() -> Rows:
     yield drawn("multinomial(x, 100, True)", on={"x": SHARES})
     yield drawn("multinomial(x, 100)", on={"x": SHARES})
     yield row("random", "dropout(x, 0.1)", "F.dropout(x, 0.1)", digest=spread)
+    attend = "scaled_dot_product_attention(q, k, v, is_causal=True, dropout_p=0.1)"
+    heads = dict.fromkeys("qkv", of(1, (4, 12), (64, 512), 64, low=0.5, high=1.5))
+    yield row("attention", attend, f"F.{attend}", on=heads, digest=spread)
     for name in ["uniform_", "normal_", "zeros_", "ones_"]:
         yield drawn(f"{name}(x)", dtypes=PLAIN)
     for name in ["kaiming_normal_", "kaiming_uniform_", "xavier_normal_", "xavier_uniform_"]:

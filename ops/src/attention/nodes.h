@@ -2,6 +2,7 @@
 #pragma once
 
 #include "autograd/src/tape/node.h"
+#include "ops/src/attention/kernels/attention.h"
 
 namespace tapegrad {
 
@@ -14,13 +15,12 @@ struct AttentionSaved {
 struct AttentionNode final : NodeOf<4, AttentionSaved> {
   enum Input { kQuery, kKey, kValue, kMask };
 
-  AttentionNode(double factor, bool causal) : scale(factor), is_causal(causal) {}
+  explicit AttentionNode(const kernels::AttentionRules& given) : rules(given) {}
   void backward(BackwardStep& step) override;
   void jvp(ForwardStep& step) override;
   Coupling coupling(int64_t input, const Shape& operand) const override;
 
-  double scale;
-  bool is_causal;
+  kernels::AttentionRules rules;
 };
 
 }  // namespace tapegrad

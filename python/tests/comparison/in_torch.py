@@ -97,7 +97,14 @@ def scatter(x, index, updates, overwrite):
     return x.index_fill(0, index.long(), 0).index_add(0, index, updates)
 
 
-def attention(query, key, value, mask, **options):
+def attention(query, key, value, mask, causal_align, **options):
+    if key.shape[-2:-1] != value.shape[-2:-1]:
+        raise ValueError("its fused kernel does not check this, and goes out of bounds")
+    if causal_align == "end":
+        queries, keys = query.shape[-2], key.shape[-2]
+        seen = torch.ones(queries, keys, dtype=torch.bool).tril(keys - queries)
+        hidden = -torch.inf if mask is not None and mask.is_floating_point() else False
+        mask, options["is_causal"] = seen if mask is None else mask.where(seen, hidden), False
     return functional.scaled_dot_product_attention(query, key, value, mask, **options)
 
 

@@ -122,11 +122,14 @@ def batch_norm(d):
 def attention(d):
     batch, dtype = d.pick((), (2,), (2, 3), (1, 2)), d.dtype("f")
     queries, keys, width = d.size(), d.size(), max(d.size(), 1)
-    shapes = (*batch, queries, width), (*batch, keys, width), (*batch, keys, d.pick(width, 3))
+    grouped = batch != () and d.flag()
+    shared, batch = batch, (*batch[:-1], batch[-1] * d.integer(1, 3)) if grouped else batch
+    shapes = (*batch, queries, width), (*shared, keys, width), (*shared, keys, d.pick(width, 3))
     scores = d.pick((queries, keys), (*batch, queries, keys), (1, keys))
     mask = d.pick(None, None, d.mask(scores), *finite(d, dtype, scores))
     options = {"is_causal": mask is None and d.flag(), "mask": mask, "scale": maybe(d, 0.3)}
-    return Call(*finite(d, dtype, *shapes), **options)
+    align = d.pick("start", "end") if options["is_causal"] else "start"
+    return Call(*finite(d, dtype, *shapes), **options, enable_gqa=grouped, causal_align=align)
 
 
 @draws("nll_loss")

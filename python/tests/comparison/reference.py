@@ -175,9 +175,12 @@ def batch_norm(x, mean, variance, weight, bias, training, eps):
     return np.moveaxis(scaled((x - mean) / np.sqrt(variance + eps), weight, bias), -1, 1)
 
 
-def attention(query, key, value, is_causal, mask, scale):
+def attention(query, key, value, is_causal, mask, scale, enable_gqa, causal_align):
+    if enable_gqa:
+        key, value = (x.repeat(query.shape[-3] // max(x.shape[-3], 1), -3) for x in (key, value))
+    ahead = key.shape[-2] - query.shape[-2] if causal_align == "end" else 0
     scores = (query + 0.0) @ key.swapaxes(-1, -2) * (scale or query.shape[-1] ** -0.5)
-    mask = np.tri(*scores.shape[-2:], dtype=bool) if is_causal else mask
+    mask = np.tri(*scores.shape[-2:], ahead, dtype=bool) if is_causal else mask
     if mask is not None:
         scores = np.where(mask, scores, -np.inf) if mask.dtype == bool else scores + mask
     return np.nan_to_num(np.exp(log_softmax(scores, -1))) @ value

@@ -283,6 +283,25 @@ void draw_bernoulli(Stream stream, const Tensor& out, double p) {
   for_each_run<float>(stream, out, false, 1, draw);
 }
 
+template <class T>
+void draw_bernoulli_part(Stream stream, T* out, uint64_t first, int64_t count, double p) {
+  const int64_t hits = std::llround(p * 0x1p32);
+  if (hits == 0) return static_cast<void>(std::fill_n(out, count, T{0}));
+  alignas(64) Run run;
+  alignas(64) float flags[4 * kRunBlocks];
+  for (int64_t done = 0, length = 0; done < count; done += length, first += length) {
+    const auto skipped = static_cast<int64_t>(first % 4);
+    length = std::min(count - done, 4 * kRunBlocks - skipped);
+    TAPEGRAD_DISPATCH(philox)(stream, first / 4, ceil_div(skipped + length, 4), run.data());
+    TAPEGRAD_DISPATCH(to_flags)
+    (words_of(run) + skipped, flags, length, static_cast<uint32_t>(hits - 1));
+    std::copy_n(flags, length, out + done);
+  }
+}
+
+template void draw_bernoulli_part(Stream, float*, uint64_t, int64_t, double);
+template void draw_bernoulli_part(Stream, double*, uint64_t, int64_t, double);
+
 void draw_bernoulli(Stream stream, const Tensor& out, const Tensor& chances) {
   const CastLoop widen = cast_loop_for(DType::Float64, chances.dtype());
   const std::byte* const from = bytes_of(chances);

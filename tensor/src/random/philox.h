@@ -1,4 +1,4 @@
-// Internal interface, open to autograd/.
+// Internal interface, open to autograd/, ops/src/attention/.
 #pragma once
 
 #include <tapegrad/random.h>
@@ -28,6 +28,9 @@ void draw_normal(Stream stream, const Tensor& out);
 
 /// `p` is in [0, 1], and is rounded to a multiple of 2^-32.
 void draw_bernoulli(Stream stream, const Tensor& out, double p);
+/// Elements [first, first + count) of that draw, on this thread. T is float or double.
+template <class T>
+void draw_bernoulli_part(Stream stream, T* out, uint64_t first, int64_t count, double p);
 /// `chances` is contiguous and floating.
 void draw_bernoulli(Stream stream, const Tensor& out, const Tensor& chances);
 

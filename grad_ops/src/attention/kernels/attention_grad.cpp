@@ -57,11 +57,15 @@ bool differentiate_items(const AttentionGradients& gradients, const Attention& o
         const AnyMatrix out_grad = any_matrix_at(grad, s.batch, item).from(first, 0);
         T* query_grad = query_sums.begin((item * s.queries + first) * s.key_length);
         if (operands.careful) drop_idle_queries(block, out_grad, s.value_length);
-        if (value_grad) add_for_keys(value_grad, block.weights(), out_grad, s.value_length);
+        if (value_grad) {
+          add_for_keys(value_grad, block.dropped(block.weights(), scores_grad.data()), out_grad,
+                       s.value_length);
+        }
         if (query_grad == nullptr && key_grad == nullptr) continue;
         block.values_times(scores_grad.data(), out_grad);
+        block.dropped(scores_grad.data(), scores_grad.data());
         softmax_grad(scores_grad.data(), block.weights(), block.keys, block.width,
-                     static_cast<T>(operands.scale));
+                     static_cast<T>(operands.rules.scale));
         if (key_grad) add_for_keys(key_grad, scores_grad.data(), block.query, s.key_length);
         if (query_grad == nullptr) continue;
         block.weigh({block.count, s.key_length, block.keys, block.by_query(scores_grad.data()),

@@ -24,9 +24,9 @@ bool attend_blocks(const Tensor& out, const Attention& operands) {
       const int64_t item = at / s.blocks;
       const int64_t first = at % s.blocks * s.block_queries;
       block.compute(item, first);
-      block.weigh({block.count, s.value_length, block.keys, block.by_query(block.weights()),
-                   block.value, sums.begin((item * s.queries + first) * s.value_length),
-                   s.value_length});
+      const T* weights = block.dropped(block.weights(), block.weights());
+      block.weigh({block.count, s.value_length, block.keys, block.by_query(weights), block.value,
+                   sums.begin((item * s.queries + first) * s.value_length), s.value_length});
       if (!sums.finish(block.count * s.value_length)) finite = false;
     }
   });
@@ -87,8 +87,7 @@ Attention widest_operands(const Attention& in) {
     const Tensor copy = copy_of(alias(x, distinct), DType::Float64);
     return alias(copy, broadcast(layout_of(copy), x.shape()));
   };
-  return {wide(in.query), wide(in.key), wide(in.value), wide(in.mask), in.scale,
-          in.is_causal,   true};
+  return {wide(in.query), wide(in.key), wide(in.value), wide(in.mask), in.rules, true};
 }
 
 void mend_from(const Tensor& x, const Tensor& wide) {

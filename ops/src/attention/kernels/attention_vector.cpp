@@ -27,10 +27,10 @@ void softmax_columns(T* scores, const T* mask, int64_t keys, int64_t width, int6
   for (int64_t column = 0; column < width; column += lanes) {
     T* top = scores + column;
     const int64_t edge = last_visible + column;
-    const int64_t visible = std::min(keys, edge + lanes);
+    const int64_t visible = std::clamp<int64_t>(edge + lanes, 0, keys);
     auto largest = minus_infinity;
     auto least = hn::Zero(d);
-    const int64_t plain = mask != nullptr ? 0 : std::min(visible, edge + 1);
+    const int64_t plain = mask != nullptr ? 0 : std::clamp<int64_t>(edge + 1, 0, visible);
     for (int64_t key = 0; key < plain; ++key) {
       largest = hn::Max(largest, hn::LoadU(d, top + key * width));
       least = hn::Min(least, hn::LoadU(d, top + key * width));
@@ -66,6 +66,7 @@ void softmax_columns(T* scores, const T* mask, int64_t keys, int64_t width, int6
 template <class T>
 void softmax_of_query(T* scores, const T* mask, int64_t keys, int64_t visible) {
   constexpr T kMinusInfinity = -std::numeric_limits<T>::infinity();
+  if (visible <= 0) return std::fill(scores, scores + keys, T{0});
   // Counts the visible scores of -inf, and leaves every hidden one at that.
   const T lost = sum_lanes<T>(visible, [=](auto d, int64_t i, auto count) HWY_ATTR {
     const auto term = mask != nullptr ? hn::LoadU(d, mask + i) : hn::Zero(d);
@@ -95,9 +96,21 @@ void softmax_of_query(T* scores, const T* mask, int64_t keys, int64_t visible) {
   std::fill(scores + visible, scores + keys, T{0});
 }
 
+template <class T>
+void drop_weights(T* to, const T* from, const T* kept, int64_t count, T factor) {
+  const Columns<T> d;
+  for (int64_t i = 0; i < count; i += static_cast<int64_t>(hn::Lanes(d))) {
+    const auto left =
+        hn::IfThenZeroElse(hn::Eq(hn::LoadU(d, kept + i), hn::Zero(d)), hn::LoadU(d, from + i));
+    hn::StoreU(hn::Mul(left, hn::Set(d, factor)), d, to + i);
+  }
+}
+
 void list_attention_kernels(AttentionKernels<float>* narrow, AttentionKernels<double>* wide) {
-  if (narrow != nullptr) *narrow = {softmax_columns<float>, softmax_of_query<float>};
-  if (wide != nullptr) *wide = {softmax_columns<double>, softmax_of_query<double>};
+  if (narrow != nullptr)
+    *narrow = {softmax_columns<float>, softmax_of_query<float>, drop_weights<float>};
+  if (wide != nullptr)
+    *wide = {softmax_columns<double>, softmax_of_query<double>, drop_weights<double>};
 }
 
 }  // namespace

@@ -103,13 +103,15 @@ class QueryBlock {
         capacity_(as_rows ? sizes.block_queries * padded_to_units(sizes.keys)
                           : sizes.keys * padded_to_units(sizes.block_queries)),
         weights_((operands.mask.defined() ? 2 : 1) * capacity_),
+        kept_(operands.rules.drops() ? 2 * capacity_ : 0),
         columns_(std::max(sizes.key_length, sizes.value_length) *
                  padded_to_units(sizes.block_queries)),
         gathered_(gathers_ ? size_of_item() : 0) {}
 
   void compute(int64_t item, int64_t first) {
     count = std::min(sizes_.block_queries, sizes_.queries - first);
-    keys = in_.is_causal ? std::min(sizes_.keys, first + count) : sizes_.keys;
+    const int64_t last_visible = first + in_.rules.diagonal.value_or(sizes_.keys);
+    keys = std::clamp<int64_t>(last_visible + count, 1, sizes_.keys);
     width = padded_to_units(as_rows_ ? keys : count);
     query = any_matrix_at(in_.query, sizes_.batch, item).from(first, 0);
     if (item != item_) find_keys_and_values(item);
@@ -120,7 +122,7 @@ class QueryBlock {
       while (keys > 1 && is_hidden_from_all(mask, keys - 1)) --keys;
     }
     compute_scores();
-    const int64_t last_visible = in_.is_causal ? first : keys;
+    if (in_.rules.drops()) draw_kept(item * sizes_.queries + first);
     if (!as_rows_) kernels_.softmax(weights(), mask, keys, width, last_visible);
     for (int64_t c = 0; as_rows_ && c < count; ++c) {
       kernels_.softmax_row(weights() + c * width, mask ? mask + c * width : nullptr, keys,
@@ -134,6 +136,14 @@ class QueryBlock {
         if (row > last_visible + c || (mask && mask[at] == kHidden)) weights()[at] = 0;
       }
     }
+  }
+
+  /// `values`, which are laid out like the weights, after dropout. They may be written to `room`.
+  const T* dropped(const T* values, T* room) const {
+    if (!in_.rules.drops()) return values;
+    kernels_.drop(room, values, kept_.data(), (as_rows_ ? count : keys) * width,
+                  static_cast<T>(in_.rules.kept_factor()));
+    return room;
   }
 
   /// `gemm` of a product whose first factor holds weights, or their gradients.
@@ -207,6 +217,18 @@ class QueryBlock {
     copy_matrix_(out, step, rows.transposed(), length, count);
   }
 
+  /// `row` is the block's first among the queries of the whole batch.
+  void draw_kept(int64_t row) {
+    T* rows = kept_.data() + capacity_;
+    for (int64_t c = 0; c < count; ++c) {
+      const uint64_t first = static_cast<uint64_t>(row + c) * static_cast<uint64_t>(sizes_.keys);
+      draw_bernoulli_part(in_.rules.stream, rows + c * keys, first, keys, 1 - in_.rules.dropout_p);
+    }
+    // The padding of a row of weights holds anything.
+    if (as_rows_) std::fill_n(kept_.data(), count * width, T{0});
+    lay_out(kept_.data(), {rows, keys, 1}, keys, width);
+  }
+
   void compute_scores() {
     const int64_t length = sizes_.key_length;
     if (length == 0) {
@@ -215,7 +237,7 @@ class QueryBlock {
     }
     T* scaled = columns_.data();
     lay_out(scaled, query, length, as_rows_ ? length : width);
-    const auto scale = static_cast<T>(in_.scale);
+    const auto scale = static_cast<T>(in_.rules.scale);
     for (int64_t i = 0, size = length * (as_rows_ ? count : width); i < size; ++i)
       scaled[i] *= scale;
     if (as_rows_) {
@@ -234,6 +256,8 @@ class QueryBlock {
   AttentionKernels<T> kernels_ = AttentionKernels<T>::best();
   decltype(GemmKernels<T>::copy_matrix) copy_matrix_ = GemmKernels<T>::best().copy_matrix;
   Scratch<T> weights_;
+  /// Ones and zeros, laid out like the weights; then room to draw them in.
+  Scratch<T> kept_;
   Scratch<T> columns_;
   Scratch<T> gathered_;
 };
