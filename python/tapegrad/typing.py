@@ -16,10 +16,12 @@ __all__ = [
     "DTypeLike",
     "FanMode",
     "Integers",
+    "InterpolateMode",
     "JacobianMode",
     "Message",
     "Number",
     "PadMode",
+    "Padding",
     "PathLike",
     "Reduce",
     "Reduction",
@@ -32,6 +34,7 @@ Number: TypeAlias = bool | int | float | complex | np.number[Any] | np.bool_
 TensorLike: TypeAlias = Tensor | NDArray[Any] | Sequence[Any] | Number
 DTypeLike: TypeAlias = DType | str | np.dtype[Any] | type[np.generic]
 Integers: TypeAlias = SupportsIndex | Iterable[SupportsIndex]
+Padding: TypeAlias = Integers | Literal["same", "valid"]
 PathLike: TypeAlias = str | os.PathLike[str]
 
 _Item: TypeAlias = (
@@ -41,6 +44,7 @@ Subscript: TypeAlias = _Item | tuple[_Item, ...]
 
 CausalAlign: TypeAlias = Literal["start", "end"]
 FanMode: TypeAlias = Literal["fan_in", "fan_out"]
+InterpolateMode: TypeAlias = Literal["nearest", "linear", "bilinear"]
 JacobianMode: TypeAlias = Literal["auto", "forward", "reverse"]
 Message: TypeAlias = Literal["add", "sub", "mul", "div"]
 PadMode: TypeAlias = Literal["constant", "reflect", "edge", "wrap"]

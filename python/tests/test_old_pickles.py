@@ -109,6 +109,19 @@ def test_the_options_of_an_old_pickle_are_live():
     assert leaky(dropout([-2.0] * 20)).tolist() == [-1] * 20
 
 
+def test_a_pool_gains_the_options_that_its_pickle_lacks():
+    windows = {"kernel_size": 2, "stride": None, "padding": 0}
+    state = windows | {"_option_names": tuple(windows)}
+    pool, with_its_own = nn.MaxPool2d.__new__(nn.MaxPool2d), nn.MaxPool2d.__new__(nn.MaxPool2d)
+    pool.__setstate__(state)
+    with_its_own.__setstate__(state | {"ceil_mode": True})
+    x = tg.ones((1, 3, 3))
+    assert (pool.dilation, pool.ceil_mode) == (1, False)
+    assert pool(x).shape == with_its_own(x).shape == (1, 1, 1)
+    pool.ceil_mode = True
+    assert pool(x).shape == (1, 2, 2)
+
+
 def test_a_subclass_that_restores_its_own_state():
     def restored(base, state):
         class Own(base):

@@ -65,6 +65,19 @@ TEST_F(PerSample, OfAConvolutionalNet) {
   expect_right(losses, net.parameters());
 }
 
+TEST_F(PerSample, OfAnAutoencoderOfSignals) {
+  nn::Sequential net(nn::Conv1d(2, 4, 2, {.same_padding = true}), nn::AvgPool1d(2),
+                     nn::MaxPool1d(2),
+                     nn::Upsample({.size = 3, .mode = tg::InterpolateMode::Linear}),
+                     nn::ConvTranspose1d(4, 6, 3, {.stride = 2, .groups = 2}));
+  net.to(DType::Float64);
+  expect_right_and_linear(
+      [&](int64_t n) {
+        return summed_rows(net(normal({n, 2, 8})));
+      },
+      net.parameters());
+}
+
 TEST_F(PerSample, OfATransformerWithTiedWeights) {
   nn::MultiheadAttention attention(4, 2, {.batch_first = true, .is_causal = true});
   nn::LayerNorm norm(Shape{4});

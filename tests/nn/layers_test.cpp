@@ -100,6 +100,30 @@ TEST_F(Layers, Conv2d) {
   expect_layer(layer, x.to_tensor(), tabulated({2, 6, 3, 2}, element));
 }
 
+TEST_F(Layers, OtherConvolutionsPassOnTheirOptions) {
+  const Tensor signal = tg::randn({2, 4, 7});
+  nn::Conv1d conv(4, 6, 3, {.stride = 3, .padding = 1, .dilation = 4, .groups = 2});
+  EXPECT_EQ(conv.weight.shape(), (Shape{6, 2, 3}));
+  expect_layer(conv, signal, tg::conv1d(signal, conv.weight, conv.bias, {3, 1, 4, 2}));
+  nn::ConvTranspose1d up(
+      4, 6, 3, {.stride = 4, .padding = 1, .output_padding = 3, .groups = 2, .dilation = 5});
+  EXPECT_EQ(up.weight.shape(), (Shape{4, 3, 3}));
+  expect_layer(up, signal, tg::conv_transpose1d(signal, up.weight, up.bias, {4, 1, 3, 2, 5}));
+  const Tensor image = tg::randn({4, 2, 3});
+  nn::ConvTranspose2d wide(
+      4, 2, {3, 2},
+      {.stride = 3, .padding = {1, 0}, .output_padding = {0, 2}, .bias = false, .dilation = 2});
+  EXPECT_FALSE(wide.bias.defined());
+  expect_layer(wide, image,
+               tg::conv_transpose2d(image, wide.weight, {}, {3, {1, 0}, {0, 2}, 1, 2}));
+
+  EXPECT_TRUE(
+      throws<tg::ValueError>([] { nn::Conv1d(1, 1, 3, {.stride = 2, .same_padding = true}); },
+                             {"Conv1d: ", "stride [2]"}));
+  EXPECT_TRUE(throws<tg::ValueError>([] { nn::ConvTranspose2d(1, 1, 3, {.output_padding = 1}); },
+                                     {"ConvTranspose2d: output_padding"}));
+}
+
 TEST_F(Layers, PoolingAndFlatten) {
   const Array x(tg::randn({1, 2, 5, 4}));
   const auto window = [&](const Position& p) {

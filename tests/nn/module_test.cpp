@@ -255,6 +255,7 @@ TEST_F(Module, InitialisersHaveTheirMeanAndVariance) {
   expect(nn::init::kaiming_normal_(w, {.mode = nn::init::FanMode::FanOut}), 0, 2.0 / 400, false);
   expect(nn::Linear(200, 100).weight, 0, 1.0 / (3 * 200), true);
   expect(nn::Conv2d(40, 100, 3, {.groups = 2}).weight, 0, 1.0 / (3 * 20 * 9), true);
+  expect(nn::ConvTranspose1d(40, 100, 9, {.groups = 2}).weight, 0, 1.0 / (3 * 50 * 9), true);
   expect(nn::Embedding(200, 100).weight, 0, 1, false);
   expect(nn::GRU(100, 64).parameters()[0], 0, 1.0 / (3 * 64), true);
   EXPECT_TRUE(is_identical(nn::init::constant_(w, 3), tg::full(w.shape(), 3.0)));

@@ -127,6 +127,14 @@ def layers() -> Rows:
     yield layer("Conv2d(64, 64, 3, padding=1, groups=64)", images)
     yield layer("Conv2d(64, 128, 3, stride=2, padding=1)", images)
     yield layer("Conv2d(3, 64, 7, stride=2, padding=3)", of((1, 4), 3, (64, 224), (64, 224)))
+    maps = of((1, 4), 64, (14, 56), (14, 56))
+    for made in ["ConvTranspose2d(64, 32, 3, 2, 1, 1)", "Upsample(scale_factor=2)"]:
+        yield layer(made, maps)
+    yield layer("AdaptiveAvgPool2d(7)", images)
+    signals = of((1, 4), 64, (800, 8000))
+    for made in ["MaxPool1d(4)", "AvgPool1d(4, 2, 2)", "ConvTranspose1d(64, 32, 4, 2, 1)"]:
+        yield layer(made, signals)
+    yield layer("Conv1d(64, 64, 7, padding='same', dilation=3)", signals)
     sequences = of((16, 64), (4, 32), 128)
     for name in ["LSTM", "GRU"]:
         yield layer(f"{name}(128, 128)", sequences, dtypes=FLOATS)

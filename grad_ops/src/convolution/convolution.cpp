@@ -1,3 +1,5 @@
+// A convolution, its transpose and the gradient of its weights are each linear in both operands,
+// and each one's gradients are the other two. That gives derivatives of every order.
 #include <tapegrad/arrays.h>
 #include <tapegrad/convolution.h>
 #include <tapegrad/reductions.h>
@@ -16,160 +18,155 @@
 namespace tapegrad {
 namespace {
 
-// A convolution and its two gradients are each linear in both operands, and each one's gradients
-// are the other two. That gives derivatives of every order.
-enum class With { Input, Weight };
-
-/// The inputs are the incoming gradient, and the operand that it was multiplied by.
-struct Conv2dGradNode final : BilinearNode<2> {
-  Conv2dGradNode(With which, const Conv2dOptions& settings)
-      : respect_to(which), options(settings) {}
+/// The inputs are what has an element for each window, and the images that those slide over.
+struct FilterGradNode final : BilinearNode<2> {
+  explicit FilterGradNode(const Conv2dOptions& settings) : options(settings) {}
   void backward(BackwardStep& step) override;
   void jvp(ForwardStep& step) override;
-  void find_dependencies(PatternStep& step) override;
 
-  With respect_to;
   Conv2dOptions options;
 };
 
-Tensor convolved(const Tensor& x, const Tensor& weight, const Conv2dOptions& options,
-                 Strong strong) {
-  return product([&](const Tensor& a, const Tensor& b) { return conv2d(a, b, {}, options); }, x,
-                 weight, strong);
+Tensor convolved(kernels::Direction direction, const Shape& shape, const Tensor& x,
+                 const Tensor& weight, const Conv2dOptions& options, Strong strong) {
+  const OpScope scope(direction == kernels::Direction::Forward ? "conv2d" : "conv2d_grad",
+                      {x, weight});
+  const auto recorded = [&](const Tensor& a, const Tensor& b) {
+    return apply_convolution(direction, shape, a, b, {}, options);
+  };
+  return product(recorded, x, weight, strong);
 }
 
-Tensor conv2d_grad(With respect_to, const Shape& shape, const Tensor& grad, const Tensor& other,
-                   const Conv2dOptions& options, Strong strong) {
-  const OpScope scope("conv2d_grad", {grad, other});
-  const auto kernel =
-      respect_to == With::Input ? kernels::convolve_transposed : kernels::conv2d_weight_grad;
+/// The weights' gradient, for a convolution of x in this direction.
+Tensor filter_grad(kernels::Direction direction, const Shape& shape, const Tensor& grad,
+                   const Tensor& x, const Conv2dOptions& options, Strong strong) {
+  const OpScope scope("conv2d_grad", {grad, x});
   const auto recorded = [&](const Tensor& a, const Tensor& b) {
-    Tensor out = kernel(a, b, shape, options);
-    if (auto* node = record<Conv2dGradNode>(out, {a, b}, respect_to, options))
-      node->save_factors(a, b);
+    const Tensor& windows = direction == kernels::Direction::Forward ? a : b;
+    const Tensor& images = direction == kernels::Direction::Forward ? b : a;
+    Tensor out = kernels::conv2d_weight_grad(windows, images, shape, options);
+    if (auto* node = record<FilterGradNode>(out, {windows, images}, options)) {
+      node->save_factors(windows, images);
+    }
     return out;
   };
-  return product(recorded, grad, other, strong);
+  return product(recorded, grad, x, strong);
 }
 
-kernels::Windows windows_of(const Shape& image, const Shape& weight, const Conv2dOptions& options) {
-  return {kernels::plane_of(image), kernels::plane_of(weight), options.stride, options.padding,
-          options.dilation};
-}
+int64_t pixels_in(const Shape& batch) { return subshape(batch, 2, batch.ndim()).numel(); }
 
-/// The sets [1, N, C, H, W] for `channels` channels, of which each depends on all in its group.
+/// The sets [1, N, C, ...] for `channels` channels, of which each depends on all in its group.
 Tensor mixed_in_groups(PatternStep& step, const Tensor& ids, int64_t groups, int64_t channels) {
   const int64_t sets = ids.size(1) * groups;
-  const int64_t pixels = ids.size(3) * ids.size(4);
+  const int64_t pixels = subshape(ids.shape(), 3, ids.ndim()).numel();
   const Coupling coupling =
       Coupling().pair(sets, sets).mix(ids.size(2) / groups, channels / groups).pair(pixels, pixels);
-  return reshape(step.coupled(ids, coupling), {1, ids.size(1), channels, ids.size(3), ids.size(4)});
+  Shape shape = ids.shape();
+  shape[2] = channels;
+  return reshape(step.coupled(ids, coupling), shape);
 }
 
-void Conv2dGradNode::backward(BackwardStep& step) {
-  const bool of_input = respect_to == With::Input;
-  if (step.needs(0)) {
-    const Tensor other = unpack(saved.second);
-    step.send(0, of_input
-                     ? convolved(step.grad(), other, options, strong_zeros(step))
-                     : convolved(other, step.grad(), options, strong_zeros(step, Strong::Second)));
-  }
-  if (step.needs(1)) {
-    step.send(1, conv2d_grad(of_input ? With::Weight : With::Input, step.input_shape(1),
-                             unpack(saved.first), step.grad(), options,
-                             strong_zeros(step, Strong::Second)));
+void FilterGradNode::backward(BackwardStep& step) {
+  for (const int input : {0, 1}) {
+    if (!step.needs(input)) continue;
+    step.send(input,
+              convolved(input == 0 ? kernels::Direction::Forward : kernels::Direction::Transposed,
+                        step.input_shape(input), unpack(input == 0 ? saved.second : saved.first),
+                        step.grad(), options, strong_zeros(step, Strong::Second)));
   }
 }
 
-void Conv2dGradNode::jvp(ForwardStep& step) {
-  const Strong strong = strong_zeros(step);
+void FilterGradNode::jvp(ForwardStep& step) {
   for (const int input : {0, 1}) {
     if (!step.has(input)) continue;
     const Tensor other = unpack(input == 0 ? saved.second : saved.first);
-    if (input == 0 && respect_to == With::Input) {
-      Shape images = shape();
-      images[0] *= step.count();
-      step.add_reshaped(conv2d_grad(respect_to, images,
-                                    flatten(step.tangents(0), 0, 1).contiguous(), other, options,
-                                    strong));
-      continue;
-    }
     std::vector<Tensor> terms = unbind(step.tangents(input));
     for (Tensor& term : terms) {
-      term = conv2d_grad(respect_to, shape(), input == 0 ? term.contiguous() : other,
-                         input == 0 ? other : term, options, strong);
+      term = filter_grad(input == 0 ? kernels::Direction::Forward : kernels::Direction::Transposed,
+                         shape(), term, other, options, strong_zeros(step));
     }
     step.add(stack(terms));
   }
 }
 
-void Conv2dGradNode::find_dependencies(PatternStep& step) {
-  if (respect_to == With::Weight) return Node::find_dependencies(step);
-  step.include_coupled(1);
-  if (!step.has(0)) return;
-  const Tensor ids = mixed_in_groups(step, step.tangents(0), options.groups, shape()[1]);
-  step.include(
-      spread_windows(step, ids, windows_of(shape(), unpack(saved.second).shape(), options)));
-}
-
 }  // namespace
 
-void Conv2dNode::backward(BackwardStep& step) {
+void ConvolutionNode::backward(BackwardStep& step) {
   const Tensor grad = step.grad().contiguous();
   const Strong strong = strong_zeros(step);
   if (step.needs(0)) {
-    step.send(0, conv2d_grad(With::Input, step.input_shape(0), grad, unpack(saved.second), options,
-                             strong));
+    const kernels::Direction back = direction == kernels::Direction::Forward
+                                        ? kernels::Direction::Transposed
+                                        : kernels::Direction::Forward;
+    step.send(0, convolved(back, step.input_shape(0), grad, unpack(saved.second), options, strong));
   }
   if (step.needs(1)) {
-    step.send(1, conv2d_grad(With::Weight, step.input_shape(1), grad, unpack(saved.first), options,
-                             strong));
+    step.send(
+        1, filter_grad(direction, step.input_shape(1), grad, unpack(saved.first), options, strong));
   }
-  if (step.needs(2)) step.send(2, sum(grad, {0, 2, 3}));
+  if (step.needs(2)) step.send(2, sum(grad, grad.ndim() == 4 ? Axes{0, 2, 3} : Axes{0, 2}));
 }
 
-void Conv2dNode::jvp(ForwardStep& step) {
+void ConvolutionNode::jvp(ForwardStep& step) {
   const Strong strong = strong_zeros(step);
   const Shape result = shape();
+  const auto times_count = [&](Shape sizes, int64_t axis) {
+    sizes[axis] *= step.count();
+    return sizes;
+  };
   if (step.has(0)) {
-    step.add_reshaped(
-        convolved(flatten(step.tangents(0), 0, 1), unpack(saved.second), options, strong));
+    step.add_reshaped(convolved(direction, times_count(result, 0), flatten(step.tangents(0), 0, 1),
+                                unpack(saved.second), options, strong));
   }
   if (step.has(1)) {
-    // The batch becomes further filters of each group.
-    const int64_t groups = options.groups;
-    Shape filters = step.input_shape(1);
-    filters[0] *= step.count();
-    const Tensor by_group = swapaxes(reshape(step.tangents(1), {step.count(), groups, -1}), 0, 1);
-    const Tensor images =
-        convolved(unpack(saved.first), reshape(by_group, filters), options, strong);
+    // The batch becomes further output channels of each group.
+    const bool is_forward = direction == kernels::Direction::Forward;
+    const Shape filters = times_count(step.input_shape(1), is_forward ? 0 : 1);
+    const Tensor spread = swapaxes(
+        reshape(step.tangents(1), {step.count(), is_forward ? options.groups : filters[0], -1}), 0,
+        1);
+    const Tensor images = convolved(direction, times_count(result, 1), unpack(saved.first),
+                                    reshape(spread, filters), options, strong);
     step.add_reshaped(
-        transpose(reshape(images, {result[0], groups, step.count(), -1}), {2, 0, 1, 3}));
+        transpose(reshape(images, {result[0], options.groups, step.count(), -1}), {2, 0, 1, 3}));
   }
-  if (step.has(2)) step.add(reshape(step.tangents(2), {step.count(), 1, result[1], 1, 1}));
+  if (step.has(2)) {
+    step.add(reshape(step.tangents(2), Shape{step.count(), 1, result[1]} +
+                                           (result.ndim() == 4 ? Shape{1, 1} : Shape{1})));
+  }
 }
 
-Coupling Conv2dNode::coupling(int64_t input, const Shape& operand) const {
+Coupling ConvolutionNode::coupling(int64_t input, const Shape& operand) const {
   const Shape result = shape();
   const auto each = [](const Shape& all) { return subshape(all, 1, all.ndim()).numel(); };
   if (input == 0) return Coupling().pair(operand[0], result[0]).mix(each(operand), each(result));
+  if (input == 1 && direction == kernels::Direction::Transposed) {
+    return Coupling()
+        .pair(1, result[0])
+        .pair(options.groups, options.groups)
+        .pair(operand[0] / options.groups, 1)
+        .pair(operand[1], operand[1])
+        .mix(pixels_in(operand), pixels_in(result));
+  }
   return Coupling()
       .pair(1, result[0])
       .pair(operand[0], result[1])
-      .mix(each(operand), result[2] * result[3]);
+      .mix(each(operand), pixels_in(result));
 }
 
-void Conv2dNode::find_dependencies(PatternStep& step) {
+void ConvolutionNode::find_dependencies(PatternStep& step) {
   for (const int input : {1, 2}) step.include_coupled(input);
   if (!step.has(0)) return;
-  const kernels::Windows windows =
-      windows_of(step.input_shape(0), unpack(saved.second).shape(), options);
+  const bool is_forward = direction == kernels::Direction::Forward;
+  const kernels::Windows windows = kernels::windows_of(is_forward ? step.input_shape(0) : shape(),
+                                                       unpack(saved.second).shape(), options);
   const int64_t groups = options.groups;
   const Tensor by_group = mixed_in_groups(step, step.tangents(0), groups, groups);
-  step.include(mixed_in_groups(step, unite_windows(step, by_group, windows), groups, shape()[1]));
+  const auto slide = is_forward ? unite_windows : spread_windows;
+  step.include(mixed_in_groups(step, slide(step, by_group, windows), groups, shape()[1]));
 }
 
-Tensor Conv2dNode::per_sample_grad(const SampleStep& step) {
+Tensor ConvolutionNode::per_sample_grad(const SampleStep& step) {
   if (step.input() == 2) return step.summed(step.grad());
   const Tensor& grad = step.grad();
   const auto [samples, stride] = step.axis();
@@ -178,7 +175,8 @@ Tensor Conv2dNode::per_sample_grad(const SampleStep& step) {
   // Each sample becomes groups of its own.
   const auto side_by_side = [&, count = samples, run = stride / image](const Tensor& x) {
     const Tensor runs = reshape(x, {-1, count, run, x.numel() / x.size(0)});
-    return reshape(swapaxes(runs, 1, 2), {-1, count * x.size(1), x.size(2), x.size(3)})
+    return reshape(swapaxes(runs, 1, 2),
+                   Shape{-1, count * x.size(1)} + subshape(x.shape(), 2, x.ndim()))
         .contiguous();
   };
   Conv2dOptions grouped = options;
@@ -188,7 +186,7 @@ Tensor Conv2dNode::per_sample_grad(const SampleStep& step) {
   const Tensor x = unpack(saved.first);
   const Strong strong = kernels::all_finite(x) ? Strong::Neither : Strong::First;
   return reshape(
-      conv2d_grad(With::Weight, filters, side_by_side(grad), side_by_side(x), grouped, strong),
+      filter_grad(direction, filters, side_by_side(grad), side_by_side(x), grouped, strong),
       Shape{samples} + step.input_shape());
 }
 

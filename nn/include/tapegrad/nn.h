@@ -7,6 +7,7 @@
 #include <tapegrad/nn/batches.h>
 #include <tapegrad/nn/checkpoint.h>
 #include <tapegrad/nn/containers.h>
+#include <tapegrad/nn/convolution.h>
 #include <tapegrad/nn/gradcheck.h>
 #include <tapegrad/nn/init.h>
 #include <tapegrad/nn/layers.h>

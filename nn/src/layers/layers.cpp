@@ -43,33 +43,6 @@ Tensor bag_weight(int64_t rows, int64_t columns, const EmbeddingBagOptions& opti
   return embedding_weight(rows, columns, options.padding_idx);
 }
 
-int64_t convolution_fan(int64_t in_channels, Size2d kernel_size, int64_t groups) {
-  return Shape{in_channels / groups, kernel_size.height, kernel_size.width}.numel();
-}
-
-void check_both(const char* name, Size2d size, int64_t least) {
-  check_size(name, size.height, least);
-  check_size(name, size.width, least);
-}
-
-Tensor convolution_weight(int64_t in_channels, int64_t out_channels, Size2d kernel_size,
-                          const Conv2dOptions& options) {
-  const OpScope scope("Conv2d");
-  check_size("in_channels", in_channels);
-  check_size("out_channels", out_channels);
-  check_both("kernel_size", kernel_size, 1);
-  check_both("stride", options.stride, 1);
-  check_both("padding", options.padding, 0);
-  check_both("dilation", options.dilation, 1);
-  const int64_t groups = check_size("groups", options.groups, 1);
-  if (in_channels % groups != 0 || out_channels % groups != 0) {
-    fail<ShapeError>("groups is ", groups, "; it needs to divide both ", in_channels, " and ",
-                     out_channels, " channels");
-  }
-  return default_init({out_channels, in_channels / groups, kernel_size.height, kernel_size.width},
-                      convolution_fan(in_channels, kernel_size, groups));
-}
-
 }  // namespace
 
 Linear::Linear(int64_t in_features, int64_t out_features, const LinearOptions& options)
@@ -97,28 +70,6 @@ EmbeddingBag::EmbeddingBag(int64_t num_embeddings, int64_t embedding_dim,
 Tensor EmbeddingBag::forward(const Tensor& index, const Tensor& offsets, const Tensor& weights) {
   return embedding_bag(index, weight, {options_.reduce, offsets, weights, options_.padding_idx});
 }
-
-Conv2d::Conv2d(int64_t in_channels, int64_t out_channels, Size2d kernel_size,
-               const Conv2dOptions& options)
-    : weight(register_parameter(
-          "weight", convolution_weight(in_channels, out_channels, kernel_size, options))),
-      bias(register_parameter("bias", {})),
-      options_(options) {
-  const int64_t fan = convolution_fan(in_channels, kernel_size, options.groups);
-  if (options.bias) bias = default_init({out_channels}, fan).requires_grad_();
-}
-
-Tensor Conv2d::forward(const Tensor& x) {
-  return conv2d(x, weight, bias,
-                {.stride = options_.stride,
-                 .padding = options_.padding,
-                 .dilation = options_.dilation,
-                 .groups = options_.groups});
-}
-
-Tensor MaxPool2d::forward(const Tensor& x) { return max_pool2d(x, kernel_size_, options_); }
-
-Tensor AvgPool2d::forward(const Tensor& x) { return avg_pool2d(x, kernel_size_, options_); }
 
 Tensor Flatten::forward(const Tensor& x) { return flatten(x, first_, last_); }
 

@@ -5,20 +5,28 @@
 
 #include "autograd/src/tape/node.h"
 #include "ops/src/convolution/kernels/pooling.h"
+#include "ops/src/convolution/kernels/resample.h"
+#include "ops/src/convolution/kernels/sweep.h"
 
 namespace tapegrad {
 
-/// The inputs are x, weight and bias.
-struct Conv2dNode final : BilinearNode<3> {
-  explicit Conv2dNode(const Conv2dOptions& settings) : options(settings) {}
+/// A convolution of signals or images, or its transpose. The inputs are x, weight and bias.
+struct ConvolutionNode final : BilinearNode<3> {
+  ConvolutionNode(kernels::Direction way, const Conv2dOptions& settings)
+      : direction(way), options(settings) {}
   void backward(BackwardStep& step) override;
   void jvp(ForwardStep& step) override;
   Coupling coupling(int64_t input, const Shape& operand) const override;
   void find_dependencies(PatternStep& step) override;
   Tensor per_sample_grad(const SampleStep& step) override;
 
+  kernels::Direction direction;
   Conv2dOptions options;
 };
+
+/// `kernels::convolve`, recorded under the running op's name.
+Tensor apply_convolution(kernels::Direction direction, const Shape& shape, const Tensor& x,
+                         const Tensor& weight, const Tensor& bias, const Conv2dOptions& options);
 
 struct MaxPoolSaved {
   /// Where in its plane each result came from.
@@ -47,5 +55,18 @@ struct AvgPoolNode final : NodeOf<1> {
 
 /// The recorded op, for a floating or complex x.
 Tensor apply_avg_pool(const Tensor& x, const kernels::AvgPool& pool);
+
+struct ResamplingNode final : NodeOf<1> {
+  explicit ResamplingNode(const kernels::Resampling& settings) : resampling(settings) {}
+  void backward(BackwardStep& step) override;
+  void jvp(ForwardStep& step) override;
+  Coupling coupling(int64_t input, const Shape& operand) const override;
+  void find_dependencies(PatternStep& step) override;
+
+  kernels::Resampling resampling;
+};
+
+/// `kernels::resample`, recorded.
+Tensor apply_resampling(const Tensor& x, const kernels::Resampling& resampling);
 
 }  // namespace tapegrad

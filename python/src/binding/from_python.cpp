@@ -288,6 +288,15 @@ Size2d read(Argument argument, As<Size2d>) {
   return {sizes.front(), sizes.back()};
 }
 
+PerAxis<double> read(Argument argument, As<PerAxis<double>>) {
+  if (!is_iterable(argument.value)) return read(argument, As<double>());
+  std::vector<double> factors;
+  for (const nb::handle item : read_items(argument, "numbers")) {
+    factors.push_back(read(argument.item(item), As<double>()));
+  }
+  return factors;
+}
+
 Tensor read_array(Argument argument, MaybeDType dtype) {
   if (argument.value.is_none()) argument.refuse("a tensor, an array, a list or a number");
   if (contains_tracked_tensor(argument.value)) {

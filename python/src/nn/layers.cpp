@@ -9,6 +9,7 @@
 #include <optional>
 
 #include "python/src/binding/binder.h"
+#include "python/src/binding/convolution_calls.h"
 
 namespace tapegrad::python {
 
@@ -121,14 +122,6 @@ void bind_initial_tensors(const Binder& bind) {
       [](int64_t count, int64_t width, Reduce reduce, std::optional<int64_t> padding_idx) {
         return tensors_of(nn::EmbeddingBag(count, width, {reduce, padding_idx}));
       });
-  bind.function(
-      "conv2d_layer(in_channels, out_channels, kernel_size, stride, padding, dilation, groups, "
-      "bias)",
-      "",
-      [](int64_t in, int64_t out, Size2d kernel, Size2d stride, Size2d padding, Size2d dilation,
-         int64_t groups, bool bias) {
-        return tensors_of(nn::Conv2d(in, out, kernel, {stride, padding, dilation, groups, bias}));
-      });
   bind.function("dropout_layer(p)", "", [](double p) { return tensors_of(nn::Dropout(p)); });
   bind.function("layer_norm_layer(normalized_shape, eps, elementwise_affine, bias)", "",
                 [](const Shape& shape, double eps, bool affine, bool bias) {
@@ -162,12 +155,6 @@ void bind_single_op_forwards(const Binder& bind) {
                        return embedding(x, weight, {padding_idx});
                      });
   bind.long_function(
-      "_conv2d(x, weight, bias: Tensor | None, stride, padding, dilation, groups)", "",
-      [](const LayerInput& x, In weight, Maybe bias, Size2d stride, Size2d padding, Size2d dilation,
-         int64_t groups) {
-        return conv2d(x, weight, or_undefined(bias), {stride, padding, dilation, groups});
-      });
-  bind.long_function(
       "_dropout(x, training, p)", "",
       [](const LayerInput& x, bool training, double p) { return nn::dropout(x, p, training); });
   bind.long_function(
@@ -175,6 +162,52 @@ void bind_single_op_forwards(const Binder& bind) {
       [](const LayerInput& x, Maybe weight, Maybe bias, const Shape& shape, double eps) {
         return layer_norm(x, shape, or_undefined(weight), or_undefined(bias), {eps});
       });
+}
+
+template <class Layer, class Size>
+InitialTensors convolution_tensors(int64_t in, int64_t out, Size kernel, Size stride,
+                                   Padding<Size> padding, Size dilation, int64_t groups,
+                                   bool bias) {
+  return tensors_of(
+      Layer(in, out, kernel, {stride, padding.zeros, dilation, groups, bias, padding.is_same}));
+}
+
+template <class Layer, class Size>
+InitialTensors transposed_tensors(int64_t in, int64_t out, Size kernel, Size stride, Size padding,
+                                  Size output_padding, int64_t groups, Size dilation, bool bias) {
+  return tensors_of(
+      Layer(in, out, kernel, {stride, padding, output_padding, groups, bias, dilation}));
+}
+
+void bind_convolution_layers(const Binder& bind) {
+  bind.function(
+      "conv1d_layer(in_channels, out_channels, kernel_size, stride, padding, dilation, groups, "
+      "bias)",
+      "", convolution_tensors<nn::Conv1d, Size1d>);
+  bind.long_function("_conv1d(x, weight, bias: Tensor | None, stride, padding, dilation, groups)",
+                     "", call_conv1d<LayerInput>);
+  bind.function(
+      "conv2d_layer(in_channels, out_channels, kernel_size, stride, padding, dilation, groups, "
+      "bias)",
+      "", convolution_tensors<nn::Conv2d, Size2d>);
+  bind.long_function("_conv2d(x, weight, bias: Tensor | None, stride, padding, dilation, groups)",
+                     "", call_conv2d<LayerInput>);
+  bind.function(
+      "conv_transpose1d_layer(in_channels, out_channels, kernel_size, stride, padding, "
+      "output_padding, groups, dilation, bias)",
+      "", transposed_tensors<nn::ConvTranspose1d, Size1d>);
+  bind.long_function(
+      "_conv_transpose1d(x, weight, bias: Tensor | None, stride, padding, output_padding, groups, "
+      "dilation)",
+      "", call_conv_transpose1d<LayerInput>);
+  bind.function(
+      "conv_transpose2d_layer(in_channels, out_channels, kernel_size, stride, padding, "
+      "output_padding, groups, dilation, bias)",
+      "", transposed_tensors<nn::ConvTranspose2d, Size2d>);
+  bind.long_function(
+      "_conv_transpose2d(x, weight, bias: Tensor | None, stride, padding, output_padding, groups, "
+      "dilation)",
+      "", call_conv_transpose2d<LayerInput>);
 }
 
 /// `tensors` are weight, bias, running_mean, running_var and num_batches_tracked.
@@ -221,6 +254,7 @@ void bind_layers(const nb::module_& module) {
   const Binder bind(module, {});
   bind_initial_tensors(bind);
   bind_single_op_forwards(bind);
+  bind_convolution_layers(bind);
   bind.long_function("_batch_norm(x, tensors, training, eps, momentum, track_running_stats)", "",
                      run_batch_norm);
   bind.long_function(

@@ -13,6 +13,7 @@ from tapegrad._training import smooth_l1_loss as smooth_l1_loss
 from tapegrad.nn import init as init
 from tapegrad.nn._checkpoint import *
 from tapegrad.nn._containers import *
+from tapegrad.nn._convolution import *
 from tapegrad.nn._layers import *
 from tapegrad.nn._module import *
 from tapegrad.nn._stateless import *

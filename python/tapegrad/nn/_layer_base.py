@@ -28,6 +28,8 @@ class Layer(Module):
 
     _slot_names: tuple[str, ...] = ()
     _option_names: tuple[str, ...] = ()
+    # The options that older pickles lack, with their defaults.
+    _later_options: tuple[tuple[str, Any], ...] = ()
 
     def __init__(self) -> None:
         set_options(self)
@@ -55,6 +57,7 @@ class Layer(Module):
     def __setstate__(self, state: Any) -> None:
         _old_pickles.restore(self, state)
         _old_pickles.convert_layer(self)
+        _add_later_options(self)
 
     @functools.cached_property
     def _hidden_options(self) -> Mapping[str, Any]:
@@ -96,8 +99,18 @@ def set_options(layer: Layer, **options: Any) -> list[Any]:
 
 def get_options(layer: Layer, *names: str) -> list[Any]:
     """The values for this call. See Note [Options that a subclass hides]."""
+    _add_later_options(layer)
     hidden = layer._hidden_options
     return [hidden[name] if name in hidden else getattr(layer, name) for name in names]
+
+
+def _add_later_options(layer: Layer) -> None:
+    for name, default in layer._later_options:
+        # Reading `_hidden_options` first converts the oldest pickles.
+        if name not in layer._hidden_options and name not in layer._option_names:
+            names = (*layer._option_names, name)
+            set_options(layer, **{name: default})
+            vars(layer)["_option_names"] = names
 
 
 def _snapshot(value: Any) -> Any:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from tapegrad import _training
 from tapegrad._core import Tensor, embedding_bag
+from tapegrad.nn._convolution import Conv2d  # Older pickles look for it here.
 from tapegrad.nn._layer_base import Layer, get_options, set_options, set_tensors
 
 if TYPE_CHECKING:
@@ -98,48 +99,6 @@ class EmbeddingBag(Layer):
     ) -> Tensor:
         reduce, padding_idx = get_options(self, "reduce", "padding_idx")
         return embedding_bag(x, self.weight, reduce, offsets, weights, padding_idx)
-
-
-class Conv2d(Layer):
-    """`conv2d` of [N, in_channels, H, W]."""
-
-    weight: Tensor
-    bias: Tensor | None
-    in_channels: int
-    out_channels: int
-    kernel_size: Integers
-    stride: Integers
-    padding: Integers
-    dilation: Integers
-    groups: int
-
-    def __init__(
-        self,
-        in_channels: int,
-        out_channels: int,
-        kernel_size: Integers,
-        stride: Integers = 1,
-        padding: Integers = 0,
-        dilation: Integers = 1,
-        groups: int = 1,
-        bias: bool = True,
-    ) -> None:
-        options = set_options(
-            self,
-            in_channels=in_channels,
-            out_channels=out_channels,
-            kernel_size=kernel_size,
-            stride=stride,
-            padding=padding,
-            dilation=dilation,
-            groups=groups,
-        )
-        arguments = [*options, bias]
-        set_tensors(self, _training.conv2d_layer(*arguments), ["weight", "bias"])
-
-    def forward(self, x: TensorLike) -> Tensor:
-        options = get_options(self, "stride", "padding", "dilation", "groups")
-        return _training._conv2d(x, self.weight, self.bias, *options)
 
 
 class Dropout(Layer):

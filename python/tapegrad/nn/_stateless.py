@@ -2,27 +2,32 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, SupportsIndex
 
 from tapegrad import _core
 from tapegrad._core import Tensor
 from tapegrad.nn._layer_base import Layer, get_options, set_options
 
 if TYPE_CHECKING:
-    from tapegrad.typing import Integers, TensorLike
+    from tapegrad.typing import Integers, InterpolateMode, TensorLike
 
 __all__ = [
     "ELU",
     "GELU",
+    "AdaptiveAvgPool2d",
+    "AvgPool1d",
     "AvgPool2d",
     "Flatten",
     "LeakyReLU",
     "LogSigmoid",
+    "MaxPool1d",
     "MaxPool2d",
     "ReLU",
     "SiLU",
     "Sigmoid",
     "Tanh",
+    "Upsample",
 ]
 
 
@@ -110,29 +115,59 @@ class Flatten(Layer):
         return _core.flatten(x, *get_options(self, "start_dim", "end_dim"))
 
 
-class MaxPool2d(Layer):
-    """`max_pool2d` as a layer."""
-
+class _MaxPool(Layer):
     kernel_size: Integers
     stride: Integers | None
     padding: Integers
+    dilation: Integers
+    ceil_mode: bool
+
+    _later_options = (("dilation", 1), ("ceil_mode", False))
 
     def __init__(
-        self, kernel_size: Integers, stride: Integers | None = None, padding: Integers = 0
+        self,
+        kernel_size: Integers,
+        stride: Integers | None = None,
+        padding: Integers = 0,
+        dilation: Integers = 1,
+        *,
+        ceil_mode: bool = False,
     ) -> None:
-        set_options(self, kernel_size=kernel_size, stride=stride, padding=padding)
+        set_options(
+            self,
+            kernel_size=kernel_size,
+            stride=stride,
+            padding=padding,
+            dilation=dilation,
+            ceil_mode=ceil_mode,
+        )
+
+
+_WINDOWS = "kernel_size", "stride", "padding"
+
+
+class MaxPool1d(_MaxPool):
+    """`max_pool1d` as a layer."""
 
     def forward(self, x: TensorLike) -> Tensor:
-        return _core.max_pool2d(x, *get_options(self, "kernel_size", "stride", "padding"))
+        return _core.max_pool1d(x, *get_options(self, *_WINDOWS, "dilation", "ceil_mode"))
 
 
-class AvgPool2d(Layer):
-    """`avg_pool2d` as a layer."""
+class MaxPool2d(_MaxPool):
+    """`max_pool2d` as a layer."""
 
+    def forward(self, x: TensorLike) -> Tensor:
+        return _core.max_pool2d(x, *get_options(self, *_WINDOWS, "dilation", "ceil_mode"))
+
+
+class _AvgPool(Layer):
     kernel_size: Integers
     stride: Integers | None
     padding: Integers
     count_include_pad: bool
+    ceil_mode: bool
+
+    _later_options = (("ceil_mode", False),)
 
     def __init__(
         self,
@@ -141,6 +176,7 @@ class AvgPool2d(Layer):
         padding: Integers = 0,
         *,
         count_include_pad: bool = True,
+        ceil_mode: bool = False,
     ) -> None:
         set_options(
             self,
@@ -148,8 +184,55 @@ class AvgPool2d(Layer):
             stride=stride,
             padding=padding,
             count_include_pad=count_include_pad,
+            ceil_mode=ceil_mode,
+        )
+
+
+class AvgPool1d(_AvgPool):
+    """`avg_pool1d` as a layer."""
+
+    def forward(self, x: TensorLike) -> Tensor:
+        return _core.avg_pool1d(x, *get_options(self, *_WINDOWS, "ceil_mode", "count_include_pad"))
+
+
+class AvgPool2d(_AvgPool):
+    """`avg_pool2d` as a layer."""
+
+    def forward(self, x: TensorLike) -> Tensor:
+        return _core.avg_pool2d(x, *get_options(self, *_WINDOWS, "count_include_pad", "ceil_mode"))
+
+
+class AdaptiveAvgPool2d(Layer):
+    """`adaptive_avg_pool2d` as a layer."""
+
+    output_size: SupportsIndex | Iterable[SupportsIndex | None]
+
+    def __init__(self, output_size: SupportsIndex | Iterable[SupportsIndex | None]) -> None:
+        set_options(self, output_size=output_size)
+
+    def forward(self, x: TensorLike) -> Tensor:
+        return _core.adaptive_avg_pool2d(x, *get_options(self, "output_size"))
+
+
+class Upsample(Layer):
+    """`interpolate` as a layer."""
+
+    size: Integers | None
+    scale_factor: float | Iterable[float] | None
+    mode: InterpolateMode
+    align_corners: bool | None
+
+    def __init__(
+        self,
+        size: Integers | None = None,
+        scale_factor: float | Iterable[float] | None = None,
+        mode: InterpolateMode = "nearest",
+        align_corners: bool | None = None,
+    ) -> None:
+        set_options(
+            self, size=size, scale_factor=scale_factor, mode=mode, align_corners=align_corners
         )
 
     def forward(self, x: TensorLike) -> Tensor:
-        options = get_options(self, "kernel_size", "stride", "padding", "count_include_pad")
-        return _core.avg_pool2d(x, *options)
+        options = get_options(self, "size", "scale_factor", "mode", "align_corners")
+        return _core.interpolate(x, *options)

@@ -280,7 +280,8 @@ Tensor conv2d_weight_grad(const Tensor& grad, const Tensor& x, const Shape& weig
   const Convolution c(x.shape(), weight_shape, options);
   if (c.windows.is_pointwise() && c.groups == 1 && c.out_channels > 2 * c.in_channels) {
     // Here the two operands are alike, and the one that is transposed had better be the smaller.
-    const Shape swapped{c.in_channels, c.out_channels, 1, 1};
+    Shape swapped = weight_shape;
+    std::swap(swapped[0], swapped[1]);
     return contiguous_swapaxes(conv2d_weight_grad(x, grad, swapped, options), 0, 1);
   }
   const WindowLoops loops = WindowLoops::of(x.dtype());

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "ops/src/common/float_arrays.h"
-#include "ops/src/convolution/kernels/windows.h"
 #include "tensor/src/loops/copy_loops.h"
 #include "tensor/src/memory/allocator.h"
 #include "tensor/src/threads/parallel.h"
@@ -13,9 +12,10 @@ namespace {
 
 /// Sums in T. Narrower elements are widened a block of planes at a time.
 template <class T, class Position>
-void add_at_positions(const Tensor& out, const Tensor& positions, const Tensor& grad) {
-  const int64_t size = area(plane_of(out.shape()));
-  const int64_t pixels = area(plane_of(grad.shape()));
+void add_at_positions(const Tensor& out, const Tensor& positions, const Tensor& grad,
+                      const Windows& windows) {
+  const int64_t size = area(windows.input);
+  const int64_t pixels = area(windows.output());
   const int64_t bytes = element_size(out.dtype());
   const int64_t block = ceil_div(1024, size);
   const bool casts = out.dtype() != dtype_of<T>;
@@ -45,11 +45,11 @@ void add_at_positions(const Tensor& out, const Tensor& positions, const Tensor& 
 
 }  // namespace
 
-Tensor max_pool_grad(const Tensor& grad, const Tensor& positions, const Shape& x_shape) {
-  Tensor out = allocate(x_shape, grad.dtype());
+Tensor max_pool_grad(const Tensor& grad, const Tensor& positions, const Windows& windows) {
+  Tensor out = allocate(with_plane(grad.shape(), windows.input, windows.axes), grad.dtype());
   const auto add = positions.dtype() == DType::Int32 ? add_at_positions<float, int32_t>
                                                      : add_at_positions<double, int64_t>;
-  add(out, positions, as_contiguous(grad));
+  add(out, positions, as_contiguous(grad), windows);
   return out;
 }
 

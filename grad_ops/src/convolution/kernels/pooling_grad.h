@@ -2,9 +2,11 @@
 
 #include <tapegrad/tensor.h>
 
+#include "ops/src/convolution/kernels/windows.h"
+
 namespace tapegrad::kernels {
 
 /// `positions` are those that `max_pool` found.
-Tensor max_pool_grad(const Tensor& grad, const Tensor& positions, const Shape& x_shape);
+Tensor max_pool_grad(const Tensor& grad, const Tensor& positions, const Windows& windows);
 
 }  // namespace tapegrad::kernels

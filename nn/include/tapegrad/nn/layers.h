@@ -1,8 +1,8 @@
 #pragma once
 
-#include <tapegrad/convolution.h>
 #include <tapegrad/detail/misuse.h>
 #include <tapegrad/indexing.h>
+#include <tapegrad/nn/convolution.h>
 #include <tapegrad/nn/module.h>
 
 #include <optional>
@@ -68,50 +68,6 @@ class EmbeddingBag : public Layer {
 
  private:
   EmbeddingBagOptions options_;
-};
-
-struct Conv2dOptions {
-  Size2d stride = 1;
-  Size2d padding = 0;
-  Size2d dilation = 1;
-  int64_t groups = 1;
-  bool bias = true;
-};
-
-/// `conv2d` of [N, in_channels, H, W].
-class Conv2d : public Layer {
- public:
-  Conv2d(int64_t in_channels, int64_t out_channels, Size2d kernel_size,
-         const Conv2dOptions& options = {});
-  Tensor forward(const Tensor& x) override;
-
-  Tensor& weight;
-  Tensor& bias;
-
- private:
-  Conv2dOptions options_;
-};
-
-class MaxPool2d : public Layer {
- public:
-  explicit MaxPool2d(Size2d kernel_size, const MaxPool2dOptions& options = {})
-      : kernel_size_(kernel_size), options_(options) {}
-  Tensor forward(const Tensor& x) override;
-
- private:
-  Size2d kernel_size_;
-  MaxPool2dOptions options_;
-};
-
-class AvgPool2d : public Layer {
- public:
-  explicit AvgPool2d(Size2d kernel_size, const AvgPool2dOptions& options = {})
-      : kernel_size_(kernel_size), options_(options) {}
-  Tensor forward(const Tensor& x) override;
-
- private:
-  Size2d kernel_size_;
-  AvgPool2dOptions options_;
 };
 
 /// Merges axes; by default all but the batch's.

@@ -22,6 +22,13 @@ int64_t channels_per_block(int64_t channels, int64_t blocks) {
   return std::min(channels, ceil_div(channels, blocks * 8) * 8);
 }
 
+void fill_with_bias(const Tensor& result, const Tensor& bias) {
+  if (!bias.defined()) return fill(result, 0);
+  copy(reshaped_alias(
+           result, {result.size(0), bias.numel(), result.numel() / result.size(0) / bias.numel()}),
+       reshaped_alias(bias, {bias.numel(), 1}));
+}
+
 /// A convolution in either direction. An item of work is a block of a group's result channels, in
 /// one tile.
 class Convolver {
@@ -52,7 +59,8 @@ class Convolver {
 
   void run(const Tensor& result, const Tensor& source, const Tensor& weight,
            const Tensor& bias) const {
-    if (!sweep_.down.covers_result() || !sweep_.across.covers_result()) fill(result, 0);
+    if (!sweep_.down.covers_result() || !sweep_.across.covers_result())
+      fill_with_bias(result, bias);
     const Operands at{Cursor::to(result), Cursor::to(source), Cursor::to(weight),
                       bias.defined() ? Cursor::to(bias) : Cursor()};
     split_work(items(), nanoseconds(),
@@ -189,30 +197,31 @@ class Convolver {
 
 }  // namespace
 
-Tensor convolve(const Tensor& x, const Tensor& weight, const Tensor& bias,
-                const Conv2dOptions& options) {
-  const Convolution c(x.shape(), weight.shape(), options);
-  const Size2d output = c.windows.output();
-  Tensor out = allocate({c.batch, weight.size(0), output.height, output.width}, x.dtype());
-  if (out.numel() == 0) return out;
-  if (c.in_channels == 0) {
-    bias.defined() ? copy(out, reshaped_alias(as_contiguous(bias), {bias.numel(), 1, 1}))
-                   : fill(out, 0);
-    return out;
+Windows windows_of(const Shape& x, const Shape& weight, const Conv2dOptions& options) {
+  const int64_t axes = weight.ndim() - 2;
+  Windows w{plane_of(x, axes), plane_of(weight, axes), options.stride,
+            options.padding,   options.dilation,       axes};
+  if (options.same_padding) {
+    for (const auto axis : {&Size2d::height, &Size2d::width}) {
+      const int64_t lost = (w.kernel.*axis - 1) * w.dilation.*axis;
+      w.padding.*axis = lost / 2;
+      w.overhang.*axis = lost % 2;
+    }
   }
-  Convolver(c, Direction::Forward, x.dtype())
-      .run(out, as_contiguous(x), as_contiguous(weight),
-           bias.defined() ? as_contiguous(bias, compute_dtype(x.dtype())) : bias);
-  return out;
+  return w;
 }
 
-Tensor convolve_transposed(const Tensor& grad, const Tensor& weight, const Shape& x_shape,
-                           const Conv2dOptions& options) {
-  if (grad.numel() == 0 || x_shape.numel() == 0) return filled(x_shape, 0, grad.dtype());
-  const Convolution c(x_shape, weight.shape(), options);
-  Tensor out = allocate(x_shape, grad.dtype());
-  Convolver(c, Direction::Transposed, grad.dtype())
-      .run(out, as_contiguous(grad), as_contiguous(weight), {});
+Tensor convolve(Direction direction, const Shape& shape, const Tensor& x, const Tensor& weight,
+                const Tensor& bias, const Conv2dOptions& options) {
+  Tensor out = allocate(shape, x.dtype());
+  if (out.numel() == 0) return out;
+  const Tensor starts = bias.defined() ? as_contiguous(bias, compute_dtype(x.dtype())) : bias;
+  if (x.numel() == 0) {
+    fill_with_bias(out, starts);
+    return out;
+  }
+  const Convolution c(direction == Direction::Forward ? x.shape() : shape, weight.shape(), options);
+  Convolver(c, direction, x.dtype()).run(out, as_contiguous(x), as_contiguous(weight), starts);
   return out;
 }
 

@@ -10,10 +10,13 @@
 // floating dtype, and any strides.
 namespace tapegrad::kernels {
 
+/// For x [N, C, H, W] or [N, C, L]. A signal's options have the defaults for the height.
+Windows windows_of(const Shape& x, const Shape& weight, const Conv2dOptions& options);
+
 /// The sizes of a convolution. Channels are counted within one group.
 struct Convolution {
   Convolution(const Shape& x, const Shape& weight, const Conv2dOptions& options)
-      : windows{plane_of(x), plane_of(weight), options.stride, options.padding, options.dilation},
+      : windows(windows_of(x, weight, options)),
         batch(x[0]),
         groups(options.groups),
         in_channels(weight[1]),
@@ -35,12 +38,9 @@ inline constexpr int64_t kStagedTerms = 160;
 inline bool gathers_singly(const Windows& w) { return w.stride.width > 2; }
 inline constexpr int64_t kMostAfterGather = 384;
 
-/// x is [N, C, H, W]. The bias may be undefined.
-Tensor convolve(const Tensor& x, const Tensor& weight, const Tensor& bias,
-                const Conv2dOptions& options);
-
-/// The gradient of `convolve` with respect to x.
-Tensor convolve_transposed(const Tensor& grad, const Tensor& weight, const Shape& x_shape,
-                           const Conv2dOptions& options);
+/// A convolution of a batch, or its transpose, which is its gradient with respect to x. `shape` is
+/// the result's. The bias may be undefined.
+Tensor convolve(Direction direction, const Shape& shape, const Tensor& x, const Tensor& weight,
+                const Tensor& bias, const Conv2dOptions& options);
 
 }  // namespace tapegrad::kernels

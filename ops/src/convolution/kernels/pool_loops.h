@@ -1,6 +1,6 @@
 #pragma once
 
-#include <tapegrad/dtype.h>
+#include <tapegrad/convolution.h>
 
 #include <cstddef>
 #include <cstdint>
@@ -33,6 +33,8 @@ struct PoolBlock {
   int64_t lanes;
   std::span<const PoolSpan> rows;
   std::span<const PoolSpan> columns;
+  /// The distance between the pixels of a span. Only `Largest` heeds it.
+  Size2d dilation;
 };
 
 using PoolLoop = void (*)(const PoolBlock& block);

@@ -26,10 +26,10 @@ struct Window {
   int64_t offset_of(int64_t position) const { return origin + position * step; }
 
   template <class Visit>
-  HWY_INLINE void for_each_position(Visit visit) const {
-    for (int64_t row = rows.first; row < rows.last; ++row) {
+  HWY_INLINE void for_each_position(Size2d dilation, Visit visit) const {
+    for (int64_t row = rows.first; row < rows.last; row += dilation.height) {
 #pragma GCC unroll 1
-      for (int64_t column = columns.first; column < columns.last; ++column) {
+      for (int64_t column = columns.first; column < columns.last; column += dilation.width) {
         visit(row * width + column);
       }
     }
@@ -60,11 +60,12 @@ void pool_largest(const PoolBlock& block) {
   const auto* source = reinterpret_cast<const T*>(block.source);
   auto* result = reinterpret_cast<T*>(block.result);
   auto* positions = reinterpret_cast<Position*>(block.positions);
+  const Size2d dilation = block.dilation;
   for_each_window<kLanes<T>>(block, [=](const Window& w, int64_t at) HWY_ATTR {
     const int64_t first = w.rows.first * w.width + w.columns.first;
     auto best = hn::LoadU(d, source + w.offset_of(first));
     auto found = hn::Set(di, static_cast<Position>(first));
-    w.for_each_position([&](int64_t position) HWY_ATTR {
+    w.for_each_position(dilation, [&](int64_t position) HWY_ATTR {
       const auto values = hn::LoadU(d, source + w.offset_of(position));
       auto wins = hn::Gt(values, best);
       if constexpr (std::is_floating_point_v<T>) {
@@ -83,8 +84,8 @@ void pool_largest(const PoolBlock& block) {
 template <class D, class Term>
 HWY_INLINE hn::Vec<D> sum_over(D d, const Window& w, Term term) {
   auto sum = hn::Zero(d);
-  w.for_each_position([&](int64_t position)
-                          HWY_ATTR { sum = hn::Add(sum, term(w.offset_of(position))); });
+  w.for_each_position(
+      1, [&](int64_t position) HWY_ATTR { sum = hn::Add(sum, term(w.offset_of(position))); });
   return sum;
 }
 

@@ -22,9 +22,21 @@ PoolSpans window_spans(const Windows& w, int64_t Size2d::*axis, bool count_paddi
   PoolSpans spans(static_cast<size_t>(w.output().*axis));
   for (int64_t i = 0; i < std::ssize(spans); ++i) {
     const int64_t start = i * w.stride.*axis - w.padding.*axis;
-    const int64_t first = std::max<int64_t>(start, 0);
-    const int64_t last = std::min(start + w.kernel.*axis, w.input.*axis);
-    spans[i] = {first, last, static_cast<double>(count_padding ? w.kernel.*axis : last - first)};
+    const int64_t end = start + (w.kernel.*axis - 1) * w.dilation.*axis + 1;
+    const int64_t first = w.first_pixel(axis, i);
+    const int64_t last = std::min(end, w.input.*axis);
+    const int64_t padded = std::min(end, w.input.*axis + w.padding.*axis) - start;
+    spans[i] = {first, last, static_cast<double>(count_padding ? padded : last - first)};
+  }
+  return spans;
+}
+
+PoolSpans averaged_spans(const AvgPool& pool, int64_t Size2d::*axis) {
+  if (!pool.adaptive) return window_spans(pool.windows, axis, pool.count_padding);
+  PoolSpans spans(static_cast<size_t>((*pool.adaptive).*axis));
+  for (int64_t i = 0; i < std::ssize(spans); ++i) {
+    const auto [first, last] = adaptive_window(i, std::ssize(spans), pool.windows.input.*axis);
+    spans[i] = {first, last, static_cast<double>(last - first)};
   }
   return spans;
 }
@@ -56,6 +68,12 @@ struct PoolPlan {
   /// If there are any, the source is first divided by their divisors.
   PoolSpans divided_rows = {};
   PoolSpans divided_columns = {};
+  Size2d dilation = 1;
+
+  /// No row from this one on reads the source further up. Dilated windows start out of order.
+  int64_t top(int64_t row) const {
+    return std::max<int64_t>(rows[row].first - dilation.height + 1, 0);
+  }
 };
 
 /// Where the planes of a tensor lie: in `images` sets of `planes` each.
@@ -74,7 +92,7 @@ bool is_channels_last(const Tensor& x) {
 
 /// x is contiguous, or has its channels last.
 PoolPlanes planes_in(const Tensor& x) {
-  const int64_t pixels = area(plane_of(x.shape()));
+  const int64_t pixels = area(plane_of(x.shape(), 2));
   if (x.is_contiguous()) return {1, x.numel() / pixels, 0, pixels, 1};
   return {x.ndim() == 4 ? x.size(0) : 1, x.size(-3), x.strides()[0], 1, x.strides()[-1]};
 }
@@ -114,7 +132,7 @@ class Pooler {
         std::max(kPoolBlockBytes / row_bytes, 4 * overlap * ceil_div(rows_, height)), 1, rows_);
     for (int64_t row = 0; row < rows_; row += band_) {
       const int64_t last = std::min(row + band_, rows_) - 1;
-      source_rows_ = std::max(source_rows_, plan.rows[last].last - plan.rows[row].first);
+      source_rows_ = std::max(source_rows_, plan.rows[last].last - plan.top(row));
     }
   }
 
@@ -142,7 +160,7 @@ class Pooler {
       const int64_t lanes = is_complex(plan_.dtype) ? 2 * planes : planes;
       const int64_t row = item % bands * band_;
       const auto rows = std::span(plan_.rows).subspan(row, std::min(band_, rows_ - row));
-      const int64_t top = rows.front().first;
+      const int64_t top = plan_.top(row);
       const int64_t height = rows.back().last - top;
       PoolBlock block{.result = result.data(),
                       .positions = finds ? positions.data() : nullptr,
@@ -152,7 +170,8 @@ class Pooler {
                       .source_step = lanes,
                       .lanes = lanes,
                       .rows = rows,
-                      .columns = plan_.columns};
+                      .columns = plan_.columns,
+                      .dilation = plan_.dilation};
       if (height > 0) {
         load(block, source,
              image * from_.image_step + plane * from_.plane_step + top * width_ * from_.pixel_step,
@@ -219,13 +238,18 @@ class Pooler {
   int64_t source_rows_ = 0;
 };
 
-void run_pooling(const PoolPlan& plan, const Tensor& source, const MaxPooled& out) {
+void run_pooling(PoolPlan plan, Tensor source, int64_t axes, const MaxPooled& out) {
+  if (axes == 1) {
+    // A signal becomes a column, which can be cut into bands.
+    Layout column = layout_of(source);
+    column.shape.push_back(1);
+    column.strides.push_back(column.strides[-1]);
+    source = alias(source, column);
+    std::swap(plan.rows, plan.columns);
+    std::swap(plan.divided_rows, plan.divided_columns);
+    std::swap(plan.dilation.height, plan.dilation.width);
+  }
   Pooler(plan, is_channels_last(source) ? source : as_contiguous(source), out).run();
-}
-
-PoolPlan plan_pooling(Pooling pooling, DType dtype, const Windows& w, bool count_padding) {
-  return {pooling, dtype, window_spans(w, &Size2d::height, count_padding),
-          window_spans(w, &Size2d::width, count_padding)};
 }
 
 DType comparing_dtype(DType dtype, const Windows& windows) {
@@ -236,33 +260,42 @@ DType comparing_dtype(DType dtype, const Windows& windows) {
 }  // namespace
 
 Tensor average_pool(const Tensor& x, const AvgPool& pool) {
-  Tensor out = allocate(with_plane(x.shape(), pool.windows.output()), x.dtype());
+  const Windows& w = pool.windows;
+  Tensor out =
+      allocate(with_plane(x.shape(), pool.adaptive.value_or(w.output()), w.axes), x.dtype());
   if (out.numel() == 0) return out;
-  run_pooling(
-      plan_pooling(Pooling::Mean, compute_dtype(x.dtype()), pool.windows, pool.count_padding), x,
-      {out, {}});
+  run_pooling({Pooling::Mean, compute_dtype(x.dtype()), averaged_spans(pool, &Size2d::height),
+               averaged_spans(pool, &Size2d::width)},
+              x, w.axes, {out, {}});
   return out;
 }
 
 Tensor average_pool_transposed(const Tensor& grad, const AvgPool& pool) {
   const Windows& w = pool.windows;
-  Tensor out = allocate(with_plane(grad.shape(), w.input), grad.dtype());
-  if (out.numel() == 0) return out;
-  const PoolSpans rows = window_spans(w, &Size2d::height, pool.count_padding);
-  const PoolSpans columns = window_spans(w, &Size2d::width, pool.count_padding);
+  const Shape shape = with_plane(grad.shape(), w.input, w.axes);
+  if (grad.numel() == 0) return filled(shape, 0, grad.dtype());
+  Tensor out = allocate(shape, grad.dtype());
+  const PoolSpans rows = averaged_spans(pool, &Size2d::height);
+  const PoolSpans columns = averaged_spans(pool, &Size2d::width);
   run_pooling({Pooling::Sum, compute_dtype(grad.dtype()), covering_spans(rows, w.input.height),
                covering_spans(columns, w.input.width), single_spans(rows), single_spans(columns)},
-              grad, {out, {}});
+              grad, w.axes, {out, {}});
   return out;
 }
 
 MaxPooled max_pool(const Tensor& x, const Windows& windows, bool with_positions) {
-  const Shape shape = with_plane(x.shape(), windows.output());
+  const Shape shape = with_plane(x.shape(), windows.output(), windows.axes);
   const DType dtype = comparing_dtype(x.dtype(), windows);
   const DType index_dtype = dtype == DType::Float32 ? DType::Int32 : DType::Int64;
   MaxPooled out{allocate(shape, x.dtype()),
                 with_positions ? allocate(shape, index_dtype) : Tensor()};
-  if (x.numel() > 0) run_pooling(plan_pooling(Pooling::Largest, dtype, windows, false), x, out);
+  if (x.numel() == 0) return out;
+  run_pooling({.pooling = Pooling::Largest,
+               .dtype = dtype,
+               .rows = window_spans(windows, &Size2d::height, false),
+               .columns = window_spans(windows, &Size2d::width, false),
+               .dilation = windows.dilation},
+              x, windows.axes, out);
   return out;
 }
 

@@ -1,6 +1,10 @@
+// Internal interface, open to grad_ops/src/convolution/.
 #pragma once
 
 #include <tapegrad/tensor.h>
+
+#include <optional>
+#include <utility>
 
 #include "ops/src/convolution/kernels/windows.h"
 
@@ -10,7 +14,17 @@ namespace tapegrad::kernels {
 struct AvgPool {
   Windows windows;
   bool count_padding;
+  /// The size of the result, if that decides the windows. Only their `input` is then used.
+  std::optional<Size2d> adaptive = std::nullopt;
 };
+
+/// The pixels that one of `parts` equal parts touches, as a half-open range.
+constexpr std::pair<int64_t, int64_t> adaptive_window(int64_t part, int64_t parts, int64_t pixels) {
+  const int64_t whole = pixels / parts;
+  const int64_t rest = pixels % parts;
+  return {part * whole + part * rest / parts,
+          (part + 1) * whole + ((part + 1) * rest + parts - 1) / parts};
+}
 
 /// x is floating or complex.
 Tensor average_pool(const Tensor& x, const AvgPool& pool);
