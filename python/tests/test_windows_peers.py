@@ -4,8 +4,9 @@ import random
 
 import numpy as np
 import pytest
-import tapegrad as tg
 from numpy.testing import assert_allclose
+
+import tapegrad as tg
 
 pytestmark = pytest.mark.peers
 

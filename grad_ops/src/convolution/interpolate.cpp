@@ -19,7 +19,6 @@ struct Neighbours {
   Tensor weights;
 };
 
-/// An element that lies on one of the source takes half of it from each side, so no weight is zero.
 Neighbours neighbours_of(const kernels::Resampling& r, bool is_later) {
   Shape along{r.result};
   while (along.ndim() < -r.axis) along.push_back(1);
@@ -27,9 +26,9 @@ Neighbours neighbours_of(const kernels::Resampling& r, bool is_later) {
   auto* const index = elements<int64_t>(out.index);
   auto* const weights = elements<double>(out.weights);
   for (int64_t i = 0; i < r.result; ++i) {
-    const auto [first, share] = r.place(i);
-    index[i] = is_later && share > 0 ? first + 1 : first;
-    weights[i] = share == 0 ? 0.5 : is_later ? share : 1 - share;
+    const auto [first, second, share] = r.place(i);
+    index[i] = is_later ? second : first;
+    weights[i] = is_later ? share : 1 - share;
   }
   return out;
 }

@@ -351,6 +351,7 @@ OP_ROWS(convolution) {
       .sample({numbers({1, 2, 3}), numbers({2, 1, 16})})
       .sample(transposed_filters({0, 2, 3}, {2, 2, 9}))
       .large(transposed_filters({2, 9, 300}, {9, 7, 16}))
+      .large(transposed_filters({3, 64, 200}, {64, 2, 17}))
       .timed(transposed_filters({1, 64, 100}, {64, 32, 16}),
              transposed_filters({4, 256, 500}, {256, 128, 16}))
       .refuses<tg::ShapeError>(transposed_filters({1, 1, 0}, {1, 1, 16}), "L above 0");

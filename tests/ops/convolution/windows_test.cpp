@@ -175,6 +175,14 @@ TEST(WindowAccuracy, ConvolutionsInSeveralTilesAndBlocksOfChannels) {
   expect_plain_convolution({5, 3, 47, 49}, {3, 1, 3, 3}, {1, 1, 1, 3}, DType::Float16);
 }
 
+TEST(WindowAccuracy, TransposesFromManyChannelsToFewOrFromFewPixels) {
+  tg::manual_seed(6);
+  expect_plain_convolution({2, 2, 9, 31}, {128, 1, 3, 7}, {{2, 5}, {1, 3}, {1, 2}, 2},
+                           DType::Float32);
+  expect_plain_convolution({3, 5, 4, 5}, {65, 5, 4, 4}, {}, DType::BFloat16);
+  expect_plain_convolution({2, 3, 5, 5}, {64, 3, 7, 7}, {1, 1}, DType::Float64);
+}
+
 TEST(WindowAccuracy, DepthwiseConvolutions) {
   tg::manual_seed(5);
   Random random(5);
@@ -203,6 +211,42 @@ TEST(WindowAccuracy, PoolingOfAnyStridePaddingAndLayout) {
   }
 }
 
+TEST(WindowAccuracy, SignalsArePooledLikeImagesOfOneRow) {
+  tg::manual_seed(7);
+  Random random(7);
+  for (int i = 0; i < 96; ++i) {
+    const int64_t kernel = random.between(1, i % 3 == 0 ? 70 : 5);
+    const int64_t stride = random.between(1, i % 5 == 0 ? 20 : 4);
+    const int64_t padding = random.between(0, kernel / 2);
+    const int64_t dilation = random.between(1, 2);
+    const bool rounds_up = random.chance(0.5);
+    const Shape shape{random.between(1, 5),
+                      2 * kernel + random.between(0, i % 11 == 0 ? 9000 : 400)};
+    const Tensor x = small_integers(shape, kWindowDTypes[i % 4]);
+    if (i % 7 < 2) x.at(0, random.between(0, shape[1] - 1)) = NAN;
+    x.requires_grad_();
+    const auto expect_alike = [&](const Tensor& y, const Tensor& of_image, double rounding) {
+      const Tensor expected = tg::squeeze(of_image, 1);
+      const tg::GradOptions seeded{.grad_outputs = {small_integers(y.shape(), y.dtype())}};
+      EXPECT_TRUE(is_close(y, expected, rounding)) << i;
+      EXPECT_TRUE(
+          is_close(tg::grad({y}, {x}, seeded)[0], tg::grad({expected}, {x}, seeded)[0], rounding))
+          << i;
+    };
+    const tg::MaxPool1dOptions along{stride, padding, dilation, rounds_up};
+    const Tensor largest =
+        tg::max_pool2d(tg::unsqueeze(x, 1), {1, kernel},
+                       {Size2d(1, stride), {0, padding}, {1, dilation}, rounds_up});
+    EXPECT_TRUE(is_close(tg::max_pool1d(x.detach(), kernel, along), tg::squeeze(largest, 1), 0))
+        << i;
+    expect_alike(tg::max_pool1d(x, kernel, along), largest, 0);
+    expect_alike(tg::avg_pool1d(x, kernel, {stride, padding, dilation == 1, rounds_up}),
+                 tg::avg_pool2d(tg::unsqueeze(x, 1), {1, kernel},
+                                {Size2d(1, stride), {0, padding}, dilation == 1, rounds_up}),
+                 tg::element_size(x.dtype()) == 2 ? 0x1p-7 : 1e-6);
+  }
+}
+
 TEST(WindowAccuracy, PoolingOfWholePlanes) {
   tg::manual_seed(4);
   expect_plain_pooling(small_integers({2, 9, 5, 7}, DType::Float32).requires_grad_(), {5, 7}, 1, 0,
@@ -213,6 +257,7 @@ TEST(WindowAccuracy, AMeanSurvivesASumThatOverflows) {
   const Tensor x = tg::tensor({DBL_MAX, DBL_MAX, DBL_TRUE_MIN, DBL_TRUE_MIN}, DType::Float64);
   EXPECT_TRUE(
       has_values(tg::avg_pool2d(tg::reshape(x, {1, 1, 4}), {1, 2}), {DBL_MAX, DBL_TRUE_MIN}));
+  EXPECT_TRUE(has_values(tg::avg_pool1d(tg::reshape(x, {1, 4}), 2), {DBL_MAX, DBL_TRUE_MIN}));
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ops/src/common/float_arrays.h"
+#include "ops/src/convolution/kernels/overlap_add.h"
 
 namespace tapegrad::kernels {
 namespace {
@@ -195,6 +196,40 @@ class Convolver {
   Sweep sweep_;
 };
 
+/// A transposed sweep leaves its micro-kernel short of rows if there are few result channels, and
+/// multiplies mostly padding if the source is small beside the window. With enough source channels
+/// to repay a pass over the products, those are then made first, and added up afterwards.
+bool multiplies_first(const Convolution& c) {
+  if (c.out_channels < 64 || c.taps == 1) return false;
+  const int64_t phases = area(c.windows.period());
+  if (c.in_channels <= 2 && phases > 2) return c.in_channels * c.taps <= 4 * c.out_channels;
+  return area(c.windows.input) >= 3 * phases * area(c.windows.output()) &&
+         area(c.windows.output()) <= c.taps;
+}
+
+void multiply_then_add(const Convolution& c, const Tensor& out, const Tensor& x,
+                       const Tensor& weight, const Tensor& bias) {
+  const DType dtype = compute_dtype(x.dtype());
+  const int64_t windows = area(c.windows.output());
+  const int64_t sources = x.size(1);
+  const int64_t taps = out.size(1) * c.taps;
+  const auto shaped = [&](const Tensor& factor, const Shape& shape) {
+    return reshaped_alias(as_contiguous(factor, dtype), shape);
+  };
+  // A lone window leaves the vectors empty, so the weights take the image's part.
+  const Tensor products =
+      windows == 1 && c.groups == 1
+          ? convolve(Direction::Forward, {1, c.batch, taps}, shaped(weight, {1, sources, taps}),
+                     shaped(x, {c.batch, sources, 1}), {}, {})
+          : convolve(Direction::Transposed, {c.batch, taps, windows},
+                     shaped(x, {c.batch, sources, windows}),
+                     shaped(weight, {sources, c.in_channels * c.taps, 1}), {},
+                     {.groups = c.groups});
+  const Tensor sums = out.dtype() == dtype ? out : allocate(out.shape(), dtype);
+  overlap_add(sums, products, bias, c.windows);
+  if (out.dtype() != dtype) copy(out, sums);
+}
+
 }  // namespace
 
 Windows windows_of(const Shape& x, const Shape& weight, const Conv2dOptions& options) {
@@ -221,6 +256,10 @@ Tensor convolve(Direction direction, const Shape& shape, const Tensor& x, const 
     return out;
   }
   const Convolution c(direction == Direction::Forward ? x.shape() : shape, weight.shape(), options);
+  if (direction == Direction::Transposed && multiplies_first(c)) {
+    multiply_then_add(c, out, x, weight, starts);
+    return out;
+  }
   Convolver(c, direction, x.dtype()).run(out, as_contiguous(x), as_contiguous(weight), starts);
   return out;
 }

@@ -1,10 +1,12 @@
 #pragma once
 
-#include <tapegrad/convolution.h>
+#include <tapegrad/dtype.h>
 
 #include <cstddef>
 #include <cstdint>
 #include <span>
+
+#include "ops/src/convolution/kernels/windows.h"
 
 // Pooling works on blocks that are laid out as [row][column][plane]. With a plane in each lane, one
 // loop serves all windows, strides and paddings.
@@ -16,6 +18,17 @@ struct PoolSpan {
   int64_t last;
   double divisor;
 };
+
+/// The pixels in a window.
+inline PoolSpan window_span(const Windows& w, int64_t Size2d::*axis, int64_t window,
+                            bool count_padding) {
+  const int64_t start = window * w.stride.*axis - w.padding.*axis;
+  const int64_t end = start + (w.kernel.*axis - 1) * w.dilation.*axis + 1;
+  const int64_t first = w.first_pixel(axis, window);
+  const int64_t last = std::min(end, w.input.*axis);
+  const int64_t padded = std::min(end, w.input.*axis + w.padding.*axis) - start;
+  return {first, last, static_cast<double>(count_padding ? padded : last - first)};
+}
 
 /// The loops may read and write this far past the end of a block.
 inline constexpr int64_t kPoolOverrunBytes = 64;
@@ -50,5 +63,20 @@ enum class Pooling {
 
 /// For Float32 and Float64, and for the largest of Int64.
 PoolLoop pool_loop_for(Pooling pooling, DType dtype);
+
+/// Some windows of one contiguous signal. The pointers are to the start of the whole.
+struct SignalPiece {
+  std::byte* result;
+  /// May be null.
+  std::byte* positions;
+  const std::byte* source;
+  int64_t first;
+  int64_t last;
+};
+
+using SignalLoop = void (*)(const SignalPiece& piece, const Windows& windows);
+
+/// `Largest` with neighbouring elements in the lanes, for Float32 and Float64. It overruns nothing.
+SignalLoop largest_in_signal_for(DType dtype);
 
 }  // namespace tapegrad::kernels

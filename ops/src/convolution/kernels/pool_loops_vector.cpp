@@ -52,6 +52,16 @@ HWY_INLINE void for_each_window(const PoolBlock b, Pool pool) {
   }
 }
 
+/// Where a later element replaces the largest so far.
+template <class V>
+HWY_INLINE auto beats(V values, V best) {
+  if constexpr (std::is_floating_point_v<hn::TFromV<V>>) {
+    return hn::AndNot(hn::Le(values, best), hn::Eq(best, best));
+  } else {
+    return hn::Gt(values, best);
+  }
+}
+
 template <class T>
 void pool_largest(const PoolBlock& block) {
   using Position = hwy::MakeSigned<T>;
@@ -67,10 +77,7 @@ void pool_largest(const PoolBlock& block) {
     auto found = hn::Set(di, static_cast<Position>(first));
     w.for_each_position(dilation, [&](int64_t position) HWY_ATTR {
       const auto values = hn::LoadU(d, source + w.offset_of(position));
-      auto wins = hn::Gt(values, best);
-      if constexpr (std::is_floating_point_v<T>) {
-        wins = hn::AndNot(hn::Le(values, best), hn::Eq(best, best));
-      }
+      const auto wins = beats(values, best);
       best = hn::IfThenElse(wins, values, best);
       found = hn::IfThenElse(hn::RebindMask(di, wins), hn::Set(di, static_cast<Position>(position)),
                              found);
@@ -78,6 +85,91 @@ void pool_largest(const PoolBlock& block) {
     hn::StoreU(best, d, result + at);
     if (positions != nullptr) hn::StoreU(found, di, positions + at);
   });
+}
+
+/// In each lane, the largest of the elements at `first`, `first + step` and so on before `last`,
+/// plus the lane's number; and where it lies.
+template <bool Finds, class D>
+HWY_INLINE void largest_from(D d, const hn::TFromD<D>* x, int64_t first, int64_t last, int64_t step,
+                             hn::Vec<D>& best, hn::Vec<hn::RebindToSigned<D>>& found) {
+  const hn::RebindToSigned<D> di;
+  using Position = hn::TFromD<decltype(di)>;
+  best = hn::LoadU(d, x + first);
+  found = hn::Set(di, static_cast<Position>(first));
+  for (int64_t at = first + step; at < last; at += step) {
+    const auto values = hn::LoadU(d, x + at);
+    const auto wins = beats(values, best);
+    best = hn::IfThenElse(wins, values, best);
+    if constexpr (Finds) {
+      found =
+          hn::IfThenElse(hn::RebindMask(di, wins), hn::Set(di, static_cast<Position>(at)), found);
+    }
+  }
+  found = hn::Add(found, hn::Iota(di, 0));
+}
+
+/// Where the first largest element or NaN lies in a run of at least one vector.
+template <class T>
+int64_t place_of_largest(const T* x, int64_t first, int64_t last) {
+  const Full<T> d;
+  const auto largest = hn::Set(d, extreme_of_row<true>(x + first, last - first));
+  for (int64_t next = first;; next += kLanes<T>) {
+    const int64_t at = HWY_MIN(next, last - kLanes<T>);
+    const auto values = hn::LoadU(d, x + at);
+    const auto lane = hn::FindFirstTrue(d, hn::Or(hn::Eq(values, largest), hn::IsNaN(values)));
+    if (lane >= 0) return at + lane;
+  }
+}
+
+/// A vector holds a window for each of its elements, of which those a stride apart are kept.
+template <class T, bool Finds>
+void slide_largest(const SignalPiece piece, const Windows w) {
+  using Position = hwy::MakeSigned<T>;
+  const Full<T> d;
+  const Full<Position> di;
+  const auto* x = reinterpret_cast<const T*>(piece.source);
+  auto* result = reinterpret_cast<T*>(piece.result);
+  auto* positions = reinterpret_cast<Position*>(piece.positions);
+  const int64_t stride = w.stride.width;
+  const int64_t step = w.dilation.width;
+  const int64_t reach = (w.kernel.width - 1) * step + 1;
+  const int64_t kept = 1 + (kLanes<T> - 1) / stride;
+  const bool scans = step == 1 && w.kernel.width >= HWY_MAX(kLanes<T>, 12 * kept);
+  Position lanes[kLanes<T>] = {};
+  for (int64_t lane = 0; lane < kept; ++lane) lanes[lane] = static_cast<Position>(lane * stride);
+  for (int64_t i = piece.first; i < piece.last;) {
+    const int64_t start = i * stride - w.padding.width;
+    if (!scans && start >= 0 && start + reach + kLanes<T> <= w.input.width &&
+        i + kLanes<T> <= piece.last) {
+      hn::Vec<Full<T>> best;
+      hn::Vec<Full<Position>> found;
+      largest_from<Finds>(d, x, start, start + reach, step, best, found);
+      hn::StoreU(hn::TableLookupLanes(best, hn::SetTableIndices(d, lanes)), d, result + i);
+      if constexpr (Finds)
+        hn::StoreU(hn::TableLookupLanes(found, hn::SetTableIndices(di, lanes)), di, positions + i);
+      i += kept;
+      continue;
+    }
+    const PoolSpan span = window_span(w, &Size2d::width, i, false);
+    int64_t at = 0;
+    if (step == 1 && span.last - span.first >= kLanes<T>) {
+      at = place_of_largest(x, span.first, span.last);
+    } else {
+      hn::Vec<Single<T>> best;
+      hn::Vec<Single<Position>> found;
+      largest_from<true>(Single<T>(), x, span.first, span.last, step, best, found);
+      at = hn::GetLane(found);
+    }
+    result[i] = x[at];
+    if constexpr (Finds) positions[i] = static_cast<Position>(at);
+    ++i;
+  }
+}
+
+template <class T>
+void largest_in_signal(const SignalPiece& piece, const Windows& windows) {
+  piece.positions != nullptr ? slide_largest<T, true>(piece, windows)
+                             : slide_largest<T, false>(piece, windows);
 }
 
 /// The sum of `term(offset in the source)`.
@@ -144,6 +236,11 @@ PoolLoop choose_pool_loop(Pooling pooling, DType dtype) {
   return pool_loops::pool_largest<int64_t>;
 }
 
+SignalLoop choose_signal_loop(DType dtype) {
+  return dtype == DType::Float32 ? pool_loops::largest_in_signal<float>
+                                 : pool_loops::largest_in_signal<double>;
+}
+
 }  // namespace
 }  // namespace tapegrad::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -152,9 +249,14 @@ HWY_AFTER_NAMESPACE();
 namespace tapegrad::kernels {
 
 HWY_EXPORT(choose_pool_loop);
+HWY_EXPORT(choose_signal_loop);
 
 PoolLoop pool_loop_for(Pooling pooling, DType dtype) {
   return TAPEGRAD_DISPATCH(choose_pool_loop)(pooling, dtype);
+}
+
+SignalLoop largest_in_signal_for(DType dtype) {
+  return TAPEGRAD_DISPATCH(choose_signal_loop)(dtype);
 }
 
 }  // namespace tapegrad::kernels

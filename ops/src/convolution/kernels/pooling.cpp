@@ -5,6 +5,7 @@
 
 #include "ops/src/common/float_arrays.h"
 #include "ops/src/convolution/kernels/pool_loops.h"
+#include "ops/src/convolution/kernels/signal_pooling.h"
 #include "tensor/src/loops/copy_loops.h"
 #include "tensor/src/memory/allocator.h"
 #include "tensor/src/threads/parallel.h"
@@ -17,17 +18,9 @@ constexpr int64_t kPoolBlockBytes = 24 * 1024;
 
 using PoolSpans = PoolVector<PoolSpan>;
 
-/// The pixels in each window.
 PoolSpans window_spans(const Windows& w, int64_t Size2d::*axis, bool count_padding) {
   PoolSpans spans(static_cast<size_t>(w.output().*axis));
-  for (int64_t i = 0; i < std::ssize(spans); ++i) {
-    const int64_t start = i * w.stride.*axis - w.padding.*axis;
-    const int64_t end = start + (w.kernel.*axis - 1) * w.dilation.*axis + 1;
-    const int64_t first = w.first_pixel(axis, i);
-    const int64_t last = std::min(end, w.input.*axis);
-    const int64_t padded = std::min(end, w.input.*axis + w.padding.*axis) - start;
-    spans[i] = {first, last, static_cast<double>(count_padding ? padded : last - first)};
-  }
+  for (int64_t i = 0; i < std::ssize(spans); ++i) spans[i] = window_span(w, axis, i, count_padding);
   return spans;
 }
 
@@ -252,6 +245,19 @@ void run_pooling(PoolPlan plan, Tensor source, int64_t axes, const MaxPooled& ou
   Pooler(plan, is_channels_last(source) ? source : as_contiguous(source), out).run();
 }
 
+/// Whether x is real signals, too few to be worth a lane each.
+bool has_few_signals(const Tensor& x, const Windows& w) {
+  return w.axes == 1 && is_floating(x.dtype()) && x.numel() / x.size(-1) < 4;
+}
+
+/// Runs `pool(result, source)` on contiguous tensors of `dtype`.
+template <class Pool>
+void pool_in_dtype(DType dtype, const Tensor& out, const Tensor& x, Pool pool) {
+  const Tensor wide = out.dtype() == dtype ? out : allocate(out.shape(), dtype);
+  pool(wide, as_contiguous(x, dtype));
+  if (out.dtype() != dtype) copy(out, wide);
+}
+
 DType comparing_dtype(DType dtype, const Windows& windows) {
   if (!is_floating(dtype)) return DType::Int64;
   return area(windows.input) > INT32_MAX ? DType::Float64 : compute_dtype(dtype);
@@ -264,6 +270,11 @@ Tensor average_pool(const Tensor& x, const AvgPool& pool) {
   Tensor out =
       allocate(with_plane(x.shape(), pool.adaptive.value_or(w.output()), w.axes), x.dtype());
   if (out.numel() == 0) return out;
+  if (has_few_signals(x, w)) {
+    pool_in_dtype(compute_dtype(x.dtype()), out, x,
+                  [&](const Tensor& to, const Tensor& from) { average_signals(to, from, pool); });
+    return out;
+  }
   run_pooling({Pooling::Mean, compute_dtype(x.dtype()), averaged_spans(pool, &Size2d::height),
                averaged_spans(pool, &Size2d::width)},
               x, w.axes, {out, {}});
@@ -275,6 +286,12 @@ Tensor average_pool_transposed(const Tensor& grad, const AvgPool& pool) {
   const Shape shape = with_plane(grad.shape(), w.input, w.axes);
   if (grad.numel() == 0) return filled(shape, 0, grad.dtype());
   Tensor out = allocate(shape, grad.dtype());
+  if (has_few_signals(grad, w)) {
+    pool_in_dtype(
+        compute_dtype(grad.dtype()), out, grad,
+        [&](const Tensor& to, const Tensor& from) { average_signals_transposed(to, from, pool); });
+    return out;
+  }
   const PoolSpans rows = averaged_spans(pool, &Size2d::height);
   const PoolSpans columns = averaged_spans(pool, &Size2d::width);
   run_pooling({Pooling::Sum, compute_dtype(grad.dtype()), covering_spans(rows, w.input.height),
@@ -290,6 +307,14 @@ MaxPooled max_pool(const Tensor& x, const Windows& windows, bool with_positions)
   MaxPooled out{allocate(shape, x.dtype()),
                 with_positions ? allocate(shape, index_dtype) : Tensor()};
   if (x.numel() == 0) return out;
+  const bool is_long =
+      windows.axes == 1 && is_floating(dtype) && x.is_contiguous() && shape[-1] >= 96;
+  if (is_long || has_few_signals(x, windows)) {
+    pool_in_dtype(dtype, out.values, x, [&](const Tensor& to, const Tensor& from) {
+      max_pool_signals({to, out.positions}, from, windows);
+    });
+    return out;
+  }
   run_pooling({.pooling = Pooling::Largest,
                .dtype = dtype,
                .rows = window_spans(windows, &Size2d::height, false),

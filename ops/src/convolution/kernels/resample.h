@@ -18,10 +18,11 @@ struct Resampling {
   /// How far inside their ends the first elements lie: 0 if the corners are aligned, else a half.
   double inset;
 
-  /// An element of the result lies `share` of the way from `first` to the next. If that is 0, the
-  /// next is not read, and may not exist.
+  /// An element of the result lies `share` of the way from one element of the source to another. If
+  /// it lies on one, it is half way from that to itself: a weight of zero could meet an infinity.
   struct Place {
     int64_t first;
+    int64_t second;
     double share;
   };
 
@@ -29,7 +30,8 @@ struct Resampling {
     const double at = std::min(std::max(step * (static_cast<double>(i) + inset) - inset, 0.0),
                                static_cast<double>(source - 1));
     const auto first = static_cast<int64_t>(at);
-    return {first, at - static_cast<double>(first)};
+    const double share = at - static_cast<double>(first);
+    return share > 0 ? Place{first, first + 1, share} : Place{first, first, 0.5};
   }
 };
 
