@@ -66,10 +66,10 @@ Array plain_interpolate(const Array& x, Shape sizes, const std::vector<double>& 
                    const auto i = static_cast<double>(index);
                    const auto from = static_cast<double>(x.shape[axis]);
                    const auto to = static_cast<double>(sizes[axis]);
-                   const double factor = factors.empty() ? to / from : factors.end()[axis];
-                   if (is_nearest) return Shares{{static_cast<int64_t>(i / factor), 1}};
+                   const double step = factors.empty() ? from / to : 1 / factors.end()[axis];
+                   if (is_nearest) return Shares{{static_cast<int64_t>(i * step), 1}};
                    const double at = aligns ? i * (from - 1) / std::max(to - 1, 1.0)
-                                            : std::clamp((i + 0.5) / factor - 0.5, 0.0, from - 1);
+                                            : std::clamp((i + 0.5) * step - 0.5, 0.0, from - 1);
                    Shares shares;
                    for (auto j = static_cast<int64_t>(at);
                         j < std::min(static_cast<int64_t>(at) + 2, x.shape[axis]); ++j) {

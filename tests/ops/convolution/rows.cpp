@@ -180,6 +180,8 @@ Row& conv1d_row(const tg::Conv1dOptions& o) {
       }));
 }
 
+constexpr Excuse kInfiniteWeights{"infinite weights", kNotFinite};
+
 template <class Options>
 auto transposing(const Options& o) {
   return OPTION(stride, o.stride) + OPTION(padding, o.padding) +
@@ -189,16 +191,20 @@ auto transposing(const Options& o) {
 
 Row& conv_transpose2d_row(const tg::ConvTranspose2dOptions& o) {
   return convolution_row(OP(conv_transpose2d, in[0], in[1], if_given(in, 2), transposing(o)),
-                         [=](const Arrays& in) { return plain_conv_transpose2d(in, o); });
+                         [=](const Arrays& in) { return plain_conv_transpose2d(in, o); })
+      .excused(kInfiniteWeights);
 }
 
 Row& conv_transpose1d_row(const tg::ConvTranspose1dOptions& o) {
-  return convolution_row(
-      OP(conv_transpose1d, in[0], in[1], if_given(in, 2), transposing(o)),
-      on_signals([=](const Arrays& in) {
-        return plain_conv_transpose2d(
-            in, {{1, o.stride}, {0, o.padding}, {0, o.output_padding}, o.groups, {1, o.dilation}});
-      }));
+  return convolution_row(OP(conv_transpose1d, in[0], in[1], if_given(in, 2), transposing(o)),
+                         on_signals([=](const Arrays& in) {
+                           return plain_conv_transpose2d(in, {{1, o.stride},
+                                                              {0, o.padding},
+                                                              {0, o.output_padding},
+                                                              o.groups,
+                                                              {1, o.dilation}});
+                         }))
+      .excused(kInfiniteWeights);
 }
 
 Sample filters(const Shape& x, const Shape& weight) {

@@ -223,7 +223,7 @@ TEST(WindowAccuracy, SignalsArePooledLikeImagesOfOneRow) {
     const Shape shape{random.between(1, 5),
                       2 * kernel + random.between(0, i % 11 == 0 ? 9000 : 400)};
     const Tensor x = small_integers(shape, kWindowDTypes[i % 4]);
-    if (i % 7 < 2) x.at(0, random.between(0, shape[1] - 1)) = NAN;
+    if (i % 7 < 2) x.at({0, random.between(0, shape[1] - 1)}) = NAN;
     x.requires_grad_();
     const auto expect_alike = [&](const Tensor& y, const Tensor& of_image, double rounding) {
       const Tensor expected = tg::squeeze(of_image, 1);
