@@ -34,6 +34,7 @@ def saying(pattern):
 
 ALL, FRAMEWORKS = "numpy torch paddle", "torch paddle"
 REDUCTIONS = "sum mean prod max min argmax argmin all any logsumexp var stddev norm"
+AVERAGE_POOLS = "avg_pool1d avg_pool2d adaptive_avg_pool2d"
 WRITES = "setitem scatter index_copy index_fill index_put put_along_axis"
 INDEXING = f"{WRITES} getitem index_add index_select gather gather_nd take_along_axis"
 
@@ -45,8 +46,8 @@ DTYPES = [
     Difference("square, all, any and bincount keep to their rule for every dtype",
                "torch", "dtype", "square all any bincount", lambda c: c.has("int", "bool")),
     Difference("one_hot gives float32, as in Paddle", "torch", "dtype", "one_hot"),
-    Difference("A mean or a norm of integers is fractional",
-               FRAMEWORKS, "dtype, values", "mean avg_pool2d var stddev norm",
+    Difference("A mean, a blend or a norm of integers is fractional",
+               FRAMEWORKS, "dtype, values", f"mean {AVERAGE_POOLS} interpolate var stddev norm",
                lambda c: c.has("int", "bool")),
     Difference("Softmax, attention and normalisation of integers give floats, even if empty",
                "torch", "dtype, peer refuses",
@@ -106,6 +107,12 @@ SHAPES = [
     Difference("As in PyTorch, batch_norm cannot train on one value, nor a window lie in padding",
                "paddle", "we refuse", "batch_norm max_pool2d avg_pool2d",
                saying("more than one value|at most half")),
+    Difference("As in PyTorch, max pools dilate, and output padding may be as large as a dilation",
+               "paddle", "peer refuses", "max_pool1d max_pool2d conv_transpose1d conv_transpose2d",
+               saying("argument 'dilation'|are inconsistent")),
+    Difference("As in PyTorch, same padding heeds the dilation, and no window starts beyond x",
+               "paddle", "values", "conv2d avg_pool2d",
+               lambda c: c.option("padding") == "same" or c.option("ceil_mode")),
     Difference("As in NumPy, padding may be wider than the tensor, and a range may be empty",
                FRAMEWORKS, "peer refuses", "pad arange",
                saying("Padding size|more than once|in reflect mode|inconsistent with step")),
@@ -205,8 +212,8 @@ GRADIENTS = [
                FRAMEWORKS, "gradient", "cholesky pow prod sign slogdet norm",
                lambda c: c.has("complex")),
     Difference("Paddle's gradient of an average is rounded to float32, or wrong beside padding",
-               "paddle", "gradient", "avg_pool2d",
-               lambda c: c.has("float64") or any(c.option("padding"))),
+               "paddle", "gradient", AVERAGE_POOLS,
+               lambda c: c.has("float64") or c.option("padding") not in (None, 0, (0, 0))),
     Difference("PyTorch's float16 gradient of layer_norm loses digits",
                "torch", "gradient", "layer_norm", lambda c: c.has("float16")),
 ]

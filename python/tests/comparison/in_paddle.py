@@ -66,15 +66,19 @@ def pad(x, widths, mode, value):
     return functional.pad(x[None, None], ends, mode, float(value))[0, 0]
 
 
-def batched(function):
-    """Paddle takes no single image."""
+def batched(function, axes=2):
+    """Paddle takes no single image or signal."""
     return lambda x, *args, **options: (
-        function(x, *args, **options) if x.ndim == 4 else function(x[None], *args, **options)[0]
+        function(x, *args, **options)
+        if x.ndim > axes + 1
+        else function(x[None], *args, **options)[0]
     )
 
 
-def avg_pool2d(x, kernel, count_include_pad, **options):
-    return functional.avg_pool2d(x, kernel, exclusive=not count_include_pad, **options)
+def averaging(pool):
+    return lambda x, kernel, count_include_pad=True, **options: pool(
+        x, kernel, exclusive=not count_include_pad, **options
+    )
 
 
 def layer_norm(x, shape, weight, bias, eps):
@@ -166,7 +170,13 @@ SPELLED_OTHERWISE = {
     "linear": lambda x, weight, bias: functional.linear(x, weight.T, bias),
     "conv2d": batched(functional.conv2d),
     "max_pool2d": batched(functional.max_pool2d),
-    "avg_pool2d": batched(avg_pool2d),
+    "avg_pool2d": batched(averaging(functional.avg_pool2d)),
+    "conv1d": batched(functional.conv1d, 1),
+    "conv_transpose1d": batched(functional.conv1d_transpose, 1),
+    "conv_transpose2d": batched(functional.conv2d_transpose),
+    "max_pool1d": batched(functional.max_pool1d, 1),
+    "avg_pool1d": batched(averaging(functional.avg_pool1d), 1),
+    "adaptive_avg_pool2d": batched(functional.adaptive_avg_pool2d),
     "layer_norm": layer_norm,
     "batch_norm": batch_norm,
     "cross_entropy": cross_entropy,
@@ -177,5 +187,5 @@ SPELLED_OTHERWISE = {
     "floor_divide": of_tensors(operator.floordiv),
 }
 NAMESPACES = [functional, paddle, paddle.linalg]
-UNLIKE = "scaled_dot_product_attention smooth_l1_loss"
+UNLIKE = "scaled_dot_product_attention smooth_l1_loss interpolate"
 OPS = spellings("paddle", globals(), NAMESPACES, SPELLED_OTHERWISE, unlike=UNLIKE)
