@@ -120,6 +120,9 @@ def test_a_pool_gains_the_options_that_its_pickle_lacks():
     assert pool(x).shape == with_its_own(x).shape == (1, 1, 1)
     pool.ceil_mode = True
     assert pool(x).shape == (1, 2, 2)
+    restored_by_a_subclass = nn.MaxPool2d.__new__(nn.MaxPool2d)
+    vars(restored_by_a_subclass).update(state)
+    assert restored_by_a_subclass(x).shape == (1, 1, 1)
 
 
 def test_a_subclass_that_restores_its_own_state():

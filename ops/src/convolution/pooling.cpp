@@ -36,8 +36,9 @@ kernels::Windows checked_pooling(const Tensor& x, int64_t axes, Size2d kernel,
   if (o.ceil_mode)
     w.overhang = {ceil_overhang(w, &Size2d::height), ceil_overhang(w, &Size2d::width)};
   check_fit(x.shape(), w);
-  // A window can step over all of x only if it is the only one.
   for (const auto axis : {&Size2d::height, &Size2d::width}) {
+    if (kernel.*axis == 1) w.dilation.*axis = 1;
+    // A window can step over all of x only if it is the only one.
     if (w.first_pixel(axis, 0) >= w.input.*axis) {
       fail<ShapeError>("with dilation ", listed_sizes(w.dilation, axes),
                        ", a window misses x of shape ", x.shape(),

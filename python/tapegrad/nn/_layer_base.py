@@ -99,18 +99,24 @@ def set_options(layer: Layer, **options: Any) -> list[Any]:
 
 def get_options(layer: Layer, *names: str) -> list[Any]:
     """The values for this call. See Note [Options that a subclass hides]."""
-    _add_later_options(layer)
     hidden = layer._hidden_options
-    return [hidden[name] if name in hidden else getattr(layer, name) for name in names]
+    try:
+        return [hidden[name] if name in hidden else getattr(layer, name) for name in names]
+    except AttributeError:
+        # A subclass's own `__setstate__` may have restored an older pickle.
+        if not _add_later_options(layer):
+            raise
+    return get_options(layer, *names)
 
 
-def _add_later_options(layer: Layer) -> None:
-    for name, default in layer._later_options:
-        # Reading `_hidden_options` first converts the oldest pickles.
-        if name not in layer._hidden_options and name not in layer._option_names:
-            names = (*layer._option_names, name)
-            set_options(layer, **{name: default})
-            vars(layer)["_option_names"] = names
+def _add_later_options(layer: Layer) -> bool:
+    """Returns whether any was missing."""
+    known = layer._option_names
+    missing = {name: default for name, default in layer._later_options if name not in known}
+    if missing:
+        set_options(layer, **missing)
+        vars(layer)["_option_names"] = (*known, *missing)
+    return bool(missing)
 
 
 def _snapshot(value: Any) -> Any:

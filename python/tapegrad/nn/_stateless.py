@@ -143,21 +143,20 @@ class _MaxPool(Layer):
         )
 
 
-_WINDOWS = "kernel_size", "stride", "padding"
-
-
 class MaxPool1d(_MaxPool):
     """`max_pool1d` as a layer."""
 
     def forward(self, x: TensorLike) -> Tensor:
-        return _core.max_pool1d(x, *get_options(self, *_WINDOWS, "dilation", "ceil_mode"))
+        options = get_options(self, "kernel_size", "stride", "padding", "dilation", "ceil_mode")
+        return _core.max_pool1d(x, *options)
 
 
 class MaxPool2d(_MaxPool):
     """`max_pool2d` as a layer."""
 
     def forward(self, x: TensorLike) -> Tensor:
-        return _core.max_pool2d(x, *get_options(self, *_WINDOWS, "dilation", "ceil_mode"))
+        options = get_options(self, "kernel_size", "stride", "padding", "dilation", "ceil_mode")
+        return _core.max_pool2d(x, *options)
 
 
 class _AvgPool(Layer):
@@ -192,14 +191,20 @@ class AvgPool1d(_AvgPool):
     """`avg_pool1d` as a layer."""
 
     def forward(self, x: TensorLike) -> Tensor:
-        return _core.avg_pool1d(x, *get_options(self, *_WINDOWS, "ceil_mode", "count_include_pad"))
+        options = get_options(
+            self, "kernel_size", "stride", "padding", "ceil_mode", "count_include_pad"
+        )
+        return _core.avg_pool1d(x, *options)
 
 
 class AvgPool2d(_AvgPool):
     """`avg_pool2d` as a layer."""
 
     def forward(self, x: TensorLike) -> Tensor:
-        return _core.avg_pool2d(x, *get_options(self, *_WINDOWS, "count_include_pad", "ceil_mode"))
+        options = get_options(
+            self, "kernel_size", "stride", "padding", "count_include_pad", "ceil_mode"
+        )
+        return _core.avg_pool2d(x, *options)
 
 
 class AdaptiveAvgPool2d(Layer):
