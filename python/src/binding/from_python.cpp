@@ -281,6 +281,7 @@ Axes read(Argument argument, As<Axes>) {
 }
 
 Size2d read(Argument argument, As<Size2d>) {
+  if (!is_iterable(argument.value)) return read(argument, As<int64_t>());
   const Integers sizes = read(argument, As<Integers>());
   if (sizes.empty() || sizes.size() > 2) {
     throw ValueError(argument.label() + " needs one integer, or a height and a width");
