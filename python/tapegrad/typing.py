@@ -18,6 +18,7 @@ __all__ = [
     "Integers",
     "InterpolateMode",
     "JacobianMode",
+    "KlReduction",
     "Message",
     "Number",
     "PadMode",
@@ -46,6 +47,7 @@ CausalAlign: TypeAlias = Literal["start", "end"]
 FanMode: TypeAlias = Literal["fan_in", "fan_out"]
 InterpolateMode: TypeAlias = Literal["nearest", "linear", "bilinear"]
 JacobianMode: TypeAlias = Literal["auto", "forward", "reverse"]
+KlReduction: TypeAlias = Literal["mean", "sum", "none", "batchmean"]
 Message: TypeAlias = Literal["add", "sub", "mul", "div"]
 PadMode: TypeAlias = Literal["constant", "reflect", "edge", "wrap"]
 Reduce: TypeAlias = Literal["assign", "add", "mul", "multiply", "mean", "amin", "amax"]

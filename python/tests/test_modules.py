@@ -41,6 +41,8 @@ def make(cls, *arguments, **options):
         (nn.Conv2d, (2, 2, 2), IMAGE, "padding", (1, 0)),
         (nn.Conv2d, (2, 2, 2), IMAGE, "dilation", 2),
         (nn.LayerNorm, (4,), ROWS, "eps", 0.5),
+        (nn.RMSNorm, (4,), ROWS, "eps", 0.5),
+        (nn.GroupNorm, (2, 4), ROWS, "eps", 0.5),
         (nn.BatchNorm, (4,), ROWS, "eps", 0.5),
         (nn.BatchNorm, (4,), ROWS, "momentum", 0.5),
         (nn.Conv2d, (2, 2, 2), IMAGE, "padding", "same"),

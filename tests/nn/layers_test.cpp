@@ -282,6 +282,9 @@ TEST_F(Layers, RefuseBadOptionsByName) {
   EXPECT_TRUE(throws<ShapeError>([] { nn::Conv2d(4, 6, 3, {.groups = 0}); }, {"groups is 0"}));
   EXPECT_TRUE(throws<ShapeError>([] { nn::Conv2d(1, 1, 3, {.stride = 0}); }, {"stride is 0"}));
   EXPECT_TRUE(throws<ValueError>([] { nn::Dropout(1.5); }, {"Dropout: ", "1.5"}));
+  EXPECT_TRUE(throws<ValueError>([] { nn::RMSNorm(2, {.eps = -1}); }, {"RMSNorm", "eps is -1"}));
+  EXPECT_TRUE(throws<tg::ShapeError>([] { nn::GroupNorm(2, 3); }, {"GroupNorm", "divide"}));
+  EXPECT_TRUE(throws<tg::ShapeError>([] { nn::GroupNorm(0, 3); }, {"num_groups is 0"}));
   EXPECT_TRUE(throws<ValueError>([] { nn::LayerNorm(2, {.eps = -1}); }, {"eps is -1"}));
   EXPECT_TRUE(throws<ValueError>([] { nn::BatchNorm(2, {.momentum = 2}); }, {"momentum is 2"}));
   EXPECT_TRUE(throws<ShapeError>([] { nn::MultiheadAttention(6, 4); }, {"num_heads is 4"}));

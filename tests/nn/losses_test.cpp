@@ -119,6 +119,43 @@ TEST_F(Losses, KlDiv) {
       numbers(), numbers(), [](double x, double y, int64_t) { return std::exp(y) * (y - x); });
 }
 
+TEST_F(Losses, OnlyKlDivTakesTheBatchMean) {
+  constexpr Reduction kBatchMean = Reduction::BatchMean;
+  const Tensor y = tg::ones({2, 3});
+  // The second sum is beyond Float32.
+  for (const double size : {1.0, 0x1p126}) {
+    const Tensor x = tg::full({2, 3}, -size).requires_grad_();
+    const Tensor loss = nn::kl_div(x, y, {kBatchMean});
+    EXPECT_TRUE(has_values(loss, {3 * size}));
+    EXPECT_TRUE(has_values(tg::grad(loss, x)[0], std::vector(6, -0.5)));
+  }
+  EXPECT_TRUE(has_values(nn::kl_div(tg::full({}, -2.0), tg::ones({}), {kBatchMean}), {2}));
+  EXPECT_TRUE(has_values(nn::kl_div(tg::ones({2, 0}), tg::ones({2, 0}), {kBatchMean}), {0}));
+  const Tensor labels = tg::tensor({0, 1});
+  const std::function<void()> others[] = {
+      [&] { nn::mse_loss(y, y, {kBatchMean}); },
+      [&] { nn::l1_loss(y, y, {kBatchMean}); },
+      [&] { nn::smooth_l1_loss(y, y, {kBatchMean}); },
+      [&] { nn::huber_loss(y, y, {kBatchMean}); },
+      [&] { nn::nll_loss(y, labels, {kBatchMean}); },
+      [&] { nn::nll_loss(y, labels, {.reduction = kBatchMean, .weight = y[0]}); },
+      [&] { nn::binary_cross_entropy(y, y, {kBatchMean}); },
+      [&] { nn::binary_cross_entropy_with_logits(y, y, {kBatchMean}); },
+      [&] { tg::cross_entropy(y, labels, {kBatchMean}); }};
+  for (const auto& loss : others)
+    EXPECT_TRUE(throws<tg::ValueError>(loss, {"BatchMean", "kl_div"}));
+}
+
+TEST_F(Losses, AClassOfProbabilityZeroMayBeMasked) {
+  const Tensor logits = tg::tensor({{1.0, -HUGE_VAL, 1.0}}).requires_grad_();
+  const Tensor target = tg::tensor({{0.25, 0.0, 0.75}}).requires_grad_();
+  const Tensor loss = tg::cross_entropy(logits, target);
+  EXPECT_NEAR(loss.item<double>(), std::log(2), 1e-6);
+  loss.backward();
+  EXPECT_TRUE(is_close(logits.grad(), tg::tensor({{0.25, 0.0, -0.25}}), 1e-6));
+  EXPECT_TRUE(is_close(target.grad(), tg::tensor({{std::log(2), 0.0, std::log(2)}}), 1e-6));
+}
+
 TEST_F(Losses, NllWeighsClassesAndIgnoresOne) {
   const Array input(tg::randn({2, 3, 2}));
   const Array target(tg::tensor({{2, 7}, {0, 2}}));

@@ -18,6 +18,8 @@ constexpr int64_t kPieceOverhead = 16;
 // A slice this large is worth keeping until it can be copied into place, as a part of a split is.
 constexpr int64_t kSmallestCopiedPiece = 4096;
 
+constexpr int64_t kShortestWindowRow = 8;
+
 // So many 16-bit tensors' worth of pieces may wait: as much memory as a Float32 sum and one term.
 constexpr int64_t kMostWaitingHalves = 3;
 
@@ -64,6 +66,36 @@ void sum_broadcast_axes(Layout& layout, Tensor& values) {
     if (layout.strides[axis] == 0) layout.shape[axis] = 1;
   }
   if (layout.shape != values.shape()) values = upcalls::sum_to(values, layout.shape);
+}
+
+/// The positions along an axis, dealt into `count` sets.
+struct Turns {
+  int64_t axis = 0;
+  int64_t count = 0;
+};
+
+/// For the first axis, if any, that steps into the reach of those with smaller strides: sets whose
+/// positions are beyond that. The layout has no broadcast axes.
+Turns turns_of(const Layout& layout) {
+  if (layout.shape.ndim() < 2 || is_contiguous(layout)) return {};
+  const Shape order = axes_by_stride(layout);
+  int64_t reach = 0;
+  int64_t inner = 0;
+  for (int64_t at = order.ndim() - 1; at >= 0; --at) {
+    const int64_t axis = order[at];
+    const int64_t size = layout.shape[axis];
+    const int64_t stride = std::abs(layout.strides[axis]);
+    if (size == 1) continue;
+    if (stride <= reach) {
+      // A short window would make short rows, so each of its positions has a turn instead.
+      const int64_t shorter = layout.shape[inner] < size ? inner : axis;
+      if (layout.shape[shorter] < kShortestWindowRow) return {shorter, layout.shape[shorter]};
+      return {axis, std::min(size, reach / stride + 1)};
+    }
+    reach += (size - 1) * stride;
+    inner = axis;
+  }
+  return {};
 }
 
 }  // namespace
@@ -142,13 +174,26 @@ bool Gradient::try_add_as_dense(const Layout& layout, const Tensor& values) {
   return true;
 }
 
+/// Sliding windows share elements, which those of one piece must not.
+bool Gradient::try_add_in_turns(const Layout& layout, const Tensor& values) {
+  const Turns turns = turns_of(layout);
+  for (int64_t turn = 0; turn < turns.count; ++turn) {
+    const int64_t length = (layout.shape[turns.axis] - 1 - turn) / turns.count + 1;
+    const auto part = [&](const Layout& whole) {
+      return narrowed(whole, turns.axis, turn, length, turns.count);
+    };
+    add({part(layout), nullptr}, make_view(values, part));
+  }
+  return turns.count > 0;
+}
+
 void Gradient::add(Region region, Tensor values) {
   assert(values.shape() == region.shape() && values.dtype() == dtype_);
   // Under create_graph even an empty piece ties the result to the tape.
   if (values.numel() == 0 && !is_recorded({values})) return;
   if (!region.selection && values.numel() > 0) {
     sum_broadcast_axes(region.layout, values);
-    if (try_add_as_dense(region.layout, values)) return;
+    if (try_add_as_dense(region.layout, values) || try_add_in_turns(region.layout, values)) return;
   }
   if (dense_.defined() && pieces_.empty() && !would_round() && try_take_ownership(dense_)) {
     return add_into(dense_, region, values);

@@ -108,6 +108,7 @@ class Gradient {
   std::optional<RowGrad> as_slices(int64_t axes) const;
   bool is_worth_flushing(int64_t pending_weight) const;
   bool try_add_as_dense(const Layout& layout, const Tensor& values);
+  bool try_add_in_turns(const Layout& layout, const Tensor& values);
 
   Shape shape_;
   DType dtype_;

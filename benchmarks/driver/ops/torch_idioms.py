@@ -29,6 +29,7 @@ IDIOMS = {
     "unsqueeze": ["{x}[None, ..., None]"],
     "transpose": ["{x}.permute(2, 1, 0)"],
     "split": ["{x}.chunk({sections}, {axis})"],
+    "unfold": ["{x}.unfold({axis}, {size}, {step})"],
     "sort": ["{x}.sort({axis}, {descending})[0]"],
     "max": ["{x}.amax({axes}, {keepdim})"],
     "min": ["{x}.amin({axes}, {keepdim})"],

@@ -101,6 +101,7 @@ def losses() -> Rows:
     yield loss("binary_cross_entropy(x, y)", of(N, 500, low=0.01, high=0.99), SHARES)
     yield loss("binary_cross_entropy_with_logits(x, y)", X, SHARES)
     yield loss("kl_div(x, y)", of(N, 500, high=0), SHARES)
+    yield loss("kl_div(x, y, reduction='batchmean')", of(N, 500, high=0), SHARES)
     yield loss("nll_loss(x, y)", of(N, 500, high=0), of(N, low=0, high=499, role="indices"))
 
 
@@ -118,12 +119,14 @@ def layers() -> Rows:
     yield layer("Embedding(5000, 128)", of(N, 4, low=0, high=4999, role="indices"))
     yield layer("EmbeddingBag(5000, 128)", of(N, 20, low=0, high=4999, role="indices"))
     yield layer("LayerNorm(768)", of((64, 2560), 768))
+    yield layer("RMSNorm(768)", of((64, 2560), 768))
     images = of((1, 10), 64, (28, 56), (28, 56))
     for made in ["Flatten()", "MaxPool2d(3, 2, 1)", "AvgPool2d(2)"]:
         yield layer(made, images)
     for made in ["BatchNorm2d(64)", "BatchNorm2d(64).eval()"]:
         yield layer(made, images)
     yield layer("BatchNorm1d(500)", X)
+    yield layer("GroupNorm(8, 64)", images)
     yield layer("Conv2d(64, 64, 3, padding=1, groups=64)", images)
     yield layer("Conv2d(64, 128, 3, stride=2, padding=1)", images)
     yield layer("Conv2d(3, 64, 7, stride=2, padding=3)", of((1, 4), 3, (64, 224), (64, 224)))

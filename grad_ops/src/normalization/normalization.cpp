@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <numeric>
 #include <optional>
 #include <vector>
 
@@ -50,32 +51,35 @@ struct Unpacked {
 };
 
 /// The gradient of x but for its scale, from that of the normalised values.
-Tensor projected(const Tensor& grad, const Tensor& normalized, const Axes& axes) {
-  return grad - mean(grad, axes, true) - normalized * mean(grad * normalized, axes, true);
+Tensor projected(const Tensor& grad, const Tensor& normalized, const Axes& axes, bool centres) {
+  return (centres ? grad - mean(grad, axes, true) : grad) -
+         normalized * mean(grad * normalized, axes, true);
 }
 
 /// The gradients in recorded ops, for statistics taken over `axes`. Those of weight and bias are
 /// yet to be summed. `centre` is near the mean, or undefined for the careful way.
 Gradients recorded_gradients(const Tensor& x, const Tensor& centre, const Tensor& weight,
-                             const Tensor& grad, const Axes& axes, double eps, Strong strong) {
+                             const Tensor& grad, const Axes& axes, double eps, Strong strong,
+                             bool centres = true) {
   if (centre.defined() && kernels::is_moderate(weight, 3)) {
-    const Tensor distances = x - centre;
-    const Tensor centred = distances - mean(distances, axes, true);
-    const Tensor scale = rsqrt(var(distances, axes, {.keepdim = true}) + eps);
+    const Tensor distances = centres ? x - centre : x;
+    const Tensor centred = centres ? distances - mean(distances, axes, true) : x;
+    const Tensor scale = rsqrt(
+        (centres ? var(distances, axes, {.keepdim = true}) : mean(square(x), axes, true)) + eps);
     const Tensor normalized = centred * scale;
     const Tensor x_grad =
-        projected(weight.defined() ? grad * weight : grad, normalized, axes) * scale;
+        projected(weight.defined() ? grad * weight : grad, normalized, axes, centres) * scale;
     if (kernels::all_finite(x_grad)) return {x_grad, grad * normalized, grad};
   }
   // A slice without gradient may hold anything.
   const Tensor counted = where(all(grad == 0, axes, true) & ~isfinite(x), 0, x);
-  const auto [normalized, scale, exponents] = standardized(counted, axes, eps);
+  const auto [normalized, scale, exponents] = standardized(counted, axes, eps, centres);
   Scaled inner = scaled_slices(grad, axes);
   if (weight.defined()) {
     const Scaled factor = scaled_slices(broadcast_to(weight, x.shape()), axes);
     inner = {times(inner.values, factor.values, strong), inner.exponents + factor.exponents};
   }
-  return {times_power_of_two(projected(inner.values, normalized, axes) * scale,
+  return {times_power_of_two(projected(inner.values, normalized, axes, centres) * scale,
                              inner.exponents - exponents),
           grad * normalized, grad};
 }
@@ -92,8 +96,8 @@ Tensor sum_of_blocks(const Tensor& parts, const Shape& shape) {
 
 /// Writes the mean over each channel of `grad`, and of `grad * (x - centre)`.
 template <class T>
-void mean_gradients(T* plain, T* weighted, const Tensor& x, const Tensor& grad, const T* centre) {
-  const kernels::SliceSets channels = channels_of(x);
+void mean_gradients(T* plain, T* weighted, const Tensor& x, const Tensor& grad, const T* centre,
+                    const kernels::SliceSets& channels) {
   const kernels::Bands bands(x, channels.slices, dtype_of<T>, kernels::Bands::Cut::Pieces);
   const int64_t slices = channels.slices.count();
   const int64_t count = bands.pieces() * slices;
@@ -120,7 +124,7 @@ void mean_gradients(T* plain, T* weighted, const Tensor& x, const Tensor& grad, 
 
 /// Nothing if the quick way is not good enough, here and in the next.
 template <class T>
-std::optional<Gradients> layer_norm_gradients(const Unpacked& in, const Shape& row,
+std::optional<Gradients> layer_norm_gradients(const Unpacked& in, const Shape& row, bool centres,
                                               BackwardStep& step) {
   const Tensor& x = in.x;
   const Tensor weight = as_contiguous(in.weight);
@@ -145,7 +149,7 @@ std::optional<Gradients> layer_norm_gradients(const Unpacked& in, const Shape& r
     };
     if (!kernel(band,
                 kernels::Statistics<const T>::in(elements<T>(in.statistics), rows, band.first),
-                elements_or_null<T>(weight), own(out.weight), own(out.bias))) {
+                elements_or_null<T>(weight), own(out.weight), own(out.bias), centres)) {
       fits = false;
     }
   });
@@ -158,19 +162,29 @@ std::optional<Gradients> layer_norm_gradients(const Unpacked& in, const Shape& r
 }
 
 template <class T>
-std::optional<Gradients> batch_norm_gradients(const Unpacked& in, bool training,
-                                              BackwardStep& step) {
+void average_runs(PoolVector<T>& values, int64_t run) {
+  for (auto first = values.begin(); run > 1 && first != values.end(); first += run) {
+    std::fill_n(
+        first, run,
+        static_cast<T>(std::accumulate(first, first + run, 0.0) / static_cast<double>(run)));
+  }
+}
+
+/// Each `run` of channels shares statistics that x gave. It is 0 if they were given instead.
+template <class T>
+std::optional<Gradients> channel_gradients(const Unpacked& in, const kernels::SliceSets& channels,
+                                           int64_t run, BackwardStep& step) {
   const Tensor x = as_contiguous(in.x);
   const Tensor weight = as_contiguous(in.weight);
   const Tensor& grad = step.grad();
-  const int64_t count = x.size(1);
+  const int64_t count = channels.count;
   const T* mean = elements<T>(in.statistics);
   const T* scale = mean + kScale * count;
   const T* residue = mean + kResidue * count;
   PoolVector<T> shift(count);
   PoolVector<T> slope(count);
   PoolVector<T> factor(count);
-  mean_gradients(shift.data(), slope.data(), x, grad, mean);
+  mean_gradients(shift.data(), slope.data(), x, grad, mean, channels);
   Gradients out{{}, allocate({count}, dtype_of<T>), allocate({count}, dtype_of<T>)};
   const auto samples = static_cast<T>(x.numel()) / static_cast<T>(count);
   // The scales and the weights have passed the forward's tests.
@@ -189,20 +203,36 @@ std::optional<Gradients> batch_norm_gradients(const Unpacked& in, bool training,
   for (int64_t c = 0; c < count; ++c)
     factor[c] = weights != nullptr ? scale[c] * weights[c] : scale[c];
   for (int64_t c = 0; c < count; ++c) slope[c] = -slope[c] * factor[c] * scale[c];
-  for (int64_t c = 0; c < count; ++c) shift[c] = -shift[c] * factor[c] - residue[c] * slope[c];
+  for (int64_t c = 0; c < count; ++c) shift[c] = -shift[c] * factor[c];
+  average_runs(slope, run);
+  average_runs(shift, run);
+  for (int64_t c = 0; c < count; ++c) shift[c] -= residue[c] * slope[c];
   if (!kernels::is_within(slope.data(), count, kernels::moderate(x.dtype(), 1)) ||
       !kernels::is_within(shift.data(), count, {})) {
     return std::nullopt;
   }
   if (!step.needs(kX)) return out;
   out.x = allocate(x.shape(), x.dtype());
-  if (training) {
-    kernels::apply_affine<T>(out.x, x, grad, channels_of(x),
+  if (run > 0) {
+    kernels::apply_affine<T>(out.x, x, grad, channels,
                              {mean, slope.data(), shift.data(), factor.data()});
   } else {
     const PoolVector<T> zeros(count);
-    kernels::apply_affine<T>(out.x, grad, {}, channels_of(x),
+    kernels::apply_affine<T>(out.x, grad, {}, channels,
                              {zeros.data(), factor.data(), zeros.data()});
+  }
+  return out;
+}
+
+template <class T>
+std::optional<Gradients> group_norm_gradients(Unpacked in, BackwardStep& step) {
+  in.statistics = statistics_of_planes(in.statistics, in.x);
+  in.weight = parameter_of_planes(in.weight, in.x);
+  std::optional<Gradients> out = channel_gradients<T>(in, planes_of(in.x), in.x.size(2), step);
+  if (!out) return out;
+  // Sending them sums over the samples.
+  for (Tensor* each : {&out->weight, &out->bias}) {
+    *each = kernels::reshaped_alias(*each, subshape(in.x.shape(), 0, 3) + Shape{1});
   }
   return out;
 }
@@ -214,18 +244,21 @@ void LayerNormNode::backward(BackwardStep& step) {
   const Tensor& x = in.x;
   if (x.numel() == 0) return;
   const Shape row = subshape(x.shape(), x.ndim() - axes, x.ndim());
+  const bool centres = op != RowNorm::Rms;
   Tensor centre;
   if (was_quick && thread_state.grad_enabled) {
     centre = reshape(in.statistics[kMean],
                      subshape(x.shape(), 0, x.ndim() - axes) + filled_shape(axes, 1));
   } else if (was_quick) {
-    std::optional<Gradients> quick = kernels::visit_float(
-        compute_dtype(dtype()), [&]<class T>() { return layer_norm_gradients<T>(in, row, step); });
+    std::optional<Gradients> quick = kernels::visit_float(compute_dtype(dtype()), [&]<class T>() {
+      return op == RowNorm::Group ? group_norm_gradients<T>(in, step)
+                                  : layer_norm_gradients<T>(in, row, centres, step);
+    });
     if (quick) return quick->send(step);
   }
   recorded_gradients(to_compute_dtype(x, dtype()), centre, in.weight,
                      to_compute_dtype(step.grad(), dtype()), layer_norm_axes(axes), eps,
-                     strong_zeros(step))
+                     strong_zeros(step), centres)
       .send(step);
 }
 
@@ -234,7 +267,7 @@ void BatchNormNode::backward(BackwardStep& step) {
   if (in.x.numel() == 0) return;
   if (was_quick && !thread_state.grad_enabled) {
     std::optional<Gradients> quick = kernels::visit_float(compute_dtype(dtype()), [&]<class T>() {
-      return batch_norm_gradients<T>(in, training, step);
+      return channel_gradients<T>(in, channels_of(in.x), training ? 1 : 0, step);
     });
     if (quick) return quick->send(step);
   }

@@ -1,4 +1,4 @@
-// The forward and per-sample rules of layer_norm and batch_norm. But for the weight, each has a
+// The forward and per-sample rules of the normalisations. But for the weight, each has a
 // symmetric Jacobian by x, so its backward kernel gives tangents too.
 
 #include <tapegrad/arrays.h>
@@ -19,8 +19,9 @@ namespace {
 
 /// The op without its weight and bias, on any x that ends in its rows.
 Tensor normalized_by(const LayerNormNode& node, const Tensor& x) {
-  return layer_norm(x.to(node.dtype()), subshape(x.shape(), x.ndim() - node.axes, x.ndim()), {}, {},
-                    {.eps = node.eps});
+  const Shape row = subshape(x.shape(), x.ndim() - node.axes, x.ndim());
+  if (node.op == RowNorm::Rms) return rms_norm(x.to(node.dtype()), row, {}, {.eps = node.eps});
+  return layer_norm(x.to(node.dtype()), row, {}, {}, {.eps = node.eps});
 }
 
 Tensor normalized_by(BatchNormNode& node) {
@@ -65,7 +66,11 @@ void LayerNormNode::jvp(ForwardStep& step) {
     step.add(weight.defined() ? times(std::move(moved), weight, strong_zeros(step)) : moved);
   }
   Shape row = shape();
-  std::fill(row.begin(), row.end() - axes, 1);
+  if (op == RowNorm::Group) {
+    row[0] = row[-1] = 1;
+  } else {
+    std::fill(row.begin(), row.end() - axes, 1);
+  }
   add_parameter_tangents(step, row, [&] { return normalized_by(*this, x); });
 }
 

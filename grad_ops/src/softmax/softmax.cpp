@@ -25,8 +25,8 @@ using kernels::kSoftmaxNanoseconds;
 
 /// `saved` is what the node saved. The result is undefined if the kernel gives up.
 template <class T>
-Tensor fused_softmax_grad(const Tensor& saved, const Tensor& grad, const SoftmaxNode& node) {
-  Tensor out = allocate(saved.shape(), saved.dtype());
+Tensor fused_softmax_grad(const Tensor& saved, const Tensor& grad, SoftmaxNode& node) {
+  Tensor out = allocate(saved.shape(), node.edges()[0]->dtype());
   if (out.numel() == 0) return out;
   const auto forward = kernels::SoftmaxKernels<T>::best();
   const auto backward = kernels::SoftmaxGradKernels<T>::best();

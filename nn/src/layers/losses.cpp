@@ -37,6 +37,8 @@ struct Pair {
   Tensor input;
   Tensor target;
   DType result;
+  /// What a mean divides by.
+  int64_t count;
 
   bool is_recorded() const {
     return thread_state.grad_enabled && (input.requires_grad() || target.requires_grad());
@@ -54,7 +56,7 @@ Pair checked_pair(const Tensor& input, const Tensor& target, Numbers numbers = N
                      numbers == Numbers::Real ? "floating input and a real target"
                                               : "floating or complex input");
   }
-  return {as_operand(input, dtype), as_operand(target, dtype), real_dtype(dtype)};
+  return {as_operand(input, dtype), as_operand(target, dtype), real_dtype(dtype), input.numel()};
 }
 
 Tensor reduce(const Tensor& losses, Reduction reduction) {
@@ -62,8 +64,9 @@ Tensor reduce(const Tensor& losses, Reduction reduction) {
     case Reduction::Mean: return mean(losses);
     case Reduction::Sum: return sum(losses);
     case Reduction::None: return losses;
+    case Reduction::BatchMean: break;
   }
-  fail<ValueError>("reduction is ", static_cast<int>(reduction), "; it needs Mean, Sum or None");
+  refuse_reduction(reduction);
 }
 
 /// For an operand that may be overwritten before backward, although the formula `saves` it. A
@@ -116,9 +119,11 @@ class Loss {
                     FunctionRef<std::vector<Tensor>(Care)> operands) {
     const auto formula = [&](Care care) {
       std::vector<Tensor> in = operands(care);
-      if (care == Care::Quick) return quickly(in, reduction, pair.result, pair.input.numel());
+      if (care == Care::Quick) return quickly(in, reduction, pair.result, pair.count);
       for (Tensor& x : in) x = widened(x, care);
-      return reduce(each_(in, care), reduction);
+      Tensor reduced = reduce(each_(in, care), reduction);
+      const int64_t elements = pair.input.numel();
+      return pair.count == elements ? reduced : reduced * (elements / pair.count);
     };
     return quick_or_careful(may_be_quick, formula).to(pair.result);
   }
@@ -371,13 +376,15 @@ Tensor binary_cross_entropy_with_logits(const Tensor& input, const Tensor& targe
 
 Tensor kl_div(const Tensor& input, const Tensor& target, const KlDivOptions& options) {
   const OpScope scope("kl_div", {input, target});
-  const Pair pair = checked_pair(input, target);
+  Pair pair = checked_pair(input, target);
+  const bool by_batch = options.reduction == Reduction::BatchMean;
+  if (by_batch && input.ndim() > 0) pair.count = input.size(0);
   const bool tracks_target = wants_gradient(pair.target);
   // The gradient of a target is multiplied by it and then divided again.
   const bool may_be_quick =
       options.log_target || !tracks_target || kernels::is_within(pair.target, {.least = 0x1p-80});
   Loss& loss = options.log_target ? Loss::of<divergence<true>>() : Loss::of<divergence<false>>();
-  return loss(pair, options.reduction, may_be_quick, [&](Care) {
+  return loss(pair, by_batch ? Reduction::Mean : options.reduction, may_be_quick, [&](Care) {
     const bool copies_target = tracks_target || (options.log_target && wants_gradient(input));
     return std::vector{overwritable(pair.input, tracks_target),
                        overwritable(pair.target, copies_target)};

@@ -5,6 +5,7 @@
 #include <tapegrad/normalization.h>
 
 #include "nn/src/checks.h"
+#include "tensor/src/diagnostics/fail.h"
 #include "tensor/src/diagnostics/op_scope.h"
 #include "tensor/src/write_tracking/access_watcher.h"
 #include "tensor/src/write_tracking/write_batch.h"
@@ -26,6 +27,41 @@ LayerNorm::LayerNorm(const Shape& normalized_shape, const LayerNormOptions& opti
 
 Tensor LayerNorm::forward(const Tensor& x) {
   return layer_norm(x, normalized_shape_, weight, bias, {.eps = eps_});
+}
+
+RMSNorm::RMSNorm(const Shape& normalized_shape, const RMSNormOptions& options)
+    : weight(register_parameter("weight", {})),
+      normalized_shape_(normalized_shape),
+      eps_(options.eps) {
+  const OpScope scope("RMSNorm");
+  if (options.eps) check_not_negative("eps", *options.eps);
+  for (const int64_t size : normalized_shape) check_size("a size of normalized_shape", size);
+  if (options.elementwise_affine) weight = ones(normalized_shape).requires_grad_();
+}
+
+Tensor RMSNorm::forward(const Tensor& x) {
+  return rms_norm(x, normalized_shape_, weight, {.eps = eps_});
+}
+
+GroupNorm::GroupNorm(int64_t num_groups, int64_t num_channels, const GroupNormOptions& options)
+    : weight(register_parameter("weight", {})),
+      bias(register_parameter("bias", {})),
+      num_groups_(num_groups),
+      eps_(options.eps) {
+  const OpScope scope("GroupNorm");
+  const Shape shape = {check_size("num_channels", num_channels)};
+  if (num_channels % check_size("num_groups", num_groups, 1) != 0) {
+    fail<ShapeError>("num_groups is ", num_groups, "; it needs to divide num_channels, ",
+                     num_channels);
+  }
+  check_not_negative("eps", options.eps);
+  if (!options.affine) return;
+  weight = ones(shape).requires_grad_();
+  if (options.bias) bias = zeros(shape).requires_grad_();
+}
+
+Tensor GroupNorm::forward(const Tensor& x) {
+  return group_norm(x, num_groups_, weight, bias, {.eps = eps_});
 }
 
 BatchNorm::BatchNorm(int64_t num_features, const BatchNormOptions& options)

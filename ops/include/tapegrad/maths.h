@@ -3,6 +3,7 @@
 #include <tapegrad/detail/misuse.h>
 #include <tapegrad/tensor.h>
 
+#include <optional>
 #include <type_traits>
 
 // Element-wise ops. An `Operand` is a tensor or a number. Operands broadcast, and their dtypes are
@@ -133,6 +134,11 @@ Tensor where(const Tensor& condition, const Operand& a, const Operand& b);
 /// `minimum(maximum(x, low), high)`, except that x keeps the whole gradient when it equals a bound.
 TAPEGRAD_NOT_IN_PLACE
 Tensor clip(const Tensor& x, const Operand& low, const Operand& high);
+/// Either bound may be `std::nullopt`, here and in `clip_`.
+TAPEGRAD_NOT_IN_PLACE
+Tensor clip(const Tensor& x, const Operand& low, std::nullopt_t high);
+TAPEGRAD_NOT_IN_PLACE
+Tensor clip(const Tensor& x, std::nullopt_t low, const Operand& high);
 
 struct AllcloseOptions {
   double rtol = 1e-5;
@@ -155,6 +161,10 @@ Tensor subtract_(const Tensor& x, const Operand& value, CallSite site = CallSite
 Tensor multiply_(const Tensor& x, const Operand& value, CallSite site = CallSite::here());
 Tensor divide_(const Tensor& x, const Operand& value, CallSite site = CallSite::here());
 Tensor clip_(const Tensor& x, const Operand& low, const Operand& high,
+             CallSite site = CallSite::here());
+Tensor clip_(const Tensor& x, const Operand& low, std::nullopt_t high,
+             CallSite site = CallSite::here());
+Tensor clip_(const Tensor& x, std::nullopt_t low, const Operand& high,
              CallSite site = CallSite::here());
 Tensor relu_(const Tensor& x, CallSite site = CallSite::here());
 /// Sets every element to a number, or to the value of a tensor of one element.

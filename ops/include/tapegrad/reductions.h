@@ -32,6 +32,22 @@ Tensor all(const Tensor& x, const Axes& axes = Axes::all(), bool keepdim = false
 /// Whether some element is not zero.
 Tensor any(const Tensor& x, const Axes& axes = Axes::all(), bool keepdim = false);
 
+struct ReduceOptions {
+  bool keepdim = false;
+};
+
+/// The same, called as `sum(x, 1, {.keepdim = true})`.
+Tensor sum(const Tensor& x, const Axes& axes, const ReduceOptions& options);
+Tensor mean(const Tensor& x, const Axes& axes, const ReduceOptions& options);
+Tensor prod(const Tensor& x, const Axes& axes, const ReduceOptions& options);
+Tensor max(const Tensor& x, const Axes& axes, const ReduceOptions& options);
+Tensor min(const Tensor& x, const Axes& axes, const ReduceOptions& options);
+Tensor argmax(const Tensor& x, const Axes& axes, const ReduceOptions& options);
+Tensor argmin(const Tensor& x, const Axes& axes, const ReduceOptions& options);
+Tensor logsumexp(const Tensor& x, const Axes& axes, const ReduceOptions& options);
+Tensor all(const Tensor& x, const Axes& axes, const ReduceOptions& options);
+Tensor any(const Tensor& x, const Axes& axes, const ReduceOptions& options);
+
 struct VarianceOptions {
   /// The divisor is the count minus this. PyTorch's default is 1, NumPy's and ours 0.
   int64_t ddof = 0;

@@ -10,11 +10,12 @@ Tensor softmax(const Tensor& x, int64_t axis);
 /// `log(softmax(x, axis))`, without the underflow.
 Tensor log_softmax(const Tensor& x, int64_t axis);
 
-/// How the samples' losses are reduced.
-enum class Reduction { Mean, Sum, None };
+/// How the samples' losses are reduced. Only `nn::kl_div` takes `BatchMean`.
+enum class Reduction { Mean, Sum, None, BatchMean };
 
 struct CrossEntropyOptions {
-  /// Mean divides by the number of labels not ignored, or by the sum of their weights.
+  /// Mean divides by the number of labels not ignored, or by the sum of their weights. For
+  /// probabilities it divides by the number of samples.
   Reduction reduction = Reduction::Mean;
   /// A sample with this label has no loss and no gradient.
   int64_t ignore_index = -100;
@@ -25,7 +26,8 @@ struct CrossEntropyOptions {
 };
 
 /// `-log_softmax(logits, 1)` at each label. Logits are [C], [N, C] or [N, C, ...]; labels are Int32
-/// or Int64 in [0, C), shaped like the logits without C.
+/// or Int64 in [0, C), shaped like the logits without C. Floating labels of the logits' own shape
+/// are the probabilities of the classes.
 Tensor cross_entropy(const Tensor& logits, const Tensor& labels,
                      const CrossEntropyOptions& options = {});
 

@@ -46,12 +46,25 @@ Tensor flip(const Tensor& x, const Axes& axes = Axes::all());
 /// The elements at `[i, i + offset]` of two axes, as a new last axis.
 Tensor diagonal(const Tensor& x, int64_t offset = 0, int64_t axis1 = 0, int64_t axis2 = 1);
 
+/// Windows of `size` elements along an axis, `step` apart. That axis then counts the windows, and a
+/// new last one runs through each. The result refuses writes if they overlap.
+TAPEGRAD_NOT_IN_PLACE
+Tensor unfold(const Tensor& x, int64_t axis, int64_t size, int64_t step);
+
 /// Cuts an axis into `sections` equal views.
 std::vector<Tensor> split(const Tensor& x, int64_t sections, int64_t axis = 0);
 
 /// Cuts an axis before each of `points`, as NumPy does: they are positions, not sizes.
 std::vector<Tensor> split(const Tensor& x, const std::vector<int64_t>& points, int64_t axis = 0);
 std::vector<Tensor> split(const Tensor& x, std::initializer_list<int64_t> points, int64_t axis = 0);
+
+/// Cuts an axis into views of these sizes, which add up to its own.
+std::vector<Tensor> split_sizes(const Tensor& x, const std::vector<int64_t>& sizes,
+                                int64_t axis = 0);
+
+/// Cuts an axis of size n into views of `ceil(n / chunks)`. The last may be shorter, and there may
+/// be fewer than `chunks`.
+std::vector<Tensor> chunk(const Tensor& x, int64_t chunks, int64_t axis = 0);
 
 /// A view of each slice along an axis, without that axis.
 std::vector<Tensor> unbind(const Tensor& x, int64_t axis = 0);

@@ -25,9 +25,14 @@ struct NormalizationNode : NodeOf<3, NormalizationSaved> {
   bool was_quick = true;
 };
 
+/// The ops that normalise over the last axes. `Rms` takes the mean to be zero. For `Group`, x is
+/// [N, groups, channels of a group, plane], and the parameters broadcast along the planes.
+enum class RowNorm { Layer, Rms, Group };
+
 /// Its statistics are [kStatistics, rows].
 struct LayerNormNode final : NormalizationNode {
-  LayerNormNode(double epsilon, int64_t count) : NormalizationNode(epsilon), axes(count) {}
+  LayerNormNode(double epsilon, int64_t count, RowNorm which)
+      : NormalizationNode(epsilon), axes(count), op(which) {}
   void backward(BackwardStep& step) override;
   void jvp(ForwardStep& step) override;
   Coupling coupling(int64_t input, const Shape& operand) const override;
@@ -35,6 +40,7 @@ struct LayerNormNode final : NormalizationNode {
 
   /// How many of the last axes are normalised.
   int64_t axes;
+  RowNorm op;
 };
 
 /// Its statistics are [kStatistics, C].
@@ -52,6 +58,15 @@ inline kernels::SliceSets channels_of(const Tensor& x) {
   return kernels::SliceSets::channels(kernels::slices_of(x.shape(), 1, 2));
 }
 
+/// The kernels of a batch norm serve a group norm too, with each plane of x as a channel.
+inline kernels::SliceSets planes_of(const Tensor& x) {
+  return kernels::SliceSets::each_of(kernels::slices_of(x.shape(), 3, 4));
+}
+
+/// The statistics, or a parameter that may be undefined, with contiguous values for those planes.
+Tensor statistics_of_planes(const Tensor& statistics, const Tensor& x);
+Tensor parameter_of_planes(const Tensor& parameter, const Tensor& x);
+
 /// The axes over which each of the two takes its statistics.
 std::vector<int64_t> layer_norm_axes(int64_t count);
 std::vector<int64_t> batch_norm_axes(const Tensor& x);
@@ -66,7 +81,7 @@ struct Standardized {
   Tensor exponents;
 };
 
-/// The careful formula, in recorded ops.
-Standardized standardized(const Tensor& x, const Axes& axes, double eps);
+/// The careful formula, in recorded ops. Unless it `centres`, the mean is taken to be zero.
+Standardized standardized(const Tensor& x, const Axes& axes, double eps, bool centres = true);
 
 }  // namespace tapegrad

@@ -61,7 +61,7 @@ Tensor recorded_result(const Tensor& out, const Operands& in, const Tensor& stat
   return out;
 }
 
-/// The careful end of both ops. `weight` and `bias` broadcast, or are undefined.
+/// The careful end of each op. `weight` and `bias` broadcast, or are undefined.
 void write_affine(const Tensor& out, Tensor values, const Tensor& weight, const Tensor& bias) {
   // In halves, since the bias may bring a product back into range.
   const double part =
@@ -73,7 +73,8 @@ void write_affine(const Tensor& out, Tensor values, const Tensor& weight, const 
 
 /// Returns whether the quick way was good enough.
 template <class T>
-bool normalize_rows(const Tensor& out, const Tensor& statistics, const Operands& in, double eps) {
+bool normalize_rows(const Tensor& out, const Tensor& statistics, const Operands& in, double eps,
+                    bool centres) {
   const Tensor weight = as_contiguous(in.weight);
   const Tensor bias = as_contiguous(in.bias);
   const T* weights = elements_or_null<T>(weight);
@@ -84,7 +85,7 @@ bool normalize_rows(const Tensor& out, const Tensor& statistics, const Operands&
   const auto kernel = kernels::NormalizationKernels<T>::best().layer_norm;
   const auto of_band = [&](const kernels::Band<T>& band) {
     kernel(band, kernels::Statistics<T>::in(all, rows, band.first), weights, biases,
-           static_cast<T>(eps));
+           static_cast<T>(eps), centres);
   };
   kernels::Bands(in.x, {rows, length, 1}, dtype_of<T>).run<T>(out, {}, 0.07 * sizeof(T), of_band);
   return kernels::is_within(all + kScale * rows, rows, kUsableScales<T>) &&
@@ -122,10 +123,11 @@ void check_batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor&
   }
 }
 
-/// Writes the statistics of each channel to `moments`, with the variance in the place of the scale.
-void measure_mean_and_variance(const Tensor& moments, const Tensor& x) {
-  kernels::measure_sets(moments, x, channels_of(x));
-  const int64_t count = x.size(1);
+/// Writes the statistics of each set to `moments`, with the variance in the place of the scale.
+void measure_mean_and_variance(const Tensor& moments, const Tensor& x,
+                               const kernels::SliceSets& sets) {
+  kernels::measure_sets(moments, x, sets);
+  const int64_t count = sets.count;
   const int64_t samples = x.numel() / count;
   kernels::visit_float(moments.dtype(), [&]<class T>() {
     T* squares = elements<T>(moments) + kScale * count;
@@ -133,23 +135,27 @@ void measure_mean_and_variance(const Tensor& moments, const Tensor& x) {
   });
 }
 
-/// Returns whether the quick way was good enough.
 template <class T>
-bool normalize_channels(const Tensor& out, const Tensor& statistics, const Tensor& x,
-                        const Operands& in, double eps) {
-  const int64_t count = x.size(1);
+void turn_variances_into_scales(const Tensor& statistics, double eps) {
+  const int64_t count = statistics.size(1);
+  T* scale = elements<T>(statistics) + kScale * count;
+  for (int64_t c = 0; c < count; ++c) scale[c] = 1 / std::sqrt(scale[c] + static_cast<T>(eps));
+}
+
+/// x is contiguous. Returns whether the quick way was good enough.
+template <class T>
+bool normalize_channels(const Tensor& out, const Tensor& statistics, const Operands& in,
+                        const kernels::SliceSets& channels) {
+  const int64_t count = channels.count;
   const Tensor weight = as_contiguous(in.weight);
   const Tensor bias = as_contiguous(in.bias);
   const T* weights = elements_or_null<T>(weight);
   const T* biases = elements_or_null<T>(bias);
   const T* mean = elements<T>(statistics);
-  T* scale = elements<T>(statistics) + kScale * count;
+  const T* scale = mean + kScale * count;
   const Scratch<T> coefficients(2 * count);
   T* factor = coefficients.data();
   T* shift = factor + count;
-  for (int64_t c = 0; c < count; ++c) {
-    scale[c] = 1 / std::sqrt(scale[c] + static_cast<T>(eps));
-  }
   for (int64_t c = 0; c < count; ++c)
     factor[c] = weights != nullptr ? scale[c] * weights[c] : scale[c];
   for (int64_t c = 0; c < count; ++c)
@@ -160,8 +166,48 @@ bool normalize_channels(const Tensor& out, const Tensor& statistics, const Tenso
       (weights != nullptr && !kernels::is_within(weights, count, moderate))) {
     return false;
   }
-  kernels::apply_affine<T>(out, x, {}, channels_of(x), {mean, factor, shift});
+  kernels::apply_affine<T>(out, in.x, {}, channels, {mean, factor, shift});
   return true;
+}
+
+template <class T>
+bool normalize_groups(const Tensor& out, const Tensor& statistics, const Operands& in, double eps) {
+  const Tensor x = as_contiguous(in.x);
+  measure_mean_and_variance(statistics, x,
+                            kernels::SliceSets::each_of(kernels::slices_of(x.shape(), 2, 4)));
+  turn_variances_into_scales<T>(statistics, eps);
+  return normalize_channels<T>(
+      out, statistics_of_planes(statistics, x),
+      {in.dtype, x, parameter_of_planes(in.weight, x), parameter_of_planes(in.bias, x)},
+      planes_of(x));
+}
+
+Tensor normalize_last_axes(RowNorm op, const Operands& in, int64_t axes, double eps) {
+  const Shape& shape = in.x.shape();
+  const Tensor out = allocate(shape, in.dtype);
+  const int64_t rows = out.numel() > 0 ? subshape(shape, 0, shape.ndim() - axes).numel() : 0;
+  const Tensor statistics = allocate({kStatistics, rows}, compute_dtype(in.dtype));
+  const bool centres = op != RowNorm::Rms;
+  const bool was_quick = rows == 0 || kernels::visit_float(statistics.dtype(), [&]<class T>() {
+                           return op == RowNorm::Group
+                                      ? normalize_groups<T>(out, statistics, in, eps)
+                                      : normalize_rows<T>(out, statistics, in, eps, centres);
+                         });
+  if (!was_quick) {
+    const Unrecorded unrecorded;
+    write_affine(out, standardized(in.x, layer_norm_axes(axes), eps, centres).values, in.weight,
+                 in.bias);
+  }
+  return recorded_result<LayerNormNode>(out, in, statistics, was_quick, eps, axes, op);
+}
+
+void check_last_axes(const Tensor& x, const Shape& normalized_shape) {
+  const int64_t leading = x.ndim() - normalized_shape.ndim();
+  if (normalized_shape.empty() || leading < 0 ||
+      subshape(x.shape(), leading, x.ndim()) != normalized_shape) {
+    fail<ShapeError>("normalized_shape is ", normalized_shape, " and x has shape ", x.shape(),
+                     "; it needs the sizes of one or more of x's last axes");
+  }
 }
 
 /// Returns the statistics in Float64, with the variance in the place of the scale. In training it
@@ -226,8 +272,21 @@ Tensor per_channel(const Tensor& values, const Tensor& x) {
                           : values;
 }
 
-Standardized standardized(const Tensor& x, const Axes& axes, double eps) {
-  const Scaled deviations = scaled_deviations(x, axes);
+Tensor statistics_of_planes(const Tensor& statistics, const Tensor& x) {
+  const int64_t groups = statistics.size(1);
+  const Layout repeated{
+      {kStatistics, groups, x.size(2)}, {groups, 1, 0}, layout_of(statistics).offset};
+  return as_contiguous(alias(statistics, repeated));
+}
+
+Tensor parameter_of_planes(const Tensor& parameter, const Tensor& x) {
+  if (!parameter.defined()) return parameter;
+  const Shape planes = subshape(x.shape(), 0, 3) + Shape{1};
+  return as_contiguous(alias(parameter, broadcast(layout_of(parameter), planes)));
+}
+
+Standardized standardized(const Tensor& x, const Axes& axes, double eps, bool centres) {
+  const Scaled deviations = centres ? scaled_deviations(x, axes) : scaled_slices(x, axes);
   // The unit is the larger of the two terms under the root.
   const Tensor reach =
       times_power_of_two(max(abs(deviations.values.detach()), axes, true), deviations.exponents);
@@ -243,26 +302,37 @@ Standardized standardized(const Tensor& x, const Axes& axes, double eps) {
 Tensor layer_norm(const Tensor& x, const Shape& normalized_shape, const Tensor& weight,
                   const Tensor& bias, const LayerNormOptions& options) {
   const OpScope scope("layer_norm", {x, if_defined(weight), if_defined(bias)});
-  const int64_t leading = x.ndim() - normalized_shape.ndim();
-  if (normalized_shape.empty() || leading < 0 ||
-      subshape(x.shape(), leading, x.ndim()) != normalized_shape) {
-    fail<ShapeError>("normalized_shape is ", normalized_shape, " and x has shape ", x.shape(),
-                     "; it needs the sizes of one or more of x's last axes");
-  }
+  check_last_axes(x, normalized_shape);
   const Operands in = checked_operands(x, weight, bias, normalized_shape, options.eps);
-  const Tensor out = allocate(x.shape(), in.dtype);
-  const int64_t rows = x.numel() > 0 ? x.numel() / normalized_shape.numel() : 0;
-  const Tensor statistics = allocate({kStatistics, rows}, compute_dtype(in.dtype));
-  const bool was_quick = rows == 0 || kernels::visit_float(statistics.dtype(), [&]<class T>() {
-                           return normalize_rows<T>(out, statistics, in, options.eps);
-                         });
-  const int64_t axes = normalized_shape.ndim();
-  if (!was_quick) {
-    const Unrecorded unrecorded;
-    write_affine(out, standardized(in.x, layer_norm_axes(axes), options.eps).values, in.weight,
-                 in.bias);
+  return normalize_last_axes(RowNorm::Layer, in, normalized_shape.ndim(), options.eps);
+}
+
+Tensor rms_norm(const Tensor& x, const Shape& normalized_shape, const Tensor& weight,
+                const RMSNormOptions& options) {
+  const OpScope scope("rms_norm", {x, if_defined(weight)});
+  check_last_axes(x, normalized_shape);
+  const double eps = options.eps.value_or(float_if_integral(x.dtype()) == DType::Float64
+                                              ? std::numeric_limits<double>::epsilon()
+                                              : std::numeric_limits<float>::epsilon());
+  const Operands in = checked_operands(x, weight, {}, normalized_shape, eps);
+  return normalize_last_axes(RowNorm::Rms, in, normalized_shape.ndim(), eps);
+}
+
+Tensor group_norm(const Tensor& x, int64_t num_groups, const Tensor& weight, const Tensor& bias,
+                  const GroupNormOptions& options) {
+  const OpScope scope("group_norm", {x, if_defined(weight), if_defined(bias)});
+  if (x.ndim() < 2 || num_groups < 1 || x.size(1) % num_groups != 0) {
+    fail<ShapeError>("num_groups is ", num_groups, " and x has shape ", x.shape(),
+                     "; it needs [N, C, ...] and a positive divisor of C");
   }
-  return recorded_result<LayerNormNode>(out, in, statistics, was_quick, options.eps, axes);
+  Operands in = checked_operands(x, weight, bias, {x.size(1)}, options.eps);
+  const Shape channels = {x.size(1) > 0 ? num_groups : 1, x.size(1) / num_groups};
+  in.x =
+      reshape(in.x, Shape{x.size(0)} + channels + Shape{subshape(x.shape(), 2, x.ndim()).numel()});
+  for (Tensor* parameter : {&in.weight, &in.bias}) {
+    if (parameter->defined()) *parameter = reshape(*parameter, channels + Shape{1});
+  }
+  return reshape(normalize_last_axes(RowNorm::Group, in, 2, options.eps), x.shape());
 }
 
 Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& running_var,
@@ -279,7 +349,7 @@ Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& run
   }
   const Tensor values = as_contiguous(in.x);
   if (options.training) {
-    measure_mean_and_variance(moments, values);
+    measure_mean_and_variance(moments, values, channels_of(values));
   } else {
     kernels::copy(moments[kMean], running_mean);
     kernels::copy(moments[kScale], running_var);
@@ -288,7 +358,9 @@ Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& run
   }
   Tensor statistics = kernels::copy_of(moments);
   const bool was_quick = kernels::visit_float(moments.dtype(), [&]<class T>() {
-    return normalize_channels<T>(out, statistics, values, in, options.eps);
+    turn_variances_into_scales<T>(statistics, options.eps);
+    return normalize_channels<T>(out, statistics, {in.dtype, values, in.weight, in.bias},
+                                 channels_of(values));
   });
   if (!was_quick) {
     moments = normalize_channels_carefully(out, moments, in, options);

@@ -31,6 +31,9 @@ void save_overwritable(SavedTensor& saved, const Tensor& x);
 /// The recorded sum of all elements of a floating x, divided by `divisor`.
 Tensor divided_total(const Tensor& x, double divisor);
 
+/// `norm`, whose sum may be left in a wider dtype than x's.
+Tensor unrounded_norm(const Tensor& x, const Axes& axes, double ord, bool keepdim);
+
 /// The base of a reduction along axes.
 template <class Saved = void>
 struct ReductionNode : Reducing<NodeOf<1, Saved>> {

@@ -170,33 +170,28 @@ Tensor stddev(const Tensor& x, const Axes& axes, const VarianceOptions& options)
   return spread("stddev", x, axes, options, true);
 }
 
-Tensor norm(const Tensor& x, const Axes& axes, const NormOptions& options) {
-  const OpScope scope("norm", {x});
-  const double ord = options.ord;
-  if (!(ord > 0)) fail<ValueError>("ord is ", ord, "; pass a number above zero, or infinity");
+Tensor unrounded_norm(const Tensor& x, const Axes& axes, double ord, bool keepdim) {
   const Tensor values = x.to(float_if_integral(x.dtype()));
   const AxisSet reduced(axes, x.shape());
-  const Shape shape = reduced_shape(x.shape(), reduced, options.keepdim);
+  const Shape shape = reduced_shape(x.shape(), reduced, keepdim);
   Tensor result;
   if (ord == 1 || std::isinf(ord) || x.numel() == 0) {
     const bool adds = ord == 1 || x.numel() == 0;
     if (is_complex(x.dtype()) || is_recorded({values})) {
-      return adds ? sum(abs(values), axes, options.keepdim)
-                  : max(abs(values), axes, options.keepdim);
+      return adds ? sum(abs(values), axes, keepdim) : max(abs(values), axes, keepdim);
     }
     if (!adds) {
-      return maximum(abs(max(values, axes, options.keepdim)),
-                     abs(min(values, axes, options.keepdim)));
+      return maximum(abs(max(values, axes, keepdim)), abs(min(values, axes, keepdim)));
     }
-    result = allocate(shape, values.dtype());
+    result = allocate(shape, compute_dtype(values.dtype()));
     kernels::reduce_axes(result, values, reduced, ReduceOp::SumOfSizes);
   } else if (ord < 1) {
     // These powers lie nearer to one than x does, but their slopes need room.
     const Tensor sizes =
         abs(kernels::is_moderate(values, 2) ? to_compute_dtype(values, values.dtype())
                                             : widest(values));
-    result = pow_with_zero_grad_at_zero(
-        sum(pow_with_zero_grad_at_zero(sizes, ord), axes, options.keepdim), 1 / ord);
+    result = pow_with_zero_grad_at_zero(sum(pow_with_zero_grad_at_zero(sizes, ord), axes, keepdim),
+                                        1 / ord);
   } else {
     const Tensor norms = norms_of(values, axes, reduced, ord);
     result = kernels::reshaped_alias(norms, shape);
@@ -205,7 +200,14 @@ Tensor norm(const Tensor& x, const Axes& axes, const NormOptions& options) {
       node->saved.norms.save(kernels::copy_of(norms));
     }
   }
-  return result.to(magnitude_dtype(x));
+  return result;
+}
+
+Tensor norm(const Tensor& x, const Axes& axes, const NormOptions& options) {
+  const OpScope scope("norm", {x});
+  const double ord = options.ord;
+  if (!(ord > 0)) fail<ValueError>("ord is ", ord, "; pass a number above zero, or infinity");
+  return unrounded_norm(x, axes, ord, options.keepdim).to(magnitude_dtype(x));
 }
 
 }  // namespace tapegrad

@@ -6,6 +6,7 @@
 
 #include "ops/src/common/float_arrays.h"
 #include "ops/src/common/operands.h"
+#include "ops/src/fuse/formula.h"
 #include "ops/src/reductions/nodes.h"
 #include "ops/src/softmax/kernels/softmax.h"
 #include "ops/src/softmax/nodes.h"
@@ -15,22 +16,35 @@
 namespace tapegrad {
 namespace {
 
+bool are_probabilities(const Tensor& labels, const Tensor& logits) {
+  return is_floating(labels.dtype()) && labels.shape() == logits.shape();
+}
+
 void check_arguments(const Tensor& logits, const Tensor& labels,
                      const CrossEntropyOptions& options) {
   if (!is_floating(logits.dtype())) {
     fail<DTypeError>("logits are ", logits.dtype(), "; they must be floating");
   }
-  if (labels.dtype() != DType::Int32 && labels.dtype() != DType::Int64) {
-    fail<DTypeError>("labels are ", labels.dtype(), "; they must be Int32 or Int64");
+  const bool are_shares = are_probabilities(labels, logits);
+  if (!are_shares && labels.dtype() != DType::Int32 && labels.dtype() != DType::Int64) {
+    fail<DTypeError>(
+        "labels are ", labels.dtype(), ", of shape ", labels.shape(),
+        "; they must be Int32 or Int64, or floating probabilities of the logits' shape, ",
+        logits.shape());
   }
   const int64_t axis = class_axis_of(logits);
   if (logits.ndim() == 0 || logits.size(axis) == 0) {
     fail<ShapeError>("logits have shape ", logits.shape(),
                      "; they need [C], [N, C] or [N, C, ...] with C above 0");
   }
-  if (const Shape needed = with_axis_removed(logits.shape(), axis); labels.shape() != needed) {
+  if (const Shape needed = with_axis_removed(logits.shape(), axis);
+      !are_shares && labels.shape() != needed) {
     fail<ShapeError>("labels have shape ", labels.shape(), "; logits of shape ", logits.shape(),
                      ", with the classes on axis ", axis, ", need ", needed);
+  }
+  if (are_shares && options.ignore_index >= 0) {
+    fail<ValueError>("ignore_index is ", options.ignore_index,
+                     ", but the labels are probabilities; give a sample all zeros instead");
   }
   check_shape_if_defined("weight", options.weight, {logits.size(axis)});
   if (options.weight.defined()) checked_real(options.weight.dtype());
@@ -38,8 +52,7 @@ void check_arguments(const Tensor& logits, const Tensor& labels,
     fail<ValueError>("label_smoothing is ", options.label_smoothing, "; pass a number in [0, 1]");
   }
   if (options.reduction < Reduction::Mean || options.reduction > Reduction::None) {
-    fail<ValueError>("reduction is ", static_cast<int>(options.reduction),
-                     "; pass Mean, Sum or None");
+    refuse_reduction(options.reduction);
   }
 }
 
@@ -104,13 +117,18 @@ Tensor unweighted_losses(const Tensor& logits, const Tensor& labels, int64_t ign
   return out;
 }
 
+/// Class weights, shaped to broadcast against the logits.
+Tensor along_classes(const Tensor& weight, const Tensor& logits) {
+  return reshape(weight, Shape{-1} + filled_shape(logits.ndim() - class_axis_of(logits) - 1, 1));
+}
+
 /// The label-smoothing term: minus the weighted mean of the log-probabilities of all classes.
 Tensor losses_of_all_classes(const Tensor& logits, const Tensor& counted, const Tensor& weight,
                              Care care) {
   const int64_t axis = class_axis_of(logits);
   // An ignored sample may hold anything, which must not reach the gradient.
   const Tensor scores = where(unsqueeze(counted, axis), logits.to(weight.dtype()), 0);
-  const Tensor factors = reshape(weight, Shape{-1} + filled_shape(logits.ndim() - axis - 1, 1));
+  const Tensor factors = along_classes(weight, logits);
   return where(counted, -mean(weighed(log_softmax(scores, axis), factors, care), axis), 0);
 }
 
@@ -136,14 +154,54 @@ Tensor reduced_losses(const Tensor& scores, const Tensor& labels, const Tensor& 
   return divided_total(losses, static_cast<double>(count));
 }
 
+/// From the log-probabilities, the target, and the factor and offset that weigh and smooth that.
+template <Care kCare>
+TensorList terms_of_classes(Formula::In in) {
+  return -weighed(in[0], in[1].to(in[0].dtype()) * in[2] + in[3], kCare);
+}
+
+Tensor losses_of_probabilities(const Tensor& logits, const Tensor& target, const Tensor& weight,
+                               const CrossEntropyOptions& options, Care care) {
+  const int64_t axis = class_axis_of(logits);
+  const int64_t classes = logits.size(axis);
+  const int64_t samples = logits.numel() / classes;
+  const Tensor logs = unrounded_log_softmax(logits, axis);
+  const Tensor weights =
+      weight.defined() ? along_classes(weight, logits) : kernels::filled({}, 1, logs.dtype());
+  const double smoothing = options.label_smoothing;
+  const std::vector<Tensor> in = {logs, target, weights * (1 - smoothing),
+                                  weights * (smoothing / static_cast<double>(classes))};
+  const auto reduced = [&](Formula& terms) {
+    if (options.reduction == Reduction::None) return sum(terms(in), axis);
+    const auto divisor = static_cast<double>(options.reduction == Reduction::Mean ? samples : 1);
+    return care == Care::Quick ? terms.sum(in, divisor) : divided_total(terms(in), divisor);
+  };
+  static constinit Formula plain(terms_of_classes<Care::Quick>);
+  static constinit Formula skipping_zeros(terms_of_classes<Care::Careful>);
+  // Masking a class by a logit of -inf is common, and needs no wider dtype.
+  if (care == Care::Quick) {
+    Tensor losses = reduced(plain);
+    if (kernels::all_finite(losses)) return losses;
+  }
+  return reduced(skipping_zeros);
+}
+
 }  // namespace
 
 Tensor cross_entropy(const Tensor& logits, const Tensor& labels,
                      const CrossEntropyOptions& options) {
   const OpScope scope("cross_entropy", {logits, labels, if_defined(options.weight)});
   check_arguments(logits, labels, options);
-  const DType dtype = logits.dtype();
+  const DType dtype = promote_types(logits.dtype(), labels.dtype());
   const Tensor weight = to_compute_dtype(options.weight, dtype);
+  if (are_probabilities(labels, logits)) {
+    const Tensor scores = dtype == DType::Float64 ? logits.to(dtype) : logits;
+    const auto formula = [&](Care care) {
+      return losses_of_probabilities(widened(scores, care), labels, widened(weight, care), options,
+                                     care);
+    };
+    return quick_or_careful(kernels::is_moderate(weight, 4), formula).to(dtype);
+  }
   // A copy of its own, so that the labels are still in bounds at backward.
   const Tensor targets = kernels::copy_of(labels, DType::Int64);
   const int64_t count =

@@ -18,6 +18,9 @@ struct SoftmaxNode final : NodeOf<1, SavedInputAndResult> {
   bool logarithmic;
 };
 
+/// `log_softmax` of a floating x, as a result in its compute dtype.
+Tensor unrounded_log_softmax(const Tensor& x, int64_t axis);
+
 struct CrossEntropySaved {
   SavedTensor logits, labels;
   /// [2, samples]: their `ExponentialSums`.

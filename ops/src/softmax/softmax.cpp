@@ -10,12 +10,13 @@
 namespace tapegrad {
 namespace {
 
-Tensor normalized(const char* op, const Tensor& x, int64_t axis, bool logarithmic) {
+Tensor normalized(const char* op, const Tensor& x, int64_t axis, bool logarithmic,
+                  bool rounds = true) {
   const OpScope scope(op, {x});
   axis = checked_axis(axis, x.shape(), std::max<int64_t>(x.ndim(), 1));
   if (x.ndim() == 0) return squeeze(normalized(op, unsqueeze(x, 0), 0, logarithmic)).clone();
   const Tensor scores = x.to(float_if_integral(checked_real(x.dtype())));
-  Tensor out = allocate(x.shape(), scores.dtype());
+  Tensor out = allocate(x.shape(), rounds ? scores.dtype() : compute_dtype(scores.dtype()));
   if (x.numel() > 0) {
     kernels::visit_float(compute_dtype(out.dtype()), [&]<class T>() {
       const auto table = kernels::SoftmaxKernels<T>::best();
@@ -31,6 +32,10 @@ Tensor normalized(const char* op, const Tensor& x, int64_t axis, bool logarithmi
 }
 
 }  // namespace
+
+Tensor unrounded_log_softmax(const Tensor& x, int64_t axis) {
+  return normalized("log_softmax", x, axis, true, false);
+}
 
 Tensor softmax(const Tensor& x, int64_t axis) { return normalized("softmax", x, axis, false); }
 

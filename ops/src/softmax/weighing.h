@@ -3,13 +3,22 @@
 
 #include <tapegrad/maths.h>
 #include <tapegrad/reductions.h>
+#include <tapegrad/softmax.h>
 
+#include "tensor/src/diagnostics/fail.h"
 #include "tensor/src/loops/magnitudes.h"
 #include "tensor/src/threads/thread_state.h"
 
 // What the losses share. Each is one formula in recorded ops, which is run a second time, with
 // care, if its result is not finite: see Note [Quick, then careful].
 namespace tapegrad {
+
+[[noreturn]] inline void refuse_reduction(Reduction reduction) {
+  if (reduction == Reduction::BatchMean) {
+    fail<ValueError>("reduction is BatchMean, which is for kl_div; pass Mean, Sum or None");
+  }
+  fail<ValueError>("reduction is ", static_cast<int>(reduction), "; pass Mean, Sum or None");
+}
 
 enum class Care { Quick, Careful };
 

@@ -5,6 +5,7 @@
 #include "autograd/src/views/view.h"
 #include "tensor/src/diagnostics/fail.h"
 #include "tensor/src/diagnostics/op_scope.h"
+#include "tensor/src/threads/parallel.h"
 
 namespace tapegrad {
 namespace {
@@ -152,6 +153,27 @@ Tensor diagonal(const Tensor& x, int64_t offset, int64_t axis1, int64_t axis2) {
   });
 }
 
+Tensor unfold(const Tensor& x, int64_t axis, int64_t size, int64_t step) {
+  const OpScope scope("unfold", {x});
+  const bool is_0d = x.ndim() == 0;
+  axis = checked_axis(axis, x.shape(), is_0d ? 1 : x.ndim());
+  const int64_t length = is_0d ? 1 : x.size(axis);
+  if (size < 0 || size > length) {
+    fail<ShapeError>("size is ", size, "; along axis ", axis, " of shape ", x.shape(),
+                     " it needs 0 to ", length);
+  }
+  if (step < 1) fail<ValueError>("step is ", step, "; pass 1 or more");
+  const int64_t later_windows = (length - size) / step;
+  return make_view(x, [&](Layout layout) {
+    layout.shape.push_back(size);
+    layout.strides.push_back(is_0d ? 1 : layout.strides[axis]);
+    if (is_0d) return layout;
+    layout.shape[axis] = later_windows + 1;
+    if (later_windows > 0) layout.strides[axis] *= step;
+    return layout;
+  });
+}
+
 std::vector<Tensor> split(const Tensor& x, int64_t sections, int64_t axis) {
   const OpScope scope("split", {x});
   axis = checked_axis(axis, x.shape());
@@ -182,6 +204,38 @@ std::vector<Tensor> split(const Tensor& x, const std::vector<int64_t>& points, i
 
 std::vector<Tensor> split(const Tensor& x, std::initializer_list<int64_t> points, int64_t axis) {
   return split(x, std::vector<int64_t>(points), axis);
+}
+
+std::vector<Tensor> split_sizes(const Tensor& x, const std::vector<int64_t>& sizes, int64_t axis) {
+  const OpScope scope("split_sizes", {x});
+  axis = checked_axis(axis, x.shape());
+  std::vector<Tensor> parts;
+  int64_t start = 0;
+  for (const int64_t size : sizes) {
+    if (size < 0 || size > x.size(axis) - start) {
+      fail<ShapeError>("sizes[", parts.size(), "] is ", size, "; it needs 0 to ",
+                       x.size(axis) - start, ", which is what is left of axis ", axis, " of shape ",
+                       x.shape());
+    }
+    parts.push_back(narrow(x, axis, start, size));
+    start += size;
+  }
+  if (start != x.size(axis)) {
+    fail<ShapeError>("the sizes add up to ", start, "; axis ", axis, " of shape ", x.shape(),
+                     " needs ", x.size(axis));
+  }
+  return parts;
+}
+
+std::vector<Tensor> chunk(const Tensor& x, int64_t chunks, int64_t axis) {
+  const OpScope scope("chunk", {x});
+  const int64_t length = x.size(checked_axis(axis, x.shape()));
+  if (chunks < 1) fail<ShapeError>("chunks is ", chunks, "; pass 1 or more");
+  if (length == 0) return split(x, chunks, axis);
+  const int64_t size = ceil_div(length, chunks);
+  std::vector<int64_t> sizes(length / size, size);
+  if (length % size != 0) sizes.push_back(length % size);
+  return split_sizes(x, sizes, axis);
 }
 
 std::vector<Tensor> unbind(const Tensor& x, int64_t axis) {

@@ -17,6 +17,18 @@ FanMode read(Argument argument, As<FanMode>) {
   return static_cast<FanMode>(read_choice(argument, {"fan_in", "fan_out"}));
 }
 
+/// The one loss that has a further choice.
+struct KlReduction {
+  Reduction value;
+};
+
+template <>
+inline constexpr const char* kTakes<KlReduction> = "KlReduction";
+
+KlReduction read(Argument argument, As<KlReduction>) {
+  return {static_cast<Reduction>(read_choice(argument, {"mean", "sum", "none", "batchmean"}))};
+}
+
 namespace {
 
 void bind_losses(const Binder& bind) {
@@ -56,8 +68,8 @@ void bind_losses(const Binder& bind) {
       });
   bind.function("kl_div(input, target, reduction='mean', log_target=False)",
                 "target * (log(target) - input), for log-probabilities input.",
-                [](In input, In target, Reduction how, bool log_target) {
-                  return nn::kl_div(input, target, {how, log_target});
+                [](In input, In target, KlReduction how, bool log_target) {
+                  return nn::kl_div(input, target, {how.value, log_target});
                 });
 }
 

@@ -127,6 +127,14 @@ void bind_initial_tensors(const Binder& bind) {
                 [](const Shape& shape, double eps, bool affine, bool bias) {
                   return tensors_of(nn::LayerNorm(shape, {eps, affine, bias}));
                 });
+  bind.function("rms_norm_layer(normalized_shape, eps: float | None, elementwise_affine)", "",
+                [](const Shape& shape, std::optional<double> eps, bool affine) {
+                  return tensors_of(nn::RMSNorm(shape, {eps, affine}));
+                });
+  bind.function("group_norm_layer(num_groups, num_channels, eps, affine, bias)", "",
+                [](int64_t groups, int64_t channels, double eps, bool affine, bool bias) {
+                  return tensors_of(nn::GroupNorm(groups, channels, {eps, affine, bias}));
+                });
   bind.function("batch_norm_layer(num_features, eps, momentum, affine, track_running_stats)", "",
                 [](int64_t features, double eps, double momentum, bool affine, bool track) {
                   return tensors_of(nn::BatchNorm(features, {eps, momentum, affine, track}));
@@ -161,6 +169,16 @@ void bind_single_op_forwards(const Binder& bind) {
       "_layer_norm(x, weight: Tensor | None, bias: Tensor | None, normalized_shape, eps)", "",
       [](const LayerInput& x, Maybe weight, Maybe bias, const Shape& shape, double eps) {
         return layer_norm(x, shape, or_undefined(weight), or_undefined(bias), {eps});
+      });
+  bind.long_function(
+      "_rms_norm(x, weight: Tensor | None, normalized_shape, eps: float | None)", "",
+      [](const LayerInput& x, Maybe weight, const Shape& shape, std::optional<double> eps) {
+        return rms_norm(x, shape, or_undefined(weight), {eps});
+      });
+  bind.long_function(
+      "_group_norm(x, weight: Tensor | None, bias: Tensor | None, num_groups, eps)", "",
+      [](const LayerInput& x, Maybe weight, Maybe bias, int64_t groups, double eps) {
+        return group_norm(x, groups, or_undefined(weight), or_undefined(bias), {eps});
       });
 }
 

@@ -9,7 +9,30 @@
 #include "python/src/binding/binder.h"
 
 namespace tapegrad::python {
+
+/// A bound of `clip`, or None.
+struct Bound {
+  std::optional<OperandValue> value;
+};
+
+template <>
+inline constexpr const char* kTakes<Bound> = kTakes<Operand>;
+
+Bound read(Argument argument, As<Bound>) {
+  if (argument.value.is_none()) return {};
+  return {read(argument, As<Operand>())};
+}
+
 namespace {
+
+/// Calls `op` with the bounds as C++ spells them.
+template <class Op>
+Tensor with_bounds(const char* name, const Bound& low, const Bound& high, const Op& op) {
+  if (low.value && high.value) return op(*low.value, *high.value);
+  if (low.value) return op(*low.value, std::nullopt);
+  if (high.value) return op(std::nullopt, *high.value);
+  throw ValueError(std::string(name) + ": low and high are both None; pass at least one");
+}
 
 int kind_of(DType dtype) {
   if (is_complex(dtype)) return 3;
@@ -95,7 +118,11 @@ void bind_binary(const Binder& bind) {
   bind.op("bitwise_or(a, b)", "a | b, for bool and integers.", bitwise_or);
   bind.op("bitwise_xor(a, b)", "a ^ b, for bool and integers.", bitwise_xor);
   bind.op("where(condition, a, b)", "a where the bool condition is true, else b.", where);
-  bind.op("clip(x, low, high)", "x, but at least low and at most high.", clip);
+  bind.op("clip(x, low=None, high=None)", "x, but at least low and at most high. One may be None.",
+          [](In x, const Bound& low, const Bound& high) {
+            return with_bounds("clip", low, high,
+                               [&](const auto& a, const auto& b) { return clip(x, a, b); });
+          });
   bind.op("allclose(a, b, rtol=1e-5, atol=1e-8, equal_nan=False)",
           "Whether abs(a - b) <= atol + rtol * abs(b) everywhere.",
           [](const Operand& a, const Operand& b, double rtol, double atol, bool equal_nan) {
@@ -161,7 +188,11 @@ void bind_in_place(const Binder& bind) {
   bind.op("subtract_(x, value)", "x -= value.", subtract_);
   bind.op("multiply_(x, value)", "x *= value.", multiply_);
   bind.op("divide_(x, value)", "x /= value.", divide_);
-  bind.op("clip_(x, low, high)", "clip, in place.", clip_);
+  bind.op("clip_(x, low=None, high=None)", "clip, in place.",
+          [](In x, const Bound& low, const Bound& high, CallSite site) {
+            return with_bounds("clip_", low, high,
+                               [&](const auto& a, const auto& b) { return clip_(x, a, b, site); });
+          });
   bind.op("relu_(x)", "relu, in place.", relu_);
   bind.op("fill_(x, value)", "Sets every element to one value.", fill_);
   bind.op("copy_(x, source)", "Copies source into x, broadcast and cast.", copy_);

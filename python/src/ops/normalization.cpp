@@ -21,6 +21,25 @@ void bind_normalization(const Binder& bind) {
                           or_undefined(weight), or_undefined(bias), {training, momentum, eps},
                           site);
       });
+  bind.op("group_norm(x, num_groups, weight=None, bias=None, eps=1e-5)",
+          "Normalises each sample of x [N, C, ...] over each group of channels.",
+          [](In x, int64_t num_groups, Maybe weight, Maybe bias, double eps) {
+            return group_norm(x, num_groups, or_undefined(weight), or_undefined(bias), {eps});
+          });
+  bind.op("rms_norm(x, normalized_shape, weight=None, eps=None)",
+          "x / sqrt(mean(x ** 2) + eps) * weight, over the last axes.",
+          [](In x, const Shape& normalized_shape, Maybe weight, std::optional<double> eps) {
+            return rms_norm(x, normalized_shape, or_undefined(weight), {eps});
+          });
+  bind.op("normalize(x, p=2.0, axis=1, eps=1e-12)", "x / max(norm(x), eps) along the axis or axes.",
+          [](In x, double p, const Axes& axis, double eps) {
+            return normalize(x, {p, axis, eps});
+          });
+  bind.op("cosine_similarity(x1, x2, axis=1, eps=1e-8)",
+          "The dot product along an axis, over the two norms, each of them at least eps.",
+          [](In x1, In x2, int64_t axis, double eps) {
+            return cosine_similarity(x1, x2, {axis, eps});
+          });
 }
 
 }  // namespace tapegrad::python

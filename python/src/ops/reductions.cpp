@@ -5,21 +5,25 @@
 namespace tapegrad::python {
 
 void bind_reductions(const Binder& bind) {
-  bind.op("sum(x, axes=None, keepdim=False)", "The sum. Bool and integers give int64.", sum);
+  using WithFlag = Tensor (*)(In, const Axes&, bool);
+  bind.op("sum(x, axes=None, keepdim=False)", "The sum. Bool and integers give int64.",
+          WithFlag{sum});
   bind.op("mean(x, axes=None, keepdim=False)",
-          "The mean. Bool and integers give the default dtype.", mean);
-  bind.op("prod(x, axes=None, keepdim=False)", "The product. Bool and integers give int64.", prod);
-  bind.op("max(x, axes=None, keepdim=False)", "The largest element. Ties share the gradient.", max);
+          "The mean. Bool and integers give the default dtype.", WithFlag{mean});
+  bind.op("prod(x, axes=None, keepdim=False)", "The product. Bool and integers give int64.",
+          WithFlag{prod});
+  bind.op("max(x, axes=None, keepdim=False)", "The largest element. Ties share the gradient.",
+          WithFlag{max});
   bind.op("min(x, axes=None, keepdim=False)", "The smallest element. Ties share the gradient.",
-          min);
+          WithFlag{min});
   bind.op("argmax(x, axes=None, keepdim=False)", "The position of the first largest element.",
-          argmax);
+          WithFlag{argmax});
   bind.op("argmin(x, axes=None, keepdim=False)", "The position of the first smallest element.",
-          argmin);
+          WithFlag{argmin});
   bind.op("logsumexp(x, axes=None, keepdim=False)", "log(sum(exp(x))), without overflow.",
-          logsumexp);
-  bind.op("all(x, axes=None, keepdim=False)", "Whether no element is zero.", all);
-  bind.op("any(x, axes=None, keepdim=False)", "Whether some element is not zero.", any);
+          WithFlag{logsumexp});
+  bind.op("all(x, axes=None, keepdim=False)", "Whether no element is zero.", WithFlag{all});
+  bind.op("any(x, axes=None, keepdim=False)", "Whether some element is not zero.", WithFlag{any});
   bind.op("var(x, axes=None, ddof=0, keepdim=False)",
           "The sum of squared distances from the mean, over the count less ddof.",
           [](In x, const Axes& axes, int64_t ddof, bool keepdim) {

@@ -10,7 +10,7 @@ void bind_softmax(const Binder& bind) {
   bind.op(
       "cross_entropy(logits, labels, reduction='mean', ignore_index=-100, label_smoothing=0.0, "
       "weight=None)",
-      "-log_softmax(logits, 1) at each label.",
+      "-log_softmax(logits, 1) at each label, or weighted by probabilities of the logits' shape.",
       [](In logits, In labels, Reduction reduction, int64_t ignore_index, double label_smoothing,
          Maybe weight) {
         return cross_entropy(logits, labels,

@@ -37,6 +37,11 @@ void bind_views(const Binder& bind) {
   bind.op("split(x, sections: Integers, axis=0)",
           "Cuts an axis into so many equal views, or before each of a list of positions.",
           split_at);
+  bind.op("split_sizes(x, sizes, axis=0)", "Cuts an axis into views of these sizes.", split_sizes);
+  bind.op("chunk(x, chunks, axis=0)",
+          "Cuts an axis into at most so many views, of one size but for the last.", chunk);
+  bind.op("unfold(x, axis, size, step)", "A view of sliding windows, each along a new last axis.",
+          unfold);
   bind.op("unbind(x, axis=0)", "A view of each slice along an axis, without that axis.", unbind);
 }
 

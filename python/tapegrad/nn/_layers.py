@@ -23,9 +23,11 @@ __all__ = [
     "Dropout",
     "Embedding",
     "EmbeddingBag",
+    "GroupNorm",
     "LayerNorm",
     "Linear",
     "MultiheadAttention",
+    "RMSNorm",
 ]
 
 
@@ -138,6 +140,54 @@ class LayerNorm(Layer):
     def forward(self, x: TensorLike) -> Tensor:
         options = get_options(self, "normalized_shape", "eps")
         return _training._layer_norm(x, self.weight, self.bias, *options)
+
+
+class RMSNorm(Layer):
+    """`rms_norm` over the last axes, whose sizes are `normalized_shape`."""
+
+    weight: Tensor | None
+    normalized_shape: Integers
+    eps: float | None
+    elementwise_affine: bool
+
+    def __init__(
+        self, normalized_shape: Integers, eps: float | None = None, elementwise_affine: bool = True
+    ) -> None:
+        options = set_options(
+            self, normalized_shape=normalized_shape, eps=eps, elementwise_affine=elementwise_affine
+        )
+        set_tensors(self, _training.rms_norm_layer(*options), ["weight"])
+
+    def forward(self, x: TensorLike) -> Tensor:
+        return _training._rms_norm(x, self.weight, *get_options(self, "normalized_shape", "eps"))
+
+
+class GroupNorm(Layer):
+    """`group_norm` of [N, num_channels, ...]."""
+
+    weight: Tensor | None
+    bias: Tensor | None
+    num_groups: int
+    num_channels: int
+    eps: float
+    affine: bool
+
+    def __init__(
+        self,
+        num_groups: int,
+        num_channels: int,
+        eps: float = 1e-5,
+        affine: bool = True,
+        *,
+        bias: bool = True,
+    ) -> None:
+        set_options(self, num_groups=num_groups, num_channels=num_channels, eps=eps, affine=affine)
+        tensors = _training.group_norm_layer(num_groups, num_channels, eps, affine, bias)
+        set_tensors(self, tensors, ["weight", "bias"])
+
+    def forward(self, x: TensorLike) -> Tensor:
+        options = get_options(self, "num_groups", "eps")
+        return _training._group_norm(x, self.weight, self.bias, *options)
 
 
 class BatchNorm(Layer):

@@ -127,8 +127,10 @@ def where(d):
 def clip(d):
     x = d.array(d.shape(), d.dtype("if"))
     if d.flag():
-        return Call(x, d.number(x.dtype), d.number(x.dtype))
-    return Call(x, *(d.array(d.broadcastable(x.shape), x.dtype) for _ in range(2)))
+        low, high = d.number(x.dtype), d.number(x.dtype)
+    else:
+        low, high = (d.array(d.broadcastable(x.shape), x.dtype) for _ in range(2))
+    return Call(x, *d.pick((low, high), (low, high), (low, None), (None, high)))
 
 
 def reduction(d, kinds="bifc", **options):

@@ -96,7 +96,9 @@ def batch_norm(x, mean, variance, weight, bias, training, eps):
 
 
 def cross_entropy(x, labels, **options):
-    return functional.cross_entropy(x.moveaxis(min(1, x.ndim - 1), -1), labels, **options)
+    axis, soft = min(1, x.ndim - 1), labels.is_floating_point()
+    labels = labels.moveaxis(axis, -1) if soft else labels
+    return functional.cross_entropy(x.moveaxis(axis, -1), labels, soft_label=soft, **options)
 
 
 REDUCE_OPS = {reduce: name for name, reduce in graph_ops.SEGMENT_OPS.items()}
@@ -187,5 +189,8 @@ SPELLED_OTHERWISE = {
     "floor_divide": of_tensors(operator.floordiv),
 }
 NAMESPACES = [functional, paddle, paddle.linalg]
-UNLIKE = "scaled_dot_product_attention smooth_l1_loss interpolate"
+UNLIKE = (
+    "scaled_dot_product_attention smooth_l1_loss unfold chunk group_norm rms_norm normalize "
+    "cosine_similarity interpolate"
+)
 OPS = spellings("paddle", globals(), NAMESPACES, SPELLED_OTHERWISE, unlike=UNLIKE)

@@ -109,7 +109,7 @@ def attention(query, key, value, mask, causal_align, **options):
 
 
 def labelled(loss):
-    return lambda x, labels, **options: loss(x, labels.long(), **options)
+    return lambda x, y, **options: loss(x, y if y.is_floating_point() else y.long(), **options)
 
 
 def along_rows(ids, x):
@@ -193,6 +193,10 @@ SPELLED_OTHERWISE = {
     "flip": lambda x, axes: x.flip(every(x, axes)),
     "transpose": lambda x, order: x.permute(order_or_reversed(x, order)),
     "split": torch.tensor_split,
+    "split_sizes": torch.split_with_sizes,
+    "unfold": torch.Tensor.unfold,
+    "normalize": lambda x, p, axis, eps: functional.normalize(x, p, axis, eps),
+    "cosine_similarity": lambda x1, x2, axis, eps: functional.cosine_similarity(x1, x2, axis, eps),
     "pad": pad,
     "roll": lambda x, shift, axes: x.roll(shift, () if axes is None else axes),
     "one_hot": lambda labels, classes: functional.one_hot(labels.long(), classes),

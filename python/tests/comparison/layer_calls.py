@@ -109,6 +109,32 @@ def layer_norm(d):
     return Call(x, last, maybe(d, weight), maybe(d, bias), eps=2**-10)
 
 
+@draws("rms_norm")
+def rms_norm(d):
+    return Call(*layer_norm(d).args[:3], eps=2**-10)
+
+
+@draws("group_norm")
+def group_norm(d):
+    groups = d.integer(1, 3)
+    shape = (d.integer(2, 3), groups * d.integer(1, 3), *d.shape(0, 2))
+    x, weight, bias = finite(d, d.dtype("f"), shape, shape[1:2], shape[1:2])
+    return Call(x, groups, maybe(d, weight), maybe(d, bias), eps=2**-3)
+
+
+@draws("normalize")
+def normalize(d):
+    [x] = finite(d, d.dtype("fc"), d.shape(1))
+    return Call(x, p=d.pick(2.0, 2.0, 1.5, 3.0), axis=d.axis(x.ndim), eps=d.pick(2**-10, 1.3))
+
+
+@draws("cosine_similarity")
+def cosine_similarity(d):
+    before, vectors = batch_shape(d), (d.size() + 2, *batch_shape(d))
+    x1, x2 = finite(d, d.dtype("f"), before + vectors, tuple(d.broadcastable(before)) + vectors)
+    return Call(x1, x2, axis=d.pick(len(before), -len(vectors)), eps=2**-10)
+
+
 @draws("batch_norm")
 def batch_norm(d):
     shape, dtype = d.shape(2, 4), d.dtype("f")
@@ -145,6 +171,9 @@ def nll_loss(d):
 @draws("cross_entropy")
 def cross_entropy(d):
     call = nll_loss(d)
+    if d.chance(0.3):
+        x = call.args[0]
+        call = Call(x, d.fractions(x.shape, x.dtype), **call.options | {"ignore_index": -100})
     return Call(*call.args, **call.options, label_smoothing=d.pick(0.0, 0.0, 0.25))
 
 
@@ -176,4 +205,5 @@ def binary_cross_entropy_with_logits(d):
 @draws("kl_div")
 def kl_div(d):
     x, target = binary_cross_entropy(d).args
-    return Call(*finite(d, x.dtype, x.shape), target, reduction=reduction(d), log_target=d.flag())
+    how = d.pick(reduction(d), reduction(d), "batchmean")
+    return Call(*finite(d, x.dtype, x.shape), target, reduction=how, log_target=d.flag())

@@ -169,6 +169,26 @@ def layer_norm(x, shape, weight, bias, eps):
     return scaled(y, weight, bias)
 
 
+def rms_norm(x, shape, weight, eps):
+    squares = np.mean(x * 1.0 * x, tuple(range(-len(shape), 0)), keepdims=True)
+    return scaled(x / np.sqrt(squares + (eps or 2**-52)), weight, None)
+
+
+def group_norm(x, groups, weight, bias, eps):
+    rows = x.reshape(len(x), groups, np.prod(x.shape[1:]) // groups)
+    y = layer_norm(rows, rows.shape[2:], None, None, eps).reshape(x.shape)
+    return np.moveaxis(scaled(np.moveaxis(y, 1, -1), weight, bias), -1, 1)
+
+
+def normalize(x, p, axis, eps):
+    return x / np.maximum(np.sum(abs(x * 1.0) ** p, axis, keepdims=True) ** (1 / p), eps)
+
+
+def cosine_similarity(x1, x2, axis, eps):
+    a, b = (normalize(x, 2, axis, eps) for x in np.broadcast_arrays(x1, x2))
+    return np.sum(a * b, axis)
+
+
 def batch_norm(x, mean, variance, weight, bias, training, eps):
     x, others = np.moveaxis(x, 1, -1), tuple(range(x.ndim - 1))
     mean, variance = (x.mean(others), x.var(others)) if training else (mean, variance)
@@ -189,6 +209,8 @@ def attention(query, key, value, is_causal, mask, scale, enable_gqa, causal_alig
 def reduced(losses, reduction, count=None):
     if reduction == "none":
         return losses
+    if reduction == "batchmean":
+        count = np.float64(len(losses) if losses.ndim else 1)
     return losses.sum() / (1 if reduction == "sum" else losses.size if count is None else count)
 
 
@@ -201,8 +223,13 @@ def nll_loss(x, labels, reduction, ignore_index, weight, label_smoothing=0):
     return reduced(-(x * targets * weight).sum(-1), reduction, (hits * weight).sum())
 
 
-def cross_entropy(x, labels, **options):
-    return nll_loss(log_softmax(x, min(1, x.ndim - 1)), labels, **options)
+def cross_entropy(x, labels, reduction, ignore_index, weight, label_smoothing):
+    axis = min(1, x.ndim - 1)
+    logs = log_softmax(x, axis)
+    if labels.dtype.kind != "f":
+        return nll_loss(logs, labels, reduction, ignore_index, weight, label_smoothing)
+    shares = labels * (1 - label_smoothing) + label_smoothing / max(x.shape[axis], 1)
+    return reduced(-scaled(np.moveaxis(logs * shares, axis, -1), weight, None).sum(-1), reduction)
 
 
 def loss(formula):
@@ -285,6 +312,7 @@ FORMULAS = {
     "avg_pool2d": avg_pool2d,
     "layer_norm": layer_norm,
     "batch_norm": batch_norm,
+    **{op.__name__: op for op in (rms_norm, group_norm, normalize, cosine_similarity)},
     "scaled_dot_product_attention": attention,
     "nll_loss": nll_loss,
     "cross_entropy": cross_entropy,

@@ -151,7 +151,7 @@ bool overlaps_itself(const Layout& layout) {
   }
   if (nested) return false;
 
-  // Interleaved axes, which only borrowed memory can have: look at every offset.
+  // Interleaved axes, as of sliding windows or borrowed memory: look at every offset.
   if (layout.shape.numel() > reach + 1) return true;
   PoolVector<int64_t> offsets;
   Offsets(layout).for_each([&](int64_t offset) { offsets.push_back(offset); });

@@ -195,6 +195,14 @@ void add_choice_rows() {
       .large({numbers({263, 401}), numbers({401}, -2, 0), numbers({}, 1, 2)});
   unary(OP(clip, in[0], 0, 2), REAL(std::clamp(x, 0.0, 2.0)), as_counted)
       .in_place(OP(clip_, in[0], 0, 2));
+  unary(OP(clip, in[0], 1, std::nullopt), REAL(plain_max(x, 1.0)), as_counted)
+      .in_place(OP(clip_, in[0], 1, std::nullopt));
+  op(OP(clip, in[0], std::nullopt, in[1]),
+     element_wise([](const Value* x, bool) { return Value(plain_min(x[0].real(), x[1].real())); },
+                  as_same))
+      .in_place(OP(clip_, in[0], std::nullopt, in[1]))
+      .dtypes(kReals)
+      .sample({numbers({4, 3}), numbers({3})});
 
   const Reference second = element_wise([](const Value* x, bool) { return x[1]; }, as_same);
   op(OP(copy_, in[0].clone(), in[1]), second)

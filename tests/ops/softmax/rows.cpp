@@ -67,6 +67,36 @@ Row& cross_entropy_row(const tg::CrossEntropyOptions& options) {
       .sample({numbers({0, 3}), indices({0}, 0, 3)});
 }
 
+Row& probabilities_row(tg::Reduction reduction, double smoothing) {
+  const auto reference = [=](const Arrays& in) {
+    const int64_t axis = in[0].ndim() > 1 ? 1 : 0;
+    const auto classes = static_cast<double>(in[0].shape[axis]);
+    const double divisor =
+        reduction == tg::Reduction::Mean ? static_cast<double>(in[0].numel()) / classes : 1;
+    Array terms = plain_log_softmax(in[0], axis);
+    for (const Position& at : positions(terms.shape)) {
+      const long double share = in[1].real(at) * (1.0L - smoothing) + smoothing / classes;
+      const long double factor = share * (in.size() > 2 ? in[2].real({at[axis]}) : 1);
+      terms.at(at) = factor == 0 ? 0 : static_cast<double>(-factor * terms.real(at) / divisor);
+    }
+    if (reduction == tg::Reduction::None)
+      return plain_reduce(terms, {axis}, false, terms.dtype,
+                          [](const Line& line) { return total(line); });
+    Array out({}, terms.dtype);
+    out.values[0] = divisor == 0 ? NAN : total(terms.values).real();
+    return out;
+  };
+  const auto how = OPTION(reduction, reduction) + OPTION(label_smoothing, smoothing);
+  return op(OP(cross_entropy, in[0], in[1], how + OPTION(weight, if_given(in, 2))), reference)
+      .dtypes(kFloats)
+      .excused({"no wider type", kHuge | kMixed, Excuse::Covers::Anything, only(DType::Float64)})
+      .excused({"cancelling terms", kEqual | kTiny | kMixed, Excuse::Covers::Gradients})
+      .sample({numbers({4, 3}), numbers({4, 3}, 0, 1)})
+      .sample({numbers({2, 3, 2}), numbers({2, 3, 2}, 0, 1), numbers({3}, 0.5, 2)})
+      .sample({numbers({19}), numbers({19}, 0, 1)})
+      .sample({numbers({0, 3}), numbers({0, 3})});
+}
+
 }  // namespace
 
 OP_ROWS(softmax) {
@@ -98,6 +128,17 @@ OP_ROWS(softmax) {
   cross_entropy_row({.reduction = tg::Reduction::None, .ignore_index = 1});
   cross_entropy_row({.reduction = tg::Reduction::Sum, .label_smoothing = 0.25});
   cross_entropy_row({.ignore_index = 1, .label_smoothing = 0.25});
+  const Sample pair(2, numbers({2, 3}));
+  probabilities_row(tg::Reduction::Mean, 0)
+      .large({numbers({1201, 67}), numbers({1201, 67}, 0, 1)})
+      .timed(BY_ROWS(numbers({n / 2, 1000}), numbers({n / 2, 1000}, 0, 0.002)))
+      .refuses<tg::ValueError>(pair, CALL(tg::cross_entropy(in[0], in[1], {.ignore_index = 0})),
+                               "ignore_index is 0")
+      .refuses<tg::ValueError>(
+          pair, CALL(tg::cross_entropy(in[0], in[1], {tg::Reduction::BatchMean})), "BatchMean");
+  probabilities_row(tg::Reduction::None, 0.25)
+      .timed(BY_ROWS(numbers({50 * n, 10}), numbers({50 * n, 10}, 0, 0.2)));
+  probabilities_row(tg::Reduction::Sum, 0.25);
 }
 
 }  // namespace test

@@ -73,6 +73,7 @@ class PythonArguments {
   std::string spell(const Axes& axes);
   std::string spell(tg::Size2d size);
   static std::string spell(DType dtype);
+  static std::string spell(std::nullopt_t) { return "None"; }
   static std::string number(const tg::Scalar& value);
 
   template <class T>

@@ -105,6 +105,69 @@ void add_reordering_rows() {
       .refuses<tg::ShapeError>({numbers({3})}, "1");
 }
 
+Row& unfold_row(int64_t axis, int64_t size, int64_t step) {
+  const auto windows = [=](const Arrays& in) {
+    const size_t along = axis < 0 ? axis + in[0].ndim() : axis;
+    Shape shape = in[0].shape;
+    shape[axis] = (shape[axis] - size) / step + 1;
+    shape.push_back(size);
+    Array out(shape, in[0].dtype);
+    for (const Position& at : positions(shape)) {
+      std::vector<int64_t> from = at;
+      from[along] = from[along] * step + from.back();
+      from.pop_back();
+      out.at(at) = in[0].at(from);
+    }
+    return out;
+  };
+  return op(OP(unfold, in[0], axis, size, step), windows).view();
+}
+
+void add_cutting_rows() {
+  const Sample x = {numbers({2, 3})};
+  unfold_row(-1, 3, 1)
+      .sample({numbers({2, 7})})
+      .sample({numbers({3})})
+      .sample({numbers({0, 4})})
+      .large({numbers({30, 2000})})
+      .timed(BY_ROWS(numbers({n, 500})))
+      .refuses<tg::ShapeError>({numbers({3, 2})}, "size is 3")
+      .refuses<tg::ShapeError>(x, CALL(tg::unfold(in[0], 0, -1, 1)), "size is -1")
+      .refuses<tg::ShapeError>(x, CALL(tg::unfold(in[0], 2, 1, 1)), "2")
+      .refuses<tg::ValueError>(x, CALL(tg::unfold(in[0], 0, 1, 0)), "step is 0");
+  unfold_row(0, 5, 2).sample({numbers({12, 2})});
+  unfold_row(1, 400, 160)
+      .large({numbers({4, 16000})})
+      .sample({numbers({0, 400})})
+      .timed(BY_ROWS(numbers({n / 50, 25000})));
+  unfold_row(1, 2, 2).sample({numbers({2, 4, 2})}).sample({numbers({2, 5})});
+  unfold_row(0, 2, 3).sample({numbers({9})});
+  unfold_row(0, 0, 2).sample({numbers({4})});
+  unfold_row(0, 2, INT64_MAX).sample({numbers({3, 2})});
+  reshaping_row(OP(unfold, in[0], -1, 1, 1), {}, {1});
+  pieces_row(OP(chunk, in[0], 3, -1), {Slice(0, 2), Slice(2, 4)})
+      .refuses<tg::ShapeError>(x, CALL(tg::chunk(in[0], 0)), "chunks is 0")
+      .refuses<tg::ShapeError>({numbers({})}, "-1");
+  pieces_row(OP(chunk, in[0], INT64_MAX / 2, 1),
+             {Slice(0, 1), Slice(1, 2), Slice(2, 3), Slice(3, 4)});
+  op(OP(chunk, in[0], 2),
+     [](const Arrays& in) {
+       const int64_t half = (in[0].shape[0] + 1) / 2;
+       return Arrays{read(in[0], pick_subscript(in[0].shape, {Slice(0, half)})),
+                     read(in[0], pick_subscript(in[0].shape, {Slice(half, {})}))};
+     })
+      .sample({numbers({5, 2})})
+      .sample({numbers({0})})
+      .timed(BY_ROWS(numbers({n, 500})))
+      .view();
+  pieces_row(OP(split_sizes, in[0], std::vector<int64_t>{1, 0, 3}, -1),
+             {Slice(0, 1), Slice(1, 1), Slice(1, 4)})
+      .timed(BY_ROWS(numbers({125 * n, 4})))
+      .refuses<tg::ShapeError>(x, "sizes[2] is 3")
+      .refuses<tg::ShapeError>({numbers({5})}, "add up to 4")
+      .refuses<tg::ShapeError>(x, CALL(tg::split_sizes(in[0], {-1, 3})), "sizes[0] is -1");
+}
+
 void add_copying_rows() {
   unary(OP_AS(clone, CALL(in[0].clone()), in[0]), [](auto x) { return x; });
   unary(OP_AS(contiguous, CALL(in[0].contiguous()), in[0]), [](auto x) { return x; }).view();
@@ -127,6 +190,7 @@ void add_copying_rows() {
 OP_ROWS(views) {
   add_reshaping_rows();
   add_reordering_rows();
+  add_cutting_rows();
   add_copying_rows();
 }
 

@@ -11,7 +11,7 @@ struct NormalizationGradKernels {
   /// overflowed. Adds those of weight and bias to sums that are laid out as one group. They and the
   /// weight may be null.
   bool (*layer_norm)(const Band<T>& band, Statistics<const T> statistics, const T* weight,
-                     T* weight_sums, T* bias_sums);
+                     T* weight_sums, T* bias_sums, bool centres);
 
   /// The sums of `grad`, and of `grad * (x - centre)`.
   void (*sum_gradients)(const Band<T>& band, const T* centre, T* plain, T* weighted);

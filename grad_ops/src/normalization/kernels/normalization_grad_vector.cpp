@@ -16,7 +16,7 @@ namespace {
 
 template <class T>
 bool layer_norm_grad_band(const Band<T>& band, Statistics<const T> statistics, const T* weight,
-                          T* weight_sums, T* bias_sums) {
+                          T* weight_sums, T* bias_sums, bool centres) {
   const Full<T> d;
   const T* x = band.x;
   const T* grad = band.grad;
@@ -38,7 +38,7 @@ bool layer_norm_grad_band(const Band<T>& band, Statistics<const T> statistics, c
         hn::StoreU(scaled, d, out + i);
         return Vectors<T, 2>{scaled, hn::Mul(scaled, normalized(i))};
       });
-      const auto grad_mean = hn::Mul(sums.at[0], share);
+      const auto grad_mean = centres ? hn::Mul(sums.at[0], share) : hn::Zero(d);
       const auto slope = hn::Mul(sums.at[1], share);
       fits &= hn::AllTrue(d, hn::Lt(hn::Add(hn::Abs(grad_mean), hn::Abs(slope)), most));
       group.map(out, [=](int64_t i) HWY_ATTR {

@@ -71,7 +71,7 @@ Tensor binary_cross_entropy_with_logits(const Tensor& input, const Tensor& targe
                                         const BinaryCrossEntropyWithLogitsOptions& options = {});
 
 struct KlDivOptions {
-  /// Mean is over all elements. For the divergence of a batch, divide Sum by the batch's size.
+  /// Mean is over all elements. BatchMean divides the sum by the size of the first axis.
   Reduction reduction = Reduction::Mean;
   /// The target holds log-probabilities too.
   bool log_target = false;

@@ -2,6 +2,8 @@
 
 #include <tapegrad/nn/module.h>
 
+#include <optional>
+
 namespace tapegrad::nn {
 
 struct LayerNormOptions {
@@ -27,6 +29,52 @@ class LayerNorm : public Layer {
 
  private:
   Shape normalized_shape_;
+  double eps_;
+};
+
+struct RMSNormOptions {
+  /// By default that of `rms_norm`, which depends on the input's dtype.
+  std::optional<double> eps = std::nullopt;
+  /// Learns a weight.
+  bool elementwise_affine = true;
+};
+
+/// `rms_norm` over the last axes, whose sizes are `normalized_shape`.
+class RMSNorm : public Layer {
+ public:
+  explicit RMSNorm(const Shape& normalized_shape, const RMSNormOptions& options = {});
+  explicit RMSNorm(std::initializer_list<detail::Integer> normalized_shape,
+                   const RMSNormOptions& options = {})
+      : RMSNorm(Shape(normalized_shape), options) {}
+  explicit RMSNorm(int64_t size, const RMSNormOptions& options = {})
+      : RMSNorm(Shape{size}, options) {}
+  Tensor forward(const Tensor& x) override;
+
+  Tensor& weight;
+
+ private:
+  Shape normalized_shape_;
+  std::optional<double> eps_;
+};
+
+struct GroupNormOptions {
+  double eps = 1e-5;
+  /// Learns a weight and, if `bias` is set, a bias.
+  bool affine = true;
+  bool bias = true;
+};
+
+/// `group_norm` of [N, num_channels, ...].
+class GroupNorm : public Layer {
+ public:
+  GroupNorm(int64_t num_groups, int64_t num_channels, const GroupNormOptions& options = {});
+  Tensor forward(const Tensor& x) override;
+
+  Tensor& weight;
+  Tensor& bias;
+
+ private:
+  int64_t num_groups_;
   double eps_;
 };
 

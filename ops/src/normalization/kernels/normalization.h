@@ -42,8 +42,9 @@ struct NormalizationKernels {
   /// The spread is the sum of the squared deviations.
   void (*measure)(const Band<T>& band, Statistics<T> statistics);
   /// Also writes the statistics. Weight and bias have a value for each position, or are null.
+  /// Unless it `centres`, the mean is taken to be zero.
   void (*layer_norm)(const Band<T>& band, Statistics<T> statistics, const T* weight, const T* bias,
-                     T eps);
+                     T eps, bool centres);
   void (*affine)(const Band<T>& band, Affine<T> terms);
   /// The same for `count` contiguous elements, whose terms have a value for each of them.
   void (*affine_run)(T* out, const T* x, const T* grad, Affine<T> terms, int64_t count);

@@ -50,11 +50,24 @@ HWY_NOINLINE void measure_band(const Band<T>& band, Statistics<T> statistics) {
 }
 
 template <class T>
+void measure_from_zero(const Band<T>& band, Statistics<T> statistics) {
+  const T* x = band.x;
+  for (Group<T> group(band); group; ++group) {
+    group.write(statistics.scale, group.sum([=](int64_t i) HWY_ATTR {
+      band.fetch_x(i);
+      return hn::Mul(vector_at(x + i), vector_at(x + i));
+    }));
+    group.write(statistics.mean, hn::Zero(Full<T>()));
+    group.write(statistics.residue, hn::Zero(Full<T>()));
+  }
+}
+
+template <class T>
 void layer_norm_band(const Band<T>& band, Statistics<T> statistics, const T* weight, const T* bias,
-                     T eps) {
+                     T eps, bool centres) {
   const Full<T> d;
   const T* x = band.x;
-  measure_band(band, statistics);
+  centres ? measure_band(band, statistics) : measure_from_zero(band, statistics);
   for (Group<T> group(one_value_each<T>(band.count)); group; ++group) {
     const auto variance =
         hn::Div(group.read(statistics.scale), hn::Set(d, static_cast<T>(band.length)));
