@@ -8,6 +8,11 @@ target_compile_definitions(example_support PRIVATE TAPEGRAD_DOCS_DIR="${PROJECT_
 # Each source file here is one program, named after it.
 add_custom_target(examples)
 file(GLOB example_sources CONFIGURE_DEPENDS *.cpp)
+pkg_check_modules(pcre2 QUIET IMPORTED_TARGET libpcre2-8)
+if(NOT pcre2_FOUND)
+  message(STATUS "PCRE2 was not found, so the gpt2 example is left out")
+  list(FILTER example_sources EXCLUDE REGEX "/gpt2.cpp$")
+endif()
 foreach(source IN LISTS example_sources)
   cmake_path(GET source STEM name)
   add_executable(${name} ${source})
@@ -17,6 +22,13 @@ foreach(source IN LISTS example_sources)
 endforeach()
 
 target_link_libraries(newton PRIVATE Eigen3::Eigen)
+
+if(pcre2_FOUND)
+  file(GLOB gpt2_sources CONFIGURE_DEPENDS gpt2/*.cpp)
+  target_sources(gpt2 PRIVATE ${gpt2_sources})
+  tapegrad_unity_build(gpt2)
+  target_link_libraries(gpt2 PRIVATE PkgConfig::pcre2 nlohmann_json::nlohmann_json)
+endif()
 
 if(TAPEGRAD_WITH_MPI)
   target_compile_definitions(fashion_mnist PRIVATE TAPEGRAD_WITH_MPI)

@@ -8,7 +8,7 @@ jobs=${CMAKE_BUILD_PARALLEL_LEVEL:-$(getconf _NPROCESSORS_ONLN)}
 build_packages=(g++ cmake ninja-build pkg-config libtbb-dev libhwy-dev libspdlog-dev libeigen3-dev
                 nlohmann-json3-dev zlib1g-dev libzip-dev)
 test_packages=("${build_packages[@]}" libgtest-dev libopenmpi-dev openmpi-bin qemu-user git
-               valgrind dataset-fashion-mnist)
+               valgrind dataset-fashion-mnist libpcre2-dev)
 sanitizer_packages=("${build_packages[@]}" libgtest-dev clang libclang-rt-dev llvm python3)
 lint_packages=("${test_packages[@]}" clang clang-format clang-tidy libclang-rt-dev shellcheck
                python3-dev python3-venv)

@@ -88,7 +88,7 @@ double Flags::number(const std::string& name, double fallback, const std::string
   const auto given = take(name, "X", help, shown.str());
   if (!given) return fallback;
   const std::optional<double> value = parse_number(*given);
-  if (!value || *value <= 0) refuse(name, *given, "a number above 0");
+  if (value != fallback && (!value || *value <= 0)) refuse(name, *given, "a number above 0");
   return *value;
 }
 

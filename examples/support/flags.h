@@ -16,7 +16,7 @@ class Flags {
 
   int64_t integer(const std::string& name, int64_t fallback, const std::string& help,
                   int64_t least = 1);
-  /// A finite number above zero.
+  /// A finite number above zero, or zero if that is the fallback.
   double number(const std::string& name, double fallback, const std::string& help);
   /// `kind` stands for the value in the help, as in `--data DIR`.
   std::string text(const std::string& name, const std::string& kind, const std::string& fallback,

@@ -27,20 +27,6 @@ constexpr const char* kUtf32 = std::endian::native == std::endian::little ? "UTF
   throw FileError("'" + path + "', line " + std::to_string(line) + ": " + fault);
 }
 
-std::string read_bytes(const std::string& path) {
-  const auto close = [](std::FILE* file) { std::fclose(file); };
-  const std::unique_ptr<std::FILE, decltype(close)> file(std::fopen(path.c_str(), "rb"));
-  std::string bytes;
-  char block[1 << 16];
-  while (file && std::feof(file.get()) == 0 && std::ferror(file.get()) == 0) {
-    bytes.append(block, std::fread(block, 1, sizeof(block), file.get()));
-  }
-  if (!file || std::ferror(file.get()) != 0) {
-    throw FileError("cannot read '" + path + "': " + std::strerror(errno));
-  }
-  return bytes;
-}
-
 /// Converts as much of `text` as is valid, and leaves the rest there.
 template <class To, class From>
 std::basic_string<To> convert(const char* to, const char* from,
@@ -86,6 +72,20 @@ std::optional<Number> parse(std::string_view text) {
 }
 
 }  // namespace
+
+std::string read_bytes(const std::string& path) {
+  const auto close = [](std::FILE* file) { std::fclose(file); };
+  const std::unique_ptr<std::FILE, decltype(close)> file(std::fopen(path.c_str(), "rb"));
+  std::string bytes;
+  char block[1 << 16];
+  while (file && std::feof(file.get()) == 0 && std::ferror(file.get()) == 0) {
+    bytes.append(block, std::fread(block, 1, sizeof(block), file.get()));
+  }
+  if (!file || std::ferror(file.get()) != 0) {
+    throw FileError("cannot read '" + path + "': " + std::strerror(errno));
+  }
+  return bytes;
+}
 
 std::u32string read_text(const std::string& path) {
   const std::string bytes = read_bytes(path);

@@ -9,6 +9,8 @@
 // Reading and writing text. A fault is a tapegrad::FileError that names the file and the line.
 namespace example {
 
+std::string read_bytes(const std::string& path);
+
 /// The characters of a UTF-8 file, without byte order marks, and with '\n' for each line's end.
 std::u32string read_text(const std::string& path);
 
