@@ -8,6 +8,7 @@
 #include <chrono>
 #include <cstdio>
 #include <cstring>
+#include <filesystem>
 #include <iostream>
 #include <stdexcept>
 #include <utility>
@@ -67,7 +68,7 @@ void generate(gpt2::Model& model, const gpt2::Tokenizer& tokenizer, std::vector<
         model.logits(model.features(tg::unsqueeze(fresh, 0), &cache)[{0, -1}]);
     if (!sampling.record.empty()) recorded.push_back(logits);
     ids.push_back(pick(logits, sampling));
-    if (ids.back() == model.config.last_token) break;
+    if (std::ranges::count(model.config.last_tokens, ids.back()) > 0) break;
     unprinted += tokenizer.bytes_of(ids.back());
     if (example::from_utf8(unprinted)) std::cout << std::exchange(unprinted, "") << std::flush;
   }
@@ -102,15 +103,22 @@ double held_out_loss(gpt2::Model& model, const tg::Tensor& ids, int64_t context)
   return total / static_cast<double>(count);
 }
 
-/// Better now than after the training.
-void check_can_write(const std::string& path) {
+/// Comes before the work whose result would be lost.
+void check_can_save(const std::string& path, const std::vector<std::string>& inputs) {
+  const auto refuse = [&](const std::string& cause) {
+    throw tg::FileError("cannot write '" + path + "': " + cause);
+  };
+  std::error_code absent;
+  if (std::filesystem::is_directory(path, absent)) refuse("it is a folder; name a file");
+  for (const std::string& input : inputs) {
+    if (std::filesystem::equivalent(path, input, absent))
+      refuse("it is an input; name another file");
+  }
   const std::string folder = path.substr(0, path.rfind('/') + 1) + ".";
-  if (access(folder.c_str(), W_OK) == 0) return;
-  throw tg::FileError("cannot write '" + path + "': " + std::strerror(errno));
+  if (access(folder.c_str(), W_OK) != 0) refuse(std::strerror(errno));
 }
 
 void finetune(gpt2::Model& model, const gpt2::Tokenizer& tokenizer, const Tuning& tuning) {
-  check_can_write(tuning.output);
   const tg::Tensor ids =
       tg::from_vector(tokenizer.encode(example::to_utf8(example::read_text(tuning.text))));
   if (ids.numel() < 20) {
@@ -186,6 +194,9 @@ void run(example::Flags& flags) {
       .csv = flags.text("--csv", "FILE", "", "writes the loss of each step")};
   flags.seed();
   flags.done();
+  const std::vector<std::string> inputs = {folder + "/model.safetensors", tuning.text};
+  if (!tuning.text.empty()) check_can_save(tuning.output, inputs);
+  if (!sampling.record.empty()) check_can_save(sampling.record, inputs);
 
   gpt2::Model model =
       gpt2::load_model(folder, dtype == "float32" ? tg::DType::Float32 : tg::DType::BFloat16);

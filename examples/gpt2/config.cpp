@@ -33,11 +33,17 @@ decltype(Config::activation) activation_named(const std::string& name) {
                            "'; it needs gelu_new, gelu, relu or silu");
 }
 
+std::vector<int64_t> last_tokens(const Json& file) {
+  const std::string name = "eos_token_id";
+  if (field(file, name, Json()).is_array()) return field(file, name, std::vector<int64_t>());
+  return {field<int64_t>(file, name, 50256)};
+}
+
 Config parse_config(const Json& file) {
   const auto type = field<std::string>(file, "model_type", "gpt2");
   if (type != "gpt2") throw std::runtime_error("'model_type' is '" + type + "'; it needs gpt2");
   const int64_t width = size_field(file, "n_embd", 768);
-  const Config config = {
+  Config config = {
       .vocabulary = size_field(file, "vocab_size", 50257),
       .positions = size_field(file, "n_positions", 1024),
       .width = width,
@@ -50,7 +56,7 @@ Config parse_config(const Json& file) {
       .scales_by_layer = field(file, "scale_attn_by_inverse_layer_idx", false),
       .ties_output = field(file, "tie_word_embeddings", true),
       .first_token = field<int64_t>(file, "bos_token_id", 50256),
-      .last_token = field<int64_t>(file, "eos_token_id", 50256)};
+      .last_tokens = last_tokens(file)};
   if (width % config.heads != 0) throw std::runtime_error("'n_head' does not divide 'n_embd'");
   if (config.eps < 0) throw std::runtime_error("'layer_norm_epsilon' is negative");
   return config;

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 namespace gpt2 {
 
@@ -21,7 +22,7 @@ struct Config {
   bool scales_by_layer;
   bool ties_output;
   int64_t first_token;
-  int64_t last_token;
+  std::vector<int64_t> last_tokens;
 };
 
 /// A field that the file lacks has the value of the smallest GPT-2.

@@ -33,7 +33,7 @@ T field(const Json& object, const std::string& name, T fallback) {
   try {
     return object[name].get<T>();
   } catch (const Json::exception&) {
-    throw std::runtime_error("'" + name + "' cannot be a " + object[name].type_name());
+    throw std::runtime_error("'" + name + "' cannot be of the type " + object[name].type_name());
   }
 }
 

@@ -78,9 +78,10 @@ struct Block : nn::Module {
   Mlp& mlp;
 };
 
-/// Older files hold the causal mask, which attention here does not need.
-bool is_mask(const std::string& name) {
-  return name.ends_with(".attn.bias") || name.ends_with(".attn.masked_bias");
+/// Older files hold the causal mask, and some a second head.
+bool is_unneeded(const std::string& name) {
+  return name.starts_with("multiple_choice_head.") || name.ends_with(".attn.bias") ||
+         name.ends_with(".attn.masked_bias");
 }
 
 }  // namespace
@@ -134,6 +135,10 @@ Model load_model(const std::string& folder, tg::DType dtype) {
   if (!example::file_exists(path) && example::file_exists(path + ".index.json")) {
     path += ".index.json";
   }
+  if (!example::file_exists(path) && example::file_exists(folder + "/pytorch_model.bin")) {
+    throw tg::FileError("'" + path + "' is missing, and pytorch_model.bin is a pickle; convert " +
+                        "it with transformers' from_pretrained and save_pretrained");
+  }
   const tg::SafetensorsReader reader(path);
   const auto misfit = [&](const std::string& fault) {
     return tg::FileError("'" + path + "' does not fit '" + config_path + "': " + fault);
@@ -142,7 +147,7 @@ Model load_model(const std::string& folder, tg::DType dtype) {
     Model model(config, dtype);
     auto [missing, unexpected] =
         model.load_state_dict(reader, {.strict = false, .prefix = "transformer."});
-    std::erase_if(unexpected, is_mask);
+    std::erase_if(unexpected, is_unneeded);
     if (!missing.empty()) throw misfit("it lacks '" + missing[0] + "'");
     if (!unexpected.empty()) throw misfit("it also has '" + unexpected[0] + "'");
     model.requires_grad_(false);

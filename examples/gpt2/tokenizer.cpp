@@ -12,6 +12,8 @@
 namespace gpt2 {
 namespace {
 
+constexpr const char* kEndOfText = "<|endoftext|>";
+
 /// Unicode's white space, for a character class. PCRE2's \s has U+180E too.
 const std::string kSpace = R"(\t-\r\x{85}\p{Z})";
 
@@ -70,6 +72,7 @@ void Tokenizer::read_whole_file(const Json& file) {
     merge.is_string() ? add_merge(merge) : add_merge(merge.at(0), merge.at(1));
   }
   add_whole_tokens(field(file, "added_tokens", std::vector<Json>()));
+  add_first_tokens(field(file, "post_processor", Json::object()));
 }
 
 void Tokenizer::read_separate_files(const std::string& folder) {
@@ -88,8 +91,16 @@ void Tokenizer::read_separate_files(const std::string& folder) {
                               error.what());
   }
 
+  if (const std::string settings = folder + "/tokenizer_config.json";
+      example::file_exists(settings)) {
+    with_json(settings, [&](const Json& file) {
+      adds_first_space_ = field(file, "add_prefix_space", false);
+      if (field(file, "add_bos_token", false)) first_ids_ = {id_of(kEndOfText)};
+    });
+  }
+
   std::vector<Json> tokens;
-  if (const auto end = ids_.find("<|endoftext|>"); end != ids_.end()) {
+  if (const auto end = ids_.find(kEndOfText); end != ids_.end()) {
     tokens.push_back({{"content", end->first}, {"id", end->second}});
   }
   const std::string added = folder + "/added_tokens.json";
@@ -146,6 +157,24 @@ void Tokenizer::add_whole_tokens(std::vector<Json> tokens) {
   if (!tokens.empty()) whole_tokens_.emplace(expression);
 }
 
+void Tokenizer::add_first_tokens(const Json& processor) {
+  const auto type = field<std::string>(processor, "type", "ByteLevel");
+  if (type == "Sequence") {
+    for (const Json& part : processor.at("processors")) add_first_tokens(part);
+  } else if (type == "TemplateProcessing" &&
+             processor.at("single").at(processor["single"].size() - 1).contains("Sequence")) {
+    for (const Json& piece : processor.at("single")) {
+      if (!piece.contains("SpecialToken")) continue;
+      const std::string token = piece["SpecialToken"].at("id");
+      for (const Json& id : processor.at("special_tokens").at(token).at("ids")) {
+        first_ids_.push_back(checked_id(token, id));
+      }
+    }
+  } else if (type != "ByteLevel") {
+    throw std::runtime_error("its post_processor ends each text, so that none could be continued");
+  }
+}
+
 int64_t Tokenizer::checked_id(const std::string& token, const Json& id) const {
   if (id.is_number_integer() && id >= 0 && id < vocabulary_) return id;
   throw std::runtime_error("the id of " + example::in_quotes(token) + " is not one of the " +
@@ -159,7 +188,7 @@ int64_t Tokenizer::id_of(const std::string& token) const {
 }
 
 std::vector<int64_t> Tokenizer::encode(std::string_view text) const {
-  std::vector<int64_t> ids;
+  std::vector<int64_t> ids = first_ids_;
   size_t done = 0;
   while (const auto whole = whole_tokens_ ? whole_tokens_->find(text, done) : std::nullopt) {
     const int64_t id = std::stoll(std::string(whole->mark));

@@ -42,6 +42,7 @@ class Tokenizer {
   void add_merge(const std::string& line);
   /// Tokens such as <|endoftext|>, which are found whole before any other.
   void add_whole_tokens(std::vector<nlohmann::json> tokens);
+  void add_first_tokens(const nlohmann::json& processor);
   int64_t checked_id(const std::string& token, const nlohmann::json& id) const;
   int64_t id_of(const std::string& token) const;
 
@@ -58,6 +59,8 @@ class Tokenizer {
   std::optional<Pattern> whole_tokens_;
   /// The whole tokens that swallow the white space before them.
   std::set<int64_t> strip_before_;
+  /// What every text starts with.
+  std::vector<int64_t> first_ids_;
   bool adds_first_space_ = false;
 };
 

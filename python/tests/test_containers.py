@@ -72,6 +72,26 @@ def test_a_replaced_child_is_the_one_that_runs():
         model.replace_module("1.0", model)
 
 
+def test_a_sequential_runs_a_layer_that_is_added_by_name():
+    model = nn.Sequential(adding(1))
+    model.add_module("middle", adding(10))
+    model.append(adding(100))
+    model.add_module("middle", adding(20))
+    assert model(0) == 121 and [name for name, _ in model.named_children()] == ["0", "middle", "2"]
+    model[1] = adding(30)
+    assert copy.deepcopy(model)(0) == 131 and model[1] is model.middle
+    for parent, name, child in [
+        (model, "7", nn.ReLU()),
+        (model, "a.b", nn.ReLU()),
+        (model, "again", model),
+        (nn.ModuleList(), "a", nn.ReLU()),
+        (nn.Linear(1, 1), "weight", nn.ReLU()),
+    ]:
+        with pytest.raises(tg.errors.ValueError):
+            parent.add_module(name, child)
+    assert len(model) == 3
+
+
 def test_named_modules_lists_parents_first_and_each_once():
     shared = nn.Sequential(nn.ReLU())
     model = nn.ModuleDict({"a": shared, "b": nn.ModuleList([nn.Tanh(), shared])})

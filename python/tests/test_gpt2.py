@@ -167,15 +167,21 @@ def awkward_texts():
     return ["".join(draw.choices(pieces, k=300)) for _ in range(5)]
 
 
-@pytest.mark.parametrize("form", ["whole", "separate", "added tokens"])
+@pytest.mark.parametrize("form", ["whole", "separate", "separate with settings", "added tokens"])
 def test_tokens_equal_those_of_the_tokenizers_package(form, gpt2, tiny):
     tokenizer = tokenizers.Tokenizer.from_file(str(tiny / "tokenizer.json"))
-    if form == "separate":
+    if form in ("separate with settings", "added tokens"):
+        tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=True)
+        tokenizer.post_processor = tokenizers.processors.TemplateProcessing(
+            single="<|endoftext|> $A", special_tokens=[("<|endoftext|>", 0)]
+        )
+        settings = {"add_prefix_space": True, "add_bos_token": True}
+        (tiny / "tokenizer_config.json").write_text(json.dumps(settings))
+    if form.startswith("separate"):
         (tiny / "tokenizer.json").unlink()
         merges = (tiny / "merges.txt").read_bytes()
         (tiny / "merges.txt").write_bytes(b"\xef\xbb\xbf" + merges.replace(b"\n", b"\r\n"))
     elif form == "added tokens":
-        tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=True)
         stripping = tokenizers.AddedToken("<pad>", lstrip=True, rstrip=True)
         tokenizer.add_tokens([stripping, "<pad>s", tokenizers.AddedToken("d", single_word=True)])
         tokenizer.save(str(tiny / "tokenizer.json"))
@@ -200,7 +206,7 @@ def test_sampling_follows_the_seed_and_stops_at_the_last_token(gpt2, tiny):
     _, ids, logits = gpt2(tiny, *flags)
     assert {np.sum(row > row[id]) for id, row in zip(ids[1:], logits, strict=True)} == {0, 1, 2}
     assert gpt2(tiny, *flags)[1] == ids != gpt2(tiny, *flags, "--seed", 1)[1]
-    edit_json(tiny / "config.json", eos_token_id=ids[5])
+    edit_json(tiny / "config.json", eos_token_id=[329, ids[5]])
     assert gpt2(tiny, *flags)[1] == ids[: ids.index(ids[5], 1) + 1]
 
 
@@ -260,6 +266,9 @@ def with_merges(text):
         (without(), ["--finetune", "absent"], "'absent': No such file"),
         (without(), ["--finetune", "/dev/null"], "'/dev/null' has only 0 tokens"),
         (without(), ["--finetune", "tiny/merges.txt", "--save", "no/a"], "'no/a': No such file"),
+        (without(), ["--finetune", "tiny/merges.txt", "--save", "tiny"], "'tiny': it is a folder"),
+        (without(), ["--record", "tiny/model.safetensors"], "safetensors': it is an input"),
+        (lambda f: (f / "model.safetensors").rename(f / "pytorch_model.bin"), [], "is a pickle"),
     ],
 )
 def test_an_error_names_the_file(spoil, flags, message, tiny, tmp_path):

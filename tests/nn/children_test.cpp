@@ -59,6 +59,16 @@ TEST_F(Children, AListLoopsOverItsModulesAsTheirClass) {
   EXPECT_TRUE(throws<tg::ValueError>([] { nn::Lambda(nullptr); }, {"Lambda"}));
 }
 
+TEST_F(Children, ASequentialRunsALayerThatIsAddedByName) {
+  nn::Sequential net(adding(1));
+  static_cast<nn::Module&>(net).add_module("middle", adding(10));
+  net.append(adding(100));
+  EXPECT_TRUE(throws<tg::ValueError>([&] { net.add_module("list", nn::ModuleList()); }, {"Layer"}));
+  EXPECT_EQ(paths_in(net), (Paths{"", "0", "middle", "2"}));
+  EXPECT_TRUE(has_values(net(tg::zeros({1})), {111}));
+  EXPECT_TRUE(throws<tg::ValueError>([] { nn::ModuleList().add_module("a", nn::ReLU()); }));
+}
+
 TEST_F(Children, ASharedModuleIsListedOnce) {
   const auto shared = std::make_shared<Classifier>();
   nn::Sequential net;

@@ -60,6 +60,14 @@ TEST_P(Loading, ListsWhatIsMissingAndUnexpected) {
   EXPECT_TRUE(has_values(x, {2, 4, 3}));
 }
 
+TEST_P(Loading, APrefixPicksOneOfTwoModels) {
+  const tg::Tensor x = tg::zeros({});
+  nn::Module module = holding({{"w", x}});
+  const tg::TensorMap state = {{"w", tg::tensor(1.0)}, {"ema.w", tg::tensor(2.0)}};
+  EXPECT_EQ(load(module, state, {.strict = false, .prefix = "ema."}).unexpected, Keys{"w"});
+  EXPECT_TRUE(has_values(x, {2}));
+}
+
 TEST_P(Loading, AFailedCheckChangesNothingEvenIfNotStrict) {
   const tg::Tensor x = tg::zeros({2}), one = tg::ones({2});
   nn::Module module = holding({{"a", x},
@@ -68,14 +76,13 @@ TEST_P(Loading, AFailedCheckChangesNothingEvenIfNotStrict) {
   const auto refuses = [&](const std::string& name, const tg::Tensor& values, const char* words) {
     return throws<tg::ValueError>(
         [&] {
-          load(module, {{"a", one}, {name, values}}, {.strict = false, .prefix = "p."});
+          load(module, {{"a", one}, {name, values}}, {.strict = false});
         },
         {"load_state_dict", words});
   };
   EXPECT_TRUE(refuses("b", tg::arange(3), "has shape [3]"));
   EXPECT_TRUE(refuses("b", one, "does not fit Int64"));
   EXPECT_TRUE(refuses("c", one, "overlaps itself"));
-  EXPECT_TRUE(refuses("p.a", one, "both 'a' and 'p.a'"));
   EXPECT_TRUE(has_values(x, {0, 0}));
 }
 

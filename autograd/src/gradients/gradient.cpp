@@ -74,8 +74,8 @@ struct Turns {
   int64_t count = 0;
 };
 
-/// For the first axis, if any, that steps into the reach of those with smaller strides: sets whose
-/// positions are beyond that. The layout has no broadcast axes.
+/// Finds an axis along which the layout may overlap itself, and a count such that positions that
+/// far apart do not. The count is 0 if there is no such axis. The layout has no broadcast axes.
 Turns turns_of(const Layout& layout) {
   if (layout.shape.ndim() < 2 || is_contiguous(layout)) return {};
   const Shape order = axes_by_stride(layout);

@@ -11,8 +11,8 @@
 namespace tapegrad {
 namespace {
 
-/// The sets for planes of another size, in either direction: a pixel touches a part of the plane
-/// just if the part touches it.
+/// The dependencies of an adaptive pool's result, of size `plane`. Overlap is symmetric, so the
+/// same serves for its gradient.
 Tensor unite_parts(PatternStep& step, Size2d plane) {
   return unite_adaptive(step, unite_adaptive(step, step.tangents(0), -2, plane.height), -1,
                         plane.width);

@@ -88,7 +88,7 @@ Tensor ArrayParts::read(int64_t first, const Shape& shape) {
   if (!whole_.defined()) {
     Tensor part = archive_.read_part(place_, first, shape);
     if (part.defined()) return part;
-    // Or the arrays read before this one would stay resident, as cached blocks of other sizes.
+    // The arrays read before this one are cached blocks by now, and would stay resident.
     empty_cache();
     whole_ = archive_.read(place_);
   }

@@ -133,7 +133,7 @@ Counters load(const Path& path, Module& model, optim::Optimizer* optimizer, Call
   } catch (const TieError&) {
     throw;
   } catch (const ValueError& error) {
-    // A custom optimizer's own error starts otherwise.
+    // An error from a custom optimizer's code lacks this op's name.
     const std::string start = join(current_op(), ": ");
     std::string_view cause = error.what();
     if (cause.starts_with(start)) cause.remove_prefix(start.size());

@@ -44,6 +44,13 @@ std::vector<TensorSlot> ModuleAccess::distinct_slots(const nn::Module& module) {
   return distinct;
 }
 
+void check_new_name(const std::map<std::string, ModuleEntry*>& taken, const std::string& name) {
+  if (name.empty() || name.find('.') != std::string::npos) {
+    fail<ValueError>("the name is '", name, "'; it needs at least one character and no dot");
+  }
+  if (taken.contains(name)) fail<ValueError>("the name '", name, "' is taken; choose another");
+}
+
 void add_flat_tensor(nn::Module& module, std::string name, bool is_parameter, bool is_saved,
                      const Tensor& x) {
   using enum ModuleEntry::Kind;
@@ -59,16 +66,10 @@ const void* tensor_id(const Tensor& x) { return &header_of(x); }
 namespace tapegrad::nn {
 namespace {
 
+using detail::check_new_name;
 using detail::ModuleAccess;
 using detail::ModuleEntry;
 using detail::TensorSlot;
-
-void check_name(const std::map<std::string, ModuleEntry*>& taken, const std::string& name) {
-  if (name.empty() || name.find('.') != std::string::npos) {
-    fail<ValueError>("the name is '", name, "'; it needs at least one character and no dot");
-  }
-  if (taken.contains(name)) fail<ValueError>("the name '", name, "' is taken; choose another");
-}
 
 NamedTensors named_tensors(const Module& module, bool parameters) {
   NamedTensors named;
@@ -93,7 +94,7 @@ ModuleEntry& Module::add_entry(ModuleEntry entry) {
 
 Tensor& Module::register_parameter(const std::string& name, const Tensor& value) {
   const OpScope scope("register_parameter");
-  check_name(by_name_, name);
+  check_new_name(by_name_, name);
   if (value.defined()) {
     if (!value.is_leaf()) {
       fail<AutogradError>("'", name, "' is the result of a recorded op; pass its detach()");
@@ -110,21 +111,12 @@ Tensor& Module::register_buffer(const std::string& name, const Tensor& value) {
 Tensor& Module::register_buffer(const std::string& name, const Tensor& value,
                                 const BufferOptions& options) {
   const OpScope scope("register_buffer");
-  check_name(by_name_, name);
+  check_new_name(by_name_, name);
   if (value.defined() && value.requires_grad()) {
     fail<AutogradError>("'", name, "' requires grad; pass its detach(), or make it a parameter");
   }
   using enum ModuleEntry::Kind;
   return add_entry({name, options.persistent ? Buffer : UnsavedBuffer, value}).tensor;
-}
-
-const std::shared_ptr<Module>& Module::add_child(const std::string& name,
-                                                 std::shared_ptr<Module> child,
-                                                 detail::ChildUse use) {
-  const OpScope scope("register_module");
-  check_name(by_name_, name);
-  ModuleAccess::check_child(*this, name, child.get());
-  return add_entry({name, ModuleEntry::Kind::Child, Tensor(), std::move(child), use}).child;
 }
 
 std::vector<Tensor> Module::parameters() const {

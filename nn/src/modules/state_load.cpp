@@ -43,21 +43,22 @@ StateEntries entries_of(const detail::TensorReader& reader) {
   return entries;
 }
 
-StateEntries without_prefix(const StateEntries& entries, const std::string& prefix) {
+/// A name that had the prefix displaces an equal one that did not, which stays in `entries`.
+StateEntries take_without_prefix(StateEntries& entries, const std::string& prefix) {
   StateEntries stripped;
-  for (const auto& [name, entry] : entries) {
-    const std::string rest = name.substr(name.starts_with(prefix) ? prefix.size() : 0);
-    if (stripped.emplace(rest, entry).second) continue;
-    fail<ValueError>("the state has both '", rest, "' and '", prefix, rest,
-                     "'; drop one of them, or pass no prefix");
-  }
+  std::erase_if(entries, [&](const auto& entry) {
+    if (!entry.first.starts_with(prefix)) return false;
+    stripped.emplace(entry.first.substr(prefix.size()), entry.second);
+    return true;
+  });
+  stripped.merge(entries);
   return stripped;
 }
 
 /// A load that has passed every check.
 struct CheckedLoad {
-  CheckedLoad(const nn::Module& module, const StateEntries& given, const nn::LoadOptions& options) {
-    StateEntries entries = without_prefix(given, options.prefix);
+  CheckedLoad(const nn::Module& module, StateEntries given, const nn::LoadOptions& options) {
+    StateEntries entries = take_without_prefix(given, options.prefix);
     for (const detail::TensorSlot& slot : detail::ModuleAccess::slots(module)) {
       if (!slot.is_saved) continue;
       const auto taken = entries.extract(slot.name);
@@ -74,9 +75,11 @@ struct CheckedLoad {
         if (options.strict) faults += fault_line(load.name, "is missing");
       }
     }
-    for (const auto& entry : entries) {
-      result.unexpected.push_back(entry.first);
-      if (options.strict) faults += fault_line(entry.first, "is not expected");
+    for (const StateEntries* unused : {&entries, &given}) {
+      for (const auto& entry : *unused) {
+        result.unexpected.push_back(entry.first);
+        if (options.strict) faults += fault_line(entry.first, "is not expected");
+      }
     }
     check_no_faults("module", faults);
     for (SlotLoad& load : loads) {

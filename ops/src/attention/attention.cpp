@@ -16,7 +16,7 @@
 namespace tapegrad {
 namespace {
 
-/// With grouped heads, those of a key or a value count as one.
+/// The leading axes of the result. If `grouped`, the query alone gives the number of heads.
 Shape checked_batch(const Tensor& query, const Tensor& key, const Tensor& value, bool grouped) {
   std::optional<Shape> batch = batch_of(query);
   for (const Tensor& x : {key, value}) {
@@ -146,7 +146,7 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
     node->saved.value.save(in.value);
     if (in.mask.defined()) node->saved.mask.save(in.mask);
   }
-  return (grouped ? reshape(out, shape) : out).to(dtype);
+  return (grouped ? as_result(reshape(out, shape)) : out).to(dtype);
 }
 
 }  // namespace tapegrad

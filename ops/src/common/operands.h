@@ -38,6 +38,9 @@ inline Tensor to_compute_dtype(const Tensor& x, DType dtype) {
   return x.defined() ? x.to(compute_dtype(dtype)) : x;
 }
 
+/// For a view of an op's own temporary. Made under NoGradGuard, a view would refuse tracked writes.
+inline Tensor as_result(const Tensor& view) { return view.requires_grad() ? view : view.detach(); }
+
 /// Throws ShapeError if the argument called `name` is defined and has another shape.
 inline void check_shape_if_defined(const char* name, const Tensor& x, const Shape& needed) {
   if (x.defined() && x.shape() != needed) {

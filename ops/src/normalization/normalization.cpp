@@ -332,7 +332,7 @@ Tensor group_norm(const Tensor& x, int64_t num_groups, const Tensor& weight, con
   for (Tensor* parameter : {&in.weight, &in.bias}) {
     if (parameter->defined()) *parameter = reshape(*parameter, channels + Shape{1});
   }
-  return reshape(normalize_last_axes(RowNorm::Group, in, 2, options.eps), x.shape());
+  return as_result(reshape(normalize_last_axes(RowNorm::Group, in, 2, options.eps), x.shape()));
 }
 
 Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& running_var,

@@ -62,7 +62,7 @@ Tensor normalize(const Tensor& x, const NormalizeOptions& options) {
   const auto& [p, axes, eps] = options;
   if (!(p > 0)) fail<ValueError>("p is ", p, "; pass a number above zero, or infinity");
   check_least_norm(eps);
-  if (x.ndim() == 0) return reshape(normalize(reshape(x, {1}), options), {});
+  if (x.ndim() == 0) return as_result(reshape(normalize(reshape(x, {1}), options), {}));
   const DType dtype = float_if_integral(x.dtype());
   const Tensor values = as_vectors(x, dtype, is_recorded({x}));
   const Tensor divisors = quick_divisors(values, axes, p, eps, 2);

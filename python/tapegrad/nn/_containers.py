@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from types import MappingProxyType
 from typing import Any, TypeVar, overload
 
 from tapegrad import errors
@@ -19,12 +20,28 @@ class _Numbered(Module):
     """Children that are named "0", "1" and so on."""
 
     _layer_count: int
+    # By position, the names that `add_module` gave instead.
+    _layer_names: Mapping[int, str] = MappingProxyType({})
 
     def append(self, layer: _Child) -> _Child:
         """Adds a module at the end, and returns it."""
         self.register_module(str(self._layer_count), _checked(self, layer))
         self._layer_count += 1
         return layer
+
+    def add_module(self, name: str, child: Module) -> None:
+        """Adds a module at the end under this name, or replaces the one that has it."""
+        is_new, position = not isinstance(vars(self).get(name), Module), self._layer_count
+        is_renamed = is_new and name != str(position)
+        if is_renamed and (name.isdigit() or isinstance(self, ModuleList)):
+            raise errors.ValueError(
+                f"{type(self).__name__}: the name is '{name}', but the next position is "
+                f"{position}; call append"
+            )
+        super().add_module(name, child)
+        if is_renamed:
+            self._layer_names = {**self._layer_names, position: name}
+        self._layer_count += is_new
 
     def __len__(self) -> int:
         return self._layer_count
@@ -33,11 +50,11 @@ class _Numbered(Module):
         return iter(_layers_of(self))
 
     def __setitem__(self, position: int, layer: Module) -> None:
-        setattr(self, str(_position(self, position)), _checked(self, layer))
+        setattr(self, _name_at(self, _position(self, position)), _checked(self, layer))
 
 
 class Sequential(_Numbered):
-    """Applies layers in turn. They are named "0", "1" and so on."""
+    """Applies layers in turn. They are named "0", "1" and so on, unless `add_module` names one."""
 
     def __init__(self, *layers: Module) -> None:
         self._layer_count = 0
@@ -48,7 +65,7 @@ class Sequential(_Numbered):
         chosen = range(self._layer_count)[position]
         if isinstance(chosen, range):
             return [self[i] for i in chosen]
-        layer: Module = getattr(self, str(chosen))
+        layer: Module = getattr(self, _name_at(self, chosen))
         return layer
 
     def forward(self, x: Any) -> Any:
@@ -186,8 +203,13 @@ def _checked(container: Module, child: _Child) -> _Child:
     return checked_child(type(container).__name__, container, child)
 
 
+def _name_at(container: _Numbered, position: int) -> str:
+    return container._layer_names.get(position) or str(position)
+
+
 def _layers_of(container: _Numbered) -> list[Module]:
-    return [getattr(container, str(i)) for i in range(container._layer_count)]
+    names = container._layer_names
+    return [getattr(container, names.get(i) or str(i)) for i in range(container._layer_count)]
 
 
 def _position(container: _Numbered, position: int) -> int:

@@ -71,8 +71,11 @@ class Module:
         return child
 
     def add_module(self, name: str, child: Module) -> None:
-        """`register_module`, under PyTorch's other name."""
-        self.register_module(name, child)
+        """Adds a child, or replaces the one of that name. A `Sequential` runs it last."""
+        _check_name("add_module", name)
+        if hasattr(self, name) and not isinstance(getattr(self, name), Module | None):
+            raise errors.ValueError(f"add_module: the name '{name}' is taken; choose another")
+        self.register_module(name, checked_child("add_module", self, child))
 
     def get_submodule(self, path: str) -> Module:
         """The module at a dotted path such as "blocks.0.mlp"."""
@@ -177,10 +180,10 @@ class Module:
         for name, value in vars(self).items():
             if isinstance(value, Module):
                 below += value._tensor_slots(f"{prefix}{name}.")
-                _check_name("module", name)
+                _check_name("register_module", name)
             elif isinstance(value, Tensor) and name in roles:
                 is_parameter, is_saved = roles[name] == "parameter", roles[name] != "unsaved buffer"
-                _check_name("parameter" if is_parameter else "buffer", name)
+                _check_name("register_parameter" if is_parameter else "register_buffer", name)
                 own.append(TensorSlot(prefix + name, is_parameter, value, is_saved))
         return own + below
 
@@ -238,10 +241,10 @@ def _is_added(module: Module, path: str) -> bool:
     return name not in vars(owner).get("_slot_names", [name])
 
 
-def _check_name(kind: str, name: str) -> None:
+def _check_name(op: str, name: str) -> None:
     if not name or "." in name:
         raise errors.ValueError(
-            f"register_{kind}: the name is '{name}'; it needs at least one character and no dot"
+            f"{op}: the name is '{name}'; it needs at least one character and no dot"
         )
 
 

@@ -4,6 +4,7 @@
 #include <tapegrad/autograd.h>
 #include <tapegrad/convolution.h>
 #include <tapegrad/creation.h>
+#include <tapegrad/maths.h>
 #include <tapegrad/random.h>
 #include <tapegrad/views.h>
 
@@ -258,6 +259,42 @@ TEST(WindowAccuracy, AMeanSurvivesASumThatOverflows) {
   EXPECT_TRUE(
       has_values(tg::avg_pool2d(tg::reshape(x, {1, 1, 4}), {1, 2}), {DBL_MAX, DBL_TRUE_MIN}));
   EXPECT_TRUE(has_values(tg::avg_pool1d(tg::reshape(x, {1, 4}), 2), {DBL_MAX, DBL_TRUE_MIN}));
+}
+
+TEST(WindowAccuracy, WideBFloat16ConvolutionsRoundTheFloat64ResultOnce) {
+  tg::manual_seed(5);
+  const auto draw = [](int64_t least, int64_t most) {
+    return tg::randint(least, most + 1, {}).item<int64_t>();
+  };
+  for (int trial = 0; trial < 12; ++trial) {
+    SCOPED_TRACE(trial);
+    const int64_t groups = draw(1, 2), in = draw(64, 70), out = draw(64, 70);
+    const Size2d stride(draw(1, 2), draw(1, 3)), padding(draw(0, 2), draw(0, 2));
+    const Size2d dilation(draw(1, 2), draw(1, 2));
+    const bool transposed = trial % 3 == 1, same = trial % 3 == 2;
+    const std::vector<Tensor> operands = {
+        small_integers({draw(2, 4), groups * in, draw(15, 22), draw(15, 22)}, DType::Float64),
+        small_integers({groups * (transposed ? in : out), transposed ? out : in, draw(1, 4), 3},
+                       DType::Float64),
+        small_integers({groups * out}, DType::Float64)};
+    const auto result_and_gradients = [&](DType dtype) {
+      std::vector<Tensor> x;
+      for (const Tensor& operand : operands)
+        x.push_back(operand.detach().to(dtype).requires_grad_());
+      const Tensor y = transposed ? tg::conv_transpose2d(x[0], x[1], x[2],
+                                                         {stride, padding, 0, groups, dilation})
+                       : same     ? tg::conv2d(x[0], x[1], x[2], {1, 0, dilation, groups, true})
+                              : tg::conv2d(x[0], x[1], x[2], {stride, padding, dilation, groups});
+      const Tensor weights = tg::remainder(tg::arange(y.numel()), 7) - 3;
+      y.backward(tg::reshape(weights, y.shape()).to(dtype));
+      return std::vector{y.detach(), x[0].grad(), x[1].grad(), x[2].grad()};
+    };
+    const std::vector<Tensor> exact = result_and_gradients(DType::Float64);
+    const std::vector<Tensor> found = result_and_gradients(DType::BFloat16);
+    for (size_t i = 0; i < exact.size(); ++i) {
+      EXPECT_TRUE(tg::array_equal(found[i], exact[i].to(DType::BFloat16))) << i;
+    }
+  }
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include <tapegrad/autograd.h>
 #include <tapegrad/gradcheck.h>
+#include <tapegrad/modes.h>
 #include <tapegrad/views.h>
 
 #include <cmath>
@@ -100,6 +101,21 @@ TEST_P(OpTable, MatchesItsReferenceInEveryDTypeAndLayout) {
         if (!row.is_view) result.at(tg::Ellipsis) = 1;
       }
       EXPECT_TRUE(all_identical(operands, drawn)) << "an operand changed";
+    }
+  });
+}
+
+TEST_P(OpTable, AResultMadeWithoutRecordingTakesATrackedWrite) {
+  if (row.is_view) return;
+  for_each_draw(row.samples, only(DType::Float32), [&](const Sample&, const Tensors& drawn, DType) {
+    const Tensors results = [&] {
+      const tg::NoGradGuard no_grad;
+      return row.call.run(copies(drawn, kLayouts[0])).list;
+    }();
+    for (const Tensor& result : results) {
+      if (result.dtype() != DType::Float32) continue;
+      result += tg::ones({}).requires_grad_();
+      EXPECT_TRUE(result.requires_grad());
     }
   });
 }

@@ -8,6 +8,7 @@
 
 #include "ops/src/common/float_arrays.h"
 #include "ops/src/convolution/kernels/convolution.h"
+#include "ops/src/convolution/kernels/patches.h"
 #include "ops/src/convolution/kernels/sweep.h"
 #include "ops/src/convolution/kernels/window_loops.h"
 #include "ops/src/linalg/kernels/gemm.h"
@@ -272,6 +273,27 @@ Tensor weights_by_dots(const Tensor& grad, const Tensor& x, const Convolution& c
   return out;
 }
 
+/// As one part.
+Tensor weights_by_patches(const Tensor& grad, const Tensor& x, const Convolution& c) {
+  const int64_t filter = c.in_channels * c.taps;
+  Tensor sums = filled({1, c.groups * c.out_channels * filter}, 0, DType::Float32);
+  PatchTile::for_each(c, PatchTile::Order::InTurn, [&](const PatchTile& tile) {
+    const Scratch<uint16_t> results(c.out_channels * tile.columns());
+    const Scratch<uint16_t> patches(filter * tile.columns());
+    tile.load_results(results.data(), elements<uint16_t>(grad));
+    tile.load_patches(patches.data(), elements<uint16_t>(x));
+    gemm<float>({.rows = c.out_channels,
+                 .columns = filter,
+                 .depth = tile.columns(),
+                 .a = {results.data(), tile.columns(), 1, DType::BFloat16},
+                 .b = {patches.data(), 1, tile.columns(), DType::BFloat16},
+                 .out = elements<float>(sums) + tile.group() * c.out_channels * filter,
+                 .out_row_step = filter,
+                 .accumulate = true});
+  });
+  return sums;
+}
+
 }  // namespace
 
 Tensor conv2d_weight_grad(const Tensor& grad, const Tensor& x, const Shape& weight_shape,
@@ -287,7 +309,8 @@ Tensor conv2d_weight_grad(const Tensor& grad, const Tensor& x, const Shape& weig
   const WindowLoops loops = WindowLoops::of(x.dtype());
   const Tensor grads = as_contiguous(grad);
   const Tensor images = as_contiguous(x);
-  const Tensor parts = c.out_channels <= std::max<int64_t>(loops.lanes / 2, 2)
+  const Tensor parts = suits_patches(c, x.dtype()) ? weights_by_patches(grads, images, c)
+                       : c.out_channels <= std::max<int64_t>(loops.lanes / 2, 2)
                            ? weights_by_dots(grads, images, c, loops)
                            : WeightsByProducts(c, loops).run(grads, images);
   const Tensor sums = parts.size(0) == 1 ? parts : sum_of_parts(parts);

@@ -2,7 +2,6 @@
 
 #include <tapegrad/nn/module.h>
 
-#include <bit>
 #include <concepts>
 #include <functional>
 #include <memory>
@@ -27,9 +26,8 @@ class ModuleList : public Module {
 
   template <class Child>
   auto& append(Child child) {
-    items_.reserve(std::bit_ceil(items_.size() + 1));
-    const auto added = shared(std::move(child));
-    items_.push_back(&add_child(std::to_string(items_.size()), added, detail::ChildUse::Name));
+    const auto added = detail::shared_module(std::move(child));
+    add_module(std::to_string(items_.size()), added);
     return *added;
   }
 
@@ -40,7 +38,7 @@ class ModuleList : public Module {
   /// The module at `position`, which must be a `Wanted`.
   template <std::derived_from<Module> Wanted = Layer>
   Wanted& at(int64_t position) const {
-    return checked_cast<Wanted>(std::to_string(position), (*this)[position]);
+    return detail::module_cast<Wanted>(std::to_string(position), (*this)[position]);
   }
 
   /// All of them, for a loop.
@@ -53,7 +51,9 @@ class ModuleList : public Module {
   }
 
  private:
-  std::vector<const std::shared_ptr<Module>*> items_;
+  void add_child_by_name(const std::string& name, std::shared_ptr<Module> child) override;
+
+  std::vector<const detail::ModuleEntry*> items_;
 };
 
 /// Modules by name, in the order of insertion.
@@ -61,7 +61,7 @@ class ModuleDict : public Module {
  public:
   template <class Child>
   auto& insert(const std::string& name, Child child) {
-    const auto added = shared(std::move(child));
+    const auto added = detail::shared_module(std::move(child));
     add_module(name, added);
     return *added;
   }

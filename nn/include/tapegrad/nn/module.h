@@ -14,13 +14,43 @@
 #include <utility>
 #include <vector>
 
+namespace tapegrad::nn {
+
+class Layer;
+class Module;
+
+}  // namespace tapegrad::nn
+
+// These are not members, which would hide users' own names inside their modules.
 namespace tapegrad::detail {
 
 struct ModuleAccess;
 struct ModuleEntry;
 
-/// How a module's code reaches a child, which decides what may replace it.
-enum class ChildUse { Reference, Name, LayerByName };
+template <class Child>
+std::shared_ptr<Child> shared_module(Child child) {
+  return std::make_shared<Child>(std::move(child));
+}
+template <class Child>
+std::shared_ptr<Child> shared_module(std::shared_ptr<Child> child) {
+  return child;
+}
+
+[[noreturn]] void refuse_class(const std::string& name, const nn::Module& found,
+                               const std::type_info& wanted);
+
+template <class Wanted>
+Wanted& module_cast(const std::string& name, nn::Module& found) {
+  auto* wanted = dynamic_cast<Wanted*>(&found);
+  if (wanted == nullptr) refuse_class(name, found, typeid(Wanted));
+  return *wanted;
+}
+
+nn::Module& submodule(const nn::Module& root, const std::string& path);
+/// The child at `path` if `child` can take its place in memory, so that references hold; or null.
+nn::Module* child_to_overwrite(const nn::Module& root, const std::string& path,
+                               const nn::Module& child);
+void replace_child(nn::Module& root, const std::string& path, std::shared_ptr<nn::Module> child);
 
 }  // namespace tapegrad::detail
 
@@ -47,8 +77,6 @@ struct LoadResult {
   /// The state's names, less the prefix, that were not used.
   std::vector<std::string> unexpected = {};
 };
-
-class Layer;
 
 /// A tree of named parameters, buffers and child modules. It owns what is registered, and hands
 /// back references that stay valid when it is moved. It cannot be copied.
@@ -84,7 +112,7 @@ class Module {
   /// Shares `child` with its other owners.
   template <std::derived_from<Module> Child>
   Child& register_module(const std::string& name, const std::shared_ptr<Child>& child) {
-    add_child(name, child, detail::ChildUse::Reference);
+    add_child(name, child);
     return *child;
   }
 
@@ -92,13 +120,13 @@ class Module {
   /// no reference to it is kept, a module of any class may replace it.
   template <class Child>
   void add_module(const std::string& name, Child child) {
-    add_child(name, shared(std::move(child)), detail::ChildUse::Name);
+    add_child_by_name(name, detail::shared_module(std::move(child)));
   }
 
   /// The module at a dotted path such as "blocks.0.mlp", which must be a `Wanted`.
   template <std::derived_from<Module> Wanted = Layer>
   Wanted& get_submodule(const std::string& path) const {
-    return checked_cast<Wanted>(path, submodule(path));
+    return detail::module_cast<Wanted>(path, detail::submodule(*this, path));
   }
 
   /// Puts `child` at a dotted path. In a container, or after `add_module`, the old child is let go.
@@ -107,16 +135,16 @@ class Module {
   template <std::derived_from<Module> Child>
   Child& replace_module(const std::string& path, Child child) {
     if constexpr (std::is_nothrow_move_constructible_v<Child>) {
-      if (auto* old = dynamic_cast<Child*>(child_to_overwrite(path, child))) {
+      if (auto* old = dynamic_cast<Child*>(detail::child_to_overwrite(*this, path, child))) {
         std::destroy_at(old);
         return *std::construct_at(old, std::move(child));
       }
     }
-    return replace_module(path, shared(std::move(child)));
+    return replace_module(path, detail::shared_module(std::move(child)));
   }
   template <std::derived_from<Module> Child>
   Child& replace_module(const std::string& path, const std::shared_ptr<Child>& child) {
-    replace_child(path, child);
+    detail::replace_child(*this, path, child);
     return *child;
   }
 
@@ -169,35 +197,10 @@ class Module {
 
  private:
   friend struct detail::ModuleAccess;
-  friend class ModuleDict;
-  friend class ModuleList;
-  friend class Sequential;
 
-  template <std::derived_from<Module> Child>
-  static std::shared_ptr<Child> shared(Child child) {
-    return std::make_shared<Child>(std::move(child));
-  }
-  template <std::derived_from<Module> Child>
-  static std::shared_ptr<Child> shared(std::shared_ptr<Child> child) {
-    return child;
-  }
-
-  template <class Wanted>
-  static Wanted& checked_cast(const std::string& name, Module& found) {
-    auto* wanted = dynamic_cast<Wanted*>(&found);
-    if (wanted == nullptr) refuse_class(name, found, typeid(Wanted));
-    return *wanted;
-  }
-  [[noreturn]] static void refuse_class(const std::string& name, const Module& found,
-                                        const std::type_info& wanted);
-
-  Module& submodule(const std::string& path) const;
-  /// The child at `path` if `child` can take its place in memory, so that references hold; or null.
-  Module* child_to_overwrite(const std::string& path, const Module& child) const;
-  void replace_child(const std::string& path, std::shared_ptr<Module> child);
-  /// The result follows replacements.
-  const std::shared_ptr<Module>& add_child(const std::string& name, std::shared_ptr<Module> child,
-                                           detail::ChildUse use);
+  /// What `add_module` does. A container also gives the child a position.
+  virtual void add_child_by_name(const std::string& name, std::shared_ptr<Module> child);
+  void add_child(const std::string& name, std::shared_ptr<Module> child);
   detail::ModuleEntry& add_entry(detail::ModuleEntry entry);
 
   std::vector<std::unique_ptr<detail::ModuleEntry>> entries_;
@@ -212,7 +215,7 @@ class Layer : public Module {
   Tensor operator()(const Tensor& x) { return forward(x); }
 };
 
-/// Applies layers in turn. They are named "0", "1" and so on.
+/// Applies layers in turn. They are named "0", "1" and so on, unless `add_module` names one.
 class Sequential : public Layer {
  public:
   Sequential() = default;
@@ -224,12 +227,10 @@ class Sequential : public Layer {
   /// Adds a layer, or a `std::shared_ptr` to one, at the end. Returns a reference to it.
   template <class LayerType>
   auto& append(LayerType layer) {
-    layers_.reserve(std::bit_ceil(layers_.size() + 1));
-    const auto added = shared(std::move(layer));
+    const auto added = detail::shared_module(std::move(layer));
     static_assert(std::derived_from<std::remove_reference_t<decltype(*added)>, Layer>,
                   "a Sequential chains Layers; keep other modules in a ModuleList");
-    const std::string name = std::to_string(layers_.size());
-    layers_.push_back(&add_child(name, added, detail::ChildUse::LayerByName));
+    add_module(std::to_string(layers_.size()), added);
     return *added;
   }
 
@@ -241,7 +242,9 @@ class Sequential : public Layer {
   Tensor forward(const Tensor& x) override;
 
  private:
-  std::vector<const std::shared_ptr<Module>*> layers_;
+  void add_child_by_name(const std::string& name, std::shared_ptr<Module> child) override;
+
+  std::vector<const detail::ModuleEntry*> layers_;
 };
 
 }  // namespace tapegrad::nn

@@ -4,6 +4,7 @@
 
 #include "ops/src/common/float_arrays.h"
 #include "ops/src/convolution/kernels/overlap_add.h"
+#include "ops/src/convolution/kernels/patches.h"
 
 namespace tapegrad::kernels {
 namespace {
@@ -256,11 +257,18 @@ Tensor convolve(Direction direction, const Shape& shape, const Tensor& x, const 
     return out;
   }
   const Convolution c(direction == Direction::Forward ? x.shape() : shape, weight.shape(), options);
-  if (direction == Direction::Transposed && multiplies_first(c)) {
+  if (suits_patches(c, x.dtype()) && direction == Direction::Forward) {
+    convolve_patches(c, out, as_contiguous(x), as_contiguous(weight), starts);
+  } else if (suits_patches(c, x.dtype())) {
+    const Tensor sums = allocate(shape, DType::Float32);
+    fill_with_bias(sums, starts);
+    add_transposed_patches(c, sums, as_contiguous(x), as_contiguous(weight));
+    copy(out, sums);
+  } else if (direction == Direction::Transposed && multiplies_first(c)) {
     multiply_then_add(c, out, x, weight, starts);
-    return out;
+  } else {
+    Convolver(c, direction, x.dtype()).run(out, as_contiguous(x), as_contiguous(weight), starts);
   }
-  Convolver(c, direction, x.dtype()).run(out, as_contiguous(x), as_contiguous(weight), starts);
   return out;
 }
 

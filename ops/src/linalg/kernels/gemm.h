@@ -82,6 +82,16 @@ struct Product {
   bool conjugate_b = false;
 };
 
+/// Whether this CPU multiplies BFloat16 matrices two terms at a time: see gemm_pairs-inl.h.
+inline bool multiplies_pairs() {
+#ifdef __x86_64__
+  // Only AMD's CPUs run the instruction as fast as one multiply-add.
+  return __builtin_cpu_supports("avx512bf16") && __builtin_cpu_is("amd");
+#else
+  return false;
+#endif
+}
+
 /// Computes the product, on several threads if that pays.
 template <class T>
 void gemm(const Product<T>& product);

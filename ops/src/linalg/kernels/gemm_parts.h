@@ -36,17 +36,11 @@ struct SkinnyKernels {
 
 /// Whether `by_panels` multiplies these operands two terms at a time: see gemm_pairs-inl.h.
 template <class T>
-bool suits_pairs([[maybe_unused]] const Product<T>& p) {
-#ifdef __x86_64__
+bool suits_pairs(const Product<T>& p) {
   const auto suits = [](const AnyMatrix& m) {
     return m.dtype == DType::BFloat16 && (m.row_step == 1 || m.column_step == 1);
   };
-  // Only AMD's CPUs run the instruction as fast as one multiply-add.
-  return suits(p.a) && suits(p.b) && __builtin_cpu_supports("avx512bf16") &&
-         __builtin_cpu_is("amd");
-#else
-  return false;
-#endif
+  return suits(p.a) && suits(p.b) && multiplies_pairs();
 }
 
 /// Where sums go, and what they are added to first, if anything.
