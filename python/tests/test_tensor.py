@@ -171,9 +171,8 @@ def test_every_function_of_the_cpp_headers_is_in_python():
     declared = set()
     for header in ROOT.glob("*/include/tapegrad/**/*.h"):
         if not {"detail", "distributed"} & set(header.relative_to(ROOT).parts):
-            text = re.sub(
-                r"namespace detail \{.*?// namespace detail", "", header.read_text(), flags=re.S
-            )
+            internal = r"namespace ((?:tapegrad::)?detail) \{.*?// namespace \1"
+            text = re.sub(internal, "", header.read_text(), flags=re.S)
             declared |= set(re.findall(r"^(?:\[\[nodiscard]] )?[\w:<>&]+ (\w+)\(", text, re.M))
     assert len(declared) > 200
     places = tg, tg.nn, tg.nn.init, tg.optim
