@@ -60,7 +60,7 @@ Ties::Ties(const std::vector<SlotLoad>& loads) {
     groups_.back().loads.push_back(single.loads[0]);
   }
   // Back into the module's order, for messages.
-  for (Group& group : groups_) std::ranges::sort(group.loads);
+  for (Group& group : groups_) std::ranges::sort(group.loads, std::less());
 }
 
 const Ties::Group* Ties::group_of(const Tensor& x) const {
