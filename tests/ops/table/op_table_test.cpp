@@ -1,6 +1,7 @@
 #include "tests/ops/table/op_table.h"
 
 #include <tapegrad/autograd.h>
+#include <tapegrad/creation.h>
 #include <tapegrad/gradcheck.h>
 #include <tapegrad/modes.h>
 #include <tapegrad/views.h>
