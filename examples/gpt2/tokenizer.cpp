@@ -149,7 +149,7 @@ void Tokenizer::add_whole_tokens(std::vector<Json> tokens) {
     const int64_t id = checked_id(text_of(token), token.at("id"));
     bytes_[id] = text_of(token);
     std::string choice = Pattern::literal(text_of(token));
-    if (field(token, "single_word", false)) choice = kNotAfterWord + choice.append(kNotBeforeWord);
+    if (field(token, "single_word", false)) choice.insert(0, kNotAfterWord).append(kNotBeforeWord);
     if (field(token, "lstrip", false)) strip_before_.insert(id);
     if (field(token, "rstrip", false)) choice += "[" + kSpace + "]*";
     expression += (expression.empty() ? "" : "|") + choice + "(*MARK:" + std::to_string(id) + ")";

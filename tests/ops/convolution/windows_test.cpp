@@ -279,6 +279,7 @@ TEST(WindowAccuracy, WideBFloat16ConvolutionsRoundTheFloat64ResultOnce) {
         small_integers({groups * out}, DType::Float64)};
     const auto result_and_gradients = [&](DType dtype) {
       std::vector<Tensor> x;
+      x.reserve(operands.size());
       for (const Tensor& operand : operands)
         x.push_back(operand.detach().to(dtype).requires_grad_());
       const Tensor y = transposed ? tg::conv_transpose2d(x[0], x[1], x[2],
