@@ -249,7 +249,10 @@ TEST_F(RowGradients, StayRowsAndOwnTheirIndicesAndValues) {
 
 TEST_F(RowGradients, CostTheSameInATableOfAnySize) {
   const auto bytes_for = [](int64_t rows) {
-    const Tensor table = tg::empty({rows, 4}).requires_grad_();
+    const Tensor table = tg::empty({rows, 4});
+    // A sum that meets a stray NaN is done again, with more memory.
+    table.at(Slice(0, 10'000)) = 1;
+    table.requires_grad_();
     const int64_t before = tg::memory_stats().total_bytes;
     tg::sum(tg::index_select(table, tg::tensor({1, 9'000, 1}))).backward();
     EXPECT_TRUE(tg::row_grad(table).has_value());
