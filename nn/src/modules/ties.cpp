@@ -5,22 +5,14 @@
 
 #include <algorithm>
 #include <functional>
-#include <utility>
 
+#include "tensor/src/core/addresses.h"
 #include "tensor/src/core/raw.h"
 #include "tensor/src/diagnostics/fail.h"
 #include "tensor/src/loops/copy.h"
 
 namespace tapegrad {
 namespace {
-
-/// For a tensor that is not empty.
-std::pair<const std::byte*, const std::byte*> address_range(const Tensor& x) {
-  const OffsetRange range = offset_range(layout_of(x));
-  const int64_t size = element_size(x.dtype());
-  const std::byte* start = bytes_of(x) - layout_of(x).offset * size;
-  return {start + range.lowest * size, start + (range.highest + 1) * size};
-}
 
 bool has_same_elements(const Tensor& a, const Tensor& b) {
   return bytes_of(a) == bytes_of(b) && a.dtype() == b.dtype() && a.shape() == b.shape() &&
@@ -48,7 +40,7 @@ Ties::Ties(const std::vector<SlotLoad>& loads) {
   std::vector<Group> singles;
   for (const SlotLoad& load : loads) {
     if (load.target.numel() == 0) continue;
-    const auto [begin, end] = address_range(load.target);
+    const auto [begin, end] = addresses_of(load.target);
     singles.push_back({begin, end, {&load}});
   }
   std::ranges::sort(singles, std::less(), &Group::begin);
@@ -65,7 +57,7 @@ Ties::Ties(const std::vector<SlotLoad>& loads) {
 
 const Ties::Group* Ties::group_of(const Tensor& x) const {
   if (x.numel() == 0) return nullptr;
-  const auto [begin, end] = address_range(x);
+  const auto [begin, end] = addresses_of(x);
   const auto found = std::ranges::upper_bound(groups_, begin, std::less(), &Group::end);
   return found != groups_.end() && found->begin < end ? &*found : nullptr;
 }
@@ -128,12 +120,13 @@ std::vector<const SlotLoad*> Ties::Group::distinct_loads() const {
 }
 
 Tensor Ties::Group::new_scratch(const Tensor& like, DType dtype) const {
-  return allocate({(end - begin) / element_size(like.dtype())}, dtype);
+  return allocate({static_cast<int64_t>(end - begin) / element_size(like.dtype())}, dtype);
 }
 
 Tensor Ties::Group::place_of(const Tensor& target, const Tensor& scratch) const {
   Layout layout = layout_of(target);
-  layout.offset = (bytes_of(target) - begin) / element_size(target.dtype());
+  const uintptr_t bytes = reinterpret_cast<uintptr_t>(bytes_of(target)) - begin;
+  layout.offset = static_cast<int64_t>(bytes) / element_size(target.dtype());
   return alias(scratch, layout);
 }
 

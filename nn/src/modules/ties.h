@@ -2,7 +2,7 @@
 
 #include <tapegrad/errors.h>
 
-#include <cstddef>
+#include <cstdint>
 #include <vector>
 
 #include "nn/src/modules/slot_load.h"
@@ -32,8 +32,8 @@ class Ties {
  private:
   /// Targets whose ranges of addresses overlap.
   struct Group {
-    const std::byte* begin;
-    const std::byte* end;
+    uintptr_t begin;
+    uintptr_t end;
     std::vector<const SlotLoad*> loads = {};
 
     /// The loads that have an entry, for the first target with each layout.

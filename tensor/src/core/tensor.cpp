@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <utility>
 
+#include "tensor/src/core/addresses.h"
 #include "tensor/src/core/dtypes.h"
 #include "tensor/src/core/raw_access.h"
 #include "tensor/src/core/tensor_impl.h"
@@ -12,19 +13,6 @@
 
 namespace tapegrad {
 namespace {
-
-struct AddressRange {
-  uintptr_t begin;
-  uintptr_t end;
-};
-
-AddressRange addresses_of(const Tensor& x) {
-  const OffsetRange offsets = offset_range(layout_of(x));
-  const auto address = [&](int64_t offset) {
-    return reinterpret_cast<uintptr_t>(impl(x).storage->data + offset * element_size(x.dtype()));
-  };
-  return {address(offsets.lowest), address(offsets.highest + 1)};
-}
 
 void free_tensor(TensorImpl* tensor) noexcept {
   if (tensor->history.node != nullptr || tensor->history.slot != nullptr) release(tensor->history);
@@ -91,6 +79,14 @@ Tensor alias(const Tensor& x, Layout layout) {
 }
 
 bool is_storage_shared(const Tensor& x) { return impl(x).storage->refs.count() > 1; }
+
+AddressRange addresses_of(const Tensor& x) {
+  const OffsetRange offsets = offset_range(layout_of(x));
+  const auto address = [&](int64_t offset) {
+    return reinterpret_cast<uintptr_t>(impl(x).storage->data + offset * element_size(x.dtype()));
+  };
+  return {address(offsets.lowest), address(offsets.highest + 1)};
+}
 
 bool may_share_memory(const Tensor& a, const Tensor& b) {
   const Storage& first = *impl(a).storage;

@@ -7,24 +7,6 @@
 namespace tapegrad::kernels {
 namespace {
 
-/// Along one axis: the windows in which a tap lies in the image, and where it does in window 0.
-struct TapReach {
-  int64_t first;
-  int64_t last;
-  int64_t start;
-};
-
-PoolVector<TapReach> tap_reaches(const Windows& w, int64_t Size2d::*axis) {
-  PoolVector<TapReach> reaches(static_cast<size_t>(w.kernel.*axis));
-  for (int64_t tap = 0; tap < w.kernel.*axis; ++tap) {
-    const int64_t start = tap * w.dilation.*axis - w.padding.*axis;
-    reaches[tap] = {std::max<int64_t>(ceil_div(-start, w.stride.*axis), 0),
-                    std::min(ceil_div(w.input.*axis - start, w.stride.*axis), w.output().*axis),
-                    start};
-  }
-  return reaches;
-}
-
 /// What one tap puts in one row of an image.
 struct TapRun {
   int64_t to;
@@ -51,6 +33,17 @@ PoolVector<TapRun> tap_runs(const Windows& w) {
 }
 
 }  // namespace
+
+PoolVector<TapReach> tap_reaches(const Windows& w, int64_t Size2d::*axis) {
+  PoolVector<TapReach> reaches(static_cast<size_t>(w.kernel.*axis));
+  for (int64_t tap = 0; tap < w.kernel.*axis; ++tap) {
+    const int64_t start = tap * w.dilation.*axis - w.padding.*axis;
+    reaches[tap] = {std::max<int64_t>(ceil_div(-start, w.stride.*axis), 0),
+                    std::min(ceil_div(w.input.*axis - start, w.stride.*axis), w.output().*axis),
+                    start};
+  }
+  return reaches;
+}
 
 void overlap_add(const Tensor& out, const Tensor& taps, const Tensor& bias,
                  const Windows& windows) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <type_traits>
 
+#include "ops/src/convolution/kernels/overlap_add.h"
 #include "ops/src/linalg/kernels/gemm.h"
 #include "tensor/src/core/raw.h"
 #include "tensor/src/loops/half_casts.h"
@@ -61,15 +62,14 @@ PatchTile::PatchTile(const Convolution& c, int64_t first, int64_t columns)
     const bool goes_on = !runs.empty() &&
                          runs.back().in_matrix + runs.back().count == run.in_matrix &&
                          runs.back().in_tensor + runs.back().count * step == run.in_tensor;
-    if (goes_on) runs.back().count += run.count;
-    if (!goes_on && run.count > 0) runs.push_back(run);
+    if (!goes_on) return runs.push_back(run);
+    runs.back().count += run.count;
   };
+  const PoolVector<TapReach> down = tap_reaches(w, &Size2d::height);
+  const PoolVector<TapReach> across = tap_reaches(w, &Size2d::width);
   for (int64_t tap = 0; tap < c.taps; ++tap) {
-    const int64_t top = tap / w.kernel.width * w.dilation.height - w.padding.height;
-    const int64_t left = tap % w.kernel.width * w.dilation.width - w.padding.width;
-    // The windows of a row in which this tap is not in the padding.
-    const int64_t least = std::max<int64_t>(ceil_div(-left, w.stride.width), 0);
-    const int64_t most = ceil_div(w.input.width - left, w.stride.width);
+    const int64_t top = down[tap / w.kernel.width].start;
+    const auto [least, most, left] = across[tap % w.kernel.width];
     for (int64_t done = 0, count = 0; done < columns; done += count) {
       const int64_t image = (first + done) / area(output);
       const int64_t window = (first + done) % area(output);
