@@ -6,9 +6,14 @@ import struct
 from collections.abc import Callable
 from dataclasses import dataclass
 from decimal import Decimal, getcontext
+from fractions import Fraction
+from functools import cache
+from statistics import NormalDist
 
 Function = Callable[[Decimal], Decimal]
 PI = Decimal("3.14159265358979323846264338327950288419716939937510")
+DIGAMMA_ROOT = Decimal("1.4616321449683623412626595423257213284681962040064")
+HALF = Decimal("0.5")
 NODES = 160
 ROUNDS = 30
 
@@ -59,6 +64,64 @@ def atan(x: Decimal) -> Decimal:
     return sum((x * (-x * x) ** k / (2 * k + 1) for k in range(40)), Decimal(0))
 
 
+def erfc_excess(v: Decimal) -> Decimal:
+    """((1 + 2 x) exp(x^2) erfc(x) - 1) / w, for the x that makes w = (v + 1) / 2."""
+    w = (v + 1) / 2
+    x = unfolded(w)
+    return ((1 + 2 * x) * 2 * scaled_tail(x * Decimal(2).sqrt()) - 1) / w
+
+
+def erfinv_at_depth(w: Decimal) -> Decimal:
+    """erfinv(x) for w = -log(1 - x^2), by Newton's method."""
+    x = (1 - (-w).exp()).sqrt()
+    y = Decimal(-NormalDist().inv_cdf(float((1 - x) / 2)) / math.sqrt(2))
+    for _ in range(2):
+        y -= (erf(y) - x) * PI.sqrt() / 2 * (y * y).exp()
+    return y
+
+
+def erfinv_growth(w: Decimal) -> Decimal:
+    return (erfinv_at_depth(w) / (1 - (-w).exp()).sqrt() - PI.sqrt() / 2) / w
+
+
+@cache
+def bernoulli(n: int) -> Fraction:
+    earlier = sum((math.comb(n + 1, k) * bernoulli(k) for k in range(n)), Fraction(0))
+    return -earlier / (n + 1) if n else Fraction(1)
+
+
+def stirling_remainder(x: Decimal) -> Decimal:
+    """lgamma(x) less (x - 1/2) log(x) - x + log(2 pi) / 2, for a large x."""
+    terms = ((bernoulli(n) / (n * (n - 1)), x ** (1 - n)) for n in range(2, 60, 2))
+    return sum((b.numerator * power / b.denominator for b, power in terms), Decimal(0))
+
+
+def stirling(x: Decimal) -> Decimal:
+    return (x - HALF) * x.ln() - x + (2 * PI).ln() / 2
+
+
+def lgamma(x: Decimal) -> Decimal:
+    rising = math.prod((x + k for k in range(100)), start=Decimal(1))
+    return stirling(x + 100) + stirling_remainder(x + 100) - rising.ln()
+
+
+def derivative(f: Function) -> Function:
+    step = Decimal("1e-20")
+    return lambda x: (f(x + step) - f(x - step)) / (2 * step)
+
+
+digamma = derivative(lgamma)
+trigamma = derivative(digamma)
+
+
+def digamma_rest(x: Decimal) -> Decimal:
+    return digamma(x) / (x - DIGAMMA_ROOT) - 1 / (x * DIGAMMA_ROOT)
+
+
+def unweighted(_: Decimal) -> Decimal:
+    return Decimal(1)
+
+
 @dataclass
 class Fit:
     name: str
@@ -93,6 +156,32 @@ FITS = [
     Fit("kNormalTail", "Q(x) = exp(-x^2 / 2) (1 - w) P(w) for w = x / (3 + x), until it vanishes.",
         lambda w: scaled_tail(unfolded(w)) / (1 - w),
         lambda w: (-unfolded(w) ** 2 / 2).exp() + Decimal("0.01"), 0, (0.83, 0.93), (8, 23)),
+    Fit("kErfc", "erfc(x) = exp(-x^2) (1 + w P(2 w - 1)) / (1 + 2 x), for the same w.",
+        erfc_excess, lambda v: (v + 1) / 2, -1, (0.56, 0.81), (10, 23)),
+    Fit("kErfinv", "erfinv(x) / x = sqrt(pi) / 2 + w P(w - 3), for w = -log(1 - x^2) <= 6.25.",
+        lambda v: erfinv_growth(v + 3), lambda v: (v + 3) / (v / 4 + 2),
+        -3, (3.25, 3.25), (11, 23)),
+    Fit("kErfinvTail", "erfinv(x) = s + P(s - 3.5), for s = sqrt(w) beyond that.",
+        lambda v: erfinv_at_depth((v + 7 * HALF) ** 2) - v - 7 * HALF, unweighted,
+        -1, (0.5, 2.51), (7, 28)),
+    Fit("kLgamma", "lgamma(2 + t) = digamma(2) t + t^2 P(t), for |t| <= 1 / 2.",
+        lambda t: (lgamma(2 + t) / t - digamma(Decimal(2))) / t, abs, -0.5, (0.5, 0.5), (8, 17)),
+    Fit("kStirling", "lgamma(x) = Stirling's formula + P(1 / x^2) / x, from x = 5 / 2.",
+        lambda z: (lgamma(1 / z.sqrt()) - stirling(1 / z.sqrt())) / z.sqrt(), Decimal.sqrt,
+        0, (0.16, 0.16), (4, 12)),
+    Fit("kDigamma", "digamma(x) = (x - r) (1 / (r x) + P(x - 5 / 4)) for its root r, up to 5 / 2.",
+        lambda v: digamma_rest(v + Decimal("1.25")), lambda v: v + Decimal("1.5"),
+        -1.25, (1.25, 1.25), (15, 32)),
+    Fit("kFarDigamma", "digamma(y + 1 / 2) = log(y) + z P(z) for z = 1 / y^2, from y = 2.",
+        lambda z: (digamma(1 / z.sqrt() + HALF) + z.ln() / 2) / z, abs, 0, (0.25, 0.25), (4, 15)),
+    Fit("kFarTrigamma", "trigamma(y + 1 / 2) = (1 + z P(z)) / y for z = 1 / y^2, from y = 5 / 2.",
+        lambda z: (trigamma(1 / z.sqrt() + HALF) / z.sqrt() - 1) / z, abs,
+        0, (0.16, 0.16), (4, 14)),
+    Fit("kSinPi", "sin(pi t) / pi = t + t^3 P(t^2), for |t| <= 1 / 2.",
+        lambda z: PI * PI * alternating_series(PI * PI * z, 3), abs, 0, (0.25, 0.25), (4, 8)),
+    Fit("kCotPi", "pi cot(pi t) = 1 / t + t P(t^2), for |t| <= 1 / 2.",
+        lambda z: (1 / tan_over_angle(PI * PI * z) - 1) / z, Decimal.sqrt,
+        0, (0.25, 0.25), (7, 15)),
 ]  # fmt: skip
 
 

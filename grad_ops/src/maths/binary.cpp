@@ -1,5 +1,8 @@
 #include <tapegrad/maths.h>
 
+#include <array>
+#include <tuple>
+
 #include "grad_ops/src/derivatives/sparse/pattern_step.h"
 #include "grad_ops/src/derivatives/strong_zeros.h"
 #include "grad_ops/src/maths/elementwise.h"
@@ -49,6 +52,57 @@ Tensor min_max_operand_grad(In g, In not_chosen, In tied) {
   return where(not_chosen, 0, where(tied, 0.5 * g, g));
 }
 
+/// `g * (end - start)`, for ends whose difference may not fit.
+Tensor lerp_weight_grad(In g, In start, In end, In /*weight*/) {
+  const Tensor span = end - start;
+  if (is_all_true(isfinite(span))) return g * span;
+  const Tensor scale = where(isfinite(span), 1, 0.5).to(real_dtype(span.dtype()));
+  return g * (end * scale - start * scale) / scale;
+}
+
+using LerpFormula = Tensor (*)(In g, In start, In end, In weight);
+constexpr LerpFormula kLerpFormulas[] = {[](In g, In, In, In weight) { return g * (1 - weight); },
+                                         [](In g, In, In, In weight) { return g * weight; },
+                                         lerp_weight_grad};
+
+/// Sends each input the gradient that its formula, if it has one, makes of the incoming gradient
+/// and the conjugated operands, in the dtype `wide`. The formulas have static storage.
+template <class Formula, size_t kInputs, class... Operands>
+void send_by_formulas(Node& node, BackwardStep& step, const Formula (&formulas)[kInputs],
+                      DType wide, const Operands&... operands) {
+  const Tensor& g = step.grad();
+  std::array<int, kInputs> needed{};
+  std::array<DType, kInputs> sent{};
+  size_t count = 0;
+  // The pass keeps a program for each choice of inputs and dtypes.
+  auto choice = static_cast<size_t>(wide);
+  for (int input = 0; input < int{kInputs}; ++input) {
+    choice *= kDTypeCount;
+    if (!step.needs(input) || formulas[input] == nullptr) continue;
+    // A gradient that is yet to be summed is not rounded.
+    const bool is_final = !thread_state.grad_enabled && step.input_shape(input) == g.shape();
+    sent[count] = is_final ? node.edges()[input]->dtype() : wide;
+    choice += static_cast<size_t>(sent[count]);
+    needed[count++] = input;
+  }
+  const auto for_each_gradient = [&](OnePass::In given, const auto& take) {
+    std::array<Tensor, kInputs + 1> in = {given[0].to(wide)};
+    for (size_t i = 1; i <= kInputs; ++i) in[i] = conj(given[i].to(wide));
+    for (size_t i = 0; i < count; ++i) take(i, std::apply(formulas[needed[i]], in).to(sent[i]));
+  };
+  const auto send = [&](size_t i, Tensor x) { step.send(needed[i], std::move(x)); };
+  const Tensor inputs[] = {g, operands...};
+  if (count == 0 || !is_worth_one_pass(g)) return for_each_gradient(inputs, send);
+  const auto gradients = [&](OnePass::In in) -> TensorList {
+    std::vector<Tensor> all;
+    for_each_gradient(in, [&](size_t, In x) { all.push_back(x); });
+    return all;
+  };
+  Tensor out[kInputs];
+  pass_of(formulas).run(gradients, inputs, {out, count}, static_cast<double>(choice));
+  for (size_t i = 0; i < count; ++i) send(i, std::move(out[i]));
+}
+
 }  // namespace
 
 const BinaryRule kDivideRule{{[](In g, In, In b) { return g / b; }, divisor_slope}};
@@ -63,6 +117,13 @@ const BinaryRule kMinimumRule{
      [](In g, In a, In b) { return min_max_operand_grad(g, b > a, a == b); }}};
 const BinaryRule kAtan2Rule{{[](In g, In y, In x) { return angle_slope(g, x, y); },
                              [](In g, In y, In x) { return angle_slope(g, -y, x); }}};
+const BinaryRule kHypotRule{{leg_slope, [](In g, In a, In b) { return leg_slope(g, b, a); }}};
+const BinaryRule kLogaddexpRule{
+    {share_slope, [](In g, In a, In b) { return share_slope(g, b, a); }}};
+const BinaryRule kXlogyRule{
+    {[](In g, In x, In y) { return g * log(where((x == 0) & (y <= 0), 1, y)); }, ratio_slope}};
+const BinaryRule kCopysignRule{{[](In g, In a, In b) { return g * (sign(a) * copysign(1, b)); }}};
+const BinaryRule kNextafterRule{{[](In g, In, In) { return g; }}};
 
 void BinaryNode::backward(BackwardStep& step) {
   Tensor a = unpack_if_saved(saved.a);
@@ -74,39 +135,20 @@ void BinaryNode::backward(BackwardStep& step) {
   for (Tensor* x : {&a, &b}) {
     if (!x->defined()) *x = kernels::filled({}, number, wide);
   }
-  const Tensor& g = step.grad();
-  // Bool for an input that needs no gradient. One that is yet to be summed is not rounded.
-  DType sent[2] = {DType::Bool, DType::Bool};
-  for (const int input : {0, 1}) {
-    if (!step.needs(input)) continue;
-    const bool is_final = !thread_state.grad_enabled && step.input_shape(input) == g.shape();
-    sent[input] = is_final ? edges()[input]->dtype() : wide;
-  }
-  const auto for_each_gradient = [&](In incoming, In first, In second, const auto& take) {
-    const Tensor in[] = {incoming.to(wide), conj(first.to(wide)), conj(second.to(wide))};
-    for (const int input : {0, 1}) {
-      if (step.needs(input))
-        take(input, rule->formulas[input](in[0], in[1], in[2]).to(sent[input]));
-    }
+  send_by_formulas(*this, step, rule->formulas, wide, a, b);
+}
+
+void LerpNode::backward(BackwardStep& step) {
+  const auto operand = [&](const SavedTensor& x) {
+    return x.was_saved() ? unpack(x) : kernels::filled({}, 0, wide);
   };
-  if (!is_worth_one_pass(g)) {
-    return for_each_gradient(g, a, b, [&](int input, Tensor x) { step.send(input, std::move(x)); });
-  }
-  const auto gradients = [&](OnePass::In in) -> TensorList {
-    std::vector<Tensor> all;
-    for_each_gradient(in[0], in[1], in[2], [&](int, In x) { all.push_back(x); });
-    return all;
-  };
-  // The pass keeps a program for each choice of these dtypes.
-  size_t choice = 0;
-  for (const DType type : {wide, sent[0], sent[1]}) {
-    choice = choice * kDTypeCount + static_cast<size_t>(type);
-  }
-  Tensor out[2];
-  const size_t count = step.needs(0) && step.needs(1) ? 2 : 1;
-  pass_of(rule).run(gradients, {g, a, b}, {out, count}, static_cast<double>(choice));
-  if (step.needs(0)) step.send(0, std::move(out[0]));
-  if (step.needs(1)) step.send(1, std::move(out[count - 1]));
+  send_by_formulas(*this, step, kLerpFormulas, wide, operand(saved.start), operand(saved.end),
+                   operand(saved.weight));
+}
+
+void MakeComplexNode::backward(BackwardStep& step) {
+  if (step.needs(0)) step.send(0, real(step.grad()));
+  if (step.needs(1)) step.send(1, imag(step.grad()));
 }
 
 void AddNode::backward(BackwardStep& step) {

@@ -61,8 +61,12 @@ Tensor angle_slope_by_a(In g, In a, In b) {
   return angle_slope(angle_slope(g, b, a), b, a) - angle_slope(angle_slope(g, a, b), a, b);
 }
 
-/// The base, or 1 for 0^0, whose derivatives would be `0 * inf`.
+/// a, or 1 where both are zero, at which the derivatives of a power or a ratio would be `0 * inf`.
 Tensor base_of(In a, In b) { return where((a == 0) & (b == 0), 1, a); }
+
+Tensor share_slope_by_a(In g, In a, In b) { return share_slope(share_slope(g, a, b), b, a); }
+
+Tensor polygamma_slope_by_x(In g, In x, In order);
 
 /// `log(a)`, and zero where a's `power` of b is level although the logarithm is infinite.
 Tensor log_of_base(In a, In b, In power) {
@@ -119,6 +123,22 @@ const SlopeRule kBaseSlope{
     "pow_grad",
     &kernels::MathsGradKernels::base,
     {{[](In g, In a, In b) { return base_slope(g * b, base_of(a, b), b - 1); }, base_slope_by_b}}};
+const SlopeRule kLegSlope{
+    "hypot_grad",
+    &kernels::MathsGradKernels::leg,
+    {{[](In g, In a, In b) { return leg_slope(angle_slope(g, b, a), b, a); },
+      [](In g, In a, In b) { return -leg_slope(angle_slope(g, a, b), b, a); }}}};
+const SlopeRule kShareSlope{
+    "logaddexp_grad",
+    &kernels::MathsGradKernels::share,
+    {{share_slope_by_a, [](In g, In a, In b) { return -share_slope_by_a(g, a, b); }}}};
+const SlopeRule kRatioSlope{
+    "xlogy_grad",
+    &kernels::MathsGradKernels::ratio,
+    {{[](In g, In a, In b) { return where((a == 0) & (b == 0), 0, g) / base_of(b, a); },
+      [](In g, In a, In b) { return divisor_slope(g, a, base_of(b, a)); }}}};
+const SlopeRule kPolygammaSlope{
+    "digamma_grad", &kernels::MathsGradKernels::polygamma, {{polygamma_slope_by_x}}};
 const SlopeRule kGeluSlope{"gelu_grad", &kernels::MathsGradKernels::gelu, {{gelu_slope_by_x}}};
 const SlopeRule kGeluTanhSlope{
     "gelu_grad", &kernels::MathsGradKernels::gelu_tanh, {{[](In g, In x, In) {
@@ -128,6 +148,10 @@ const SlopeRule kSiluSlope{"silu_grad",
                            &kernels::MathsGradKernels::silu,
                            {{[](In g, In x, In) { return g * gated_curvature(x, 1, 0); }}}};
 
+Tensor polygamma_slope_by_x(In g, In x, In order) {
+  return times_slope(kPolygammaSlope, g, x, order + 1);
+}
+
 }  // namespace
 
 Tensor reciprocal_slope(In g, In y) { return times_slope(kReciprocalSlope, g, y); }
@@ -136,9 +160,16 @@ Tensor complex_arcsine_slope(In g, In x) { return times_slope(kArcsineSlope, g, 
 Tensor divisor_slope(In g, In a, In b) { return times_slope(kDivisorSlope, g, a, b); }
 Tensor angle_slope(In g, In a, In b) { return times_slope(kAngleSlope, g, a, b); }
 Tensor base_slope(In g, In a, In b) { return times_slope(kBaseSlope, g, a, b); }
+Tensor leg_slope(In g, In a, In b) { return times_slope(kLegSlope, g, a, b); }
+Tensor share_slope(In g, In a, In b) { return times_slope(kShareSlope, g, a, b); }
+Tensor ratio_slope(In g, In a, In b) { return times_slope(kRatioSlope, g, a, b); }
 Tensor gelu_slope(In g, In x) { return times_slope(kGeluSlope, g, x); }
 Tensor gelu_tanh_slope(In g, In x) { return times_slope(kGeluTanhSlope, g, x); }
 Tensor silu_slope(In g, In x) { return times_slope(kSiluSlope, g, x); }
+
+Tensor polygamma_slope(In g, In x, int order) {
+  return times_slope(kPolygammaSlope, g, x, kernels::filled({}, order, x.dtype()));
+}
 
 Tensor exponent_slope(In g, In a, In b) {
   const Tensor power = pow(a, b);

@@ -27,6 +27,18 @@ Tensor base_slope(const Tensor& g, const Tensor& a, const Tensor& b);
 /// `g a^b log(a)`, and zero where a power of zero or infinity is level. Made of ordinary ops.
 Tensor exponent_slope(const Tensor& g, const Tensor& a, const Tensor& b);
 
+/// `g a / hypot(a, b)`, and zero at the origin. Two infinities count as equally large.
+Tensor leg_slope(const Tensor& g, const Tensor& a, const Tensor& b);
+
+/// `g exp(a) / (exp(a) + exp(b))`, and zero where both are -inf.
+Tensor share_slope(const Tensor& g, const Tensor& a, const Tensor& b);
+
+/// `g a / b`, and zero where both are.
+Tensor ratio_slope(const Tensor& g, const Tensor& a, const Tensor& b);
+
+/// g times the derivative of `digamma` of that order.
+Tensor polygamma_slope(const Tensor& g, const Tensor& x, int order);
+
 /// g times the derivative of `gelu`, of its tanh form, and of `silu`.
 Tensor gelu_slope(const Tensor& g, const Tensor& x);
 Tensor gelu_tanh_slope(const Tensor& g, const Tensor& x);

@@ -31,6 +31,26 @@ Tensor atan_formula(In g, In x, double /*parameter*/) {
   return angle_slope(g, kernels::filled({}, 1, x.dtype()), x);
 }
 
+Tensor asinh_formula(In g, In x, double /*parameter*/) {
+  if (!is_complex(x.dtype())) return leg_slope(g, kernels::filled({}, 1, x.dtype()), x);
+  // Multiplying by i would lose the sign of a zero, which picks the side of a branch cut.
+  return complex_arcsine_slope(g, make_complex(-imag(x), real(x)));
+}
+
+Tensor acosh_formula(In g, In x, double /*parameter*/) {
+  // Unlike adding 1, subtracting -1 keeps an imaginary part of -0.
+  return g / (sqrt(x - 1) * sqrt(x - -1));
+}
+
+Tensor erfinv_formula(In g, In x, double /*parameter*/) {
+  return g * (0.5 / std::numbers::inv_sqrtpi * exp(square(erfinv(x))));
+}
+
+Tensor angle_formula(In g, In conjugate, double /*parameter*/) {
+  const Tensor at_origin = conjugate == 0;
+  return where(at_origin, 0, make_complex(0, g) / where(at_origin, 1, conjugate));
+}
+
 Tensor power_formula(In g, In x, double p) {
   if (p == 3) return -3 * reciprocal_slope(g, x);  // which is -g x^2
   if (p == -1) return divisor_slope(g, kernels::filled({}, 1, x.dtype()), x);
@@ -101,6 +121,15 @@ const UnaryRule kAsinRule{kInput, asin_formula};
 const UnaryRule kAcosRule{kInput, [](In g, In x, double) { return asin_formula(-g, x, 0); }};
 const UnaryRule kAtanRule{kInput, atan_formula};
 const UnaryRule kErfRule{kInput, erf_formula};
+const UnaryRule kAsinhRule{kInput, asinh_formula};
+const UnaryRule kAcoshRule{kInput, acosh_formula};
+const UnaryRule kAtanhRule{kInput, [](In g, In x, double) { return g / (1 - x) / (1 + x); }};
+const UnaryRule kErfcRule{kInput, [](In g, In x, double) { return erf_formula(-g, x, 0); }};
+const UnaryRule kErfinvRule{kInput, erfinv_formula};
+const UnaryRule kLgammaRule{kInput, [](In g, In x, double) { return polygamma_slope(g, x, 0); }};
+const UnaryRule kDigammaRule{kInput, [](In g, In x, double) { return polygamma_slope(g, x, 1); }};
+const UnaryRule kAngleRule{kInput, angle_formula};
+const UnaryRule kNanToNumRule{kInput, [](In g, In x, double) { return where(isfinite(x), g, 0); }};
 const UnaryRule kComplexSignRule{kInput, complex_sign_formula};
 const UnaryRule kSigmoidRule{kResult, [](In g, In y, double) { return g * (y * (1 - y)); },
                              &Fused::sigmoid};

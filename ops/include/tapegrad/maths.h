@@ -31,6 +31,19 @@ Tensor maximum(const Operand& a, const Operand& b);
 Tensor minimum(const Operand& a, const Operand& b);
 /// The angle of the point (x, y), from -pi to pi.
 Tensor atan2(const Operand& y, const Operand& x);
+/// `sqrt(a^2 + b^2)`, without overflow. Its gradient at the origin is zero.
+Tensor hypot(const Operand& a, const Operand& b);
+/// `log(exp(a) + exp(b))`, without overflow. Where both are -inf its gradient is zero.
+Tensor logaddexp(const Operand& a, const Operand& b);
+/// `x * log(y)`, but 0 where x is 0 and y is not NaN.
+Tensor xlogy(const Operand& x, const Operand& y);
+/// The magnitude of a with the sign bit of b.
+Tensor copysign(const Operand& a, const Operand& b);
+/// The number of the result's dtype that follows a in the direction of b. a gets the gradient.
+Tensor nextafter(const Operand& a, const Operand& b);
+/// `start + weight * (end - start)`, exact at the weights 0 and 1.
+TAPEGRAD_NOT_IN_PLACE
+Tensor lerp(const Operand& start, const Operand& end, const Operand& weight);
 
 Tensor negative(const Tensor& x);
 /// Real for a complex x.
@@ -62,7 +75,18 @@ Tensor tanh(const Tensor& x);
 Tensor asin(const Tensor& x);
 Tensor acos(const Tensor& x);
 Tensor atan(const Tensor& x);
+Tensor asinh(const Tensor& x);
+Tensor acosh(const Tensor& x);
+Tensor atanh(const Tensor& x);
 Tensor erf(const Tensor& x);
+/// `1 - erf(x)`, accurate where that is tiny.
+Tensor erfc(const Tensor& x);
+/// The inverse of `erf`.
+Tensor erfinv(const Tensor& x);
+/// The logarithm of the magnitude of the gamma function.
+Tensor lgamma(const Tensor& x);
+/// The derivative of `lgamma`.
+Tensor digamma(const Tensor& x);
 
 // Activations.
 
@@ -94,7 +118,7 @@ Tensor gelu(const Tensor& x, const GeluOptions& options = {});
 
 Tensor floor(const Tensor& x);
 Tensor ceil(const Tensor& x);
-/// Halves go to the even neighbour.
+/// Halves go to the even neighbour. It rounds each part of a complex x.
 Tensor round(const Tensor& x);
 Tensor trunc(const Tensor& x);
 
@@ -103,12 +127,29 @@ Tensor conj(const Tensor& x);
 Tensor real(const Tensor& x);
 /// Zeros for a real x.
 Tensor imag(const Tensor& x);
+/// `atan2(imag(x), real(x))`. Its gradient at 0 is zero.
+Tensor angle(const Tensor& x);
+/// The complex numbers with exactly these parts, which are real.
+Tensor make_complex(const Operand& real, const Operand& imag);
+
+struct NanToNumOptions {
+  double nan = 0;
+  /// By default, the largest and the lowest finite number of x's dtype.
+  std::optional<double> posinf = std::nullopt;
+  std::optional<double> neginf = std::nullopt;
+};
+
+/// Replaces NaN and the infinities, in each part of a complex x. Those get a zero gradient.
+TAPEGRAD_NOT_IN_PLACE
+Tensor nan_to_num(const Tensor& x, const NanToNumOptions& options = {});
 
 // Tests and comparisons give Bool. Integers compare exactly, even with a number out of their range.
 
 Tensor isnan(const Tensor& x);
 Tensor isinf(const Tensor& x);
 Tensor isfinite(const Tensor& x);
+/// Whether the sign bit is set, as it is for -0.
+Tensor signbit(const Tensor& x);
 Tensor equal(const Operand& a, const Operand& b);
 Tensor not_equal(const Operand& a, const Operand& b);
 Tensor less(const Operand& a, const Operand& b);
@@ -127,6 +168,10 @@ Tensor bitwise_and(const Operand& a, const Operand& b);
 Tensor bitwise_or(const Operand& a, const Operand& b);
 Tensor bitwise_xor(const Operand& a, const Operand& b);
 Tensor bitwise_not(const Tensor& x);
+/// For integers. A count that is negative, or at least the dtype's width, shifts every bit out.
+Tensor bitwise_left_shift(const Operand& x, const Operand& count);
+/// Keeps the sign, so a negative x ends as -1.
+Tensor bitwise_right_shift(const Operand& x, const Operand& count);
 
 /// a where the Bool `condition` is true, else b.
 Tensor where(const Tensor& condition, const Operand& a, const Operand& b);
@@ -147,7 +192,9 @@ struct AllcloseOptions {
   bool equal_nan = false;
 };
 
-/// Whether `abs(a - b) <= atol + rtol * abs(b)` everywhere. An infinity is close only to itself.
+/// Where `abs(a - b) <= atol + rtol * abs(b)`. An infinity is close only to itself.
+Tensor isclose(const Operand& a, const Operand& b, const AllcloseOptions& options = {});
+/// Whether `isclose` holds everywhere.
 bool allclose(const Operand& a, const Operand& b, const AllcloseOptions& options = {});
 
 /// Whether the shapes and all the elements are equal. The dtypes may differ.

@@ -192,6 +192,50 @@ Tensor atan2(const Operand& y, const Operand& x) {
   return apply(maths().atan2, kAtan2Rule, float_if_integral(result_dtype(y, x)), y, x);
 }
 
+Tensor hypot(const Operand& a, const Operand& b) {
+  if (is_tracing()) return trace(hypot, a, b);
+  const OpScope scope("hypot", {a, b});
+  return apply(maths().hypot, kHypotRule, float_if_integral(result_dtype(a, b)), a, b);
+}
+
+Tensor logaddexp(const Operand& a, const Operand& b) {
+  if (is_tracing()) return trace(logaddexp, a, b);
+  const OpScope scope("logaddexp", {a, b});
+  return apply(maths().logaddexp, kLogaddexpRule, float_if_integral(result_dtype(a, b)), a, b);
+}
+
+Tensor xlogy(const Operand& x, const Operand& y) {
+  if (is_tracing()) return trace(xlogy, x, y);
+  const OpScope scope("xlogy", {x, y});
+  return apply(maths().xlogy, kXlogyRule, float_if_integral(result_dtype(x, y)), x, y);
+}
+
+Tensor copysign(const Operand& a, const Operand& b) {
+  if (is_tracing()) return trace(copysign, a, b);
+  const OpScope scope("copysign", {a, b});
+  const DType dtype = float_if_integral(result_dtype(a, b));
+  return record_binary(compute(maths().copysign, dtype, {Passed(a, dtype), b}), kCopysignRule, a,
+                       b);
+}
+
+Tensor nextafter(const Operand& a, const Operand& b) {
+  if (is_tracing()) return trace(nextafter, a, b);
+  const OpScope scope("nextafter", {a, b});
+  Tensor out = compute(maths().nextafter, float_if_integral(result_dtype(a, b)), {a, b});
+  record<BinaryNode>(out, {a, b}, kNextafterRule);
+  return out;
+}
+
+Tensor make_complex(const Operand& real, const Operand& imag) {
+  if (is_tracing()) return trace(make_complex, real, imag);
+  const OpScope scope("make_complex", {real, imag});
+  const DType parts = float_if_integral(result_dtype(real, imag));
+  Tensor out =
+      compute(maths().make_complex[parts], promote_types(parts, DType::Complex64), {real, imag});
+  record<MakeComplexNode>(out, {real, imag});
+  return out;
+}
+
 Tensor where(const Tensor& condition, const Operand& a, const Operand& b) {
   if (is_tracing()) return trace(where, condition, a, b);
   const OpScope scope("where", {condition, a, b});

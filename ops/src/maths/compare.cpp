@@ -98,11 +98,43 @@ Tensor are_close(const Operand& a, const Operand& b, const Tensor& rtol, const T
   return close;
 }
 
+Tensor closeness(const Operand& a, const Operand& b, const AllcloseOptions& options) {
+  if (!(options.rtol >= 0 && options.atol >= 0)) {
+    fail<ValueError>("got rtol ", options.rtol, " and atol ", options.atol,
+                     "; both must be zero or more");
+  }
+  const ScopedValue<bool> unrecorded(thread_state.grad_enabled, false);
+  const ScopedValue<bool> unwatched(thread_state.detect_anomaly, false);
+  const Tensor rtol = kernels::filled({}, options.rtol, DType::Float64);
+  const Tensor atol = kernels::filled({}, options.atol, DType::Float64);
+  if (!a.is_tensor() || !b.is_tensor() || a.tensor().shape() != b.tensor().shape()) {
+    return are_close(a, b, rtol, atol, options.equal_nan);
+  }
+  static constinit OnePass pass;
+  Tensor close;
+  pass.run(
+      [&](OnePass::In in) -> TensorList {
+        return are_close(in[0], in[1], in[2], in[3], options.equal_nan);
+      },
+      {a.tensor(), b.tensor(), rtol, atol}, {&close, 1}, options.equal_nan ? 1 : 0);
+  return close;
+}
+
+Tensor shift(const ElementKernel& kernel, const Operand& x, const Operand& count) {
+  if (!count.is_tensor() && is_integer(count.number().dtype())) {
+    // All the counts that shift everything out are alike, and this one fits every dtype.
+    const auto by = count.number().to<int64_t>();
+    if (by < 0 || by > 64) return shift(kernel, x, 64);
+  }
+  return compute(kernel, fitting_dtype({x, count}), {x, count});
+}
+
 }  // namespace
 
 Tensor isnan(const Tensor& x) { return test("isnan", x, maths().isnan); }
 Tensor isinf(const Tensor& x) { return test("isinf", x, maths().isinf); }
 Tensor isfinite(const Tensor& x) { return test("isfinite", x, maths().isfinite); }
+Tensor signbit(const Tensor& x) { return test("signbit", x, maths().signbit); }
 
 Tensor equal(const Operand& a, const Operand& b) {
   if (is_tracing()) return trace(equal, a, b);
@@ -188,27 +220,32 @@ Tensor bitwise_not(const Tensor& x) {
   return compute(maths().bitwise_not, x.dtype(), {x});
 }
 
+Tensor bitwise_left_shift(const Operand& x, const Operand& count) {
+  if (is_tracing()) return trace(bitwise_left_shift, x, count);
+  const OpScope scope("bitwise_left_shift", {x, count});
+  return shift(maths().left_shift, x, count);
+}
+
+Tensor bitwise_right_shift(const Operand& x, const Operand& count) {
+  if (is_tracing()) return trace(bitwise_right_shift, x, count);
+  const OpScope scope("bitwise_right_shift", {x, count});
+  return shift(maths().right_shift, x, count);
+}
+
+Tensor isclose(const Operand& a, const Operand& b, const AllcloseOptions& options) {
+  if (is_tracing()) {
+    const auto call = [options](const Operand& p, const Operand& q, const Operand&) {
+      return isclose(p, q, options);
+    };
+    return trace(ElementwiseOp(call), {a, b});
+  }
+  const OpScope scope("isclose", {a, b});
+  return closeness(a, b, options);
+}
+
 bool allclose(const Operand& a, const Operand& b, const AllcloseOptions& options) {
   const OpScope scope("allclose", {a, b});
-  if (!(options.rtol >= 0 && options.atol >= 0)) {
-    fail<ValueError>("got rtol ", options.rtol, " and atol ", options.atol,
-                     "; both must be zero or more");
-  }
-  const ScopedValue<bool> unrecorded(thread_state.grad_enabled, false);
-  const ScopedValue<bool> unwatched(thread_state.detect_anomaly, false);
-  const Tensor rtol = kernels::filled({}, options.rtol, DType::Float64);
-  const Tensor atol = kernels::filled({}, options.atol, DType::Float64);
-  if (!a.is_tensor() || !b.is_tensor() || a.tensor().shape() != b.tensor().shape()) {
-    return is_all_true(are_close(a, b, rtol, atol, options.equal_nan));
-  }
-  static constinit OnePass pass;
-  Tensor close;
-  pass.run(
-      [&](OnePass::In in) -> TensorList {
-        return are_close(in[0], in[1], in[2], in[3], options.equal_nan);
-      },
-      {a.tensor(), b.tensor(), rtol, atol}, {&close, 1}, options.equal_nan ? 1 : 0);
-  return is_all_true(close);
+  return is_all_true(closeness(a, b, options));
 }
 
 bool array_equal(const Tensor& a, const Tensor& b) {

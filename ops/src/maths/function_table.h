@@ -28,12 +28,22 @@ struct MathsKernels {
   ElementKernel is_unclipped;
   /// On Bool these are the logical ops.
   ElementKernel bitwise_and, bitwise_or, bitwise_xor, bitwise_not;
+  ElementKernel left_shift, right_shift, signbit, copysign, nextafter;
+  ElementKernel asinh, acosh, atanh, erfc, erfinv, lgamma, digamma;
+  ElementKernel hypot, logaddexp, xlogy, lerp, angle, make_complex;
+  /// Takes x and two numbers: what replaces NaN, and a complex one whose parts replace +inf and
+  /// -inf.
+  ElementKernel nan_to_num;
 };
 
 /// The loops that are written for the instruction set in use.
 void add_vector_loops(MathsKernels& kernels);
+void add_special_vector_loops(MathsKernels& kernels);
 /// The portable loops of the functions with floating or complex results.
 void add_function_loops(MathsKernels& kernels);
+void add_special_loops(MathsKernels& kernels);
+/// The shifts, `signbit` and `nextafter`.
+void add_bit_loops(MathsKernels& kernels);
 /// All the rest.
 void add_arithmetic_loops(MathsKernels& kernels);
 
@@ -75,6 +85,7 @@ struct UnaryRule {
 
 /// The gradient of each of two operands, in recorded ops. Complex operands arrive conjugated.
 struct BinaryRule {
+  /// Null for a gradient that is zero.
   Tensor (*formulas[2])(const Tensor& g, const Tensor& a, const Tensor& b);
 };
 
@@ -83,9 +94,10 @@ extern const UnaryRule kAbsRule, kComplexSignRule, kSquareRule, kPowerRule, kPow
     kReciprocalRule, kSqrtRule, kRsqrtRule, kExpRule, kExpm1Rule, kLogRule, kLog1pRule, kLog2Rule,
     kLog10Rule, kSinRule, kCosRule, kTanRule, kSinhRule, kCoshRule, kTanhRule, kAsinRule, kAcosRule,
     kAtanRule, kErfRule, kSigmoidRule, kLogSigmoidRule, kSoftplusRule, kReluRule, kLeakyReluRule,
-    kEluRule, kSiluRule, kGeluRule, kGeluTanhRule;
+    kEluRule, kSiluRule, kGeluRule, kGeluTanhRule, kAsinhRule, kAcoshRule, kAtanhRule, kErfcRule,
+    kErfinvRule, kLgammaRule, kDigammaRule, kAngleRule, kNanToNumRule;
 
 extern const BinaryRule kDivideRule, kRemainderRule, kPowRule, kMaximumRule, kMinimumRule,
-    kAtan2Rule;
+    kAtan2Rule, kHypotRule, kLogaddexpRule, kXlogyRule, kCopysignRule, kNextafterRule;
 
 }  // namespace tapegrad

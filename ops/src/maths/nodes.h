@@ -130,4 +130,20 @@ struct BinaryNode final : Elementwise<NodeOf<2, BinarySaved>> {
   std::complex<double> number;
 };
 
+/// Each is saved only if a gradient needs it, and a number as a 0-d tensor.
+struct LerpSaved {
+  SavedTensor start, end, weight;
+};
+
+struct LerpNode final : Elementwise<NodeOf<3, LerpSaved>> {
+  explicit LerpNode(DType computed_in) : wide(computed_in) {}
+  void backward(BackwardStep& step) override;
+
+  DType wide;
+};
+
+struct MakeComplexNode final : Elementwise<NodeOf<2>> {
+  void backward(BackwardStep& step) override;
+};
+
 }  // namespace tapegrad

@@ -115,7 +115,21 @@ Tensor acos(const Tensor& x) { return function_of("acos", x, maths().acos, kAcos
 
 Tensor atan(const Tensor& x) { return function_of("atan", x, maths().atan, kAtanRule); }
 
+Tensor asinh(const Tensor& x) { return function_of("asinh", x, maths().asinh, kAsinhRule); }
+
+Tensor acosh(const Tensor& x) { return function_of("acosh", x, maths().acosh, kAcoshRule); }
+
+Tensor atanh(const Tensor& x) { return function_of("atanh", x, maths().atanh, kAtanhRule); }
+
 Tensor erf(const Tensor& x) { return function_of("erf", x, maths().erf, kErfRule); }
+
+Tensor erfc(const Tensor& x) { return function_of("erfc", x, maths().erfc, kErfcRule); }
+
+Tensor erfinv(const Tensor& x) { return function_of("erfinv", x, maths().erfinv, kErfinvRule); }
+
+Tensor lgamma(const Tensor& x) { return function_of("lgamma", x, maths().lgamma, kLgammaRule); }
+
+Tensor digamma(const Tensor& x) { return function_of("digamma", x, maths().digamma, kDigammaRule); }
 
 Tensor sigmoid(const Tensor& x) { return function_of("sigmoid", x, maths().sigmoid, kSigmoidRule); }
 
@@ -182,6 +196,16 @@ Tensor imag(const Tensor& x) {
   // The imaginary part is the real part of -i x.
   Tensor out = compute(maths().imag[x.dtype()], real_dtype(x.dtype()), {x});
   record<ScaleNode>(out, {x}, std::complex<double>(0, -1));
+  return out;
+}
+
+Tensor angle(const Tensor& x) {
+  if (is_tracing()) return trace(angle, x);
+  const OpScope scope("angle", {x});
+  const DType dtype = float_if_integral(x.dtype());
+  Tensor out = compute(maths().angle[dtype], real_dtype(dtype), {x});
+  if (is_complex(dtype)) return record_unary(std::move(out), x, kAngleRule);
+  record<ZeroGradientNode>(out, {x});
   return out;
 }
 

@@ -77,6 +77,8 @@ void bind_operators(const Binder& bind) {
   bind.arithmetic_operator("and", bitwise_and, updated<Operand, bitwise_and>);
   bind.arithmetic_operator("or", bitwise_or, updated<Operand, bitwise_or>);
   bind.arithmetic_operator("xor", bitwise_xor, updated<Operand, bitwise_xor>);
+  bind.arithmetic_operator("lshift", bitwise_left_shift, updated<Operand, bitwise_left_shift>);
+  bind.arithmetic_operator("rshift", bitwise_right_shift, updated<Operand, bitwise_right_shift>);
   bind.arithmetic_operator("matmul", matmul, updated<Tensor, matmul>);
   bind.binary_operator("eq", equal);
   bind.binary_operator("ne", not_equal);
@@ -105,6 +107,14 @@ void bind_binary(const Binder& bind) {
   bind.op("maximum(a, b)", "The larger of each pair, or NaN. Ties share the gradient.", maximum);
   bind.op("minimum(a, b)", "The smaller of each pair, or NaN. Ties share the gradient.", minimum);
   bind.op("atan2(y, x)", "The angle of the point (x, y), from -pi to pi.", atan2);
+  bind.op("hypot(a, b)", "sqrt(a * a + b * b), without overflow.", hypot);
+  bind.op("logaddexp(a, b)", "log(exp(a) + exp(b)), without overflow.", logaddexp);
+  bind.op("xlogy(x, y)", "x * log(y), but 0 where x is 0 and y is not NaN.", xlogy);
+  bind.op("copysign(a, b)", "The magnitude of a with the sign bit of b.", copysign);
+  bind.op("nextafter(a, b)", "The number that follows a in the direction of b.", nextafter);
+  bind.op("lerp(start, end, weight)", "start + weight * (end - start), exact at both ends.", lerp);
+  bind.op("make_complex(real, imag)", "The complex numbers with exactly these parts.",
+          make_complex);
   bind.op("equal(a, b)", "a == b, element by element.", equal);
   bind.op("not_equal(a, b)", "a != b.", not_equal);
   bind.op("less(a, b)", "a < b.", less);
@@ -117,11 +127,20 @@ void bind_binary(const Binder& bind) {
   bind.op("bitwise_and(a, b)", "a & b, for bool and integers.", bitwise_and);
   bind.op("bitwise_or(a, b)", "a | b, for bool and integers.", bitwise_or);
   bind.op("bitwise_xor(a, b)", "a ^ b, for bool and integers.", bitwise_xor);
+  bind.op("bitwise_left_shift(x, count)",
+          "x << count; 0 for a count that is negative or too large.", bitwise_left_shift);
+  bind.op("bitwise_right_shift(x, count)",
+          "x >> count; 0 or -1 for a count that is negative or too large.", bitwise_right_shift);
   bind.op("where(condition, a, b)", "a where the bool condition is true, else b.", where);
   bind.op("clip(x, low=None, high=None)", "x, but at least low and at most high. One may be None.",
           [](In x, const Bound& low, const Bound& high) {
             return with_bounds("clip", low, high,
                                [&](const auto& a, const auto& b) { return clip(x, a, b); });
+          });
+  bind.op("isclose(a, b, rtol=1e-5, atol=1e-8, equal_nan=False)",
+          "Where abs(a - b) <= atol + rtol * abs(b).",
+          [](const Operand& a, const Operand& b, double rtol, double atol, bool equal_nan) {
+            return isclose(a, b, {.rtol = rtol, .atol = atol, .equal_nan = equal_nan});
           });
   bind.op("allclose(a, b, rtol=1e-5, atol=1e-8, equal_nan=False)",
           "Whether abs(a - b) <= atol + rtol * abs(b) everywhere.",
@@ -154,7 +173,14 @@ void bind_unary(const Binder& bind) {
   bind.op("asin(x)", "The inverse sine.", asin);
   bind.op("acos(x)", "The inverse cosine.", acos);
   bind.op("atan(x)", "The inverse tangent.", atan);
+  bind.op("asinh(x)", "The inverse hyperbolic sine.", asinh);
+  bind.op("acosh(x)", "The inverse hyperbolic cosine.", acosh);
+  bind.op("atanh(x)", "The inverse hyperbolic tangent.", atanh);
   bind.op("erf(x)", "The error function.", erf);
+  bind.op("erfc(x)", "1 - erf(x), accurate where that is tiny.", erfc);
+  bind.op("erfinv(x)", "The inverse of erf.", erfinv);
+  bind.op("lgamma(x)", "The logarithm of the magnitude of the gamma function.", lgamma);
+  bind.op("digamma(x)", "The derivative of lgamma.", digamma);
   bind.op("floor(x)", "Rounds down.", floor);
   bind.op("ceil(x)", "Rounds up.", ceil);
   bind.op("round(x)", "Rounds to the nearest integer; halves go to the even one.", round);
@@ -162,6 +188,13 @@ void bind_unary(const Binder& bind) {
   bind.op("conj(x)", "The complex conjugate.", conj);
   bind.op("real(x)", "The real part.", real);
   bind.op("imag(x)", "The imaginary part; zeros for a real x.", imag);
+  bind.op("angle(x)", "atan2(imag(x), real(x)).", angle);
+  bind.op("nan_to_num(x, nan=0.0, posinf=None, neginf=None)",
+          "Replaces NaN and the infinities; those by default with the dtype's finite extremes.",
+          [](In x, double nan, std::optional<double> posinf, std::optional<double> neginf) {
+            return nan_to_num(x, {.nan = nan, .posinf = posinf, .neginf = neginf});
+          });
+  bind.op("signbit(x)", "Whether the sign bit is set, as it is for -0.0.", signbit);
   bind.op("isnan(x)", "Whether each element is NaN.", isnan);
   bind.op("isinf(x)", "Whether each element is infinite.", isinf);
   bind.op("isfinite(x)", "Whether each element is neither NaN nor infinite.", isfinite);

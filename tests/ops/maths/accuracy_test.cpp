@@ -8,6 +8,7 @@
 #include <limits>
 #include <numbers>
 
+#include "tests/ops/maths/plain_special.h"
 #include "tests/ops/maths/ulps.h"
 #include "tests/support/array.h"
 #include "tests/support/expect.h"
@@ -20,14 +21,18 @@ struct Function {
   Tensor (*op)(const Tensor&);
   double (*in_double)(double);
   long double (*in_long_double)(long double);
-  /// The error is counted in units of x's last place, where that is larger than the result's.
-  bool on_scale_of_x = false;
+  /// The error is counted in units of this number's last place, where that is larger than the
+  /// result's.
+  double (*scale)(double x);
 };
+
+double no_scale(double /*x*/) { return 0; }
+double scale_of_x(double x) { return x; }
 
 template <class Formula>
 Function function(const char* name, Tensor (*op)(const Tensor&), Formula formula,
-                  bool on_scale_of_x = false) {
-  return {name, op, formula, formula, on_scale_of_x};
+                  double (*scale)(double) = no_scale) {
+  return {name, op, formula, formula, scale};
 }
 
 template <class W>
@@ -47,48 +52,60 @@ W gated(W x, W gate) {
 }
 
 std::vector<Function> functions() {
-  return {function("sqrt", tg::sqrt, [](auto x) { return std::sqrt(x); }),
-          function("rsqrt", tg::rsqrt, [](auto x) { return 1 / std::sqrt(x); }),
-          function("exp", tg::exp, [](auto x) { return std::exp(x); }),
-          function("log", tg::log, [](auto x) { return std::log(x); }),
-          function("sin", tg::sin, [](auto x) { return std::sin(x); }),
-          function("cos", tg::cos, [](auto x) { return std::cos(x); }),
-          function("expm1", tg::expm1, [](auto x) { return std::expm1(x); }),
-          function("log1p", tg::log1p, [](auto x) { return std::log1p(x); }),
-          function("log2", tg::log2, [](auto x) { return std::log2(x); }),
-          function("log10", tg::log10, [](auto x) { return std::log10(x); }),
-          function("tan", tg::tan, [](auto x) { return std::tan(x); }),
-          function("sinh", tg::sinh, [](auto x) { return std::sinh(x); }),
-          function("cosh", tg::cosh, [](auto x) { return std::cosh(x); }),
-          function("asin", tg::asin, [](auto x) { return std::asin(x); }),
-          function("acos", tg::acos, [](auto x) { return std::acos(x); }),
-          function("atan", tg::atan, [](auto x) { return std::atan(x); }),
-          function(
-              "inverse_square", [](const Tensor& x) { return tg::pow(x, -2); },
-              [](auto x) { return 1 / (x * x); }),
-          function(
-              "power_of_ten", [](const Tensor& x) { return tg::pow(10, x); },
-              []<class W>(W x) { return std::pow(W{10}, x); }),
-          function("tanh", tg::tanh, [](auto x) { return std::tanh(x); }),
-          function("erf", tg::erf, [](auto x) { return std::erf(x); }),
-          function("sigmoid", tg::sigmoid, [](auto x) { return logistic(x); }),
-          function("softplus", tg::softplus, [](auto x) { return softplus(x); }),
-          function("log_sigmoid", tg::log_sigmoid, [](auto x) { return -softplus(-x); }),
-          function(
-              "elu", [](const Tensor& x) { return tg::elu(x); },
-              [](auto x) { return x > 0 ? x : std::expm1(x); }),
-          function("silu", tg::silu, [](auto x) { return gated(x, logistic(x)); }),
-          function(
-              "gelu", [](const Tensor& x) { return tg::gelu(x); },
-              []<class W>(W x) { return gated(x, std::erfc(-x / std::numbers::sqrt2_v<W>) / 2); },
-              true),
-          function(
-              "gelu_tanh", [](const Tensor& x) { return tg::gelu(x, {.approximate = true}); },
-              []<class W>(W x) {
-                const W slope = std::sqrt(8 / std::numbers::pi_v<W>);
-                return gated(x, logistic(slope * (x + x * x * x * 44715 / 1000000)));
-              },
-              true)};
+  return {
+      function("sqrt", tg::sqrt, [](auto x) { return std::sqrt(x); }),
+      function("rsqrt", tg::rsqrt, [](auto x) { return 1 / std::sqrt(x); }),
+      function("exp", tg::exp, [](auto x) { return std::exp(x); }),
+      function("log", tg::log, [](auto x) { return std::log(x); }),
+      function("sin", tg::sin, [](auto x) { return std::sin(x); }),
+      function("cos", tg::cos, [](auto x) { return std::cos(x); }),
+      function("expm1", tg::expm1, [](auto x) { return std::expm1(x); }),
+      function("log1p", tg::log1p, [](auto x) { return std::log1p(x); }),
+      function("log2", tg::log2, [](auto x) { return std::log2(x); }),
+      function("log10", tg::log10, [](auto x) { return std::log10(x); }),
+      function("tan", tg::tan, [](auto x) { return std::tan(x); }),
+      function("sinh", tg::sinh, [](auto x) { return std::sinh(x); }),
+      function("cosh", tg::cosh, [](auto x) { return std::cosh(x); }),
+      function("asin", tg::asin, [](auto x) { return std::asin(x); }),
+      function("acos", tg::acos, [](auto x) { return std::acos(x); }),
+      function("atan", tg::atan, [](auto x) { return std::atan(x); }),
+      function(
+          "inverse_square", [](const Tensor& x) { return tg::pow(x, -2); },
+          [](auto x) { return 1 / (x * x); }),
+      function(
+          "power_of_ten", [](const Tensor& x) { return tg::pow(10, x); },
+          []<class W>(W x) { return std::pow(W{10}, x); }),
+      function("tanh", tg::tanh, [](auto x) { return std::tanh(x); }),
+      function("erf", tg::erf, [](auto x) { return std::erf(x); }),
+      function("asinh", tg::asinh, [](auto x) { return std::asinh(x); }),
+      function("acosh", tg::acosh, [](auto x) { return std::acosh(x); }),
+      function("atanh", tg::atanh, [](auto x) { return std::atanh(x); }),
+      function("erfc", tg::erfc, [](auto x) { return std::erfc(x); }),
+      function("erfinv", tg::erfinv, []<class W>(W x) { return static_cast<W>(plain_erfinv(x)); }),
+      function(
+          "lgamma", tg::lgamma, [](auto x) { return std::lgamma(x); },
+          [](double x) { return x < 0 ? 1.0 : 0; }),
+      function(
+          "digamma", tg::digamma, []<class W>(W x) { return static_cast<W>(plain_digamma(x)); },
+          [](double x) { return x < 0 ? 2 + std::log1p(-x) : 0; }),
+      function("sigmoid", tg::sigmoid, [](auto x) { return logistic(x); }),
+      function("softplus", tg::softplus, [](auto x) { return softplus(x); }),
+      function("log_sigmoid", tg::log_sigmoid, [](auto x) { return -softplus(-x); }),
+      function(
+          "elu", [](const Tensor& x) { return tg::elu(x); },
+          [](auto x) { return x > 0 ? x : std::expm1(x); }),
+      function("silu", tg::silu, [](auto x) { return gated(x, logistic(x)); }),
+      function(
+          "gelu", [](const Tensor& x) { return tg::gelu(x); },
+          []<class W>(W x) { return gated(x, std::erfc(-x / std::numbers::sqrt2_v<W>) / 2); },
+          scale_of_x),
+      function(
+          "gelu_tanh", [](const Tensor& x) { return tg::gelu(x, {.approximate = true}); },
+          []<class W>(W x) {
+            const W slope = std::sqrt(8 / std::numbers::pi_v<W>);
+            return gated(x, logistic(slope * (x + x * x * x * 44715 / 1000000)));
+          },
+          scale_of_x)};
 }
 
 /// Bit patterns spread over every exponent, the ranges in which the functions bend, overflow and
@@ -113,10 +130,12 @@ std::vector<T> arguments(int64_t count) {
     const double quarter_turns = std::floor(std::exp2(28 * random.unit()));
     const double miss = std::exp2(-Limits::digits * random.unit());
     values.push_back(static_cast<T>(quarter_turns * std::numbers::pi / 2 + miss));
+    values.push_back(static_cast<T>(1 + (i % 2 == 0 ? miss : -miss)));
   }
-  for (const T centre : {T{0}, Limits::min(), T{0.5}, T{1}, T{80}, T{700}, std::numbers::sqrt2_v<T>,
-                         edge, edge + std::numbers::ln2_v<T>, floor, std::log(Limits::min()),
-                         Limits::infinity(), Limits::quiet_NaN()}) {
+  for (const T centre :
+       {T{0}, Limits::min(), T{0.5}, T{1}, T{1.4616321449683622}, T{2}, T{2.5}, T{0x1p28}, T{80},
+        T{700}, std::numbers::sqrt2_v<T>, edge, edge + std::numbers::ln2_v<T>, floor,
+        std::log(Limits::min()), Limits::infinity(), Limits::quiet_NaN()}) {
     for (const T towards : {-Limits::infinity(), Limits::infinity()}) {
       T x = centre;
       for (int i = 0; i < 200; ++i, x = std::nextafter(x, towards))
@@ -135,7 +154,7 @@ class Accuracy : public testing::TestWithParam<Function> {
     double worst = 0;
     size_t place = 0;
     for (size_t i = 0; i < x.size(); ++i) {
-      const double error = ulps(found[i], reference(x[i]), GetParam().on_scale_of_x ? x[i] : 0);
+      const double error = ulps(found[i], reference(x[i]), static_cast<T>(GetParam().scale(x[i])));
       if (error <= worst) continue;
       worst = std::isnan(error) ? HUGE_VAL : error;
       place = i;

@@ -6,6 +6,7 @@
 #include <iomanip>
 #include <limits>
 
+#include "tests/ops/maths/plain_special.h"
 #include "tests/ops/maths/ulps.h"
 #include "tests/support/array.h"
 
@@ -43,12 +44,22 @@ class BinaryAccuracy : public testing::Test {
   /// Of either sign, and up to so many octaves from 1.
   double spread(double octaves) { return std::copysign(std::exp2(within(octaves)), within(1)); }
 
-  void expect_within(double most_ulps, BinaryOp op, Wide (*reference)(Wide, Wide)) {
+  void add_pairs_of_every_size() {
+    for (int i = 0; i < kDraws; ++i) {
+      for (const double octaves : {2, 30, Limits::max_exponent})
+        add(spread(octaves), spread(octaves));
+    }
+  }
+
+  /// Errors are in units of the result's last place, or of the `scale`'s if that is larger.
+  void expect_within(double most_ulps, BinaryOp op, Wide (*reference)(Wide, Wide),
+                     T (*scale)(T, T) = nullptr) {
     const auto found = op(tg::from_vector(a_), tg::from_vector(b_)).template to_vector<T>();
     double worst = 0;
     size_t place = 0;
     for (size_t i = 0; i < found.size(); ++i) {
-      const double error = ulps(found[i], reference(a_[i], b_[i]));
+      const double error =
+          ulps(found[i], reference(a_[i], b_[i]), scale != nullptr ? scale(a_[i], b_[i]) : 0);
       if (error <= worst) continue;
       worst = std::isnan(error) ? HUGE_VAL : error;
       place = i;
@@ -105,12 +116,43 @@ TYPED_TEST(BinaryAccuracy, OfPowIsExactWhereThePowerFits) {
 }
 
 TYPED_TEST(BinaryAccuracy, OfAtan2) {
-  for (int i = 0; i < TestFixture::kDraws; ++i) {
-    for (const double octaves : {2, 30, TestFixture::Limits::max_exponent}) {
-      this->add(this->spread(octaves), this->spread(octaves));
-    }
-  }
+  this->add_pairs_of_every_size();
   this->expect_within(kMostUlps, tg::atan2, [](auto y, auto x) { return std::atan2(y, x); });
+}
+
+TYPED_TEST(BinaryAccuracy, OfHypot) {
+  this->add_pairs_of_every_size();
+  this->expect_within(kMostUlps, tg::hypot, [](auto a, auto b) { return std::hypot(a, b); });
+}
+
+TYPED_TEST(BinaryAccuracy, OfXlogy) {
+  this->add_pairs_of_every_size();
+  this->expect_within(kMostUlps, tg::xlogy, [](auto x, auto y) {
+    return x == 0 && !std::isnan(y) ? 0 : x * std::log(y);
+  });
+}
+
+TYPED_TEST(BinaryAccuracy, OfLogaddexp) {
+  this->add_pairs_of_every_size();
+  for (int i = 0; i < 2000; ++i)
+    this->add(0, this->within(-std::log(TestFixture::Limits::denorm_min())));
+  // The larger operand and what is added to it may cancel, and the difference is rounded.
+  const auto scale = [](TypeParam a, TypeParam b) -> TypeParam {
+    const TypeParam gap = std::abs(a - b);
+    return a == 0 || !std::isfinite(gap)
+               ? 0
+               : std::max(std::abs(std::max(a, b)), (1 + gap) * std::exp(-gap));
+  };
+  this->expect_within(
+      kMostUlps, tg::logaddexp,
+      []<class W>(W a, W b) { return static_cast<W>(plain_logaddexp(a, b)); }, scale);
+}
+
+TYPED_TEST(BinaryAccuracy, OfCopysignAndNextafter) {
+  this->expect_within(0, tg::copysign, [](auto a, auto b) { return std::copysign(a, b); });
+  this->expect_within(0, tg::nextafter, []<class W>(W a, W b) -> W {
+    return std::nextafter(static_cast<TypeParam>(a), static_cast<TypeParam>(b));
+  });
 }
 
 template <class W>

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <numbers>
 
+#include "tests/ops/maths/plain_special.h"
+#include "tests/ops/table/extreme_draws.h"
 #include "tests/ops/table/op_table.h"
 
 /// The call of an op of one or two operands.
@@ -126,11 +128,83 @@ void add_function_rows() {
   unary(OF_ONE(atan), ANY(std::atan(x)), as_floating, -0.8, 0.8);
   unary(OF_ONE(floor), REAL(std::floor(x)));
   unary(OF_ONE(ceil), REAL(std::ceil(x)));
-  unary(OF_ONE(round), REAL(std::nearbyint(x)));
+  unary(OF_ONE(round), ANY(Value(std::nearbyint(std::real(x)), std::nearbyint(std::imag(x)))));
   unary(OF_ONE(trunc), REAL(std::trunc(x)));
   unary(OF_ONE(conj), ANY(std::conj(x))).view();
   unary(OF_ONE(real), ANY(std::real(x)), as_real).view();
   unary(OF_ONE(imag), ANY(std::imag(x)), as_real);
+}
+
+DType as_complex(DType dtype) { return tg::promote_types(as_floating(dtype), DType::Complex64); }
+DType as_real_floating(DType dtype) { return as_real(as_floating(dtype)); }
+
+double plain_lerp(double a, double b, double weight) {
+  return static_cast<double>((1.0L - weight) * a + static_cast<long double>(weight) * b);
+}
+
+Value plain_lerp(Value a, Value b, Value weight) {
+  using Long = std::complex<long double>;
+  return static_cast<Value>((1.0L - Long(weight)) * Long(a) + Long(weight) * Long(b));
+}
+
+/// The neighbour of a number that is held in so many binary digits.
+double plain_nextafter(double a, double b, DType dtype) {
+  if (dtype == DType::Float64 || std::isnan(a) || std::isnan(b)) return std::nextafter(a, b);
+  if (a == b) return b;
+  const Format format(dtype);
+  if (std::isinf(a))
+    return std::copysign(std::ldexp(1 - std::ldexp(1, -format.digits), format.highest), a);
+  const int octave = std::max(std::ilogb(std::nextafter(a, b)), format.lowest);
+  return a + std::copysign(std::ldexp(1, octave + 1 - format.digits), b - a);
+}
+
+void add_special_rows() {
+  unary(OF_ONE(asinh), ANY(std::asinh(x)), as_floating);
+  unary(OF_ONE(acosh), ANY(std::acosh(x)), as_floating, 1.2, 4);
+  unary(OF_ONE(atanh), ANY(std::atanh(x)), as_floating, -0.9, 0.9);
+  unary(OF_ONE(erfc), REAL(std::erfc(x)), as_floating);
+  unary(OF_ONE(erfinv), REAL(static_cast<double>(plain_erfinv(x))), as_floating, -0.9, 0.9);
+  unary(OF_ONE(lgamma), REAL(std::lgamma(x)), as_floating, 0.2, 6)
+      .sample({numbers_of({4}, {-0.3, -0.7, -1.4, -5.5})});
+  unary(OF_ONE(digamma), REAL(static_cast<double>(plain_digamma(x))), as_floating, 0.2, 6)
+      .sample({numbers_of({4}, {-0.3, -0.7, -1.4, -5.5})});
+  binary(OF_TWO(hypot), REAL_PAIR(std::hypot(a, b)), as_floating);
+  binary(OF_TWO(logaddexp), REAL_PAIR(static_cast<double>(plain_logaddexp(a, b))), as_floating);
+  binary(OF_TWO(xlogy), REAL_PAIR(a == 0 && !std::isnan(b) ? 0 : a * std::log(b)), as_floating,
+         0.2);
+  binary(OF_TWO(copysign), REAL_PAIR(std::copysign(a, b)), as_floating);
+  Row& next = op(OF_TWO(nextafter), [](const Arrays& in) {
+    const DType dtype = as_floating(in[0].dtype);
+    return element_wise(
+        [=](const Value* x, bool) {
+          return Value(plain_nextafter(x[0].real(), x[1].real(), dtype));
+        },
+        as_floating)(in);
+  });
+  with_binary_samples(next, -3, 3, -3).dtypes(kReals);
+  unary(OF_ONE(angle), ANY(std::arg(x)), as_real_floating);
+  binary(OF_TWO(make_complex), REAL_PAIR(Value(a, b)), as_complex)
+      .in_peer("torch", "lambda a, b: torch.complex(a, b)");
+
+  const auto blend = [](const Value* x, bool complex) {
+    return complex ? plain_lerp(x[0], x[1], x[2])
+                   : plain_lerp(x[0].real(), x[1].real(), x[2].real());
+  };
+  op(OP(lerp, in[0], in[1], in[2]), element_wise(blend, as_floating))
+      .sample({numbers({4, 3}), numbers({4, 3}), numbers({4, 3}, -1, 2)})
+      .sample({numbers({2, 1}), numbers({3}), numbers({}, 0, 1)})
+      .sample({numbers({}), numbers({67}), numbers({67}, 0, 1)})
+      .sample({numbers({0, 3}), numbers({3}), numbers({})})
+      .large({numbers({263, 401}), numbers({401}), numbers({263, 1}, 0, 1)})
+      .timed(BY_ROWS(numbers({n, 500}), numbers({n, 500}), numbers({n, 500}, 0, 1)))
+      .refuses<tg::ShapeError>({numbers({2}), numbers({2}), numbers({3})}, "[3]");
+  binary(OP(lerp, in[0], in[1], 0.25), ANY_PAIR(plain_lerp(a, b, 0.25)), as_floating);
+
+  const auto replaced = [](double x) {
+    return std::isnan(x) ? 0.5 : std::isinf(x) ? (x > 0 ? 7 : -9) : x;
+  };
+  unary(OP(nan_to_num, in[0], OPTION(nan, 0.5) + OPTION(posinf, 7.0) + OPTION(neginf, -9.0)),
+        [=](auto x) { return Value(replaced(std::real(x)), replaced(std::imag(x))); });
 }
 
 void add_activation_rows() {
@@ -169,6 +243,16 @@ void add_comparison_rows() {
     return in[0];
   });
   with_unary_samples(complement, -3, 3).dtypes(kBool | kIntegers);
+  binary(OF_TWO(bitwise_left_shift), REAL_PAIR(b < 0 ? 0 : a * std::exp2(b)), as_same, -1, 4, 0)
+      .dtypes(kIntegers);
+  binary(OF_TWO(bitwise_right_shift), REAL_PAIR(std::floor(a / std::exp2(b < 0 ? 64 : b))), as_same,
+         -1, 4, -100)
+      .dtypes(kIntegers);
+  unary(OF_ONE(signbit), REAL(std::signbit(x)), as_bool);
+  binary(OP(isclose, in[0], in[1], OPTION(rtol, 0.25) + OPTION(atol, 0.625)),
+         ANY_PAIR(a == b || (std::isfinite(std::abs(a - b)) &&
+                             std::abs(a - b) <= 0.625 + 0.25 * std::abs(b))),
+         as_bool);
   tested_by({"allclose", "array_equal"}, "Comparisons.OfWholeTensors");
 }
 
@@ -224,6 +308,7 @@ void add_choice_rows() {
 OP_ROWS(maths) {
   add_arithmetic_rows();
   add_function_rows();
+  add_special_rows();
   add_activation_rows();
   add_comparison_rows();
   add_choice_rows();

@@ -5,6 +5,7 @@
 
 #include "ops/src/common/long_double.h"
 #include "ops/src/maths/kernels/complex_power.h"
+#include "ops/src/maths/special/kernels/polygamma.h"
 
 // What the kernels of slopes.h compute for an element whose quick formula leaves the range.
 namespace tapegrad::kernels {
@@ -32,6 +33,26 @@ T careful_base_slope(T g, T a, T b) {
   // Neither x^0 nor a power that has vanished has a slope, although the formula may be 0 * inf.
   if (b == T{0} || power == 0.0L) return g * T{0};
   return static_cast<T>(extended(g) * extended(b) * power);
+}
+
+template <class T>
+T careful_leg_slope(T g, T a, T b) {
+  if (std::isinf(a) && !std::isnan(b)) {
+    a = std::copysign(T{1}, a);
+    b = std::isinf(b) ? 1 : 0;
+  }
+  const long double length = std::sqrt(extended(a) * a + extended(b) * b);
+  return length == 0 ? g * T{0} : static_cast<T>(g * (a / length));
+}
+
+template <class T>
+T careful_ratio_slope(T g, T a, T b) {
+  return static_cast<T>(g * (extended(a) / b));
+}
+
+template <class T>
+T careful_polygamma_slope(T g, T x, T order) {
+  return static_cast<T>(g * polygamma(static_cast<int>(order), x));
 }
 
 }  // namespace tapegrad::kernels

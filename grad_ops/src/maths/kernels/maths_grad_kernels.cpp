@@ -13,6 +13,7 @@
 #include "ops/src/maths/kernels/activations-inl.h"
 #include "ops/src/maths/kernels/complex_maths-inl.h"
 #include "ops/src/maths/kernels/half_loop-inl.h"
+#include "ops/src/maths/special/kernels/gamma-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tapegrad::HWY_NAMESPACE {
@@ -38,14 +39,15 @@ HWY_INLINE hn::Vec<D> checked_product(D d, hn::Vec<D> g, hn::Vec<D> a, hn::Vec<D
   return vector_maths::mended(d, hn::Or(are_normal, is_zero), hn::Mul(g, slope), careful, g, a, b);
 }
 
-/// Calls the forward loop, which is too large to compile twice.
+/// Calls a forward loop of one or two operands, which is too large to compile twice.
 template <class D, class T = hn::TFromD<D>>
-HWY_INLINE hn::Vec<D> forward_power(D d, hn::Vec<D> a, hn::Vec<D> b) {
+HWY_INLINE hn::Vec<D> by_forward_loop(D d, const kernels::ElementKernel& kernel, hn::Vec<D> a,
+                                      hn::Vec<D> b) {
   T lanes[2][hn::MaxLanes(D())];
   hn::StoreU(a, d, lanes[0]);
   hn::StoreU(b, d, lanes[1]);
   const void* const inputs[] = {lanes[0], lanes[1]};
-  kernels::maths().pow[dtype_of<T>].run(lanes[0], inputs, hn::MaxLanes(d));
+  kernel[dtype_of<T>].run(lanes[0], inputs, hn::MaxLanes(d));
   return hn::LoadU(d, lanes[0]);
 }
 
@@ -56,7 +58,7 @@ void add_binary_slopes(kernels::MathsGradKernels& k) {
                            kernels::careful_divisor_slope<hn::TFromD<D>>);
   });
   define<3>(k.base, 4 * kPolynomial, []<class D>(D d, auto g, auto a, auto b) HWY_ATTR {
-    const auto power = forward_power(d, a, hn::Sub(b, hn::Set(d, 1)));
+    const auto power = by_forward_loop(d, kernels::maths().pow, a, hn::Sub(b, hn::Set(d, 1)));
     return checked_product(d, g, a, b, power, hn::Mul(b, power),
                            kernels::careful_base_slope<hn::TFromD<D>>);
   });
@@ -64,6 +66,37 @@ void add_binary_slopes(kernels::MathsGradKernels& k) {
     const auto squares = hn::MulAdd(b, b, hn::Mul(a, a));
     return checked_product(d, g, a, b, squares, hn::Div(a, squares),
                            kernels::careful_angle_slope<hn::TFromD<D>>);
+  });
+}
+
+void add_special_slopes(kernels::MathsGradKernels& k) {
+  define<3>(k.leg, kPolynomial, []<class D>(D d, auto g, auto a, auto b) HWY_ATTR {
+    // The origin is common, and this gives it a zero slope.
+    const auto at_origin = hn::And(hn::Eq(a, hn::Zero(d)), hn::Eq(b, hn::Zero(d)));
+    const auto squares = hn::MulAdd(b, b, hn::IfThenElse(at_origin, hn::Set(d, 1), hn::Mul(a, a)));
+    return checked_product(d, g, a, b, squares, hn::Div(a, hn::Sqrt(squares)),
+                           kernels::careful_leg_slope<hn::TFromD<D>>);
+  });
+  define<3>(k.share, kPolynomial, [](auto d, auto g, auto a, auto b) HWY_ATTR {
+    // Equal infinities have no difference. Taking the vanished shares out keeps the quick branch.
+    const auto lead = hn::IfThenZeroElse(hn::Eq(a, b), hn::Sub(a, b));
+    const auto vanishes = hn::And(hn::Eq(a, hn::Neg(hn::Inf(d))), hn::Eq(b, b));
+    return hn::Mul(g,
+                   hn::IfThenZeroElse(vanishes, sigmoid_of(d, hn::IfThenZeroElse(vanishes, lead))));
+  });
+  define<3>(k.ratio, kOneDivision, []<class D>(D d, auto g, auto a, auto b) HWY_ATTR {
+    const auto at_origin = hn::And(hn::Eq(a, hn::Zero(d)), hn::Eq(b, hn::Zero(d)));
+    const auto slope = hn::IfThenZeroElse(at_origin, hn::Div(a, b));
+    return checked_product(d, g, a, b, slope, slope, kernels::careful_ratio_slope<hn::TFromD<D>>);
+  });
+  define<3>(k.polygamma, 4 * kPolynomial, []<class D>(D d, auto g, auto x, auto order) HWY_ATTR {
+    // The higher orders go to the careful function.
+    auto slope = hn::Zero(d);
+    if (hn::GetLane(order) == 0) slope = by_forward_loop(d, kernels::maths().digamma, x, x);
+    if (hn::GetLane(order) == 1) slope = trigamma_of(d, x);
+    return vector_maths::mended(d, vector_maths::is_positive_normal(d, hn::Abs(slope)),
+                                hn::Mul(g, slope), kernels::careful_polygamma_slope<hn::TFromD<D>>,
+                                g, x, order);
   });
 }
 
@@ -164,6 +197,7 @@ void add_complex_slopes(kernels::MathsGradKernels& k) {
 
 void add_maths_grad_loops(kernels::MathsGradKernels& k) {
   add_binary_slopes(k);
+  add_special_slopes(k);
   add_function_slopes(k);
   add_activation_slopes(k);
 #if HWY_NATIVE_FMA

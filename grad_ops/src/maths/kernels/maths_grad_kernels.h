@@ -14,6 +14,8 @@ struct MathsGradKernels {
   ElementKernel sigmoid, log_sigmoid, softplus, relu, leaky_relu, elu, silu, gelu, gelu_tanh;
   /// Those of slopes.h, which take complex numbers too, and no parameter.
   ElementKernel reciprocal, rsqrt, arcsine, divisor, angle, base;
+  /// The real ones of slopes.h. The order of `polygamma` is the same for every element.
+  ElementKernel leg, share, ratio, polygamma;
 };
 
 /// The loops that are not written for an instruction set.

@@ -194,6 +194,8 @@ void add_parts(MathsKernels& k) {
   define(k.floor, kFloating, kRounding, [](auto x) { return std::floor(x); });
   define(k.ceil, kFloating, kRounding, [](auto x) { return std::ceil(x); });
   define(k.round, kFloating, kRounding, [](auto x) { return std::rint(x); });
+  add_by_parts<&MathsKernels::round, float, std::complex<float>>(k);
+  add_by_parts<&MathsKernels::round, double, Complex>(k);
   define(k.trunc, kFloating, kRounding, [](auto x) { return std::trunc(x); });
 }
 

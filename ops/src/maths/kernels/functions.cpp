@@ -14,6 +14,7 @@ constexpr Types<float, double, Complex> kFloatingOrComplex;
 
 Complex complex_expm1(Complex z) {
   if (z.imag() == 0) return {std::expm1(z.real()), z.imag()};
+  if (z.real() == -HUGE_VAL) return std::exp(z) - 1.0;
   // No digits are lost here, and a part may fit although exp(z.real()) does not.
   if (z.real() > 700) return std::exp(z);
   const double half_sine = std::sin(z.imag() / 2);
@@ -74,8 +75,13 @@ void add_function_loops(MathsKernels& k) {
 
 MathsKernels make_maths_kernels(bool with_vector_loops) {
   MathsKernels kernels;
-  if (with_vector_loops) add_vector_loops(kernels);
+  if (with_vector_loops) {
+    add_vector_loops(kernels);
+    add_special_vector_loops(kernels);
+  }
   add_function_loops(kernels);
+  add_special_loops(kernels);
+  add_bit_loops(kernels);
   add_arithmetic_loops(kernels);
   return kernels;
 }

@@ -1,0 +1,115 @@
+#include "ops/src/maths/function_table.h"
+#include "tensor/src/loops/simd.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "ops/src/maths/special/kernels/special_vector.cpp"
+#include <hwy/foreach_target.h>
+
+#include "ops/src/maths/kernels/complex_maths-inl.h"
+#include "ops/src/maths/kernels/half_loop-inl.h"
+#include "ops/src/maths/special/kernels/gamma-inl.h"
+#include "ops/src/maths/special/kernels/special-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tapegrad::HWY_NAMESPACE {
+namespace {
+
+using kernels::MathsKernels;
+
+/// The replacements are numbers, so their first elements stand for all.
+template <class T>
+struct ReplacingStep {
+  using D = hn::ScalableTag<T>;
+  static constexpr size_t kSize = hn::MaxLanes(D());
+
+  static HWY_INLINE void run(T* out, const T* in, const T* nan, const std::complex<T>* ends) {
+    const D d;
+    const auto x = hn::LoadU(d, in);
+    auto y = hn::IfThenElse(hn::Eq(x, x), x, hn::Set(d, *nan));
+    y = hn::IfThenElse(hn::Eq(x, hn::Inf(d)), hn::Set(d, ends->real()), y);
+    hn::StoreU(hn::IfThenElse(hn::Eq(x, hn::Neg(hn::Inf(d))), hn::Set(d, ends->imag()), y), d, out);
+  }
+};
+
+template <class T>
+void add_replacing_loop(MathsKernels& k) {
+  using Loop = SteppedLoop<ReplacingStep<T>, T, T, T, std::complex<T>>;
+  k.nan_to_num.add(dtype_of<T>, Loop::at_cost(kStreaming * sizeof(T) / 4));
+}
+
+#if HWY_NATIVE_FMA
+void add_fine_functions(MathsKernels& k) {
+  constexpr float kCost = 2 * kPolynomial;
+  define<1>(k.asinh, kCost, [](auto d, auto x) HWY_ATTR { return area_of<false>(d, x); });
+  define<1>(k.acosh, kCost, [](auto d, auto x) HWY_ATTR { return area_of<true>(d, x); });
+  define<1>(k.atanh, kCost, [](auto d, auto x) HWY_ATTR { return atanh_of(d, x); });
+  define<1>(k.erfc, kCost, [](auto d, auto x) HWY_ATTR { return erfc_of(d, x); });
+  define<1>(k.lgamma, 2 * kCost, [](auto d, auto x) HWY_ATTR { return lgamma_of(d, x); });
+  define<1>(k.digamma, 2 * kCost, [](auto d, auto x) HWY_ATTR { return digamma_of(d, x); });
+  define<2>(k.logaddexp, kCost,
+            [](auto d, auto a, auto b) HWY_ATTR { return logaddexp_of(d, a, b); });
+  define<2>(k.xlogy, kPolynomial,
+            [](auto d, auto x, auto y) HWY_ATTR { return xlogy_of(d, x, y); });
+  define_with_halves<Rounding<kHalf, kHalf, kHalf>, Rounding<kHalf, kHalf, kNumber>>(
+      k.lerp, [](auto d, auto a, auto b, auto w) HWY_ATTR { return lerp_of(d, a, b, w); });
+}
+
+void add_special_complex_functions(MathsKernels& k) {
+  namespace c = complex_maths;
+  using c::Z;
+  using K = MathsKernels;
+  constexpr float kCost = 8 * kPolynomial;
+  define_complex<&K::asinh>(
+      k, kCost, [](auto, Z z) HWY_ATTR { return c::times_i(c::arcsine<false>(c::over_i(z))); });
+  define_complex<&K::acosh>(k, kCost, [](auto, Z z) HWY_ATTR {
+    const Z turned = c::arcsine<true>(z);
+    return Z{hn::Abs(turned.im), hn::CopySign(turned.re, z.im)};
+  });
+  define_complex<&K::atanh>(k, kCost,
+                            [](auto, Z z) HWY_ATTR { return c::over_i(c::atan(c::times_i(z))); });
+  define_complex<&K::lerp, double, 3>(k, kPolynomial, [](auto, Z a, Z b, Z w) HWY_ATTR {
+    const auto is_late = hn::Ge(w.re, c::all(0.5));
+    const Z step = c::multiply(Z{hn::Sub(w.re, hn::IfThenElseZero(is_late, c::all(1))), w.im},
+                               Z{hn::Sub(b.re, a.re), hn::Sub(b.im, a.im)});
+    return Z{hn::Add(hn::IfThenElse(is_late, b.re, a.re), step.re),
+             hn::Add(hn::IfThenElse(is_late, b.im, a.im), step.im)};
+  });
+  const auto phase = [](auto d, auto z) HWY_ATTR { return atan2_of(d, z.im, z.re); };
+  define_complex<&K::angle, float, 1, float>(k, kPolynomial, phase);
+  define_complex<&K::angle, double, 1, double>(k, 2 * kPolynomial, phase);
+}
+#endif
+
+void add_special_vectors(MathsKernels& k) {
+  define_with_halves<Exactly<kHalf, kHalf>>(
+      k.copysign, [](auto, auto a, auto b) HWY_ATTR { return hn::CopySign(a, b); });
+  define_with_halves<Rounding<kHalf>>(k.angle, []<class D>(D d, auto x) HWY_ATTR {
+    const auto turn = hn::IfNegativeThenElse(x, hn::Set(d, std::numbers::pi), hn::Zero(d));
+    return hn::IfThenElse(hn::Eq(x, x), turn, x);
+  });
+  add_replacing_loop<float>(k);
+  add_replacing_loop<double>(k);
+  define<2>(k.hypot, kPolynomial,
+            [](auto d, auto a, auto b) HWY_ATTR { return hypot_of(d, a, b); });
+  define<1>(k.erfinv, 2 * kPolynomial, [](auto d, auto x) HWY_ATTR { return erfinv_of(d, x); });
+#if HWY_NATIVE_FMA
+  add_fine_functions(k);
+  add_special_complex_functions(k);
+#endif
+}
+
+}  // namespace
+}  // namespace tapegrad::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tapegrad {
+
+HWY_EXPORT(add_special_vectors);
+
+void kernels::add_special_vector_loops(MathsKernels& kernels) {
+  TAPEGRAD_DISPATCH(add_special_vectors)(kernels);
+}
+
+}  // namespace tapegrad
+#endif
