@@ -20,6 +20,7 @@ from tapegrad._dtypes import DType as DType
 from tapegrad._fuse import *
 from tapegrad._gradcheck import *
 from tapegrad._guards import *
+from tapegrad._meshgrid import *
 from tapegrad._profiler import *
 from tapegrad._results import *
 from tapegrad.errors import *

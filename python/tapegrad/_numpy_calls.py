@@ -45,6 +45,8 @@ _NEED_AN_ARRAY = {
     "nonzero",
     "prod",
     "real",
+    "repeat",
+    "searchsorted",
     "sum",
     "var",
 }

@@ -27,6 +27,7 @@ __all__ = [
     "SparseDerivative",
     "SparsityPattern",
     "TopkResult",
+    "UniqueAllResult",
     "WriteGrads",
 ]
 
@@ -87,6 +88,15 @@ class SparseDerivative(NamedTuple):
     columns: Tensor
     values: Tensor
     passes: int
+
+
+class UniqueAllResult(NamedTuple):
+    """The distinct values, where each first occurs, which each element is, and their counts."""
+
+    values: Tensor
+    indices: Tensor
+    inverse_indices: Tensor
+    counts: Tensor
 
 
 class TopkResult(NamedTuple):

@@ -15,6 +15,7 @@ __all__ = [
     "CausalAlign",
     "DTypeLike",
     "FanMode",
+    "GridIndexing",
     "Integers",
     "InterpolateMode",
     "JacobianMode",
@@ -26,6 +27,7 @@ __all__ = [
     "PathLike",
     "Reduce",
     "Reduction",
+    "SearchSide",
     "Subscript",
     "TakeMode",
     "TensorLike",
@@ -45,6 +47,7 @@ Subscript: TypeAlias = _Item | tuple[_Item, ...]
 
 CausalAlign: TypeAlias = Literal["start", "end"]
 FanMode: TypeAlias = Literal["fan_in", "fan_out"]
+GridIndexing: TypeAlias = Literal["xy", "ij"]
 InterpolateMode: TypeAlias = Literal["nearest", "linear", "bilinear"]
 JacobianMode: TypeAlias = Literal["auto", "forward", "reverse"]
 KlReduction: TypeAlias = Literal["mean", "sum", "none", "batchmean"]
@@ -52,4 +55,5 @@ Message: TypeAlias = Literal["add", "sub", "mul", "div"]
 PadMode: TypeAlias = Literal["constant", "reflect", "edge", "wrap"]
 Reduce: TypeAlias = Literal["assign", "add", "mul", "multiply", "mean", "amin", "amax"]
 Reduction: TypeAlias = Literal["mean", "sum", "none"]
+SearchSide: TypeAlias = Literal["left", "right"]
 TakeMode: TypeAlias = Literal["raise", "wrap", "clip"]

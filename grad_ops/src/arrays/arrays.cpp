@@ -11,6 +11,20 @@
 #include "ops/src/arrays/padding.h"
 
 namespace tapegrad {
+namespace {
+
+/// Each element of a running sum or product depends on those up to it.
+void unite_with_earlier(PatternStep& step, const Shape& shape, int64_t axis) {
+  Tensor united = step.take_owned(0);
+  auto* ids = elements<int64_t>(united);
+  const int64_t stride = contiguous_strides(shape)[axis];
+  for (int64_t at = 0, length = shape[axis]; at < united.numel(); ++at) {
+    if (at / stride % length > 0) ids[at] = step.sets().unite(ids[at - stride], ids[at]);
+  }
+  step.add(std::move(united));
+}
+
+}  // namespace
 
 void PadNode::backward(BackwardStep& step) {
   const bool copies = padding.mode != PadMode::Constant && shape().numel() > 0;
@@ -109,14 +123,12 @@ Coupling CumsumNode::coupling(int64_t /*input*/, const Shape& operand) const {
   return Coupling::along(axis, operand, operand);
 }
 
-void CumsumNode::find_dependencies(PatternStep& step) {
-  Tensor united = step.take_owned(0);
-  auto* ids = elements<int64_t>(united);
-  const int64_t stride = contiguous_strides(shape())[axis];
-  for (int64_t at = 0, length = shape()[axis]; at < united.numel(); ++at) {
-    if (at / stride % length > 0) ids[at] = step.sets().unite(ids[at - stride], ids[at]);
-  }
-  step.add(std::move(united));
+void CumsumNode::find_dependencies(PatternStep& step) { unite_with_earlier(step, shape(), axis); }
+
+Coupling CumprodNode::coupling(int64_t /*input*/, const Shape& operand) const {
+  return Coupling::along(axis, operand, operand);
 }
+
+void CumprodNode::find_dependencies(PatternStep& step) { unite_with_earlier(step, shape(), axis); }
 
 }  // namespace tapegrad

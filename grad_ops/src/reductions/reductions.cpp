@@ -136,6 +136,13 @@ Tensor norm_gradient(Tensor x, Tensor norms, Tensor grad, AxisSet axes, double o
   return exponents.defined() ? times_power_of_two(gradient, exponents) : gradient;
 }
 
+/// The same for a negative `ord`.
+Tensor negative_norm_gradient(const Tensor& x, const Tensor& grad, AxisSet axes, double ord) {
+  const auto [least, ratios, factor] = negative_norm(x, listed_axes(axes, x.ndim()), ord);
+  return sign(to_compute_dtype(x, x.dtype())) *
+         (pow(ratios * factor, 1 - ord) * where(least == 0, 0, grad));
+}
+
 }  // namespace
 
 void SumNode::backward(BackwardStep& step) {
@@ -194,8 +201,10 @@ void ProdNode::backward(BackwardStep& step) {
 
 void NormNode::backward(BackwardStep& step) {
   const Tensor norms = unpack(saved.norms);
-  step.send(0,
-            norm_gradient(unpack(saved.x), norms, reshape(step.grad(), norms.shape()), axes, ord));
+  const Tensor x = unpack(saved.x);
+  const Tensor grad = reshape(step.grad(), norms.shape());
+  step.send(0, ord < 0 ? negative_norm_gradient(x, grad, axes, ord)
+                       : norm_gradient(x, norms, grad, axes, ord));
 }
 
 void VarianceNode::backward(BackwardStep& step) {

@@ -32,6 +32,13 @@ Tensor all(const Tensor& x, const Axes& axes = Axes::all(), bool keepdim = false
 /// Whether some element is not zero.
 Tensor any(const Tensor& x, const Axes& axes = Axes::all(), bool keepdim = false);
 
+/// How many elements are not zero, as Int64.
+Tensor count_nonzero(const Tensor& x, const Axes& axes = Axes::all(), bool keepdim = false);
+
+/// The middle element as `sort` orders them, or the mean of the middle two. It is NaN if there is
+/// one, or no element. Bool and integers give the default dtype.
+Tensor median(const Tensor& x, const Axes& axes = Axes::all(), bool keepdim = false);
+
 struct ReduceOptions {
   bool keepdim = false;
 };
@@ -47,6 +54,8 @@ Tensor argmin(const Tensor& x, const Axes& axes, const ReduceOptions& options);
 Tensor logsumexp(const Tensor& x, const Axes& axes, const ReduceOptions& options);
 Tensor all(const Tensor& x, const Axes& axes, const ReduceOptions& options);
 Tensor any(const Tensor& x, const Axes& axes, const ReduceOptions& options);
+Tensor count_nonzero(const Tensor& x, const Axes& axes, const ReduceOptions& options);
+Tensor median(const Tensor& x, const Axes& axes, const ReduceOptions& options);
 
 struct VarianceOptions {
   /// The divisor is the count minus this. PyTorch's default is 1, NumPy's and ours 0.
@@ -61,7 +70,7 @@ Tensor var(const Tensor& x, const Axes& axes = Axes::all(), const VarianceOption
 Tensor stddev(const Tensor& x, const Axes& axes = Axes::all(), const VarianceOptions& options = {});
 
 struct NormOptions {
-  /// Above zero. Infinity gives the largest magnitude.
+  /// Infinity gives the largest magnitude, minus infinity the smallest, and 0 `count_nonzero`.
   double ord = 2;
   bool keepdim = false;
 };

@@ -3,6 +3,8 @@
 #include <tapegrad/detail/misuse.h>
 #include <tapegrad/tensor.h>
 
+#include <optional>
+
 // Equal elements keep their order, in either direction. NaN counts as larger than any number.
 // Complex numbers are ordered by real part, then by imaginary part.
 namespace tapegrad {
@@ -31,6 +33,54 @@ struct TopkResult {
 
 /// The `k` largest elements along `axis`, the largest first.
 TopkResult topk(const Tensor& x, int64_t k, int64_t axis = -1, const TopkOptions& options = {});
+
+/// Whether a value goes before or after the elements that equal it.
+enum class SearchSide { Left, Right };
+
+struct SearchsortedOptions {
+  SearchSide side = SearchSide::Left;
+  /// The indices that put `sorted` in order, if it is not.
+  Tensor sorter = {};
+};
+
+/// The Int64 position at which each of `values` would go into the 1-D, ascending `sorted`.
+Tensor searchsorted(const Tensor& sorted, const Operand& values,
+                    const SearchsortedOptions& options = {});
+
+struct IsinOptions {
+  bool invert = false;
+};
+
+/// Whether each of `elements` equals any of `test_elements`. NaN equals nothing.
+Tensor isin(const Operand& elements, const Operand& test_elements, const IsinOptions& options = {});
+
+struct UniqueOptions {
+  /// All NaNs count as one value.
+  bool equal_nan = true;
+  /// Compares whole slices along this axis, instead of the elements of flattened x.
+  std::optional<int64_t> axis = std::nullopt;
+};
+
+/// The distinct values, in order. Each is its first occurrence, which gets its gradient.
+Tensor unique(const Tensor& x, const UniqueOptions& options = {});
+
+/// As in NumPy, the default differs from `unique`'s.
+struct UniqueAllOptions {
+  bool equal_nan = false;
+  std::optional<int64_t> axis = std::nullopt;
+};
+
+struct UniqueAllResult {
+  Tensor values;
+  /// Int64, like the rest: where each value first occurs.
+  Tensor indices;
+  /// Which of the values each element is, in x's shape; or each slice, along an axis.
+  Tensor inverse_indices;
+  Tensor counts;
+};
+
+/// `unique`, with where and how often each value occurs.
+UniqueAllResult unique_all(const Tensor& x, const UniqueAllOptions& options = {});
 
 // Likely mistakes.
 

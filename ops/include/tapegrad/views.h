@@ -35,6 +35,10 @@ Tensor transpose(const Tensor& x, const Shape& permutation);
 TAPEGRAD_NOT_IN_PLACE
 Tensor swapaxes(const Tensor& x, int64_t a, int64_t b);
 
+/// Moves one axis, or each of a list, to a new position. The others keep their order.
+TAPEGRAD_NOT_IN_PLACE
+Tensor moveaxis(const Tensor& x, const Axes& source, const Axes& destination);
+
 /// Repeats without copying, so the result refuses writes if anything was repeated.
 TAPEGRAD_NOT_IN_PLACE
 Tensor broadcast_to(const Tensor& x, const Shape& shape);

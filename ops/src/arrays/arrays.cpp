@@ -1,9 +1,11 @@
 #include <tapegrad/arrays.h>
+#include <tapegrad/views.h>
 
 #include <algorithm>
 
 #include "autograd/src/tape/record.h"
 #include "autograd/src/views/view.h"
+#include "ops/src/arrays/kernels/cumprod.h"
 #include "ops/src/arrays/kernels/cumsum.h"
 #include "ops/src/arrays/kernels/triangle.h"
 #include "ops/src/arrays/nodes.h"
@@ -115,6 +117,21 @@ Tensor triu(const Tensor& x, int64_t offset) {
   return triangle(x, offset, false);
 }
 
+Tensor diag(const Tensor& x, int64_t offset) {
+  const OpScope scope("diag", {x});
+  if (x.ndim() == 2) return diagonal(x, offset).clone();
+  if (x.ndim() != 1) {
+    fail<ShapeError>("got shape ", x.shape(), "; it needs one axis or two. For more, use diagonal");
+  }
+  if (offset > INT64_MAX - x.numel() || offset < x.numel() - INT64_MAX) {
+    fail<ShapeError>("offset ", offset, " overflows the matrix's size; use one nearer to 0");
+  }
+  const int64_t size = x.numel() + std::abs(offset);
+  Tensor out = kernels::filled({size, size}, 0, x.dtype());
+  diagonal(out, offset).at(Slice()) = x;
+  return out;
+}
+
 Tensor cumsum(const Tensor& x, int64_t axis) {
   const OpScope scope("cumsum", {x});
   if (x.ndim() == 0) return cumsum(reshape_or_copy(x, {1}), axis);
@@ -127,6 +144,20 @@ Tensor cumsum(const Tensor& x, int64_t axis) {
 Tensor cumsum(const Tensor& x) {
   const OpScope scope("cumsum", {x});
   return cumsum(reshape_or_copy(x, {x.numel()}), 0);
+}
+
+Tensor cumprod(const Tensor& x, int64_t axis) {
+  const OpScope scope("cumprod", {x});
+  if (x.ndim() == 0) return cumprod(reshape_or_copy(x, {1}), axis);
+  axis = checked_axis(axis, x.shape());
+  Tensor out = kernels::running_product(x, axis);
+  if (auto* node = record<CumprodNode>(out, {x}, axis)) node->saved.x.save(x);
+  return out;
+}
+
+Tensor cumprod(const Tensor& x) {
+  const OpScope scope("cumprod", {x});
+  return cumprod(reshape_or_copy(x, {x.numel()}), 0);
 }
 
 }  // namespace tapegrad

@@ -63,6 +63,16 @@ struct CumsumNode final : NodeOf<1> {
   int64_t axis;
 };
 
+struct CumprodNode final : NodeOf<1, SavedInput> {
+  explicit CumprodNode(int64_t multiplied_axis) : axis(multiplied_axis) {}
+  void backward(BackwardStep& step) override;
+  void jvp(ForwardStep& step) override;
+  Coupling coupling(int64_t input, const Shape& operand) const override;
+  void find_dependencies(PatternStep& step) override;
+
+  int64_t axis;
+};
+
 struct ConcatNode final : ListNode {
   explicit ConcatNode(int64_t joined_axis) : axis(joined_axis) {}
   void backward(BackwardStep& step) override;

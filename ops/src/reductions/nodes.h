@@ -34,6 +34,15 @@ Tensor divided_total(const Tensor& x, double divisor);
 /// `norm`, whose sum may be left in a wider dtype than x's.
 Tensor unrounded_norm(const Tensor& x, const Axes& axes, double ord, bool keepdim);
 
+/// A norm of a finite, negative `ord` is `least * factor`, where both keep the reduced axes. No
+/// power of the `ratios` of the least magnitude to each can overflow. Only `least` has no history.
+struct NegativeNorm {
+  Tensor least;
+  Tensor ratios;
+  Tensor factor;
+};
+NegativeNorm negative_norm(const Tensor& x, const Axes& axes, double ord);
+
 /// The base of a reduction along axes.
 template <class Saved = void>
 struct ReductionNode : Reducing<NodeOf<1, Saved>> {
@@ -65,7 +74,7 @@ struct NormSaved {
   SavedTensor norms;
 };
 
-/// For a finite `ord` above one.
+/// For a finite `ord` above one or below zero.
 struct NormNode final : ReductionNode<NormSaved> {
   NormNode(AxisSet reduced, double order) : ReductionNode(reduced), ord(order) {}
   void backward(BackwardStep& step) override;

@@ -197,4 +197,9 @@ Tensor any(const Tensor& x, const Axes& axes, bool keepdim) {
   return reduction_of(x, AxisSet(axes, x.shape()), keepdim, DType::Bool, ReduceOp::Max);
 }
 
+Tensor count_nonzero(const Tensor& x, const Axes& axes, bool keepdim) {
+  const OpScope scope("count_nonzero", {x});
+  return sum(x.dtype() == DType::Bool ? x : x != 0, axes, keepdim);
+}
+
 }  // namespace tapegrad

@@ -52,6 +52,10 @@ bool powers_fit(const Tensor& sums, const Tensor& x, double ord) {
 
 Tensor norms_of(const Tensor& x, const Axes& axes, AxisSet reduced, double ord) {
   const Unrecorded unrecorded;
+  if (ord < 0) {
+    const NegativeNorm parts = negative_norm(x, axes, ord);
+    return parts.least * parts.factor;
+  }
   const Tensor sums = ord == 2 ? sum_of_squares(x, reduced)
                                : sum(pow(abs(to_compute_dtype(x, x.dtype())), ord), axes, true);
   const auto root = [=](const Tensor& y) { return ord == 2 ? sqrt(y) : pow(y, 1 / ord); };
@@ -170,12 +174,33 @@ Tensor stddev(const Tensor& x, const Axes& axes, const VarianceOptions& options)
   return spread("stddev", x, axes, options, true);
 }
 
+NegativeNorm negative_norm(const Tensor& x, const Axes& axes, double ord) {
+  Tensor sizes = abs(kernels::is_moderate(x, 2) ? to_compute_dtype(x, x.dtype()) : widest(x));
+  const Tensor least = min(sizes.detach(), axes, true);
+  Tensor unit = least;
+  if (!kernels::is_within(least, {.least = 0x1p-1022, .or_zero = false})) {
+    const Tensor is_settled = (least == 0) | isinf(least);
+    unit = where(is_settled, 1, least);
+    sizes = where(is_settled, 1, sizes);
+  }
+  const Tensor ratios = unit / sizes;
+  return {least, ratios, pow(sum(pow_with_zero_grad_at_zero(ratios, -ord), axes, true), 1 / ord)};
+}
+
 Tensor unrounded_norm(const Tensor& x, const Axes& axes, double ord, bool keepdim) {
   const Tensor values = x.to(float_if_integral(x.dtype()));
   const AxisSet reduced(axes, x.shape());
   const Shape shape = reduced_shape(x.shape(), reduced, keepdim);
   Tensor result;
-  if (ord == 1 || std::isinf(ord) || x.numel() == 0) {
+  if (ord == 0) {
+    result = count_nonzero(x, axes, keepdim).to(magnitude_dtype(x));
+    // Like that of `sign`, the gradient is zero: a sum of no elements supplies it.
+    if (is_recorded({values})) result = result + sum(real(flatten(values)[Slice(0, 0)]));
+  } else if (ord < 0 && x.numel() == 0) {
+    result = sum(abs(values), axes, keepdim) + HUGE_VAL;
+  } else if (ord == -HUGE_VAL) {
+    result = min(abs(values), axes, keepdim);
+  } else if (ord == 1 || std::isinf(ord) || x.numel() == 0) {
     const bool adds = ord == 1 || x.numel() == 0;
     if (is_complex(x.dtype()) || is_recorded({values})) {
       return adds ? sum(abs(values), axes, keepdim) : max(abs(values), axes, keepdim);
@@ -185,7 +210,7 @@ Tensor unrounded_norm(const Tensor& x, const Axes& axes, double ord, bool keepdi
     }
     result = allocate(shape, compute_dtype(values.dtype()));
     kernels::reduce_axes(result, values, reduced, ReduceOp::SumOfSizes);
-  } else if (ord < 1) {
+  } else if (ord > 0 && ord < 1) {
     // These powers lie nearer to one than x does, but their slopes need room.
     const Tensor sizes =
         abs(kernels::is_moderate(values, 2) ? to_compute_dtype(values, values.dtype())
@@ -206,7 +231,7 @@ Tensor unrounded_norm(const Tensor& x, const Axes& axes, double ord, bool keepdi
 Tensor norm(const Tensor& x, const Axes& axes, const NormOptions& options) {
   const OpScope scope("norm", {x});
   const double ord = options.ord;
-  if (!(ord > 0)) fail<ValueError>("ord is ", ord, "; pass a number above zero, or infinity");
+  if (std::isnan(ord)) fail<ValueError>("ord is ", ord, "; pass a number or an infinity");
   return unrounded_norm(x, axes, ord, options.keepdim).to(magnitude_dtype(x));
 }
 

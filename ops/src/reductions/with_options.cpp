@@ -42,4 +42,12 @@ Tensor any(const Tensor& x, const Axes& axes, const ReduceOptions& options) {
   return any(x, axes, options.keepdim);
 }
 
+Tensor count_nonzero(const Tensor& x, const Axes& axes, const ReduceOptions& options) {
+  return count_nonzero(x, axes, options.keepdim);
+}
+
+Tensor median(const Tensor& x, const Axes& axes, const ReduceOptions& options) {
+  return median(x, axes, options.keepdim);
+}
+
 }  // namespace tapegrad

@@ -114,6 +114,25 @@ Tensor swapaxes(const Tensor& x, int64_t a, int64_t b) {
   return pick_axes(x, order);
 }
 
+Tensor moveaxis(const Tensor& x, const Axes& source, const Axes& destination) {
+  const OpScope scope("moveaxis", {x});
+  const Shape from = source.is_all() ? all_axes(x) : source.list();
+  const Shape to = destination.is_all() ? all_axes(x) : destination.list();
+  if (from.ndim() != to.ndim()) {
+    fail<ShapeError>("source is ", from, " and destination ", to, "; give as many of each");
+  }
+  const AxisSet moved(from, x.shape());
+  const AxisSet taken(to, x.shape());
+  Shape order = all_axes(x);
+  for (int64_t i = 0; i < from.ndim(); ++i) order[to[i]] = checked_axis(from[i], x.shape());
+  for (int64_t axis = 0, next = 0; axis < x.ndim(); ++axis) {
+    if (taken.contains(axis)) continue;
+    while (moved.contains(next)) ++next;
+    order[axis] = next++;
+  }
+  return pick_axes(x, order);
+}
+
 Tensor broadcast_to(const Tensor& x, const Shape& shape) {
   const OpScope scope("broadcast_to", {x});
   if (!broadcasts_to(x.shape(), shape)) {

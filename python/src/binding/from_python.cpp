@@ -92,7 +92,8 @@ void gather_leaves(nb::handle object, int64_t depth, std::string& kinds, nb::lis
 }
 
 bool takes_ids(Argument argument) {
-  constexpr std::array kNames{"index", "ids", "offsets", "source", "destination"};
+  constexpr std::array kNames{"index",       "ids",     "offsets", "source",
+                              "destination", "repeats", "sorter"};
   const std::vector<std::string>& names = argument.call.function.parameters;
   return argument.position < names.size() &&
          std::ranges::find(kNames, names[argument.position]) != kNames.end();
@@ -120,7 +121,10 @@ nb::tuple read_entries(Argument argument) {
 }  // namespace
 
 std::string Argument::label() const {
-  return call.function.name + ": " + call.function.parameters[position];
+  // `_name` does the work of a function `name` that is written in Python.
+  const std::string& name = call.function.name;
+  const bool is_wrapped = name.starts_with('_') && !name.starts_with("__");
+  return name.substr(is_wrapped ? 1 : 0) + ": " + call.function.parameters[position];
 }
 
 void Argument::refuse(const char* needed) const {

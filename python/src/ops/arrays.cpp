@@ -9,10 +9,16 @@ using PadWidths = std::vector<PadWidth>;
 template <>
 inline constexpr const char* kTakes<PadMode> = "PadMode";
 template <>
+inline constexpr const char* kTakes<GridIndexing> = "GridIndexing";
+template <>
 inline constexpr const char* kTakes<PadWidths> = "Integers | Iterable[Integers]";
 
 PadMode read(Argument argument, As<PadMode>) {
   return static_cast<PadMode>(read_choice(argument, {"constant", "reflect", "edge", "wrap"}));
+}
+
+GridIndexing read(Argument argument, As<GridIndexing>) {
+  return static_cast<GridIndexing>(read_choice(argument, {"xy", "ij"}));
 }
 
 /// As in NumPy: one width, one (before, after), or a list with a pair for each axis.
@@ -50,12 +56,31 @@ void bind_arrays(const Binder& bind) {
             return pad(x, widths, {mode, value});
           });
   bind.op("tile(x, repeats)", "Repeats x whole along each axis.", tile);
+  bind.op(
+      "repeat(x, repeats, axis=None)",
+      "Repeats each slice, or each element of flattened x, by one count or by a count for each. "
+      "PyTorch's repeat is tile.",
+      [](In x, const Operand& repeats, std::optional<int64_t> axis) {
+        return axis ? repeat(x, repeats, *axis) : repeat(x, repeats);
+      });
+  bind.function(
+      "_meshgrid(tensors, indexing)", "meshgrid, of a list.",
+      [](const Tensors& tensors, GridIndexing indexing) { return meshgrid(tensors, {indexing}); });
   bind.op("roll(x, shift, axes=None)",
           "Moves elements on, round the end, along these axes or in row-major order.", roll_by);
   bind.op("tril(x, offset=0)", "Zeroes what lies above a diagonal of the last two axes.", tril);
   bind.op("triu(x, offset=0)", "Zeroes what lies below a diagonal of the last two axes.", triu);
   bind.op("cumsum(x, axis=None)", "Running sums along an axis, or of flattened x.",
           [](In x, std::optional<int64_t> axis) { return axis ? cumsum(x, *axis) : cumsum(x); });
+  bind.op("cumprod(x, axis=None)", "Running products along an axis, or of flattened x.",
+          [](In x, std::optional<int64_t> axis) { return axis ? cumprod(x, *axis) : cumprod(x); });
+  bind.op("diff(x, n=1, axis=-1, prepend=None, append=None)",
+          "x[i + 1] - x[i] along an axis, taken n times, once the two ends are joined on.",
+          [](In x, int64_t n, int64_t axis, Maybe prepend, Maybe append) {
+            return diff(x, n, axis, {or_undefined(prepend), or_undefined(append)});
+          });
+  bind.op("diag(x, offset=0)",
+          "A matrix with the 1-D x on a diagonal, or that diagonal of a matrix.", diag);
   bind.op("one_hot(labels, classes, dtype=None)",
           "Adds a last axis of zeros with a one at each label.",
           [](In labels, int64_t classes, MaybeDType dtype) {

@@ -24,6 +24,11 @@ void bind_reductions(const Binder& bind) {
           WithFlag{logsumexp});
   bind.op("all(x, axes=None, keepdim=False)", "Whether no element is zero.", WithFlag{all});
   bind.op("any(x, axes=None, keepdim=False)", "Whether some element is not zero.", WithFlag{any});
+  bind.op("count_nonzero(x, axes=None, keepdim=False)", "How many elements are not zero.",
+          WithFlag{count_nonzero});
+  bind.op("median(x, axes=None, keepdim=False)",
+          "The middle element, or the mean of the middle two. NaN if there is one.",
+          WithFlag{median});
   bind.op("var(x, axes=None, ddof=0, keepdim=False)",
           "The sum of squared distances from the mean, over the count less ddof.",
           [](In x, const Axes& axes, int64_t ddof, bool keepdim) {

@@ -4,6 +4,46 @@
 
 namespace tapegrad::python {
 
+template <>
+inline constexpr const char* kTakes<SearchSide> = "SearchSide";
+
+SearchSide read(Argument argument, As<SearchSide>) {
+  return static_cast<SearchSide>(read_choice(argument, {"left", "right"}));
+}
+
+/// What NumPy's `unique` gives: one tensor alone, or several in a tuple.
+struct UniqueParts {
+  Tensors tensors;
+};
+
+nb::object to_python(const UniqueParts& parts) {
+  if (parts.tensors.size() == 1) return to_python(parts.tensors[0]);
+  return nb::tuple(to_python(parts.tensors));
+}
+
+struct UniqueFields : UniqueAllResult {};
+
+nb::object to_python(const UniqueFields& all) {
+  return package_attribute("_results", "UniqueAllResult")(
+      to_python(all.values), to_python(all.indices), to_python(all.inverse_indices),
+      to_python(all.counts));
+}
+
+namespace {
+
+UniqueParts unique_with(In x, bool return_index, bool return_inverse, bool return_counts,
+                        std::optional<int64_t> axis, bool equal_nan) {
+  if (!return_index && !return_inverse && !return_counts) return {{unique(x, {equal_nan, axis})}};
+  const UniqueAllResult all = unique_all(x, {equal_nan, axis});
+  Tensors parts{all.values};
+  if (return_index) parts.push_back(all.indices);
+  if (return_inverse) parts.push_back(all.inverse_indices);
+  if (return_counts) parts.push_back(all.counts);
+  return {std::move(parts)};
+}
+
+}  // namespace
+
 void bind_sorting(const Binder& bind) {
   bind.op("sort(x, axis=-1, descending=False)", "The elements in order. NaN counts as largest.",
           [](In x, int64_t axis, bool descending) { return sort(x, axis, {descending}); });
@@ -15,6 +55,26 @@ void bind_sorting(const Binder& bind) {
           [](In x, int64_t k, int64_t axis, bool largest) {
             const TopkResult top = topk(x, k, axis, {largest});
             return TensorPair{"TopkResult", top.values, top.indices};
+          });
+  bind.op("searchsorted(sorted, values, side='left', sorter=None)",
+          "The position at which each value would go into a 1-D, ascending tensor.",
+          [](In sorted, const Operand& values, SearchSide side, Maybe sorter) {
+            return searchsorted(sorted, values, {side, or_undefined(sorter)});
+          });
+  bind.op("isin(elements, test_elements, invert=False)",
+          "Whether each element equals any of the test elements.",
+          [](const Operand& elements, const Operand& test_elements, bool invert) {
+            return isin(elements, test_elements, {invert});
+          });
+  bind.op(
+      "unique(x, return_index=False, return_inverse=False, return_counts=False, axis=None, "
+      "equal_nan=True) -> Any",
+      "The distinct values in order; in a tuple, if any other field of unique_all is asked for.",
+      unique_with);
+  bind.op("unique_all(x, axis=None, equal_nan=False) -> UniqueAllResult",
+          "The distinct values in order, with where and how often each occurs.",
+          [](In x, std::optional<int64_t> axis, bool equal_nan) {
+            return UniqueFields{unique_all(x, {equal_nan, axis})};
           });
 }
 

@@ -30,6 +30,8 @@ void bind_views(const Binder& bind) {
             return permutation ? transpose(x, *permutation) : transpose(x);
           });
   bind.op("swapaxes(x, a, b)", "A view with two axes exchanged.", swapaxes);
+  bind.op("moveaxis(x, source: Integers, destination: Integers)",
+          "A view with one axis, or each of a list, moved. The others keep their order.", moveaxis);
   bind.op("broadcast_to(x, shape)", "A view that repeats x, and so refuses writes.", broadcast_to);
   bind.op("flip(x, axes=None)", "A view that reverses the elements along these axes.", flip);
   bind.op("diagonal(x, offset=0, axis1=0, axis2=1)",

@@ -84,10 +84,7 @@ void sort_rows_by_comparing(const SortJob& job, int64_t first, int64_t last) {
   const SortKeyKernels<Key> vector = best_sort_key_kernels<Key>();
   const Scratch<Key> keys(parts * job.length);
   const Scratch<int64_t> order(job.length);
-  // All bits set make a NaN of any floating dtype.
-  const int64_t nan = -1;
-  Key nan_key = 0;
-  vector.make(&nan_key, reinterpret_cast<const std::byte*>(&nan), part, 1, job.descending);
+  const Key nan_key = vector.of_nan(part, job.descending);
   // As in NumPy, a NaN in either part puts a complex number after all that have none.
   const auto rank = [&](int64_t i) -> std::array<int64_t, 4> {
     if (parts == 1) return {keys[i], i};
@@ -106,7 +103,31 @@ void sort_rows_by_comparing(const SortJob& job, int64_t first, int64_t last) {
   }
 }
 
+template <class Key>
+void order_whole_rows(int64_t* order, const Tensor& rows) {
+  const int64_t count = rows.size(0);
+  const int64_t width = rows.size(1) * (is_complex(rows.dtype()) ? 2 : 1);
+  const Scratch<Key> keys(count * width);
+  best_sort_key_kernels<Key>().make(keys.data(), bytes_of(rows), real_dtype(rows.dtype()),
+                                    count * width, false);
+  std::sort(order, order + count, [&](int64_t a, int64_t b) {
+    const Key* const end = keys.data() + (a + 1) * width;
+    const auto [of_a, of_b] = std::mismatch(end - width, end, keys.data() + b * width);
+    return of_a == end ? a < b : *of_a < *of_b;
+  });
+}
+
 }  // namespace
+
+Tensor order_of_rows(const Tensor& x) {
+  Tensor out = allocate({x.size(0)}, DType::Int64);
+  auto* const order = elements<int64_t>(out);
+  std::iota(order, order + out.numel(), 0);
+  if (x.numel() == 0) return out;
+  const bool is_wide = element_size(real_dtype(x.dtype())) == sizeof(int64_t);
+  (is_wide ? order_whole_rows<int64_t> : order_whole_rows<int32_t>)(order, as_contiguous(x));
+  return out;
+}
 
 TopkResult first_in_order(const Tensor& x, int64_t axis, int64_t count, bool descending,
                           bool with_values) {

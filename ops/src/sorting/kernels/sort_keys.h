@@ -12,6 +12,14 @@ namespace tapegrad::kernels {
 /// The most keys that `order_by_counting` takes.
 inline constexpr int64_t kMostCountedKeys = 256;
 
+/// How many keys `split` may write past the end of each list.
+inline constexpr int64_t kSpareKeys = 16;
+
+struct KeysAround {
+  int64_t below;
+  int64_t above;
+};
+
 template <class Key>
 struct KeyBounds {
   Key least;
@@ -32,6 +40,19 @@ struct SortKeyKernels {
   int64_t (*find_up_to)(int64_t* positions, const Key* keys, int64_t count, Key limit);
   /// The positions in a stable sort, found by counting the keys below each one.
   void (*order_by_counting)(int64_t* order, const Key* keys, int64_t count);
+  /// Lists the keys below `pivot` in `low`, which may be `keys`, and those above it in `high`.
+  KeysAround (*split)(Key* low, Key* high, const Key* keys, int64_t count, Key pivot);
+  /// The position of the key that equals `sought` after `skipped` others have. There must be one.
+  int64_t (*find_equal)(const Key* keys, int64_t count, Key sought, int64_t skipped);
+
+  /// The key of every NaN of a floating dtype.
+  Key of_nan(DType dtype, bool descending) const {
+    // All bits set make a NaN of any such dtype.
+    const int64_t nan = -1;
+    Key key = 0;
+    make(&key, reinterpret_cast<const std::byte*>(&nan), dtype, 1, descending);
+    return key;
+  }
 };
 
 template <class Key>

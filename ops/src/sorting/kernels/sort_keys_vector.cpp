@@ -148,10 +148,50 @@ void order_keys_by_counting(int64_t* order, const Key* keys, int64_t count) {
   for (int64_t i = 0; i < count; ++i) order[below[i]] = i;
 }
 
+template <class Key>
+KeysAround split_keys(Key* low, Key* high, const Key* keys, int64_t count, Key pivot) {
+  static_assert(kLanes<Key> <= kSpareKeys);
+  const Full<Key> d;
+  int64_t below = 0;
+  int64_t above = 0;
+  int64_t i = 0;
+  for (const auto middle = hn::Set(d, pivot); i + kLanes<Key> <= count; i += kLanes<Key>) {
+    const auto some = hn::LoadU(d, keys + i);
+    const auto is_low = hn::Lt(some, middle);
+    const auto is_high = hn::Gt(some, middle);
+    hn::StoreU(hn::Compress(some, is_low), d, low + below);
+    hn::StoreU(hn::Compress(some, is_high), d, high + above);
+    below += static_cast<int64_t>(hn::CountTrue(d, is_low));
+    above += static_cast<int64_t>(hn::CountTrue(d, is_high));
+  }
+  for (; i < count; ++i) {
+    const Key key = keys[i];
+    low[below] = high[above] = key;
+    below += static_cast<int64_t>(key < pivot);
+    above += static_cast<int64_t>(key > pivot);
+  }
+  return {below, above};
+}
+
+template <class Key>
+int64_t find_equal_key(const Key* keys, int64_t count, Key sought, int64_t skipped) {
+  const Full<Key> d;
+  int64_t i = 0;
+  for (; i + kLanes<Key> <= count; i += kLanes<Key>) {
+    const auto equal = hn::Eq(hn::LoadU(d, keys + i), hn::Set(d, sought));
+    const auto found = static_cast<int64_t>(hn::CountTrue(d, equal));
+    if (found > 0 && skipped == 0) return i + hn::FindFirstTrue(d, equal);
+    if (found > skipped) break;
+    skipped -= found;
+  }
+  while ((skipped -= static_cast<int64_t>(keys[i] == sought)) >= 0) ++i;
+  return i;
+}
+
 template <class... Key>
 constexpr std::tuple<SortKeyKernels<Key>...> kSortKeyKernelsOf{
     {make_sort_keys<Key>, bounds_of_keys<Key>, least_of_key_groups<Key>, find_keys_up_to<Key>,
-     order_keys_by_counting<Key>}...};
+     order_keys_by_counting<Key>, split_keys<Key>, find_equal_key<Key>}...};
 
 const auto* list_sort_key_kernels() { return &kSortKeyKernelsOf<int32_t, int64_t>; }
 
