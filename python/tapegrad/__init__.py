@@ -17,6 +17,7 @@ from tapegrad import optim as optim
 from tapegrad._autograd import *
 from tapegrad._check_gradient import *
 from tapegrad._dtypes import DType as DType
+from tapegrad._einsum import *
 from tapegrad._fuse import *
 from tapegrad._gradcheck import *
 from tapegrad._guards import *

@@ -8,6 +8,7 @@
 #include "autograd/src/backward/backward_step.h"
 #include "grad_ops/src/derivatives/strong_zeros.h"
 #include "grad_ops/src/linalg/kernels/cholesky_grad.h"
+#include "grad_ops/src/linalg/matrix_rules.h"
 #include "ops/src/common/operands.h"
 #include "ops/src/common/scaling.h"
 #include "ops/src/linalg/nodes.h"
@@ -30,29 +31,24 @@ Tensor negated_product_with_adjoint(const Tensor& a, const Tensor& b, Strong str
                                  : -matrix_product(a, adjoint(b), strong);
 }
 
-Coupling coupling_of_determinants(const Shape& matrices) {
-  const int64_t count = subshape(matrices, 0, matrices.ndim() - 2).numel();
-  return Coupling().pair(count, count).pair(matrices[-2] * matrices[-1], 1);
-}
-
-/// Adds tangents of a one-input node that were found with plain products.
-void add_plain_tangents(const Node& node, ForwardStep& step, const Tensor& tangents) {
-  step.add(step.is_careful() ? clear_unreached_tangents(tangents, step.tangents(0),
-                                                        node.coupling(0, node.shape()))
-                             : tangents);
+/// x with zeros for what a solve of this form does not read.
+Tensor part_in_use(const Tensor& x, kernels::SolveForm form) {
+  if (!form.triangle) return x;
+  const int64_t offset = form.triangle->unit ? 1 : 0;
+  return form.triangle->upper ? triu(x, offset) : tril(x, -offset);
 }
 
 }  // namespace
 
 void SolveNode::backward(BackwardStep& step) {
-  Tensor b_grad =
-      solve_matrices(unpack(saved.a), unpack_lu(), step.grad(), {.adjoint = !solved_adjoint});
+  Tensor b_grad = solve_matrices(unpack(saved.a), unpack_lu(), step.grad(), form.with_adjoint());
   if (step.strong_zero()) b_grad = cleared_by(any(step.grad() != 0, -2, true), b_grad);
   if (step.needs(0)) {
     const Tensor x = unpack(saved.result);
-    step.send(0, solved_adjoint
-                     ? negated_product_with_adjoint(x, b_grad, strong_zeros(step, Strong::Second))
-                     : negated_product_with_adjoint(b_grad, x, strong_zeros(step)));
+    const Tensor whole =
+        form.adjoint ? negated_product_with_adjoint(x, b_grad, strong_zeros(step, Strong::Second))
+                     : negated_product_with_adjoint(b_grad, x, strong_zeros(step));
+    step.send(0, part_in_use(whole, form));
   }
   step.send(1, b_grad);
 }
@@ -60,8 +56,8 @@ void SolveNode::backward(BackwardStep& step) {
 void SolveNode::jvp(ForwardStep& step) {
   Tensor sides = step.has(1) ? step.take_aligned(1) : Tensor();
   if (step.has(0)) {
-    const Tensor of_a = step.take_aligned(0);
-    const Tensor moved = matrix_product(solved_adjoint ? adjoint(of_a) : of_a, unpack(saved.result),
+    const Tensor of_a = part_in_use(step.take_aligned(0), form);
+    const Tensor moved = matrix_product(form.adjoint ? adjoint(of_a) : of_a, unpack(saved.result),
                                         strong_zeros(step));
     sides = sides.defined() ? sides - moved : -moved;
   }
@@ -71,8 +67,7 @@ void SolveNode::jvp(ForwardStep& step) {
   for (int64_t axis = 1; axis < rank; ++axis) order.push_back(axis);
   const Tensor by_row = transpose(sides, with_axis_inserted(order, rank - 2, 0));
   const Tensor columns = flatten(by_row, -2);
-  Tensor solved =
-      solve_matrices(unpack(saved.a), unpack_lu(), columns, {.adjoint = solved_adjoint});
+  Tensor solved = solve_matrices(unpack(saved.a), unpack_lu(), columns, form);
   if (step.is_careful()) solved = cleared_by(any(columns != 0, -2, true), solved);
   for (int64_t& axis : order) axis = axis == rank - 1 ? axis : axis - 1;
   step.add(transpose(reshape(solved, with_axis_inserted(shape(), rank - 2, step.count())),
@@ -104,11 +99,13 @@ void CholeskyNode::backward(BackwardStep& step) {
   }
   // In this dtype the product cannot overflow a narrower one.
   const DType wide = promote_types(dtype(), DType::Float64);
-  const Tensor upper = adjoint(unpack(saved.result).to(wide));
-  const Tensor product = matmul(upper, step.grad().to(wide));
+  const Tensor lower = unpack(saved.result).to(wide);
+  const Tensor product = matmul(adjoint(lower), step.grad().to(wide));
   const Tensor middle = 0.25 * (tril(product) + tril(product, -1));
   // Only the Hermitian part counts, so the result's adjoint serves as well as the result.
-  const Tensor half = solve(upper, adjoint(solve(upper, middle)));
+  const SolveTriangularOptions upper{.lower = true, .adjoint = true};
+  const Tensor half =
+      solve_triangular(lower, adjoint(solve_triangular(lower, middle, upper)), upper);
   step.send(0, half + adjoint(half));
 }
 
@@ -116,7 +113,8 @@ void CholeskyNode::jvp(ForwardStep& step) {
   Tensor lower = unpack(saved.result);
   if (!kernels::is_within(diagonal(lower, 0, -2, -1), kernels::moderate(dtype(), 8)))
     lower = widest(lower);
-  const Tensor inverse = inv(lower);
+  const Tensor inverse =
+      solve_triangular(lower, eye(lower.size(-1), lower.dtype()), {.lower = true});
   const Tensor half = matmul(matmul(inverse, step.tangents(0).to(lower.dtype())), adjoint(inverse));
   const Tensor twice = half + adjoint(half);
   add_plain_tangents(*this, step, matmul(0.25 * lower, tril(twice) + tril(twice, -1)));

@@ -16,6 +16,25 @@ void check_square(const Tensor& a) {
   }
 }
 
+bool is_system(const Tensor& a, const Tensor& b) {
+  return a.ndim() >= 2 && a.size(-1) == a.size(-2) && b.ndim() > 0 &&
+         b.size(b.ndim() == 1 ? 0 : -2) == a.size(-1) &&
+         (b.ndim() <= 2 || try_broadcast_shapes(batch_of(a), batch_of(b)));
+}
+
+void check_system(const Tensor& a, const Tensor& b) {
+  check_square(a);
+  if (!is_system(a, b)) {
+    fail<ShapeError>("got shapes ", a.shape(), " and ", b.shape(), "; b needs [", a.size(-1),
+                     "] or [..., ", a.size(-1), ", k], with leading axes that broadcast with a's");
+  }
+}
+
+/// Calls `solve_for` with b as matrices.
+Tensor with_columns(const Tensor& b, FunctionRef<Tensor(const Tensor&)> solve_for) {
+  return b.ndim() > 1 ? solve_for(b) : squeeze(solve_for(unsqueeze(b, 1)), -1).clone();
+}
+
 std::string name_of_matrix(const Tensor& a, int64_t position) {
   if (a.ndim() == 2) return "a";
   const Shape index = index_at(position, batch_of(a));
@@ -26,6 +45,10 @@ std::string name_of_matrix(const Tensor& a, int64_t position) {
 Tensor checked_solution(const Tensor& a, kernels::LuFactors& lu, const Tensor& b, DType dtype,
                         kernels::SolveForm form) {
   const kernels::Factored solution = kernels::solve(a, lu, b, dtype, form);
+  if (solution.failure && form.triangle) {
+    fail<ValueError>(name_of_matrix(a, *solution.failure),
+                     " is singular; a triangle needs a diagonal without zeros");
+  }
   if (solution.failure) {
     fail<ValueError>(name_of_matrix(a, *solution.failure),
                      " is singular; add a small multiple of eye(n) if it should not be");
@@ -40,7 +63,7 @@ Tensor solve_matrices(const Tensor& a, kernels::LuFactors lu, const Tensor& b,
   const OpScope scope("solve", {a, b});
   const DType dtype = float_if_integral(promoted_dtype({a, b}));
   const Tensor out = checked_solution(a, lu, b, dtype, form);
-  if (auto* node = record<SolveNode>(out, {a, b}, form.adjoint)) {
+  if (auto* node = record<SolveNode>(out, {a, b}, form)) {
     node->save_lu(a, lu);
     if (node->tracks(0)) node->saved.result.save_result(out);
   }
@@ -49,14 +72,32 @@ Tensor solve_matrices(const Tensor& a, kernels::LuFactors lu, const Tensor& b,
 
 Tensor solve(const Tensor& a, const Tensor& b) {
   const OpScope scope("solve", {a, b});
-  check_square(a);
-  if (b.ndim() == 0 || b.size(b.ndim() == 1 ? 0 : -2) != a.size(-1) ||
-      (b.ndim() > 2 && !try_broadcast_shapes(batch_of(a), batch_of(b)))) {
-    fail<ShapeError>("got shapes ", a.shape(), " and ", b.shape(), "; b needs [", a.size(-1),
-                     "] or [..., ", a.size(-1), ", k], with leading axes that broadcast with a's");
+  check_system(a, b);
+  return with_columns(b, [&](const Tensor& columns) { return solve_matrices(a, {}, columns, {}); });
+}
+
+Tensor solve_triangular(const Tensor& a, const Tensor& b, const SolveTriangularOptions& options) {
+  const OpScope scope("solve_triangular", {a, b});
+  check_system(a, b);
+  const kernels::SolveForm form{.adjoint = options.adjoint,
+                                .triangle = {{!options.lower, options.unit_diagonal}}};
+  return with_columns(b,
+                      [&](const Tensor& columns) { return solve_matrices(a, {}, columns, form); });
+}
+
+Tensor cholesky_solve(const Tensor& factor, const Tensor& b) {
+  const OpScope scope("cholesky_solve", {factor, b});
+  if (!is_system(factor, b) && is_system(b, factor)) {
+    fail<ShapeError>("got a factor of shape ", factor.shape(), " and b of shape ", b.shape(),
+                     "; swap them: the factor comes first, as in SciPy and unlike PyTorch");
   }
-  if (b.ndim() > 1) return solve_matrices(a, {}, b, {});
-  return squeeze(solve_matrices(a, {}, unsqueeze(b, 1), {}), -1).clone();
+  check_system(factor, b);
+  const DType dtype = float_if_integral(promoted_dtype({factor, b}));
+  return with_columns(b, [&](const Tensor& columns) {
+    const Tensor lower = to_compute_dtype(factor, dtype);
+    const Tensor half = solve_triangular(lower, columns, {.lower = true});
+    return solve_triangular(lower, half, {.lower = true, .adjoint = true}).to(dtype);
+  });
 }
 
 Tensor inv(const Tensor& a) {
@@ -82,6 +123,34 @@ Tensor cholesky(const Tensor& a) {
   const Tensor out = kernels::as_contiguous(factor.values, compute_dtype(dtype));
   if (auto* node = record<CholeskyNode>(out, {a})) node->saved.result.save_result(out);
   return out.to(dtype);
+}
+
+Tensor matrix_power(const Tensor& a, int64_t n) {
+  const OpScope scope("matrix_power", {a});
+  check_square(a);
+  // This way the identity has a's shape, and a gradient of zero.
+  if (n == 0) return where(kernels::filled({}, true, DType::Bool), eye(a.size(-1), a.dtype()), a);
+  if (n == 1) return a.clone();
+  if (n == 2) return matmul(a, a);
+  const DType dtype = n < 0 ? float_if_integral(a.dtype()) : a.dtype();
+  Tensor square = to_compute_dtype(a, dtype);
+  if (n < 0) square = inv(square);
+  Tensor power;
+  for (uint64_t bits = n < 0 ? -static_cast<uint64_t>(n) : static_cast<uint64_t>(n);; bits /= 2) {
+    if (bits % 2 == 1) power = power.defined() ? matmul(power, square) : square;
+    if (bits == 1) return power.to(dtype);
+    square = matmul(square, square);
+  }
+}
+
+Tensor det(const Tensor& a) {
+  const OpScope scope("det", {a});
+  check_square(a);
+  const DType dtype = float_if_integral(a.dtype());
+  kernels::LuFactors lu;
+  Tensor out = kernels::as_contiguous(kernels::det(a, lu, dtype), dtype);
+  if (auto* node = record<DetNode>(out, {a})) node->save_lu(a, lu);
+  return out;
 }
 
 SignAndLogDet slogdet(const Tensor& a) {

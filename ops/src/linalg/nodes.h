@@ -37,12 +37,12 @@ Tensor solve_matrices(const Tensor& a, kernels::LuFactors lu, const Tensor& b,
                       kernels::SolveForm form);
 
 struct SolveNode final : LuNode<2> {
-  explicit SolveNode(bool with_adjoint) : solved_adjoint(with_adjoint) {}
+  explicit SolveNode(kernels::SolveForm solved) : form(solved) { form.scaled_identity = false; }
   void backward(BackwardStep& step) override;
   void jvp(ForwardStep& step) override;
   Coupling coupling(int64_t input, const Shape& operand) const override;
 
-  bool solved_adjoint;
+  kernels::SolveForm form;
 };
 
 struct InverseNode final : NodeOf<1, SavedResult> {
@@ -54,6 +54,11 @@ struct InverseNode final : NodeOf<1, SavedResult> {
 struct CholeskyNode final : NodeOf<1, SavedResult> {
   void backward(BackwardStep& step) override;
   void jvp(ForwardStep& step) override;
+  Coupling coupling(int64_t input, const Shape& operand) const override;
+};
+
+struct DetNode final : Reducing<LuNode<1>> {
+  void backward(BackwardStep& step) override;
   Coupling coupling(int64_t input, const Shape& operand) const override;
 };
 
@@ -76,6 +81,16 @@ struct MatmulNode final : BilinearNode<2> {
   void jvp(ForwardStep& step) override;
   Coupling coupling(int64_t input, const Shape& operand) const override;
   Tensor per_sample_grad(const SampleStep& step) override;
+};
+
+struct CrossNode final : BilinearNode<2> {
+  explicit CrossNode(int64_t of_vectors) : axis(of_vectors) {}
+  void backward(BackwardStep& step) override;
+  void jvp(ForwardStep& step) override;
+  Coupling coupling(int64_t input, const Shape& operand) const override;
+
+  /// Negative.
+  int64_t axis;
 };
 
 /// The inputs are x, weight and bias.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <complex>
 #include <cstdint>
 #include <type_traits>
@@ -101,6 +102,38 @@ T reciprocal_of(T x) {
   }
   return T{1} / x;
 }
+
+/// `fraction * 2^exponent`, so that no partial product leaves the range. T is no narrower than
+/// double. A double factor must be within 2^±500.
+template <class T>
+struct ScaledProduct {
+  T fraction = 1;
+  int64_t exponent = 0;
+
+  void multiply(T factor) {
+    fraction *= factor;
+    const PartOf<T> size = std::max(std::abs(std::real(fraction)), std::abs(std::imag(fraction)));
+    if ((size > 0x1p-400 && size < 0x1p400) || size == 0 || !std::isfinite(size)) return;
+    const int shift = std::ilogb(size);
+    fraction = shifted(-shift);
+    exponent += shift;
+  }
+  T value() const {
+    return exponent == 0 ? fraction
+                         : shifted(static_cast<int>(std::clamp<int64_t>(exponent, -kFar, kFar)));
+  }
+
+ private:
+  static constexpr int64_t kFar = 1 << 20;
+
+  T shifted(int shift) const {
+    if constexpr (std::is_floating_point_v<T>) {
+      return std::ldexp(fraction, shift);
+    } else {
+      return {std::ldexp(fraction.real(), shift), std::ldexp(fraction.imag(), shift)};
+    }
+  }
+};
 
 /// Calls `visit(a[i][j], a[j][i])` for each j < i, in an order that suits the cache.
 template <class T, class Visit>

@@ -9,6 +9,7 @@
 #include "ops/src/common/float_arrays.h"
 #include "ops/src/common/long_double.h"
 #include "ops/src/linalg/kernels/elimination.h"
+#include "ops/src/linalg/kernels/matmul.h"
 #include "ops/src/linalg/kernels/small_batches.h"
 #include "tensor/src/loops/magnitudes.h"
 #include "tensor/src/memory/allocator.h"
@@ -43,8 +44,7 @@ auto visit_precision(DType dtype, bool extended, const Visit& visit) {
 
 template <class Visit>
 auto visit_precision(const LuFactors& lu, const Visit& visit) {
-  return visit_precision(lu.triangles.dtype(), lu.triangles.size(-1) > lu.triangles.size(-2),
-                         visit);
+  return visit_precision(lu.triangles.dtype(), lu.is_extended(), visit);
 }
 
 template <class T>
@@ -245,6 +245,73 @@ Factored solve_each(const LuFactors& lu, const Tensor& b, const Shape& shape, So
   return {out, {}};
 }
 
+/// Solves with one triangle of each matrix, in `dtype` or else in long double.
+Tensor substitute_each(const Tensor& a, const Tensor& b, const Shape& shape, SolveForm form,
+                       DType dtype, bool extended) {
+  const int64_t n = shape[-2];
+  const int64_t columns = shape[-1];
+  const bool is_usable = a.dtype() == dtype && (a.strides()[-1] == 1 || a.strides()[-2] == 1);
+  const Tensor matrices = is_usable && !extended ? a : as_contiguous(a, dtype);
+  Tensor out = allocate(shape, dtype);
+  copy(out, b);
+  const Shape batch = leading_axes(out);
+  visit_precision(dtype, extended, [&]<class T>() {
+    using Stored = StoredFor<T>;
+    const auto substitute = [&](Matrix<T> matrix, T* x) {
+      const Triangle<T> triangle{matrix, n, form.triangle->upper, form.triangle->unit};
+      solve_triangle<T>(form.adjoint ? triangle.adjoint() : triangle, {x, columns}, columns);
+    };
+    Stored* const solutions = elements<Stored>(out);
+    split_matrices(batch.numel(), n, columns, [&](int64_t first, int64_t last) {
+      for (int64_t at = first; at < last; ++at) {
+        const Matrix<Stored> matrix = any_matrix_at(matrices, batch, at).as<Stored>();
+        Stored* const x = solutions + at * n * columns;
+        if constexpr (kIsLongDouble<T>) {
+          const ExtendedRow<Stored> longer(x, n * columns);
+          substitute({ExtendedRow<Stored>(matrix.data, n * n).data(), n, 1}, longer.data());
+          longer.store(x);
+        } else {
+          substitute(matrix, x);
+        }
+      }
+    });
+  });
+  return out;
+}
+
+Tensor diagonals_of(const Tensor& a) {
+  Layout layout = layout_of(a);
+  layout.strides[-2] += layout.strides[-1];
+  layout.shape[-1] = 1;
+  return alias(a, std::move(layout));
+}
+
+/// Substitution is stable in any precision, so only the range calls for a wider one.
+Factored solve_with_triangles(const Tensor& a, const Tensor& b, const Shape& shape, DType dtype,
+                              SolveForm form) {
+  const DType narrow = compute_dtype(dtype);
+  const DType wide = double_precision(dtype);
+  bool is_plain = true;
+  if (!form.triangle->unit) {
+    const Tensor pivots = copy_of(diagonals_of(a), narrow);
+    Magnitudes safe = moderate(narrow, 4);
+    safe.or_zero = is_complex(narrow);
+    is_plain = is_within(pivots, safe);
+    if (!is_plain || safe.or_zero) {
+      const Tensor flags = copy_of(pivots, DType::Bool);
+      const bool* first = elements<bool>(flags);
+      const int64_t zero = std::find(first, first + flags.numel(), false) - first;
+      if (zero < flags.numel()) return {{}, zero / a.size(-1)};
+    }
+  }
+  if (is_plain) {
+    Tensor quick = substitute_each(a, b, shape, form, narrow, false);
+    // No precision mends a NaN, on which long double is very slow.
+    if (all_finite(quick) || has_nan(b) || has_nan(a)) return {std::move(quick), {}};
+  }
+  return {substitute_each(a, b, shape, form, wide, narrow == wide), {}};
+}
+
 /// False if the matrix is not positive definite, or too nearly so for single precision.
 template <class T>
 bool cholesky_of_hermitian_part(MatrixRows<T> a, int64_t n) {
@@ -341,6 +408,7 @@ Factored solve(const Tensor& a, LuFactors& lu, const Tensor& b, DType dtype, Sol
   const Shape shape =
       broadcast_shapes(leading_axes(a), leading_axes(b)) + Shape{b.size(-2), b.size(-1)};
   if (shape.numel() == 0) return {allocate(shape, dtype), {}};
+  if (form.triangle) return solve_with_triangles(a, b, shape, dtype, form);
   const auto is_single = [&] { return real_dtype(lu.triangles.dtype()) == DType::Float32; };
   if (!lu.triangles.defined()) {
     lu = factor_lu(a, dtype, suits_single_precision(dtype, a, b));
@@ -361,6 +429,40 @@ Factored cholesky(const Tensor& a, DType dtype) {
   }
   const Tensor values = copy_of(a, double_precision(dtype));
   return cholesky_each(values, has_extreme_row(a, values));
+}
+
+Tensor det(const Tensor& a, LuFactors& lu, DType dtype, Tensor* exponents) {
+  const Shape batch = leading_axes(a);
+  if (a.numel() == 0) return filled(batch, 1, double_precision(dtype));
+  if (!lu.triangles.defined()) lu = factor_lu(a, dtype, suits_single_precision(dtype, a));
+  Tensor out = allocate(batch, double_precision(dtype));
+  if (exponents != nullptr) *exponents = allocate(batch, DType::Float64);
+  double* const powers = exponents != nullptr ? elements<double>(*exponents) : nullptr;
+  const int64_t n = a.size(-1);
+  visit_precision(lu, [&]<class T>() {
+    using Result = std::conditional_t<std::is_floating_point_v<T>, double, std::complex<double>>;
+    using Wide = std::conditional_t<kIsLongDouble<T>, T, Result>;
+    const T* triangles = reinterpret_cast<const T*>(bytes_of(lu.triangles));
+    const int32_t* pivots = elements<int32_t>(lu.pivots);
+    Result* const results = elements<Result>(out);
+    split_work<RangeBody>(
+        batch.numel(), static_cast<double>(2 * n), [=](int64_t first, int64_t last) {
+          for (int64_t at = first; at < last; ++at) {
+            ScaledProduct<Wide> product;
+            bool is_singular = false;
+            for (int64_t i = 0; i < n; ++i) {
+              const Wide pivot = triangles[(at * n + i) * n + i];
+              product.multiply(pivot *
+                               static_cast<PartOf<Wide>>(1 - 2 * int{pivots[at * n + i] != i}));
+              is_singular = is_singular || pivot == Wide{0};
+            }
+            const Wide value = powers != nullptr ? product.fraction : product.value();
+            results[at] = is_singular ? Result{0} : static_cast<Result>(value);
+            if (powers != nullptr) powers[at] = static_cast<double>(product.exponent);
+          }
+        });
+  });
+  return out;
 }
 
 Determinants slogdet(const Tensor& a, DType dtype) {

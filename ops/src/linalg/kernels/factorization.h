@@ -27,6 +27,8 @@ struct LuFactors {
   Tensor triangles;
   /// Int32 [..., n].
   Tensor pivots;
+
+  bool is_extended() const { return triangles.size(-1) > triangles.size(-2); }
 };
 
 struct Factored {
@@ -35,11 +37,21 @@ struct Factored {
   std::optional<int64_t> failure;
 };
 
+struct TriangleForm {
+  bool upper = false;
+  /// The diagonal is taken to be ones.
+  bool unit = false;
+};
+
 struct SolveForm {
   /// Solves with the adjoint of `a`.
   bool adjoint = false;
   /// Each matrix of b is a multiple of the identity, which saves a third of the work.
   bool scaled_identity = false;
+  /// Only this triangle of `a` counts, so there is nothing to factor.
+  std::optional<TriangleForm> triangle = {};
+
+  SolveForm with_adjoint() const { return {!adjoint, scaled_identity, triangle}; }
 };
 
 /// The x with `a x = b`, whose batch axes broadcast. `lu` holds the factors of `a`, or else is
@@ -48,6 +60,10 @@ Factored solve(const Tensor& a, LuFactors& lu, const Tensor& b, DType dtype, Sol
 
 /// The lower triangular factor of the Hermitian part.
 Factored cholesky(const Tensor& a, DType dtype);
+
+/// The determinants in double precision, with `lu` as for `solve`. If `exponents` is not null,
+/// those that are extreme leave a power of two there, in a new Float64 tensor, and the others zero.
+Tensor det(const Tensor& a, LuFactors& lu, DType dtype, Tensor* exponents = nullptr);
 
 struct Determinants {
   Tensor sign;
