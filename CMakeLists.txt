@@ -30,7 +30,7 @@ include(cmake/sanitizers.cmake)
 
 tapegrad_layer(tensor LIBRARIES TBB::tbb spdlog::spdlog hwy::hwy HEADER_LIBRARIES Eigen3::Eigen)
 tapegrad_layer(autograd)
-tapegrad_layer(ops LIBRARIES hwy::hwy)
+tapegrad_layer(ops LIBRARIES hwy::hwy HEADER_LIBRARIES Eigen3::Eigen)
 tapegrad_layer(grad_ops LIBRARIES hwy::hwy)
 tapegrad_layer(io LIBRARIES ZLIB::ZLIB PkgConfig::tapegrad_libzip
                HEADER_LIBRARIES nlohmann_json::nlohmann_json)

@@ -18,9 +18,12 @@ function(tapegrad_unity_build target)
   get_target_property(sources ${target} SOURCES)
   set(vector_sources)
   foreach(source IN LISTS sources)
-    file(STRINGS ${source} marks REGEX "^#include.*(foreach_target|zip_handles)\\.h")
+    file(STRINGS ${source} marks REGEX "^#include.*(foreach_target|zip_handles|with_eigen)\\.h")
     if(marks MATCHES foreach_target)
       list(APPEND vector_sources ${source})
+    elseif(marks MATCHES with_eigen)
+      # These share many of Eigen's instantiations, which no other source should wait for.
+      set_source_files_properties(${source} PROPERTIES UNITY_GROUP eigen)
     elseif(marks)
       # Alone, so that a program without them does not load libzip and its cryptography.
       continue()

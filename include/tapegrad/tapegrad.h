@@ -11,6 +11,7 @@
 #include <tapegrad/convolution.h>
 #include <tapegrad/creation.h>
 #include <tapegrad/custom_op.h>
+#include <tapegrad/decompositions.h>
 #include <tapegrad/derivatives.h>
 #include <tapegrad/fuse.h>
 #include <tapegrad/gradcheck.h>

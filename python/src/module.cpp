@@ -30,6 +30,7 @@ void bind_everything(const nb::module_& module) {
   bind_sorting(bind);
   bind_reductions(bind);
   bind_linalg(bind);
+  bind_decompositions(bind);
   bind_softmax(bind);
   bind_attention(bind);
   bind_convolution(bind);

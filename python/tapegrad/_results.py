@@ -12,20 +12,24 @@ __all__ = [
     "BagGrads",
     "CheckOpReport",
     "EdgeGrads",
+    "EigResult",
     "GeneratorState",
     "GradcheckElement",
     "GradcheckReport",
     "JvpResult",
     "LoadResult",
+    "LstsqResult",
     "MemoryStats",
     "OpCheck",
     "OpProfile",
+    "QrResult",
     "RowGrad",
     "SafetensorsFile",
     "SendGrads",
     "SignAndLogDet",
     "SparseDerivative",
     "SparsityPattern",
+    "SvdResult",
     "TopkResult",
     "UniqueAllResult",
     "WriteGrads",
@@ -111,6 +115,37 @@ class SignAndLogDet(NamedTuple):
 
     sign: Tensor
     logabsdet: Tensor
+
+
+class QrResult(NamedTuple):
+    """A matrix as `Q @ R`: orthonormal columns, times an upper triangle."""
+
+    Q: Tensor
+    R: Tensor
+
+
+class SvdResult(NamedTuple):
+    """A matrix as `U @ diag(S) @ Vh`, with the singular values S in descending order."""
+
+    U: Tensor
+    S: Tensor
+    Vh: Tensor
+
+
+class EigResult(NamedTuple):
+    """Eigenvalues, and a column of norm one for each."""
+
+    eigenvalues: Tensor
+    eigenvectors: Tensor
+
+
+class LstsqResult(NamedTuple):
+    """A least-squares solution, its squared residuals, and what was found of the matrix."""
+
+    solution: Tensor
+    residuals: Tensor
+    rank: Tensor
+    singular_values: Tensor
 
 
 class SafetensorsFile(NamedTuple):

@@ -20,11 +20,13 @@ __all__ = [
     "InterpolateMode",
     "JacobianMode",
     "KlReduction",
+    "MatrixNorm",
     "Message",
     "Number",
     "PadMode",
     "Padding",
     "PathLike",
+    "QrMode",
     "Reduce",
     "Reduction",
     "SearchSide",
@@ -51,8 +53,10 @@ GridIndexing: TypeAlias = Literal["xy", "ij"]
 InterpolateMode: TypeAlias = Literal["nearest", "linear", "bilinear"]
 JacobianMode: TypeAlias = Literal["auto", "forward", "reverse"]
 KlReduction: TypeAlias = Literal["mean", "sum", "none", "batchmean"]
+MatrixNorm: TypeAlias = Literal["fro", "nuc"]
 Message: TypeAlias = Literal["add", "sub", "mul", "div"]
 PadMode: TypeAlias = Literal["constant", "reflect", "edge", "wrap"]
+QrMode: TypeAlias = Literal["reduced", "complete"]
 Reduce: TypeAlias = Literal["assign", "add", "mul", "multiply", "mean", "amin", "amax"]
 Reduction: TypeAlias = Literal["mean", "sum", "none"]
 SearchSide: TypeAlias = Literal["left", "right"]

@@ -53,6 +53,12 @@ class BackwardStep {
     return buffer_of(input)->gradient.shape();
   }
 
+  /// What an input that is needed has been sent so far, by any node.
+  Gradient& received_by(int64_t input) {
+    assert(needs(input));
+    return buffer_of(input)->gradient;
+  }
+
   /// Sums over the axes along which the input was broadcast, and casts to its dtype.
   void send(int64_t input, Tensor gradient);
   /// The gradient of a region of the input, at a cost proportional to the region.

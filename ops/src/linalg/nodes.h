@@ -1,4 +1,4 @@
-// Internal interface, open to grad_ops/src/linalg/.
+// Internal interface, open to grad_ops/.
 #pragma once
 
 #include <tapegrad/maths.h>

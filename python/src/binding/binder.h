@@ -127,6 +127,7 @@ void bind_arrays(const Binder& bind);
 void bind_sorting(const Binder& bind);
 void bind_reductions(const Binder& bind);
 void bind_linalg(const Binder& bind);
+void bind_decompositions(const Binder& bind);
 void bind_softmax(const Binder& bind);
 void bind_attention(const Binder& bind);
 void bind_convolution(const Binder& bind);

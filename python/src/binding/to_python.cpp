@@ -56,6 +56,10 @@ nb::object to_python(const TensorPair& pair) {
   return package_attribute("_results", pair.type)(to_python(pair.first), to_python(pair.second));
 }
 
+nb::object to_python(const TensorTuple& tuple) {
+  return package_attribute("_results", tuple.type)(*to_python(tuple.fields));
+}
+
 nb::object to_python(const nn::LoadResult& result) {
   const auto list_of = [](const std::vector<std::string>& names) {
     nb::list list;

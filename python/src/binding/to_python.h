@@ -23,6 +23,12 @@ struct TensorPair {
   Tensor second;
 };
 
+/// The same with any number of fields.
+struct TensorTuple {
+  const char* type;
+  std::vector<Tensor> fields;
+};
+
 nb::object to_python(bool value);
 nb::object to_python(int64_t value);
 nb::object to_python(double value);
@@ -34,6 +40,7 @@ nb::object to_python(Tensor x);
 nb::object to_python(const std::vector<Tensor>& tensors);
 nb::object to_python(const TensorMap& tensors);
 nb::object to_python(const TensorPair& pair);
+nb::object to_python(const TensorTuple& tuple);
 nb::object to_python(const nn::LoadResult& result);
 
 inline nb::object to_python(nb::object object) { return object; }
