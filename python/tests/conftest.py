@@ -1,4 +1,5 @@
 import gc
+import os
 import subprocess
 import sys
 import textwrap
@@ -8,6 +9,9 @@ import huggingface_hub
 import pytest
 
 import tapegrad as tg
+
+# SciPy reads this when it is first imported.
+os.environ["SCIPY_ARRAY_API"] = "1"
 
 
 @pytest.fixture(autouse=True)

@@ -22,6 +22,8 @@ import tapegrad
 RELEASED = Path(__file__).with_name("released.txt")
 MODULES = [
     "tapegrad",
+    "tapegrad.array_api",
+    "tapegrad.array_api.linalg",
     "tapegrad.errors",
     "tapegrad.nn",
     "tapegrad.nn.init",
