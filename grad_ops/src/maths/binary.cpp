@@ -138,6 +138,12 @@ void BinaryNode::backward(BackwardStep& step) {
   send_by_formulas(*this, step, rule->formulas, wide, a, b);
 }
 
+void BinaryNode::find_dependencies(PatternStep& step) {
+  for (const int input : {0, 1}) {
+    if (rule->formulas[input] != nullptr) step.include_coupled(input);
+  }
+}
+
 void LerpNode::backward(BackwardStep& step) {
   const auto operand = [&](const SavedTensor& x) {
     return x.was_saved() ? unpack(x) : kernels::filled({}, 0, wide);

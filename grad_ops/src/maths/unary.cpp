@@ -39,7 +39,9 @@ Tensor asinh_formula(In g, In x, double /*parameter*/) {
 
 Tensor acosh_formula(In g, In x, double /*parameter*/) {
   // Unlike adding 1, subtracting -1 keeps an imaginary part of -0.
-  return g / (sqrt(x - 1) * sqrt(x - -1));
+  const Tensor above = sqrt(x - -1);
+  // The product of complex roots may not fit.
+  return is_complex(x.dtype()) ? g / above / sqrt(x - 1) : g / (sqrt(x - 1) * above);
 }
 
 Tensor erfinv_formula(In g, In x, double /*parameter*/) {
@@ -49,6 +51,12 @@ Tensor erfinv_formula(In g, In x, double /*parameter*/) {
 Tensor angle_formula(In g, In conjugate, double /*parameter*/) {
   const Tensor at_origin = conjugate == 0;
   return where(at_origin, 0, make_complex(0, g) / where(at_origin, 1, conjugate));
+}
+
+Tensor nan_to_num_formula(In g, In x, double /*parameter*/) {
+  const auto kept = [](In gradient, In part) { return where(isfinite(part), gradient, 0); };
+  if (!is_complex(x.dtype())) return kept(g, x);
+  return make_complex(kept(real(g), real(x)), kept(imag(g), imag(x)));
 }
 
 Tensor power_formula(In g, In x, double p) {
@@ -129,7 +137,7 @@ const UnaryRule kErfinvRule{kInput, erfinv_formula};
 const UnaryRule kLgammaRule{kInput, [](In g, In x, double) { return polygamma_slope(g, x, 0); }};
 const UnaryRule kDigammaRule{kInput, [](In g, In x, double) { return polygamma_slope(g, x, 1); }};
 const UnaryRule kAngleRule{kInput, angle_formula};
-const UnaryRule kNanToNumRule{kInput, [](In g, In x, double) { return where(isfinite(x), g, 0); }};
+const UnaryRule kNanToNumRule{kInput, nan_to_num_formula};
 const UnaryRule kComplexSignRule{kInput, complex_sign_formula};
 const UnaryRule kSigmoidRule{kResult, [](In g, In y, double) { return g * (y * (1 - y)); },
                              &Fused::sigmoid};

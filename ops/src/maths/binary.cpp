@@ -53,7 +53,9 @@ Tensor power_of_number(const Tensor& base, double exponent, DType dtype) {
   if (exponent == -2) return compute(maths().inverse_square, dtype, {base});
   if (exponent == -1) return compute(maths().divide, dtype, {Scalar(1), base});
   if (exponent == 0.5) return compute(maths().sqrt, dtype, {base});
-  if (exponent == -0.5) return compute(maths().rsqrt, dtype, {base});
+  if (exponent == -0.5) {
+    return compute(is_complex(dtype) ? maths().rsqrt : maths().inverse_root, dtype, {base});
+  }
   return compute(maths().pow, dtype, {base, Scalar(exponent)});
 }
 

@@ -12,8 +12,8 @@ struct MathsGradKernels;
 /// The forward kernels of the element-wise ops: see Note [Element-wise kernels].
 struct MathsKernels {
   ElementKernel add, subtract, multiply, divide, floor_divide, remainder, pow, atan2;
-  /// The powers 3 and -2.
-  ElementKernel cube, inverse_square;
+  /// The powers 3, -2 and -1/2. The last is real, and unlike `rsqrt` positive at -0 and -inf.
+  ElementKernel cube, inverse_square, inverse_root;
   /// Takes an exponent, and the logarithm of a positive base as the sum of two numbers.
   ElementKernel power_of_base;
   ElementKernel maximum, minimum, clip, where;
@@ -42,7 +42,7 @@ void add_special_vector_loops(MathsKernels& kernels);
 /// The portable loops of the functions with floating or complex results.
 void add_function_loops(MathsKernels& kernels);
 void add_special_loops(MathsKernels& kernels);
-/// The shifts, `signbit` and `nextafter`.
+/// `signbit` and `nextafter`.
 void add_bit_loops(MathsKernels& kernels);
 /// All the rest.
 void add_arithmetic_loops(MathsKernels& kernels);

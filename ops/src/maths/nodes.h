@@ -116,6 +116,7 @@ struct BinarySaved {
 struct BinaryNode final : Elementwise<NodeOf<2, BinarySaved>> {
   explicit BinaryNode(const BinaryRule& derivatives) : rule(&derivatives) {}
   void backward(BackwardStep& step) override;
+  void find_dependencies(PatternStep& step) override;
 
   void save_operand(SavedTensor& as, const Operand& operand) {
     if (operand.is_tensor()) {

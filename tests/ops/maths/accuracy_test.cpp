@@ -73,6 +73,9 @@ std::vector<Function> functions() {
           "inverse_square", [](const Tensor& x) { return tg::pow(x, -2); },
           [](auto x) { return 1 / (x * x); }),
       function(
+          "inverse_root", [](const Tensor& x) { return tg::pow(x, -0.5); },
+          [](auto x) { return std::pow(x, -0.5F); }),
+      function(
           "power_of_ten", [](const Tensor& x) { return tg::pow(10, x); },
           []<class W>(W x) { return std::pow(W{10}, x); }),
       function("tanh", tg::tanh, [](auto x) { return std::tanh(x); }),

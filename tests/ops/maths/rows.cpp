@@ -147,13 +147,12 @@ Value plain_lerp(Value a, Value b, Value weight) {
   return static_cast<Value>((1.0L - Long(weight)) * Long(a) + Long(weight) * Long(b));
 }
 
-/// The neighbour of a number that is held in so many binary digits.
+/// Not known for an infinity, since the test of extreme operands asks in Float64 for every dtype.
 double plain_nextafter(double a, double b, DType dtype) {
-  if (dtype == DType::Float64 || std::isnan(a) || std::isnan(b)) return std::nextafter(a, b);
+  if (!std::isfinite(a) || std::isnan(b)) return NAN;
+  if (dtype == DType::Float64) return std::nextafter(a, b);
   if (a == b) return b;
   const Format format(dtype);
-  if (std::isinf(a))
-    return std::copysign(std::ldexp(1 - std::ldexp(1, -format.digits), format.highest), a);
   const int octave = std::max(std::ilogb(std::nextafter(a, b)), format.lowest);
   return a + std::copysign(std::ldexp(1, octave + 1 - format.digits), b - a);
 }
@@ -182,7 +181,7 @@ void add_special_rows() {
         as_floating)(in);
   });
   with_binary_samples(next, -3, 3, -3).dtypes(kReals);
-  unary(OF_ONE(angle), ANY(std::arg(x)), as_real_floating);
+  unary(OF_ONE(angle), ANY(std::atan2(std::imag(x), std::real(x))), as_real_floating);
   binary(OF_TWO(make_complex), REAL_PAIR(Value(a, b)), as_complex)
       .in_peer("torch", "lambda a, b: torch.complex(a, b)");
 
@@ -191,6 +190,7 @@ void add_special_rows() {
                    : plain_lerp(x[0].real(), x[1].real(), x[2].real());
   };
   op(OP(lerp, in[0], in[1], in[2]), element_wise(blend, as_floating))
+      .excused(kPartialSums)
       .sample({numbers({4, 3}), numbers({4, 3}), numbers({4, 3}, -1, 2)})
       .sample({numbers({2, 1}), numbers({3}), numbers({}, 0, 1)})
       .sample({numbers({}), numbers({67}), numbers({67}, 0, 1)})

@@ -14,7 +14,6 @@ namespace {
 
 using tg::DType;
 using tg::Tensor;
-using Pair = Tensor (*)(const tg::Operand&, const tg::Operand&);
 
 constexpr double kEndless = HUGE_VAL;
 
@@ -31,7 +30,8 @@ void expect_relative(const Tensor& x, const std::vector<double>& expected, doubl
 }
 
 /// Checks both gradients in both dtypes, op by op and in one pass.
-void expect_slopes(Pair op, const std::vector<double>& a, const std::vector<double>& b,
+void expect_slopes(Tensor (*op)(const tg::Operand&, const tg::Operand&),
+                   const std::vector<double>& a, const std::vector<double>& b,
                    const std::vector<double>& by_a, const std::vector<double>& by_b) {
   for (const DType dtype : {DType::Float32, DType::Float64}) {
     for (const int64_t copies : {1, 1024}) {

@@ -209,7 +209,9 @@ TEST_P(DerivativesOfOp, HasOneJacobianWhichItsPatternCovers) {
                                                 "relu",  "remainder", "put_along_axis"};
   const bool is_exact =
       (row.is_element_wise || row.family == "indexing" || row.family == "views") &&
-      !chooses.contains(row.call.name);
+      !chooses.contains(row.call.name) &&
+      // A pattern does not tell the parts of a complex element apart.
+      row.call.name != "make_complex";
   for_each_flat_call([&](const tg::TensorFunction& f, const Tensor& x) {
     const Tensor expected = jacobian_by_rows(f, x);
     for (const JacobianMode mode : {JacobianMode::Forward, JacobianMode::Reverse}) {

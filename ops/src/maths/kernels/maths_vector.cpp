@@ -63,6 +63,13 @@ void add_everyday_functions(MathsKernels& k) {
   define_with_halves<Rounding<kHalf>>(
       k.rsqrt, [](auto d, auto x) HWY_ATTR { return hn::Div(hn::Set(d, 1), sqrt_of(d, x)); },
       2 * kOneDivision);
+  define_with_halves<Rounding<kHalf>>(
+      k.inverse_root,
+      [](auto d, auto x) HWY_ATTR {
+        const auto is_end = hn::Or(hn::Eq(x, hn::Zero(d)), hn::Eq(x, hn::Neg(hn::Inf(d))));
+        return hn::Div(hn::Set(d, 1), sqrt_of(d, hn::IfThenElse(is_end, hn::Abs(x), x)));
+      },
+      2 * kOneDivision);
   define<1>(k.inverse_square, kPolynomial,
             [](auto d, auto x) HWY_ATTR { return inverse_square_of(d, x); });
   define<1>(k.exp, kPolynomial,

@@ -24,10 +24,6 @@ Tensor with_replacements(const Tensor& x, double nan, double posinf, double negi
   }
   const OpScope scope("nan_to_num", {x});
   if (!is_differentiable(x.dtype())) return x.clone();
-  if (is_complex(x.dtype())) {
-    return make_complex(with_replacements(real(x), nan, posinf, neginf),
-                        with_replacements(imag(x), nan, posinf, neginf));
-  }
   const Scalar ends = std::complex<double>(posinf, neginf);
   return record_unary(compute(maths().nan_to_num, x.dtype(), {x, Scalar(nan), ends}), x,
                       kNanToNumRule);

@@ -1,5 +1,6 @@
-// The loops that work on the bits of their elements.
+// `signbit` and `nextafter`, which work on the bits of floating numbers.
 #include <algorithm>
+#include <limits>
 #include <type_traits>
 
 #include "ops/src/maths/function_table.h"
@@ -7,25 +8,6 @@
 
 namespace tapegrad::kernels {
 namespace {
-
-/// A count that is negative or too large shifts every bit out.
-template <class T>
-std::make_unsigned_t<T> shifted_left(T x, T count) {
-  using Bits = std::conditional_t<sizeof(T) == 8, uint64_t, uint32_t>;
-  constexpr Bits kWidth = 8 * sizeof(T);
-  const auto by = static_cast<Bits>(count);
-  return (static_cast<Bits>(x) << by % kWidth) & -Bits{by < kWidth};
-}
-
-/// Complementing a negative number makes it a logical shift, which has vector instructions.
-template <class T>
-std::make_unsigned_t<T> shifted_right(T x, T count) {
-  using Bits = std::conditional_t<sizeof(T) == 8, uint64_t, uint32_t>;
-  constexpr Bits kWidth = 8 * sizeof(T);
-  const auto by = static_cast<Bits>(count);
-  const Bits sign = -Bits{+x < 0};
-  return (((static_cast<Bits>(x) ^ sign) >> by % kWidth) & -Bits{by < kWidth}) ^ sign;
-}
 
 /// `nextafter` for the floats whose infinity has those bits.
 template <class Bits, Bits kInfinity>
@@ -55,11 +37,6 @@ void add_float_bits(MathsKernels& k, DType dtype) {
 }  // namespace
 
 void add_bit_loops(MathsKernels& k) {
-  constexpr Types<uint8_t, int8_t, int16_t, int32_t, int64_t> kIntegers;
-  define(k.left_shift, kIntegers, kMemoryBound, [](auto x, auto n) { return shifted_left(x, n); });
-  define(k.right_shift, kIntegers, kMemoryBound,
-         [](auto x, auto n) { return shifted_right(x, n); });
-
   define(k.signbit, Types<bool>(), kMemoryBound, [](bool) { return false; });
   define(k.signbit, Types<int16_t, int32_t, int64_t>(), kMemoryBound, [](auto x) { return x < 0; });
   add_float_bits<int16_t, 0x7C00>(k, DType::Float16);

@@ -40,13 +40,14 @@ HWY_INLINE hn::Mask<D> has_cancelled(D d, hn::Vec<D> x, hn::Vec<D> y) {
   return hn::And(hn::Lt(x, hn::Zero(d)), hn::Lt(hn::Abs(y), hn::Set(d, 1.0 / 64)));
 }
 
-/// `pi cot(pi x)`.
+/// `pi cot(pi x)`, as the term of the nearest pole and the rest.
 template <class D>
-HWY_INLINE hn::Vec<D> pi_cotangent(D d, hn::Vec<D> x) {
+HWY_INLINE Sum<D> pi_cotangent(D d, hn::Vec<D> x) {
   const auto t = hn::Sub(x, hn::Round(x));
   const auto rest =
       long_polynomial(d, square_unless_tiny(d, t), Polynomials<hn::TFromD<D>>::kCotPi);
-  return hn::MulAdd(t, rest, hn::Div(hn::Set(d, 1), t));
+  const auto pole = hn::Div(hn::Set(d, 1), t);
+  return {pole, hn::MulAdd(t, rest, hn::Mul(pole, hn::NegMulAdd(pole, t, hn::Set(d, 1))))};
 }
 
 /// lgamma from -1/2 on, as a series plus a multiple of one logarithm.
@@ -140,7 +141,8 @@ HWY_INLINE hn::Vec<D> digamma_of(D d, hn::Vec<D> x) {
     y = hn::IfThenElse(is_large, y, hn::MulAdd(factor.high, gap.high, rest));
   }
   if (!hn::AllFalse(d, is_mirrored)) {
-    y = hn::Sub(y, hn::IfThenElseZero(is_mirrored, pi_cotangent(d, x)));
+    const Sum<D> cotangent = pi_cotangent(d, x);
+    y = hn::IfThenElse(is_mirrored, hn::Sub(hn::Sub(y, cotangent.low), cotangent.high), y);
   }
   const auto good = hn::AndNot(has_cancelled(d, x, y), suits_gamma(d, x));
   return mended(
@@ -163,7 +165,8 @@ HWY_INLINE hn::Vec<D> trigamma_of(D d, hn::Vec<D> x) {
     y = hn::MulAdd(inverse, inverse, y);
   }
   if (hn::AllFalse(d, is_mirrored)) return y;
-  const auto cotangent = pi_cotangent(d, x);
+  const Sum<D> parts = pi_cotangent(d, x);
+  const auto cotangent = hn::Add(parts.high, parts.low);
   const auto rest = hn::Sub(hn::Set(d, std::numbers::pi * std::numbers::pi), y);
   return hn::IfThenElse(is_mirrored, hn::MulAdd(cotangent, cotangent, rest), y);
 }

@@ -16,25 +16,68 @@ namespace {
 
 using kernels::MathsKernels;
 
-/// The replacements are numbers, so their first elements stand for all.
-template <class T>
+/// For elements made of one or two `T`. The replacements are numbers, so their first elements stand
+/// for all.
+template <class Element, class T>
 struct ReplacingStep {
   using D = hn::ScalableTag<T>;
   static constexpr size_t kSize = hn::MaxLanes(D());
 
-  static HWY_INLINE void run(T* out, const T* in, const T* nan, const std::complex<T>* ends) {
+  static HWY_INLINE void run(Element* out, const Element* in, const T* nan,
+                             const std::complex<T>* ends) {
     const D d;
-    const auto x = hn::LoadU(d, in);
-    auto y = hn::IfThenElse(hn::Eq(x, x), x, hn::Set(d, *nan));
-    y = hn::IfThenElse(hn::Eq(x, hn::Inf(d)), hn::Set(d, ends->real()), y);
-    hn::StoreU(hn::IfThenElse(hn::Eq(x, hn::Neg(hn::Inf(d))), hn::Set(d, ends->imag()), y), d, out);
+    for (size_t i = 0; i < (std::is_same_v<Element, T> ? kSize : 2 * kSize); i += kSize) {
+      const auto x = hn::LoadU(d, reinterpret_cast<const T*>(in) + i);
+      auto y = hn::IfThenElse(hn::Eq(x, x), x, hn::Set(d, *nan));
+      y = hn::IfThenElse(hn::Eq(x, hn::Inf(d)), hn::Set(d, ends->real()), y);
+      y = hn::IfThenElse(hn::Eq(x, hn::Neg(hn::Inf(d))), hn::Set(d, ends->imag()), y);
+      hn::StoreU(y, d, reinterpret_cast<T*>(out) + i);
+    }
+  }
+};
+
+template <class Element, class T = Element>
+void add_replacing_loop(MathsKernels& k) {
+  using Loop = SteppedLoop<ReplacingStep<Element, T>, Element, Element, T, std::complex<T>>;
+  k.nan_to_num.add(dtype_of<Element>, Loop::at_cost(kStreaming * sizeof(Element) / 4));
+}
+
+/// A count that is negative, or the width or more, shifts every bit out.
+template <bool Left>
+struct BitShift {
+  /// By the bits of the count from `Places` down, since short lanes shift only by constants.
+  template <int Places, class D>
+  static HWY_INLINE hn::Vec<D> in_stages(D d, hn::Vec<D> x, hn::Vec<D> count) {
+    const auto moved = Left ? hn::ShiftLeft<Places>(x) : hn::ShiftRight<Places>(x);
+    x = hn::IfThenElse(hn::TestBit(count, hn::Set(d, Places)), moved, x);
+    if constexpr (Places > 1) x = in_stages<Places / 2>(d, x, count);
+    return x;
+  }
+
+  template <class D>
+  HWY_INLINE hn::Vec<D> operator()(D d, hn::Vec<D> x, hn::Vec<D> signed_count) const {
+    constexpr int kWidth = 8 * sizeof(hn::TFromD<D>);
+    const hn::RebindToUnsigned<D> du;
+    // Complementing a negative x before and after keeps its sign.
+    auto sign = hn::Zero(d);
+    if constexpr (!Left && std::is_signed_v<hn::TFromD<D>>) sign = hn::BroadcastSignBit(x);
+    auto bits = hn::BitCast(du, hn::Xor(x, sign));
+    const auto count = hn::BitCast(du, signed_count);
+    const auto within = hn::And(count, hn::Set(du, kWidth - 1));
+    if constexpr (kWidth < 32) {
+      bits = in_stages<kWidth / 2>(du, bits, count);
+    } else {
+      bits = Left ? hn::Shl(bits, within) : hn::Shr(bits, within);
+    }
+    return hn::Xor(hn::BitCast(d, hn::IfThenElseZero(hn::Eq(within, count), bits)), sign);
   }
 };
 
 template <class T>
-void add_replacing_loop(MathsKernels& k) {
-  using Loop = SteppedLoop<ReplacingStep<T>, T, T, T, std::complex<T>>;
-  k.nan_to_num.add(dtype_of<T>, Loop::at_cost(kStreaming * sizeof(T) / 4));
+void add_shift_loops(MathsKernels& k) {
+  constexpr float kCost = kStreaming * sizeof(T) / 4;
+  k.left_shift.add(dtype_of<T>, uniform_loop<2, VectorStep<BitShift<true>, T>, T>(kCost));
+  k.right_shift.add(dtype_of<T>, uniform_loop<2, VectorStep<BitShift<false>, T>, T>(kCost));
 }
 
 #if HWY_NATIVE_FMA
@@ -67,13 +110,15 @@ void add_special_complex_functions(MathsKernels& k) {
   });
   define_complex<&K::atanh>(k, kCost,
                             [](auto, Z z) HWY_ATTR { return c::over_i(c::atan(c::times_i(z))); });
-  define_complex<&K::lerp, double, 3>(k, kPolynomial, [](auto, Z a, Z b, Z w) HWY_ATTR {
-    const auto is_late = hn::Ge(w.re, c::all(0.5));
-    const Z step = c::multiply(Z{hn::Sub(w.re, hn::IfThenElseZero(is_late, c::all(1))), w.im},
-                               Z{hn::Sub(b.re, a.re), hn::Sub(b.im, a.im)});
-    return Z{hn::Add(hn::IfThenElse(is_late, b.re, a.re), step.re),
+  const auto blend = []<class C>(auto d, C a, C b, C w) HWY_ATTR {
+    const auto is_late = hn::Ge(w.re, hn::Set(d, 0.5));
+    const C step = c::multiply(C{hn::Sub(w.re, hn::IfThenElseZero(is_late, hn::Set(d, 1))), w.im},
+                               C{hn::Sub(b.re, a.re), hn::Sub(b.im, a.im)});
+    return C{hn::Add(hn::IfThenElse(is_late, b.re, a.re), step.re),
              hn::Add(hn::IfThenElse(is_late, b.im, a.im), step.im)};
-  });
+  };
+  define_complex<&K::lerp, float, 3>(k, 4 * kStreaming, blend);
+  define_complex<&K::lerp, double, 3>(k, 8 * kStreaming, blend);
   const auto phase = [](auto d, auto z) HWY_ATTR { return atan2_of(d, z.im, z.re); };
   define_complex<&K::angle, float, 1, float>(k, kPolynomial, phase);
   define_complex<&K::angle, double, 1, double>(k, 2 * kPolynomial, phase);
@@ -87,8 +132,15 @@ void add_special_vectors(MathsKernels& k) {
     const auto turn = hn::IfNegativeThenElse(x, hn::Set(d, std::numbers::pi), hn::Zero(d));
     return hn::IfThenElse(hn::Eq(x, x), turn, x);
   });
+  add_shift_loops<uint8_t>(k);
+  add_shift_loops<int8_t>(k);
+  add_shift_loops<int16_t>(k);
+  add_shift_loops<int32_t>(k);
+  add_shift_loops<int64_t>(k);
   add_replacing_loop<float>(k);
   add_replacing_loop<double>(k);
+  add_replacing_loop<std::complex<float>, float>(k);
+  add_replacing_loop<std::complex<double>, double>(k);
   define<2>(k.hypot, kPolynomial,
             [](auto d, auto a, auto b) HWY_ATTR { return hypot_of(d, a, b); });
   define<1>(k.erfinv, 2 * kPolynomial, [](auto d, auto x) HWY_ATTR { return erfinv_of(d, x); });
