@@ -111,11 +111,14 @@ def test_subscripts_take_python_and_numpy_values(subscript):
     assert_array_equal(x.numpy(), array)
 
 
+BIT_OPERATORS = ["and", "or", "xor", "lshift", "rshift"]
+
+
 @pytest.mark.parametrize(
-    "name", ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor", "matmul"]
+    "name", ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", *BIT_OPERATORS]
 )
 def test_operators_in_all_three_forms(name):
-    dtype = "int64" if name in ("and", "or", "xor") else "float64"
+    dtype = "int64" if name in BIT_OPERATORS else "float64"
     a, b = np.array([[7, 2], [3, 5]], dtype), np.array([[2, 3], [1, 4]], dtype)
     apply, update = getattr(operator, f"__{name}__"), getattr(operator, f"__i{name}__")
     x = tg.tensor(a)

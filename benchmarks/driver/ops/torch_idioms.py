@@ -18,7 +18,7 @@ IN_PLACE = ["add_", "subtract_", "multiply_", "divide_", "fill_"]
 IDIOMS = {
     **{op: [f"{{x}}.{op}({{value}})"] for op in IN_PLACE},
     **{op: [f"{op}({{a}}, {{b}})"] for op in ["maximum", "minimum"]},
-    **{op: [f"{op}({{a}}, {{b}})"] for op in ["hypot", "logaddexp", "nextafter"]},
+    **{op: [f"{op}({{a}}, {{b}})"] for op in ["hypot", "logaddexp", "copysign", "nextafter"]},
     "make_complex": ["complex({real}, {imag})"],
     **{op: [f"{op}({{a}}, {{b}})"] for op in ["logical_and", "logical_or", "logical_xor"]},
     "atan2": ["atan2({y}, {x})"],

@@ -79,7 +79,16 @@ def binary(d):
 
 
 DRAWS["pow"] = lambda d: pair(d, "ifc", positive=d.chance(0.7))
+# The reference works in float64, where an infinity has another neighbour.
+DRAWS["nextafter"] = lambda d: pair(d, "bif", finite=True)
 DRAWS["floor_divide"] = DRAWS["remainder"] = lambda d: pair(d, "if", positive=d.chance(0.3))
+DRAWS["logaddexp"] = lambda d: pair(d, "f")
+
+
+@draws("bitwise_left_shift bitwise_right_shift")
+def shift(d):
+    x = d.array(d.shape(), d.dtype("i"), wide=True)
+    return Call(x, d.array(x.shape, x.dtype) if d.flag() else d.pick(0, 1, 7, 9, 70))
 
 
 @draws("bitwise_and bitwise_or bitwise_xor")

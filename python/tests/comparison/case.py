@@ -51,6 +51,9 @@ class Case:
     def has_zero(self):
         return any((array.values == 0).any() for array in self.call.arrays)
 
+    def has_equal_operands(self):
+        return np.equal(*(getattr(x, "values", x) for x in self.call.args)).any()
+
     def has_negative_index(self):
         indices = [array for array in self.call.arrays if array.dtype in ("int32", "int64")]
         return any((index.values < 0).any() for index in indices)
@@ -66,8 +69,8 @@ class Case:
         a = self.call.arrays[0].values
         return not np.array_equal(a, a.conj().swapaxes(-1, -2))
 
-    def touches_the_real_axis_beyond_one(self):
-        z = self.call.arrays[0].values
+    def touches_a_branch_cut(self):
+        z = self.call.arrays[0].values * (1j if self.call.op == "asinh" else 1)
         return self.has("complex") and np.any((z.imag == 0) & (abs(z.real) > 1))
 
     def has_reduction(self, *names):

@@ -137,6 +137,8 @@ OPERATORS = {
 }  # fmt: skip
 TAKE_NO_NUMBER = ["maximum", "minimum", "atan2", "logical_and", "logical_or", "logical_xor"]
 TAKE_NO_NUMBER += ["add_", "subtract_", "multiply_", "divide_"]
+TAKE_NO_NUMBER += ["hypot", "logaddexp", "copysign", "nextafter"]
+TAKE_NO_NUMBER += ["bitwise_left_shift", "bitwise_right_shift"]
 REDUCTIONS = ["sum", "mean", "prod", "argmax", "argmin", "all", "any", "logsumexp"]
 
 SPELLED_OTHERWISE = {

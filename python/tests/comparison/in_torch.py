@@ -142,7 +142,7 @@ def embedding_bag(index, table, reduce, offsets, weights, padding_idx):
 
 
 TAKE_NO_NUMBER = ["maximum", "minimum", "atan2", "logical_and", "logical_or", "logical_xor"]
-TAKE_NO_NUMBER += ["hypot", "logaddexp", "nextafter"]
+TAKE_NO_NUMBER += ["hypot", "logaddexp", "copysign", "nextafter"]
 
 WRITES = {
     "scatter": scatter,

@@ -74,7 +74,7 @@ void add_special_slopes(kernels::MathsGradKernels& k) {
     // The origin is common, and this gives it a zero slope.
     const auto at_origin = hn::And(hn::Eq(a, hn::Zero(d)), hn::Eq(b, hn::Zero(d)));
     const auto squares = hn::MulAdd(b, b, hn::IfThenElse(at_origin, hn::Set(d, 1), hn::Mul(a, a)));
-    return checked_product(d, g, a, b, squares, hn::Div(a, sqrt_of(d, squares)),
+    return checked_product(d, g, a, b, squares, hn::Div(a, hn::Sqrt(squares)),
                            kernels::careful_leg_slope<hn::TFromD<D>>);
   });
   define<3>(k.share, kPolynomial, [](auto d, auto g, auto a, auto b) HWY_ATTR {

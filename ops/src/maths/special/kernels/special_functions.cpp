@@ -23,8 +23,6 @@ void add_special_loops(MathsKernels& k) {
          [](auto x, auto y) { return x == 0 && !std::isnan(y) ? 0 : x * std::log(y); });
   define(k.lerp, kFractional, kCost, [](auto a, auto b, auto w) { return careful_lerp(a, b, w); });
   define(k.angle, kComplex, kCost, [](Complex z) { return std::arg(z); });
-  define(k.make_complex, kFloating, kMemoryBound,
-         [](auto re, auto im) { return std::complex(re, im); });
 }
 
 }  // namespace tapegrad::kernels

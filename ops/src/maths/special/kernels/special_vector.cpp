@@ -42,10 +42,26 @@ void add_replacing_loop(MathsKernels& k) {
   k.nan_to_num.add(dtype_of<Element>, Loop::at_cost(kStreaming * sizeof(Element) / 4));
 }
 
+template <class T>
+struct PairingStep {
+  using D = hn::ScalableTag<T>;
+  static constexpr size_t kSize = hn::MaxLanes(D());
+
+  static HWY_INLINE void run(std::complex<T>* out, const T* re, const T* im) {
+    hn::StoreInterleaved2(hn::LoadU(D(), re), hn::LoadU(D(), im), D(), reinterpret_cast<T*>(out));
+  }
+};
+
+template <class T>
+void add_pairing_loop(MathsKernels& k) {
+  k.make_complex.add(
+      dtype_of<T>, uniform_loop<2, PairingStep<T>, std::complex<T>, T>(kStreaming * sizeof(T) / 2));
+}
+
 /// A count that is negative, or the width or more, shifts every bit out.
 template <bool Left>
 struct BitShift {
-  /// By the bits of the count from `Places` down, since short lanes shift only by constants.
+  /// By the bits of the count from `Places` down, since bytes shift only by constants.
   template <int Places, class D>
   static HWY_INLINE hn::Vec<D> in_stages(D d, hn::Vec<D> x, hn::Vec<D> count) {
     const auto moved = Left ? hn::ShiftLeft<Places>(x) : hn::ShiftRight<Places>(x);
@@ -64,7 +80,7 @@ struct BitShift {
     auto bits = hn::BitCast(du, hn::Xor(x, sign));
     const auto count = hn::BitCast(du, signed_count);
     const auto within = hn::And(count, hn::Set(du, kWidth - 1));
-    if constexpr (kWidth < 32) {
+    if constexpr (kWidth == 8) {
       bits = in_stages<kWidth / 2>(du, bits, count);
     } else {
       bits = Left ? hn::Shl(bits, within) : hn::Shr(bits, within);
@@ -129,7 +145,8 @@ void add_special_vectors(MathsKernels& k) {
   define_with_halves<Exactly<kHalf, kHalf>>(
       k.copysign, [](auto, auto a, auto b) HWY_ATTR { return hn::CopySign(a, b); });
   define_with_halves<Rounding<kHalf>>(k.angle, []<class D>(D d, auto x) HWY_ATTR {
-    const auto turn = hn::IfNegativeThenElse(x, hn::Set(d, std::numbers::pi), hn::Zero(d));
+    const auto sign = hn::BroadcastSignBit(hn::BitCast(hn::RebindToSigned<D>(), x));
+    const auto turn = hn::And(hn::BitCast(d, sign), hn::Set(d, std::numbers::pi));
     return hn::IfThenElse(hn::Eq(x, x), turn, x);
   });
   add_shift_loops<uint8_t>(k);
@@ -137,6 +154,8 @@ void add_special_vectors(MathsKernels& k) {
   add_shift_loops<int16_t>(k);
   add_shift_loops<int32_t>(k);
   add_shift_loops<int64_t>(k);
+  add_pairing_loop<float>(k);
+  add_pairing_loop<double>(k);
   add_replacing_loop<float>(k);
   add_replacing_loop<double>(k);
   add_replacing_loop<std::complex<float>, float>(k);
