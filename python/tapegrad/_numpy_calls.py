@@ -24,6 +24,8 @@ _REFLECTED = {
     "bitwise_and": "__rand__",
     "bitwise_or": "__ror__",
     "bitwise_xor": "__rxor__",
+    "left_shift": "__rlshift__",
+    "right_shift": "__rrshift__",
     "equal": "__eq__",
     "not_equal": "__ne__",
     "less": "__gt__",

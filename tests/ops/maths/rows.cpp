@@ -5,7 +5,6 @@
 #include <numbers>
 
 #include "tests/ops/maths/plain_special.h"
-#include "tests/ops/table/extreme_draws.h"
 #include "tests/ops/table/op_table.h"
 
 /// The call of an op of one or two operands.
@@ -147,16 +146,6 @@ Value plain_lerp(Value a, Value b, Value weight) {
   return static_cast<Value>((1.0L - Long(weight)) * Long(a) + Long(weight) * Long(b));
 }
 
-/// Not known for an infinity, since the test of extreme operands asks in Float64 for every dtype.
-double plain_nextafter(double a, double b, DType dtype) {
-  if (!std::isfinite(a) || std::isnan(b)) return NAN;
-  if (dtype == DType::Float64) return std::nextafter(a, b);
-  if (a == b) return b;
-  const Format format(dtype);
-  const int octave = std::max(std::ilogb(std::nextafter(a, b)), format.lowest);
-  return a + std::copysign(std::ldexp(1, octave + 1 - format.digits), b - a);
-}
-
 void add_special_rows() {
   unary(OF_ONE(asinh), ANY(std::asinh(x)), as_floating);
   unary(OF_ONE(acosh), ANY(std::acosh(x)), as_floating, 1.2, 4);
@@ -172,15 +161,9 @@ void add_special_rows() {
   binary(OF_TWO(xlogy), REAL_PAIR(a == 0 && !std::isnan(b) ? 0 : a * std::log(b)), as_floating,
          0.2);
   binary(OF_TWO(copysign), REAL_PAIR(std::copysign(a, b)), as_floating);
-  Row& next = op(OF_TWO(nextafter), [](const Arrays& in) {
-    const DType dtype = as_floating(in[0].dtype);
-    return element_wise(
-        [=](const Value* x, bool) {
-          return Value(plain_nextafter(x[0].real(), x[1].real(), dtype));
-        },
-        as_floating)(in);
-  });
-  with_binary_samples(next, -3, 3, -3).dtypes(kReals);
+  // The step depends on the dtype, and has exact tests of its own. From an infinity it is not
+  // small.
+  binary(OF_TWO(nextafter), REAL_PAIR(std::isinf(a) ? NAN : std::nextafter(a, b)), as_floating);
   unary(OF_ONE(angle), ANY(std::atan2(std::imag(x), std::real(x))), as_real_floating);
   binary(OF_TWO(make_complex), REAL_PAIR(Value(a, b)), as_complex)
       .in_peer("torch", "lambda a, b: torch.complex(a, b)");
