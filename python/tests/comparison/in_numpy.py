@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from comparison.decompositions import decompositions_in
 from comparison.draw import Array
 from comparison.spellings import spellings
 
@@ -68,6 +69,7 @@ def index_put(x, indices, value, accumulate):
 REDUCTIONS = ["sum", "mean", "prod", "max", "min", "argmax", "argmin", "all", "any", "var"]
 
 SPELLED_OTHERWISE = {
+    **decompositions_in(np),
     **{name: reducing(getattr(np, name)) for name in REDUCTIONS},
     **{
         f"{n}_": updating(getattr(np, n)) for n in ["add", "subtract", "multiply", "divide", "clip"]

@@ -4,6 +4,7 @@ import torch
 from torch.nn import functional
 
 from comparison import graph_ops
+from comparison.decompositions import decompositions_in
 from comparison.draw import Array
 from comparison.in_numpy import order_or_reversed, writing
 from comparison.spellings import spellings
@@ -153,6 +154,7 @@ WRITES = {
     "put_along_axis": put_along_axis,
 }
 SPELLED_OTHERWISE = {
+    **decompositions_in(torch),
     **{name: of_tensors(getattr(torch, name)) for name in TAKE_NO_NUMBER},
     **{n: reducing(getattr(torch, n)) for n in ["sum", "mean", "argmax", "argmin", "all", "any"]},
     **{

@@ -36,9 +36,12 @@ struct Results {
     if constexpr (sizeof(Struct) == 2 * sizeof(T)) {
       const auto& [a, b] = fields;
       list = {a, b};
-    } else {
+    } else if constexpr (sizeof(Struct) == 3 * sizeof(T)) {
       const auto& [a, b, c] = fields;
       list = {a, b, c};
+    } else {
+      const auto& [a, b, c, d] = fields;
+      list = {a, b, c, d};
     }
   }
 

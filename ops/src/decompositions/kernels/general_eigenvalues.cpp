@@ -1,8 +1,8 @@
-#include "ops/src/decompositions/kernels/with_eigen.h"
+#include "ops/src/decompositions/kernels/reflections.h"
 // Only after the above.
 #include <Eigen/Eigenvalues>
-#include <numeric>
 #include <optional>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -11,10 +11,10 @@ namespace {
 
 using Number = std::complex<double>;
 
-/// In any order, and of any norm.
-struct Eigenpairs {
-  Column<Number> values;
-  Dense<Number> vectors;
+/// `m = basis triangle basisᴴ`. The basis is empty unless vectors are wanted.
+struct SchurForm {
+  Dense<Number> triangle;
+  Dense<Number> basis;
 };
 
 /// Makes m into `D⁻¹ m D`, with rows about as large as their columns, and returns D's diagonal.
@@ -24,16 +24,18 @@ Column<double> balance(Dense<T>& m) {
   Column<double> scales = Column<double>::Ones(m.rows());
   for (bool changed = true; std::exchange(changed, false);) {
     for (int64_t i = 0; i < m.rows(); ++i) {
-      const double column = m.col(i).cwiseAbs().sum();
-      const double row = m.row(i).cwiseAbs().sum();
+      double column = 0, row = 0;
+      for (int64_t j = 0; j < m.rows(); ++j) {
+        column += Eigen::numext::norm1(m(j, i));
+        row += Eigen::numext::norm1(m(i, j));
+      }
       if (column == 0 || row == 0) continue;
       const double factor = std::ldexp(1.0, (std::ilogb(row) - std::ilogb(column)) / 2);
       const bool helps = column * factor + row / factor < 0.9 * (column + row);
       if (!helps || std::abs(std::ilogb(scales[i]) + std::ilogb(factor)) > 450) continue;
-      const T diagonal = m(i, i);
-      m.col(i) *= factor;
-      m.row(i) *= 1 / factor;
-      m(i, i) = diagonal;
+      for (int64_t j = 0; j < m.rows(); ++j) {
+        if (j != i) m(j, i) *= factor, m(i, j) /= factor;
+      }
       scales[i] *= factor;
       changed = true;
     }
@@ -41,42 +43,82 @@ Column<double> balance(Dense<T>& m) {
   return scales;
 }
 
-std::optional<Eigenpairs> eigenpairs(const Dense<Number>& m, bool with_vectors) {
-  const Eigen::ComplexSchur<Dense<Number>> schur(m, with_vectors);
-  if (schur.info() != Eigen::Success) return std::nullopt;
-  const Dense<Number>& t = schur.matrixT();
-  if (!with_vectors) return Eigenpairs{t.diagonal(), {}};
-  // Eigen's own back substitution overflows on a long Jordan block.
-  Dense<Number> x = Dense<Number>::Identity(m.rows(), m.cols());
-  for (int64_t j = 1; j < m.cols(); ++j) {
-    const double least_gap = std::max(0x1p-52 * std::abs(t(j, j)), 1e-150);
-    x.col(j).head(j) = t.col(j).head(j);
-    for (int64_t i = j - 1; i >= 0; --i) {
-      const Number gap = t(j, j) - t(i, i);
-      x(i, j) /= std::abs(gap) < least_gap ? least_gap : gap;
-      if (std::abs(x(i, j)) > 1e50) scale_near_one(&x(0, j), j + 1);
-      x.col(j).head(i) += t.col(i).head(i) * x(i, j);
+/// Makes a triangle of each 2 × 2 block of a real Schur form, with exact conjugates on its
+/// diagonal.
+void split_blocks(SchurForm& form) {
+  Dense<Number>& t = form.triangle;
+  for (int64_t i = 0; i + 1 < t.rows(); ++i) {
+    if (t(i + 1, i) == 0.0) continue;
+    const double half = (t(i, i) - t(i + 1, i + 1)).real() / 2;
+    const double above = t(i, i + 1).real(), below = t(i + 1, i).real();
+    const double size = std::max({std::abs(half), std::abs(above), std::abs(below)});
+    const double square = half / size * (half / size) + above / size * (below / size);
+    const Number offset(half, size * std::sqrt(std::abs(square)));
+    const Number value = t(i + 1, i + 1) + offset;
+    if (form.basis.size() > 0) {
+      Eigen::JacobiRotation<Number> turn;
+      turn.makeGivens(offset / size, below / size);
+      t.applyOnTheLeft(i, i + 1, turn.adjoint());
+      t.applyOnTheRight(i, i + 1, turn);
+      form.basis.applyOnTheRight(i, i + 1, turn);
     }
+    t(i, i) = value;
+    t(i + 1, i + 1) = std::conj(value);
+    ++i;
   }
-  return Eigenpairs{t.diagonal(), schur.matrixU() * x};
 }
 
-/// Real arithmetic is quicker, and gives exact conjugates and exactly real values.
-std::optional<Eigenpairs> eigenpairs(const Dense<double>& m, bool with_vectors) {
-  const Eigen::EigenSolver<Dense<double>> found(m, with_vectors);
-  if (found.info() != Eigen::Success || (with_vectors && !found.pseudoEigenvectors().allFinite())) {
-    return eigenpairs(Dense<Number>(m.cast<Number>()), with_vectors);
+template <class T>
+std::optional<SchurForm> schur_form(const Dense<T>& m, bool with_basis) {
+  constexpr bool kIsReal = std::is_same_v<T, double>;
+  const int64_t n = m.rows();
+  const Eigen::HessenbergDecomposition<Dense<T>> reduced(m);
+  const Reflections<T> q{reduced.packedMatrix(), reduced.householderCoefficients(), 1};
+  const Dense<T> basis = with_basis ? times_reflections(q, Dense<double>(), n) : Dense<T>();
+  // Eigen splits off a value once its coupling is small beside the diagonal, which never happens
+  // in a block that is all rounding errors. A shift gives that block the size of the rest.
+  for (const double shift : {0.0, 1.2, -2.7}) {
+    Dense<T> hessenberg = upper_part(q.packed, n, 1);
+    for (int64_t i = 0; i < n; ++i) hessenberg(i, i) += shift;
+    std::conditional_t<kIsReal, Eigen::RealSchur<Dense<T>>, Eigen::ComplexSchur<Dense<T>>> schur(n);
+    schur.computeFromHessenberg(hessenberg, basis, with_basis);
+    if (schur.info() != Eigen::Success || !schur.matrixT().allFinite()) continue;
+    SchurForm form{schur.matrixT().template cast<Number>(), {}};
+    if (with_basis) form.basis = schur.matrixU().template cast<Number>();
+    for (int64_t i = 0; i < n; ++i) form.triangle(i, i) -= shift;
+    if (kIsReal) split_blocks(form);
+    return form;
   }
-  Eigenpairs pairs{found.eigenvalues(), {}};
-  if (!with_vectors) return pairs;
-  pairs.vectors = found.pseudoEigenvectors().cast<Number>();
-  for (int64_t j = 0; j < m.cols(); ++j) {
-    if (pairs.values[j].imag() == 0) continue;
-    pairs.vectors.col(j).imag() = found.pseudoEigenvectors().col(j + 1);
-    pairs.vectors.col(j + 1) = pairs.vectors.col(j).conjugate();
-    ++j;
+  return std::nullopt;
+}
+
+/// Of any norm. Eigen's own back substitution overflows on a long Jordan block.
+Dense<Number> eigenvectors_of(const SchurForm& form) {
+  const Dense<Number>& t = form.triangle;
+  const int64_t n = t.rows();
+  Dense<Number> x = upper_part(t, n);
+  for (int64_t j = 0; j < n; ++j) {
+    const double least_gap = std::max(0x1p-52 * std::abs(t(j, j)), 1e-150);
+    x(j, j) = 1;
+    for (int64_t i = j - 1; i >= 0; --i) {
+      const Number gap = t(j, j) - t(i, i);
+      x(i, j) /= Eigen::numext::norm1(gap) < least_gap ? least_gap : gap;
+      if (Eigen::numext::norm1(x(i, j)) > 1e50) scale_near_one(&x(0, j), j + 1);
+      add_multiple({&x(0, j), i}, x(i, j), &t(0, i));
+    }
   }
-  return pairs;
+  Dense<Number> vectors(n, n);
+  gemm(Product<Number>{n, n, n, {x.data(), n, 1}, {form.basis.data(), n, 1}, vectors.data(), n});
+  return vectors;
+}
+
+/// Undoes the balancing, and gives a column its norm and phase.
+void finish_vector(Dense<Number>& vectors, int64_t j, const Column<double>& scales) {
+  auto vector = rows_from(vectors, 0, j);
+  scale_near_one(vector.data(), vector.size());
+  for (int64_t i = 0; i < vector.size(); ++i) vector[i] *= scales[i];
+  vector *= Number(1 / vector.norm());
+  fix_phase(vectors, j);
 }
 
 template <class T>
@@ -89,25 +131,27 @@ void eig_of_stack(const Tensor& a, const Factors& out) {
     int exponent = scale_near_one(m.data(), m.size());
     const Column<double> scales = balance(m);
     exponent += scale_near_one(m.data(), m.size());
-    std::optional<Eigenpairs> found = eigenpairs(m, vectors.is_wanted());
-    if (!found || !found->values.allFinite()) return false;
-
-    std::vector<int64_t> order(n);
-    std::iota(order.begin(), order.end(), 0);
-    std::ranges::stable_sort(order, {}, [&](int64_t j) {
-      return std::pair(found->values[j].real(), found->values[j].imag());
-    });
-    for (int64_t j = 0; j < n; ++j) values[at](j, 0) = found->values[order[j]];
+    const std::optional<SchurForm> form = schur_form(m, vectors.is_wanted());
+    if (!form) return false;
+    const auto value = [&](int64_t j) { return form->triangle(j, j); };
+    const std::vector<int64_t> order =
+        order_by(n, [&](int64_t j) { return std::pair(value(j).real(), value(j).imag()); });
+    for (int64_t j = 0; j < n; ++j) values[at](j, 0) = value(order[j]);
     scale_by_power_of_two(values[at].data(), n, exponent);
-    for (int64_t j = 0; j < n && vectors.is_wanted(); ++j) {
-      auto vector = found->vectors.col(order[j]);
-      scale_near_one(vector.data(), n);
-      vector.array() *= scales.array();
-      vector *= 1 / vector.norm();
-      fix_phase(found->vectors, order[j]);
-      vectors[at].col(j) = vector;
+    if (!vectors.is_wanted()) return true;
+
+    Dense<Number> found = eigenvectors_of(*form);
+    for (int64_t j = 0; j < n; ++j) {
+      // A real matrix has real vectors and conjugate pairs, but for rounding.
+      for (int64_t i = 0; std::is_same_v<T, double> && value(j).imag() <= 0 && i < n; ++i) {
+        found(i, j) = value(j).imag() == 0 ? found(i, j).real() : std::conj(found(i, j - 1));
+      }
+      if (!std::is_same_v<T, double> || value(j).imag() >= 0) finish_vector(found, j, scales);
     }
-    return found->vectors.allFinite();
+    for (int64_t i = 0; i < n; ++i) {
+      for (int64_t j = 0; j < n; ++j) vectors[at](i, j) = found(i, order[j]);
+    }
+    return found.allFinite();
   });
 }
 

@@ -1,4 +1,4 @@
-#include "ops/src/decompositions/kernels/with_eigen.h"
+#include "ops/src/decompositions/kernels/reflections.h"
 // Only after the above.
 #include <Eigen/Eigenvalues>
 
@@ -13,13 +13,21 @@ void eigh_of_stack(const Tensor& a, const Factors& out) {
     Dense<T> m = matrices[at];
     for (int64_t i = 0; i < m.rows(); ++i) m(i, i) = std::real(m(i, i));
     const int exponent = scale_near_one(m.data(), m.size());
-    const Eigen::SelfAdjointEigenSolver<Dense<T>> found(
-        m, vectors.is_wanted() ? Eigen::ComputeEigenvectors : Eigen::EigenvaluesOnly);
+    const Eigen::Tridiagonalization<Dense<T>> reduced(m);
+    const Dense<T>& packed = reduced.packedMatrix();
+    const int64_t n = m.rows();
+    Column<double> diagonal(n), below(n - 1);
+    for (int64_t i = 0; i < n; ++i) diagonal[i] = std::real(packed(i, i));
+    for (int64_t i = 0; i + 1 < n; ++i) below[i] = std::real(packed(i + 1, i));
+    Eigen::SelfAdjointEigenSolver<Dense<double>> found;
+    found.computeFromTridiagonal(
+        diagonal, below, vectors.is_wanted() ? Eigen::ComputeEigenvectors : Eigen::EigenvaluesOnly);
     if (found.info() != Eigen::Success) return false;
-    values[at] = found.eigenvalues();
-    scale_by_power_of_two(values[at].data(), m.rows(), exponent);
+    std::copy_n(found.eigenvalues().data(), n, values[at].data());
+    scale_by_power_of_two(values[at].data(), n, exponent);
     if (!vectors.is_wanted()) return true;
-    m = found.eigenvectors();
+    m = times_reflections<T>({packed, reduced.householderCoefficients(), 1}, found.eigenvectors(),
+                             n);
     for (int64_t j = 0; j < m.cols(); ++j) fix_phase(m, j);
     vectors[at] = m;
     return true;

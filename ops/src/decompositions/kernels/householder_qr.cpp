@@ -1,7 +1,6 @@
-#include "ops/src/decompositions/kernels/with_eigen.h"
-// Only after the above.
-#include <Eigen/QR>
 #include <vector>
+
+#include "ops/src/decompositions/kernels/reflections.h"
 
 namespace tapegrad::kernels {
 namespace {
@@ -14,14 +13,11 @@ void qr_of_stack(const Tensor& a, const Factors& out) {
     // Scaling a column leaves Q as it is.
     std::vector<int> exponents(m.cols());
     for (int64_t j = 0; j < m.cols(); ++j) exponents[j] = scale_near_one(&m(0, j), m.rows());
-    const Eigen::HouseholderQR<Dense<T>> found(m);
-
-    m = found.matrixQR().topRows(r.rows()).template triangularView<Eigen::Upper>();
+    const Column<T> taus = triangularize(m);
+    q[at] = times_reflections<T>({m, taus, 0}, Dense<double>(), q.columns());
+    m = upper_part(m, r.rows());
     for (int64_t j = 0; j < m.cols(); ++j) scale_by_power_of_two(&m(0, j), m.rows(), exponents[j]);
     r[at] = m;
-    m.setIdentity(q.rows(), q.columns());
-    m.applyOnTheLeft(found.householderQ());
-    q[at] = m;
     return true;
   });
 }

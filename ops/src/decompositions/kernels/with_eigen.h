@@ -11,6 +11,9 @@
 #include <cmath>
 #include <complex>
 #include <new>
+#include <numeric>
+#include <utility>
+#include <vector>
 
 #include "ops/src/decompositions/kernels/factors.h"
 #include "tensor/src/core/raw.h"
@@ -25,6 +28,29 @@ template <class T>
 using Dense = Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic>;
 template <class T>
 using Column = Eigen::Matrix<T, Eigen::Dynamic, 1>;
+
+/// The end of a column. One type for all such parts means few of Eigen's templates to instantiate.
+template <class T>
+Eigen::Map<Column<T>> rows_from(const Dense<T>& m, int64_t row, int64_t column) {
+  return {const_cast<T*>(m.data()) + column * m.rows() + row, m.rows() - row};
+}
+
+/// `to += factor * from`, over the length of `to`.
+inline void add_multiple(Eigen::Map<Column<double>> to, double factor, const double* from) {
+  to += factor * Eigen::Map<const Column<double>>(from, to.size());
+}
+
+/// By parts, since Eigen's loop is several times slower.
+inline void add_multiple(Eigen::Map<Column<std::complex<double>>> to, std::complex<double> factor,
+                         const std::complex<double>* from) {
+  auto* __restrict y = reinterpret_cast<double*>(to.data());
+  const auto* __restrict x = reinterpret_cast<const double*>(from);
+  const double along = factor.real(), across = factor.imag();
+  for (int64_t i = 0; i < 2 * to.size(); i += 2) {
+    y[i] += along * x[i] - across * x[i + 1];
+    y[i + 1] += along * x[i + 1] + across * x[i];
+  }
+}
 
 /// A stack of matrices or of vectors, for a worker to read or write.
 template <class T>
@@ -98,6 +124,15 @@ int scale_near_one(T* x, int64_t count) {
   return exponent;
 }
 
+/// The positions below `count`, by ascending `key(position)` and then in their own order.
+template <class Key>
+std::vector<int64_t> order_by(int64_t count, const Key& key) {
+  std::vector<int64_t> order(count);
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, {}, [&](int64_t at) { return std::pair(key(at), at); });
+  return order;
+}
+
 /// Makes the pivot of a column real and positive. Returns what it multiplied the column by.
 template <class T>
 T fix_phase(Dense<T>& vectors, int64_t column) {
@@ -110,7 +145,7 @@ T fix_phase(Dense<T>& vectors, int64_t column) {
   }
   const double size = std::abs(vectors(pivot, column));
   const T phase = Eigen::numext::conj(vectors(pivot, column)) / size;
-  vectors.col(column) *= phase;
+  rows_from(vectors, 0, column) *= phase;
   vectors(pivot, column) = size;
   return phase;
 }
