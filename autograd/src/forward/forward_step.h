@@ -61,6 +61,8 @@ class ForwardStep {
   Tensor take_owned(int64_t input);
   /// `tangents`, which stay contiguous for later nodes.
   const Tensor& contiguous(int64_t input);
+  /// Changes an input's tangents for all later nodes.
+  void replace(int64_t input, Tensor tangents) { buffer_of(input).tangents = std::move(tangents); }
   bool awaits_write(int64_t input) const { return buffer_of(input).awaits_write; }
 
   /// Adds a term to the result's tangents. It has their rank, and is broadcast and cast.

@@ -47,6 +47,7 @@ def call_of(op: str, family: str, size: str, timed: dict[str, Any]) -> Call:
     title = f"{op}({arguments})"
     ours = {
         "topk": Source(f"{title}[0]"),
+        "lstsq": Source(f"{title}[0]"),
         "setitem": Source(f"({title}, x0)[1]"),
         **{name: Source(title, f"{op} = Tensor.{op}") for name in ("clone", "contiguous", "to")},
     }

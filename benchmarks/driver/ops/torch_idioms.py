@@ -36,6 +36,7 @@ IDIOMS = {
     "max": ["{x}.amax({axes}, {keepdim})"],
     "min": ["{x}.amin({axes}, {keepdim})"],
     "topk": ["{x}.topk({k}, {axis}, {largest})[0]"],
+    "lstsq": ["linalg.lstsq({a}, {b}, driver='gelsd')[0]"],
     "logsumexp": ["{x}.logsumexp({axes}, {keepdim})"],
     "one_hot": ["F.one_hot({labels}, {classes})"],
     "index_select": PICKS,

@@ -14,6 +14,10 @@
 // leave them out, and a NaN is then added to whatever depends on them. A second derivative of the
 // values goes through the vectors, and may exist all the same. Its limit cannot be told from the
 // numbers that a rule sees, so it throws.
+//
+// `V f(w) Vᴴ` multiplies vectors by exactly zero where f(w) is, as `log` is at the identity, which
+// would hide their NaN. That takes values that are exactly equal. So if the vectors are used at
+// all, such values lose their derivative too.
 namespace tapegrad {
 namespace {
 
@@ -90,21 +94,24 @@ Tensor undefined_entries(const FactorNode& node, const FactorRules& rules) {
 /// The axis of a `part_as_matrix` that runs along an entry.
 int64_t axis_within_entry(FactorPart part) { return part == FactorPart::Right ? -1 : -2; }
 
-/// The entries that the loss depends on. A gradient of zero may hide one, as in `V log(w) Vᴴ` at
-/// the identity: there the vectors are multiplied by exactly zero, but the values' gradient is not.
-Tensor used_entries(FactorNode& node, BackwardStep& step, const Tensor& values) {
-  Tensor used = any(part_as_matrix(node.part, step.grad()) != 0, axis_within_entry(node.part));
-  if (step.strong_zero() || !step.needs(1) || step.received_by(1).is_zero()) return used;
+/// Which of the first k entries are `bad` because a value is exactly another, or exactly zero.
+Tensor exactly_singular(const FactorNode& node, const Tensor& values, const Tensor& bad) {
   Tensor is_exact = sum(unsqueeze(values, -1) == unsqueeze(values, -2), -1) > 1;
   if (node.decomposition == Decomposition::Svd) is_exact = is_exact | (values == 0);
-  const Tensor is_suspect = (step.received_by(1).dense() != 0) | ~any(used, -1, true);
-  return used | extended(is_exact & is_suspect, -1, used.size(-1), false);
+  return is_exact & thin_part(FactorPart::Values, bad, values.size(-1));
 }
 
 /// NaN for the entries named and `otherwise` for the rest, to broadcast against the matrices.
 Tensor nan_at(FactorPart part, const Tensor& entries, double otherwise, DType dtype) {
   return unsqueeze(where(entries, NAN, full({}, otherwise, real_dtype(dtype))),
                    axis_within_entry(part));
+}
+
+/// For each matrix, NaN if a `bad` entry of `grad` counts, or else zero. It is a product, so that a
+/// transposed pass is still linear and can tell for itself what counts.
+Tensor nan_if_used(FactorPart part, const Tensor& grad, const Tensor& bad, const Tensor& counts) {
+  const Tensor spoilt = is_recording_transpose ? bad : bad & counts;
+  return sum(part_as_matrix(part, grad) * nan_at(part, spoilt, 0, grad.dtype()), {-2, -1}, true);
 }
 
 }  // namespace
@@ -122,11 +129,15 @@ void FactorNode::backward(BackwardStep& step) {
   const int64_t k = std::min(input[-2], input[-1]);
   const std::unique_ptr<FactorRules> rules = rules_of(*this, k);
   Tensor result = rules->pull(part, thin_part(part, step.grad(), k));
-  if (Tensor bad = undefined_entries(*this, *rules); bad.defined()) {
-    if (!is_recording_transpose) bad = bad & used_entries(*this, step, rules->factors.values);
-    // As a product, so that it is still linear in the gradient.
-    const Tensor terms = part_as_matrix(part, step.grad()) * nan_at(part, bad, 0, dtype());
-    result = result + sum(terms, {-2, -1}, true);
+  if (const Tensor bad = undefined_entries(*this, *rules); bad.defined()) {
+    Tensor counts = any(part_as_matrix(part, step.grad()) != 0, axis_within_entry(part));
+    if (step.needs(1) && !step.received_by(1).is_zero()) {
+      const Tensor exact = exactly_singular(*this, rules->factors.values, bad);
+      const Tensor of_values = step.received_by(1).dense();
+      result = result + nan_if_used(FactorPart::Values, of_values, exact, of_values != 0);
+      counts = counts | (extended(exact, -1, bad.size(-1), false) & ~any(counts, -1, true));
+    }
+    result = result + nan_if_used(part, step.grad(), bad, counts);
   }
   step.send(0, result);
 }
@@ -144,6 +155,11 @@ void FactorNode::jvp(ForwardStep& step) {
     const Tensor moves = unsqueeze(any(tangents != 0, {-2, -1}), -1);
     result = reshape(part_as_matrix(part, result) * nan_at(part, bad & moves, 1, dtype()),
                      result.shape());
+    if (step.has(1)) {
+      const Tensor exact = exactly_singular(*this, rules->factors.values, bad) & moves;
+      step.replace(1,
+                   step.tangents(1) * squeeze(nan_at(FactorPart::Values, exact, 1, dtype()), -2));
+    }
   }
   step.add(result);
 }

@@ -94,7 +94,7 @@ struct MatrixOrder {
 
 struct RankOptions {
   /// Singular values up to this times the largest count as zero: a number, or a tensor over the
-  /// batch. By default `max(m, n)` times the dtype's epsilon.
+  /// batch. By default `max(m, n)` times the epsilon of a's dtype.
   detail::Cutoff rtol = {};
 };
 

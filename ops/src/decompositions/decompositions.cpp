@@ -13,7 +13,7 @@ namespace tapegrad {
 namespace {
 
 void check_matrices_are_finite(const Tensor& a) {
-  if (kernels::all_finite(a)) return;
+  if (!is_differentiable(a.dtype()) || kernels::all_finite(a)) return;
   const int64_t first = argmin(isfinite(a).to(DType::UInt8)).item<int64_t>();
   fail<ValueError>("a has an infinity or NaN at ", index_at(first, a.shape()),
                    "; it needs finite numbers");
@@ -50,8 +50,11 @@ Tensor rounded_like(const Tensor& a, const Tensor& factor) {
 
 Factors decompose_hermitian(const Tensor& a, const EighOptions& options, Vectors vectors) {
   check_has_square_matrices(a);
-  const Tensor x = a.to(compute_dtype(float_if_integral(a.dtype())));
-  return decompose(Decomposition::Eigh, tril(options.upper ? adjoint(x) : x), vectors);
+  if (!options.upper) return decompose(Decomposition::Eigh, tril(a), vectors);
+  const Tensor triangle = triu(a);
+  // Before the transpose, so that an error names the right place.
+  check_matrices_are_finite(triangle);
+  return decompose(Decomposition::Eigh, adjoint(triangle), vectors);
 }
 
 }  // namespace

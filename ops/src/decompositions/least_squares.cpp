@@ -16,14 +16,17 @@
 namespace tapegrad {
 namespace {
 
-double epsilon_for_rank(DType dtype) { return epsilon_of(real_dtype(compute_dtype(dtype))); }
+/// Integers are exact, and a 16-bit float's epsilon would leave a large matrix no rank at all.
+double epsilon_for_rank(DType dtype) {
+  return epsilon_of(is_differentiable(dtype) ? real_dtype(compute_dtype(dtype)) : DType::Float64);
+}
 
-/// As Float64 that broadcasts to a's batch. `dtype` is the result's.
-Tensor checked_cutoff(const char* name, const detail::Cutoff& given, const Tensor& a, DType dtype) {
+/// As Float64 that broadcasts to a's batch.
+Tensor checked_cutoff(const char* name, const detail::Cutoff& given, const Tensor& a) {
   check_has_matrices(a);
   if (!given.each.defined()) {
     const auto side = static_cast<double>(std::max(a.size(-2), a.size(-1)));
-    const double cutoff = given.number.value_or(side * epsilon_for_rank(dtype));
+    const double cutoff = given.number.value_or(side * epsilon_for_rank(a.dtype()));
     if (std::isnan(cutoff)) fail<ValueError>(name, " is NaN; pass a number, or leave it out");
     return full({}, cutoff, DType::Float64);
   }
@@ -38,10 +41,10 @@ Tensor checked_cutoff(const char* name, const detail::Cutoff& given, const Tenso
 }
 
 /// Singular values and their reciprocals must stay in range, and so must the gradient's products.
-Scaled matrices_in_range(const Tensor& a) {
+Scaled matrices_in_range(const Tensor& a, const Axes& together = {-2, -1}) {
   const Tensor wide = widest(a);
   if (kernels::is_moderate(wide, 4)) return {wide, zeros({1, 1}, DType::Float64)};
-  return scaled_slices(wide, {-2, -1});
+  return scaled_slices(wide, together);
 }
 
 Truncation truncation_of(const Factors& svd, const Tensor& cutoff) {
@@ -77,7 +80,7 @@ Tensor pseudo_inverse(const Tensor& a, const Truncation& of) {
 Tensor pinv(const Tensor& a, const RankOptions& options) {
   const OpScope scope("pinv", {a});
   const DType dtype = float_if_integral(a.dtype());
-  const Tensor cutoff = checked_cutoff("rtol", options.rtol, a, dtype);
+  const Tensor cutoff = checked_cutoff("rtol", options.rtol, a);
   const auto [x, exponents] = matrices_in_range(a);
   const Factors svd = decompose(Decomposition::Svd, x.detach(), Vectors::Thin);
   return times_power_of_two(pseudo_inverse(x, truncation_of(svd, cutoff)), -exponents).to(dtype);
@@ -85,7 +88,7 @@ Tensor pinv(const Tensor& a, const RankOptions& options) {
 
 Tensor matrix_rank(const Tensor& a, const RankOptions& options) {
   const OpScope scope("matrix_rank", {a});
-  const Tensor cutoff = checked_cutoff("rtol", options.rtol, a, float_if_integral(a.dtype()));
+  const Tensor cutoff = checked_cutoff("rtol", options.rtol, a);
   const Factors svd =
       decompose(Decomposition::Svd, matrices_in_range(a.detach()).values, Vectors::None);
   return sum(truncation_of(svd, cutoff).kept, -1);
@@ -94,7 +97,7 @@ Tensor matrix_rank(const Tensor& a, const RankOptions& options) {
 LstsqResult lstsq(const Tensor& a, const Tensor& b, const LstsqOptions& options) {
   const OpScope scope("lstsq", {a, b});
   const DType dtype = float_if_integral(promoted_dtype({a, b}));
-  const Tensor rcond = checked_cutoff("rcond", options.rcond, a, dtype);
+  const Tensor rcond = checked_cutoff("rcond", options.rcond, a);
   const int64_t m = a.size(-2), n = a.size(-1);
   if (b.ndim() == 0 || b.size(b.ndim() == 1 ? 0 : -2) != m ||
       !try_broadcast_shapes(batch_of(a), batch_of(b))) {
@@ -102,9 +105,9 @@ LstsqResult lstsq(const Tensor& a, const Tensor& b, const LstsqOptions& options)
                      m, ", k], with leading axes that broadcast with a's");
   }
   const auto [x, exponents] = matrices_in_range(a);
-  const auto [sides, side_exponents] = matrices_in_range(b.ndim() == 1 ? unsqueeze(b, 1) : b);
+  const auto [sides, side_exponents] = matrices_in_range(b.ndim() == 1 ? unsqueeze(b, 1) : b, -2);
   const Factors svd = decompose(Decomposition::Svd, x, Vectors::Thin);
-  const Truncation of = truncation_of(svd, where(rcond < 0, epsilon_for_rank(dtype), rcond));
+  const Truncation of = truncation_of(svd, where(rcond < 0, epsilon_for_rank(a.dtype()), rcond));
 
   // A product with the whole pseudo-inverse would leave a large residual if x is ill conditioned,
   // so that gives only the derivatives.

@@ -18,7 +18,7 @@ struct SavedDecomposition {
 };
 
 /// One result of a decomposition of input 0. Vectors have their values as input 1, which they send
-/// nothing: they only look at whether the loss uses those too.
+/// nothing: see Note [Undefined derivatives].
 struct FactorNode final : NodeOf<2, SavedDecomposition> {
   FactorNode(Decomposition of, FactorPart which, bool refusing)
       : decomposition(of), part(which), refuses(refusing) {}

@@ -22,8 +22,14 @@ def decompositions_in(xp):
         turn = phases(adjoint(vh) if a.shape[-2] >= a.shape[-1] else u)
         return u * turn, s, adjoint(adjoint(vh) * turn)
 
+    def of_triangle(function, a, upper):
+        """PyTorch's gradient is that of a whole Hermitian matrix, so it gets one."""
+        if xp.__name__ == "torch":
+            a = a.triu() + a.triu(1).mH if upper else a.tril() + a.tril(-1).mH
+        return function(a, "U" if upper else "L")
+
     def eigh(a, upper):
-        values, vectors = linalg.eigh(a, "U" if upper else "L")
+        values, vectors = of_triangle(linalg.eigh, a, upper)
         return values, vectors * phases(vectors)
 
     def ascending(values):
@@ -42,9 +48,10 @@ def decompositions_in(xp):
 
     return {
         "qr": linalg.qr,
+        "matrix_rank": linalg.matrix_rank,
         "svd": svd,
         "eigh": eigh,
-        "eigvalsh": lambda a, upper: linalg.eigvalsh(a, "U" if upper else "L"),
+        "eigvalsh": lambda a, upper: of_triangle(linalg.eigvalsh, a, upper),
         "eig": eig,
         "eigvals": eigvals,
     }

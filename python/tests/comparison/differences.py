@@ -254,8 +254,19 @@ GRAPHS = [
                saying("'weight' to have one of the following scalar types")),
 ]
 
+DECOMPOSITIONS = [
+    Difference("Integers and 16-bit floats are decomposed like any other matrix, even if empty",
+               "torch", "dtype, peer refuses", "eigh eigvalsh eig eigvals pinv lstsq",
+               lambda c: c.has("int", "bool", "float16")),
+    Difference("A rank is int64", "numpy", "dtype", "lstsq"),
+    Difference("PyTorch's lstsq gives its singular values no gradient",
+               "torch", "gradient", "lstsq"),
+    Difference("The gradient of pinv counts the singular values that rtol drops",
+               "torch", "gradient", "pinv", lambda c: c.option("rtol")),
+]
+
 EMPTY = Difference("Empty operands follow the same rules as any other",
                    FRAMEWORKS, "we refuse, peer refuses, values, gradient", "", Case.is_empty)
 # fmt: on
 
-DIFFERENCES = DTYPES + SHAPES + INDICES + VALUES + GRADIENTS + GRAPHS + [EMPTY]
+DIFFERENCES = DTYPES + SHAPES + INDICES + VALUES + GRADIENTS + GRAPHS + DECOMPOSITIONS + [EMPTY]

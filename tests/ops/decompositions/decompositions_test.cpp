@@ -150,7 +150,7 @@ TEST_F(Decompositions, RepeatedValuesHaveAGradientButTheirVectorsHaveNone) {
     expect_derivative(
         [&](const Tensor& x) {
           const auto [u, s, vh] = tg::svd(x);
-          return s[0] * first_column(u) * vh[0];
+          return s[0] * (first_column(u) + vh[0]);
         },
         a);
     for (const Tensor& at : {a, a.to(DType::Float32)}) {
@@ -174,11 +174,9 @@ TEST_F(Decompositions, AFactorOfZeroDoesNotHideThatVectorsAreUsed) {
     return tg::matmul(u * s, vh);
   };
   const auto corner = [&](const Tensor& x) { return logarithm(x)[{1, 0}]; };
-  for (const Tensor& found :
-       {gradient(logarithm, diagonal_of({1, 1, 2})), gradient(corner, diagonal_of({1, 1})),
-        gradient(rebuilt, diagonal_of({2, 0, 0})[{Slice(), Slice(0, 2)}])}) {
-    EXPECT_TRUE(tg::any(tg::isnan(found)).item<bool>()) << found;
-  }
+  expect_no_derivative(logarithm, diagonal_of({1, 1, 2}));
+  expect_no_derivative(rebuilt, diagonal_of({2, 0, 0})[{Slice(), Slice(0, 2)}]);
+  EXPECT_TRUE(tg::any(tg::isnan(gradient(corner, diagonal_of({1, 1})))).item<bool>());
 }
 
 TEST_F(Decompositions, OneSingularMatrixDoesNotSpoilItsBatch) {

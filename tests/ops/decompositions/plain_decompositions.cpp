@@ -173,7 +173,7 @@ Grids qr_of(Grid r) {
     v(j, 0) = r(j, j);
     const long double target = r(j, j).real() >= 0 ? -norm_of(v) : norm_of(v);
     v(j, 0) -= target;
-    const Exact scale = 1.0L / (target * std::conj(v(j, 0)));
+    const Exact scale = 1.0L / (target * v(j, 0));
     const Grid mirror = grid_of(r.m, r.m, [&](int64_t a, int64_t b) {
       return Exact(a == b) + scale * v(a, 0) * std::conj(v(b, 0));
     });

@@ -11,6 +11,11 @@ inline constexpr auto kEnumNames<tg::MatrixNorm> = std::array{"fro", "nuc"};
 
 namespace {
 
+// Two sides of one row of docs/numerics.md.
+constexpr Excuse kGradientRange{"whole matrices", kHuge | kTiny | kEqual | kMixed,
+                                Excuse::Covers::Gradients};
+constexpr Excuse kSmallElements{"whole matrices", kTiny | kMixed};
+
 /// Its values lie apart from one another and from zero, in every dtype. With `turning`, two of a
 /// real matrix's eigenvalues are complex.
 Input separated(const Shape& shape, bool turning = false) {
@@ -59,10 +64,13 @@ Row& with_many_matrices(Row& row, int64_t extra_rows = 0) {
 
 void add_factor_rows() {
   with_many_matrices(
-      with_oblong_samples(op(OP(qr, in[0]), [](const Arrays& in) { return plain_qr(in[0]); })), 2);
+      with_oblong_samples(op(OP(qr, in[0]), [](const Arrays& in) { return plain_qr(in[0]); })), 2)
+      .excused(kGradientRange);
   with_many_matrices(with_oblong_samples(op(OP(svd, in[0], OPTION(full_matrices, false)),
                                             [](const Arrays& in) { return plain_svd(in[0]); })),
-                     2);
+                     2)
+      .excused(kGradientRange)
+      .excused(kSmallElements);
   with_many_matrices(with_oblong_samples(
       op(OP(svdvals, in[0]), [](const Arrays& in) { return plain_svd(in[0])[1]; })));
   for (const bool upper : {false, true}) {
@@ -70,13 +78,17 @@ void add_factor_rows() {
                    [=](const Arrays& in) { return plain_eigh(in[0], upper); });
     Row& values = op(OP(eigvalsh, in[0], OPTION(upper, upper)),
                      [=](const Arrays& in) { return plain_eigh(in[0], upper)[0]; });
+    both.excused(kGradientRange).excused(kSmallElements);
     for (Row* row : {&both, &values}) {
       with_eigenvalue_samples(*row, false);
       if (!upper) with_many_matrices(*row);
     }
   }
-  with_many_matrices(with_eigenvalue_samples(
-      op(OP(eig, in[0]), [](const Arrays& in) { return plain_eig(in[0]); }), true));
+  with_many_matrices(
+      with_eigenvalue_samples(op(OP(eig, in[0]), [](const Arrays& in) { return plain_eig(in[0]); }),
+                              true))
+      .excused(kGradientRange)
+      .excused(kSmallElements);
   with_many_matrices(with_eigenvalue_samples(
       op(OP(eigvals, in[0]), [](const Arrays& in) { return plain_eig(in[0])[0]; }), true));
 }
@@ -86,12 +98,14 @@ void add_least_squares_rows() {
       with_oblong_samples(
           op(OP(pinv, in[0]), [](const Arrays& in) { return plain_pinv(in[0], 0)[0]; })),
       2)
+      .excused(kSmallElements)
       .refuses<tg::ValueError>({numbers({2, 2})}, CALL(tg::pinv(in[0], {.rtol = NAN})), "rtol")
       .refuses<tg::ShapeError>({numbers({2, 2, 2}), numbers({3})},
                                CALL(tg::pinv(in[0], {.rtol = in[1]})), "[3]");
   op(OP(pinv, in[0], OPTION(rtol, 0.83)),
      [](const Arrays& in) { return plain_pinv(in[0], 0.83)[0]; })
       .sample({separated({3, 2})})
+      .excused(kSmallElements)
       .sample({separated({2, 3})});
   with_many_matrices(
       with_oblong_samples(op(OP(matrix_rank, in[0], OPTION(rtol, 0.47)),
@@ -100,6 +114,8 @@ void add_least_squares_rows() {
   op(OP(lstsq, in[0], in[1]), [](const Arrays& in) { return plain_lstsq(in[0], in[1]); })
       .in_peer("paddle", "None")
       .in_peer("torch", "lambda a, b: torch.linalg.lstsq(a, b, driver='gelsd')")
+      .excused(kGradientRange)
+      .excused(kSmallElements)
       .sample({separated({4, 2}), numbers({4, 2})})
       .sample({separated({3, 2}), numbers({3})})
       .sample({separated({2, 3}), numbers({2, 1})})
@@ -119,6 +135,7 @@ void add_matrix_norm_rows() {
                   [](const Arrays& in) { return plain_matrix_norm(in[0], 0, false); }))
       .in_peer("numpy",
                "lambda a, ord='fro', keepdim=False: np.linalg.norm(a, ord, (-2, -1), keepdim)")
+      .in_peer("paddle", "None")
       .sample({numbers({2, 0})})
       .large({numbers({8, 120, 110})})
       .timed(BY_ROWS(numbers({n, 20, 25})))

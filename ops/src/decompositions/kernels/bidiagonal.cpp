@@ -45,7 +45,7 @@ class BidiagonalSteps {
   }
 
   /// The rotation that makes (x, y) into (x', 0). It sets x to x'.
-  Rotation turn(std::vector<Rotation>& log, int64_t a, int64_t b, double& x, double y) const {
+  static Rotation turn(RotatedIdentity& vectors, int64_t a, int64_t b, double& x, double y) {
     Rotation rotation{static_cast<int32_t>(a), static_cast<int32_t>(b), 1, 0};
     double size = std::sqrt(x * x + y * y);
     if (size < kTiny) size = std::hypot(x, y);
@@ -53,7 +53,7 @@ class BidiagonalSteps {
     rotation.cosine = x / size;
     rotation.sine = y / size;
     x = size;
-    if (b_.wants_vectors) log.push_back(rotation);
+    vectors.rotate(rotation);
     return rotation;
   }
 
@@ -120,26 +120,35 @@ void rotate_columns(double* __restrict a, double* __restrict b, int64_t rows, Ro
 
 bool diagonalize(Bidiagonal& b) { return BidiagonalSteps(b).run(); }
 
-void multiply_out(const std::vector<Rotation>& rotations, const std::vector<int64_t>& places,
-                  double* out) {
-  // Rows do not meet, so a few at a time go through all the rotations while they are in the cache.
-  const int64_t n = std::ssize(places), height = std::min<int64_t>(n, 32);
-  std::vector<double> bands(ceil_div(n, height) * height * n);
-  split_work(ceil_div(n, height), 0.3 * static_cast<double>(height * std::ssize(rotations)),
+RotatedIdentity::RotatedIdentity(int64_t size)
+    : size_(size),
+      height_(std::clamp<int64_t>(size, 1, 32)),
+      bands_(ceil_div(size, height_) * height_ * size) {
+  for (int64_t i = 0; i < size; ++i) bands_[(i / height_ * size + i) * height_ + i % height_] = 1;
+}
+
+void RotatedIdentity::apply_waiting() {
+  split_work(ceil_div(size_, height_), 0.3 * static_cast<double>(height_ * std::ssize(waiting_)),
              [&](int64_t begin, int64_t end) {
-               for (int64_t top = begin * height; top < end * height; top += height) {
-                 double* const band = &bands[top * n];
-                 const int64_t rows = std::min(height, n - top);
-                 for (int64_t i = 0; i < rows; ++i) band[(top + i) * height + i] = 1;
-                 for (const Rotation& rotation : rotations) {
-                   rotate_columns(band + rotation.a * height, band + rotation.b * height, rows,
-                                  rotation);
-                 }
-                 for (int64_t j = 0; j < n; ++j) {
-                   std::copy_n(band + j * height, rows, out + places[j] * n + top);
+               for (int64_t top = begin * height_; top < end * height_; top += height_) {
+                 double* const band = &bands_[top * size_];
+                 for (const Rotation& rotation : waiting_) {
+                   rotate_columns(band + rotation.a * height_, band + rotation.b * height_,
+                                  std::min(height_, size_ - top), rotation);
                  }
                }
              });
+  waiting_.clear();
+}
+
+void RotatedIdentity::write(const std::vector<int64_t>& places, double* out) {
+  apply_waiting();
+  for (int64_t top = 0; top < size_; top += height_) {
+    for (int64_t j = 0; j < size_; ++j) {
+      std::copy_n(&bands_[top * size_ + j * height_], std::min(height_, size_ - top),
+                  out + places[j] * size_ + top);
+    }
+  }
 }
 
 }  // namespace tapegrad::kernels

@@ -15,22 +15,41 @@ struct Rotation {
   double sine;
 };
 
+/// The identity [n, n], turned by one rotation after another. Rows do not meet, so a few at a time
+/// go through many rotations while they are in the cache.
+class RotatedIdentity {
+ public:
+  /// Of size zero, it ignores rotations.
+  explicit RotatedIdentity(int64_t size);
+
+  void rotate(const Rotation& rotation) {
+    if (size_ == 0) return;
+    waiting_.push_back(rotation);
+    if (std::ssize(waiting_) == 64 * size_) apply_waiting();
+  }
+  /// Writes column j to `out + places[j] * n`.
+  void write(const std::vector<int64_t>& places, double* out);
+
+ private:
+  void apply_waiting();
+
+  int64_t size_;
+  int64_t height_;
+  /// Each has `height_` rows, column by column.
+  std::vector<double> bands_;
+  std::vector<Rotation> waiting_;
+};
+
 /// No element is far above one.
 struct Bidiagonal {
   std::vector<double> diagonal;
   std::vector<double> above;
-  bool wants_vectors;
-  /// What makes U and V out of the identity, if those are wanted.
-  std::vector<Rotation> left = {};
-  std::vector<Rotation> right = {};
+  RotatedIdentity left;
+  RotatedIdentity right;
 };
 
-/// Leaves the singular values on the diagonal, with any signs and in any order. False if it did
-/// not converge.
+/// Leaves the singular values on the diagonal, with any signs and in any order, and their vectors
+/// in `left` and `right`. False if it did not converge.
 bool diagonalize(Bidiagonal& b);
-
-/// Writes the rotated identity [n, n], with its column j at `out + places[j] * n`.
-void multiply_out(const std::vector<Rotation>& rotations, const std::vector<int64_t>& places,
-                  double* out);
 
 }  // namespace tapegrad::kernels

@@ -40,7 +40,9 @@ bool find_triples(Dense<T>& m, int64_t columns, SingularTriples<T>& out) {
     if (columns > 0) out.left = times_reflections<T>({m, taus, 0}, out.left, columns);
     return true;
   }
-  Bidiagonal b{std::vector<double>(n), std::vector<double>(n - 1), columns > 0};
+  const int64_t basis = columns > 0 ? n : 0;
+  Bidiagonal b{std::vector<double>(n), std::vector<double>(n - 1), RotatedIdentity(basis),
+               RotatedIdentity(basis)};
   Dense<T> rows(n, n - 1);
   Column<T> left_taus(n), right_taus(n - 1), sums(m.rows());
   for (int64_t i = 0; i < n; ++i) {
@@ -65,9 +67,9 @@ bool find_triples(Dense<T>& m, int64_t columns, SingularTriples<T>& out) {
   }
   if (columns == 0) return true;
   Dense<double> turned(n, n);
-  multiply_out(b.left, places, turned.data());
+  b.left.write(places, turned.data());
   out.left = times_reflections<T>({m, left_taus, 0}, turned, columns);
-  multiply_out(b.right, places, turned.data());
+  b.right.write(places, turned.data());
   for (int64_t j = 0; j < n; ++j) {
     if (b.diagonal[j] < 0) rows_from(turned, 0, places[j]) *= -1;
   }
