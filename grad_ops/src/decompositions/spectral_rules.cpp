@@ -177,7 +177,9 @@ class SvdRules final : public FactorRules {
   using FactorRules::FactorRules;
 
   Tensor pull(FactorPart part, const Tensor& grad) const override {
-    if (part == FactorPart::Values) return matmul(factors.left * one_row(grad), factors.right);
+    if (part == FactorPart::Values) {
+      return matmul(factors.left * one_row(unless_zero(grad)), factors.right);
+    }
     const auto [longer, shorter] = vectors();
     const Tensor g = part == FactorPart::Right ? adjoint(grad) : grad;
     const PivotPhases phases(shorter);
@@ -203,7 +205,9 @@ class SvdRules final : public FactorRules {
   Tensor push(FactorPart part, const Tensor& tangents) const override {
     const auto [longer, shorter] = vectors();
     const Tensor moved = matmul(is_wide() ? adjoint(tangents) : tangents, shorter);
-    if (part == FactorPart::Values) return squeeze(real(column_products(longer, moved)), -2);
+    if (part == FactorPart::Values) {
+      return unless_zero(squeeze(real(column_products(longer, moved)), -2));
+    }
     const Tensor inner = matmul(adjoint(longer), moved);
     const Tensor common = hermitian_part(inner) * over_gaps();
     const Tensor skew = skew_part(inner);
@@ -237,6 +241,8 @@ class SvdRules final : public FactorRules {
     return is_wide() ? std::pair(v, factors.left) : std::pair(factors.left, v);
   }
 
+  /// Like `abs`, a singular value has slope zero at zero.
+  Tensor unless_zero(const Tensor& x) const { return where(factors.values == 0, 0, x); }
   Tensor is_zero() const { return factors.values <= noise_in_values(factors); }
   Tensor over_values() const { return one_row(reciprocal_unless(is_zero(), factors.values)); }
   Tensor over_gaps() const {

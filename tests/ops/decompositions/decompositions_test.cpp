@@ -218,6 +218,10 @@ TEST_F(Decompositions, DependentColumnsSpoilOnlyWhatRestsOnThem) {
   expect_derivative([](const Tensor& x) { return tg::svd(x).Vh; }, a);
 }
 
+TEST_F(Decompositions, ASingularValueOfZeroHasSlopeZero) {
+  EXPECT_TRUE(has_values(gradient(tg::svdvals, diagonal_of({-2, 0})), {-1, 0, 0, 0}));
+}
+
 TEST_F(Decompositions, ADefectiveMatrixHasNoDerivative) {
   const Tensor jordan = tg::tensor({{1, 1}, {0, 1}}, DType::Float64);
   for (const Tensor& a : {jordan, jordan - tg::eye(2), turned(jordan)}) {
