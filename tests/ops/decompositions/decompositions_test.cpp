@@ -22,7 +22,7 @@ class Decompositions : public LeakChecked {
   }
 
   static Tensor random(const tg::Shape& shape, DType dtype = DType::Float64) {
-    const Tensor parts = tg::randn(shape, DType::Float64);
+    Tensor parts = tg::randn(shape, DType::Float64);
     if (!tg::is_complex(dtype)) return parts;
     return parts + tg::randn(shape, DType::Float64) * std::complex<double>(0, 1);
   }
@@ -87,7 +87,7 @@ class Decompositions : public LeakChecked {
 
 TEST_F(Decompositions, MultiplyBackForEveryShape) {
   for (const DType dtype : {DType::Float64, DType::Complex128}) {
-    for (const tg::Shape& shape : {tg::Shape{61, 61}, {70, 50}, {90, 27}, {26, 80}, {1, 30}}) {
+    for (const tg::Shape& shape : {tg::Shape{64, 64}, {70, 50}, {90, 27}, {26, 80}, {1, 30}}) {
       SCOPED_TRACE(testing::Message() << dtype << shape);
       expect_factors_multiply_back(random(shape, dtype));
     }

@@ -59,7 +59,7 @@ Row& with_oblong_samples(Row& row) {
 Row& with_many_matrices(Row& row, int64_t extra_rows = 0) {
   return row.large({separated({24, 5 + extra_rows, 5})})
       .timed({numbers({48 + 8 * extra_rows, 48})}, {numbers({256 + 64 * extra_rows, 256})})
-      .timed({numbers({100, 3, 3})}, {numbers({4000, 3, 3})});
+      .timed(BY_ROWS(numbers({n, 3 + extra_rows, 3})));
 }
 
 void add_factor_rows() {

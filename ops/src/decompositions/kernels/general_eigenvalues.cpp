@@ -68,23 +68,36 @@ void split_blocks(SchurForm& form) {
   }
 }
 
+/// A square matrix, cut down or padded with zeros.
+template <class To, class From>
+Dense<To> resized(const Dense<From>& m, int64_t size) {
+  Dense<To> out = Dense<To>::Zero(size, size);
+  const int64_t common = std::min<int64_t>(size, m.rows());
+  for (int64_t j = 0; j < common; ++j) std::copy_n(&m(0, j), common, &out(0, j));
+  return out;
+}
+
 template <class T>
 std::optional<SchurForm> schur_form(const Dense<T>& m, bool with_basis) {
   constexpr bool kIsReal = std::is_same_v<T, double>;
   const int64_t n = m.rows();
   const Eigen::HessenbergDecomposition<Dense<T>> reduced(m);
   const Reflections<T> q{reduced.packedMatrix(), reduced.householderCoefficients(), 1};
-  const Dense<T> basis = with_basis ? times_reflections(q, Dense<double>(), n) : Dense<T>();
+  // The iteration walks along rows, whose elements would share a few cache sets at a round size.
+  const int64_t padded = n % 32 == 0 ? n + 2 : n;
+  const Dense<T> basis =
+      with_basis ? resized<T>(times_reflections(q, Dense<double>(), n), padded) : Dense<T>();
   // Eigen splits off a value once its coupling is small beside the diagonal, which never happens
   // in a block that is all rounding errors. A shift gives that block the size of the rest.
   for (const double shift : {0.0, 1.2, -2.7}) {
-    Dense<T> hessenberg = upper_part(q.packed, n, 1);
+    Dense<T> hessenberg = resized<T>(upper_part(q.packed, n, 1), padded);
     for (int64_t i = 0; i < n; ++i) hessenberg(i, i) += shift;
-    std::conditional_t<kIsReal, Eigen::RealSchur<Dense<T>>, Eigen::ComplexSchur<Dense<T>>> schur(n);
+    std::conditional_t<kIsReal, Eigen::RealSchur<Dense<T>>, Eigen::ComplexSchur<Dense<T>>> schur(
+        padded);
     schur.computeFromHessenberg(hessenberg, basis, with_basis);
     if (schur.info() != Eigen::Success || !schur.matrixT().allFinite()) continue;
-    SchurForm form{schur.matrixT().template cast<Number>(), {}};
-    if (with_basis) form.basis = schur.matrixU().template cast<Number>();
+    SchurForm form{resized<Number>(schur.matrixT(), n), {}};
+    if (with_basis) form.basis = resized<Number>(schur.matrixU(), n);
     for (int64_t i = 0; i < n; ++i) form.triangle(i, i) -= shift;
     if (kIsReal) split_blocks(form);
     return form;

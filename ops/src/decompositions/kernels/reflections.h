@@ -8,6 +8,7 @@
 
 // Eigen's Householder reflections `H = 1 - tau v vᴴ`, applied with our own matrix product. Eigen's
 // blocked ones take many seconds to compile, and use neither threads nor the CPU's widest vectors.
+// The build gives the sources that include this file a unit of their own.
 namespace tapegrad::kernels {
 
 /// `Q = H₀ᴴ H₁ᴴ …`. Vector j has a one in row `j + shift`, and below that is column j of `packed`.

@@ -102,12 +102,15 @@ inline void for_each_matrix(const Tensor& a, FunctionRef<bool(int64_t)> decompos
 }
 
 template <class T>
+inline constexpr int64_t kRealParts = is_complex(dtype_of<T>) ? 2 : 1;
+
+template <class T>
 void scale_by_power_of_two(T* x, int64_t count, int exponent) {
   auto* parts = reinterpret_cast<double*>(x);
   // The whole power may be out of range.
   const double half = std::ldexp(1.0, exponent / 2);
   const double rest = std::ldexp(1.0, exponent - exponent / 2);
-  for (int64_t i = 0; i < count * int64_t{sizeof(T) / sizeof(double)}; ++i) {
+  for (int64_t i = 0; i < count * kRealParts<T>; ++i) {
     parts[i] = parts[i] * half * rest;
   }
 }
@@ -116,8 +119,7 @@ void scale_by_power_of_two(T* x, int64_t count, int exponent) {
 /// undoes it.
 template <class T>
 int scale_near_one(T* x, int64_t count) {
-  const Eigen::Map<Eigen::ArrayXd> parts(reinterpret_cast<double*>(x),
-                                         count * int64_t{sizeof(T) / sizeof(double)});
+  const Eigen::Map<Eigen::ArrayXd> parts(reinterpret_cast<double*>(x), count * kRealParts<T>);
   int exponent = 0;
   std::frexp(parts.abs().maxCoeff(), &exponent);
   scale_by_power_of_two(x, count, -exponent);
