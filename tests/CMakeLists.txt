@@ -10,7 +10,8 @@ add_compile_options(-O0)
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
 # These loop over the op table's large samples.
 set_source_files_properties(support/array.cpp support/expect.cpp support/plain_indexing.cpp
-                            support/plain_subscript.cpp PROPERTIES COMPILE_OPTIONS -O2)
+                            support/plain_subscript.cpp support/plain_einsum.cpp
+                            PROPERTIES COMPILE_OPTIONS -O2)
 add_library(test_support STATIC ${support_sources})
 tapegrad_configure(test_support)
 # Tests drop the results of calls that are to throw.

@@ -15,7 +15,7 @@ from driver.ops.plan import cases
 from driver.ops.report import sections
 from driver.ops.timings import Timing, Timings
 from driver.page import PAGE, fill_page
-from driver.steps import derivatives, gpt, graphs, resnet, small
+from driver.steps import derivatives, gaussian_process, gpt, graphs, resnet, small
 from driver.steps.dialects import Dialect
 from driver.steps.report import Figures, Results
 from driver.steps.report import sections as step_sections
@@ -205,6 +205,15 @@ def test_the_derivative_workloads_give_what_their_names_say():
         assert run().shape == (3, 3) and run().allclose(run().T)
     assert derivatives.mlp_samples(ours(), batch=2, widths=(5, 3))()[0].shape == (2, 3, 5)
     assert derivatives.transformer_samples(ours(), TINY_GPT, 3, 4)()[1].shape == (3, 11, 8)
+
+
+def test_the_likelihood_is_that_of_a_normal_distribution():
+    loss, gradient = gaussian_process.likelihood(ours(), points=6, inputs=2, length=0.5)()
+    twin = ours()
+    x, y = twin.numbers(6, 2).numpy(), twin.numbers(6).numpy()
+    kernel = np.exp(-2 * ((x[:, None] - x) ** 2).sum(-1)) + 0.09 * np.eye(6)
+    expected = y @ np.linalg.solve(kernel, y) + np.log(np.linalg.det(2 * np.pi * kernel))
+    assert loss.item() == pytest.approx(expected / 2) and gradient.all()
 
 
 def test_a_token_is_decoded_again_and_again_at_one_position():

@@ -5,7 +5,8 @@ set(corpus ${CMAKE_CURRENT_BINARY_DIR}/corpus)
 add_custom_target(fuzzers ALL COMMAND Python3::Interpreter
                   ${CMAKE_CURRENT_SOURCE_DIR}/write_seeds.py ${corpus})
 
-add_library(fuzz_support STATIC ../support/files.cpp subscript_model.cpp)
+add_library(fuzz_support STATIC ../support/array.cpp ../support/files.cpp
+                               ../support/plain_einsum.cpp subscript_model.cpp)
 tapegrad_configure(fuzz_support)
 target_include_directories(fuzz_support PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(fuzz_support PUBLIC tapegrad::tapegrad)

@@ -75,6 +75,13 @@ def subscripts_seeds() -> Iterator[bytes]:
         yield generator.randbytes(200)
 
 
+def einsum_seeds() -> Iterator[bytes]:
+    texts = ["ij,jk", "iij->j", "...a, b... -> ...ba", "aB,Bc,cd,de,ea->", ",i,->i", "bi,ij,bj->b"]
+    for text in texts:
+        for choices in (bytes(8), bytes([1, 0, 3, 1, 205, 0, 1, 1])):
+            yield choices + text.encode()
+
+
 def main() -> None:
     for seeds in (
         npy_seeds,
@@ -83,6 +90,7 @@ def main() -> None:
         index_seeds,
         idx_seeds,
         subscripts_seeds,
+        einsum_seeds,
     ):
         folder = Path(sys.argv[1]) / seeds.__name__.removesuffix("_seeds")
         folder.mkdir(parents=True, exist_ok=True)

@@ -19,6 +19,7 @@ from .dialects import DIALECTS
 from .report import Figures, Results, Row, sections
 
 PACE = Pace(rounds=5, round_seconds=0.1, enough_seconds=3)
+DTYPES = ["Float32", "Float64", "BFloat16"]
 PEERS = [name for name in DIALECTS if name != "ours"]
 
 
@@ -26,7 +27,7 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="scripts/bench --steps", description=__doc__)
     add = parser.add_argument
     add("names", nargs="*", help=f"{' or '.join(GROUPS)}, or parts of steps' names; default: all")
-    add("--dtype", nargs="+", choices=["Float32", "BFloat16"], default=["Float32", "BFloat16"])
+    add("--dtype", nargs="+", choices=DTYPES, default=DTYPES)
     add("--peers", nargs="*", choices=PEERS, default=PEERS, help="with none, ours runs alone")
     add("--threads", metavar="N", nargs="+", type=int, default=[1, 2], help="default: 1 2")
     add("--results", metavar="FILE", type=Path, default=ROOT / "build/benchmarks/steps.json")

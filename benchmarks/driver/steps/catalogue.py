@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ..contest import Digest, Makers, Step, folded
 from ..library import Library
-from . import derivatives, gpt, graphs, resnet, small
+from . import derivatives, gaussian_process, gpt, graphs, resnet, small
 from .dialects import DIALECTS, Dialect, Function
 
 
@@ -97,6 +97,11 @@ GROUPS = {
     ]),
     "derivatives": Group("Derivatives of functions", 1, 0.6, [
         Workload(name, partial(build, **sizes), FUNCTIONAL) for name, build, sizes in DERIVATIVES
+    ]),
+    "gp": Group("Gaussian processes", 1, 1, [
+        Workload(f"likelihood, {reach} scale, {dtype.title()}", partial(
+            gaussian_process.likelihood, points=500, inputs=2, length=length), dtype=dtype)
+        for dtype in ("float64", "float32") for reach, length in (("long", 0.5), ("short", 0.05))
     ]),
     "scale": Group("Many edges", 0, 0, [
         Workload(f"{name}, {millions}M edges", partial(

@@ -43,6 +43,12 @@ class Dialect:
         """A matrix with zeros all round."""
         return self.lib.pad(x, ((1, 1), (1, 1)))
 
+    def cholesky(self, a: Any) -> Any:
+        return self.lib.cholesky(a)
+
+    def cholesky_solve(self, factor: Any, b: Any) -> Any:
+        return self.lib.cholesky_solve(factor, b)
+
     def fused(self, element_wise: Function) -> Any:
         return self.lib.fuse(element_wise)
 
@@ -142,6 +148,14 @@ class Torch(Dialect):
 
     def border(self, x: Any) -> Any:
         return self.f.pad(x, (1, 1, 1, 1))
+
+    def cholesky(self, a: Any) -> Any:
+        return self.lib.linalg.cholesky(a)
+
+    def cholesky_solve(self, factor: Any, b: Any) -> Any:
+        """Two solves, since the backward of torch.cholesky_solve multiplies square matrices."""
+        solve = self.lib.linalg.solve_triangular
+        return solve(factor.mT, solve(factor, b, upper=False), upper=True)
 
     def fused(self, element_wise: Function) -> Any:
         return element_wise

@@ -18,12 +18,15 @@ Factor adjoint_factor(const Tensor& x) { return {x, true, true}; }
 
 /// The product of two stacks of matrices, by the kernel alone if that is enough.
 Tensor product_of(Factor a, Factor b, Strong strong) {
-  if (!thread_state.grad_enabled && strong == Strong::Neither) return kernels::matmul(a, b);
+  // A stack of products with nothing to sum is quicker element by element.
+  const bool is_outer = a.tensor.ndim() > 2 && a.tensor.size(a.transposed ? -2 : -1) == 1;
+  const bool is_plain = !thread_state.grad_enabled && strong == Strong::Neither;
+  if (is_plain && !is_outer) return kernels::matmul(a, b);
   const auto view = [](Factor x) {
     const Tensor values = x.conjugated ? conj(x.tensor) : x.tensor;
     return x.transposed ? swapaxes(values, -1, -2) : Tensor(values);
   };
-  return matrix_product(view(a), view(b), strong);
+  return is_plain ? view(a) * view(b) : matrix_product(view(a), view(b), strong);
 }
 
 /// The same as the gradient of an input of this shape. If that was broadcast along the batch of

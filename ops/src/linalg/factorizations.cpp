@@ -46,8 +46,9 @@ Tensor checked_solution(const Tensor& a, kernels::LuFactors& lu, const Tensor& b
                         kernels::SolveForm form) {
   const kernels::Factored solution = kernels::solve(a, lu, b, dtype, form);
   if (solution.failure && form.triangle) {
-    fail<ValueError>(name_of_matrix(a, *solution.failure),
-                     " is singular; a triangle needs a diagonal without zeros");
+    fail<ValueError>("the triangle",
+                     a.ndim() > 2 ? join(" at ", index_at(*solution.failure, batch_of(a))) : "",
+                     " is singular; it needs a diagonal without zeros");
   }
   if (solution.failure) {
     fail<ValueError>(name_of_matrix(a, *solution.failure),
@@ -87,11 +88,13 @@ Tensor solve_triangular(const Tensor& a, const Tensor& b, const SolveTriangularO
 
 Tensor cholesky_solve(const Tensor& factor, const Tensor& b) {
   const OpScope scope("cholesky_solve", {factor, b});
-  if (!is_system(factor, b) && is_system(b, factor)) {
-    fail<ShapeError>("got a factor of shape ", factor.shape(), " and b of shape ", b.shape(),
-                     "; swap them: the factor comes first, as in SciPy and unlike PyTorch");
+  if (!is_system(factor, b)) {
+    fail<ShapeError>(
+        "got a factor of shape ", factor.shape(), " and b of shape ", b.shape(),
+        is_system(b, factor)
+            ? "; swap them: the factor comes first, as in SciPy and unlike PyTorch"
+            : "; it needs [..., n, n], and [n] or [..., n, k], with leading axes that broadcast");
   }
-  check_system(factor, b);
   const DType dtype = float_if_integral(promoted_dtype({factor, b}));
   return with_columns(b, [&](const Tensor& columns) {
     const Tensor lower = to_compute_dtype(factor, dtype);

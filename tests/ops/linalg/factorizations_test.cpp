@@ -11,6 +11,7 @@
 #include <tapegrad/views.h>
 
 #include <cmath>
+#include <tuple>
 
 #include "tests/support/array.h"
 #include "tests/support/expect.h"
@@ -53,6 +54,57 @@ TEST(Factorizations, SolveAndInvUndoAProduct) {
     }
     EXPECT_TRUE(is_close(tg::matmul(a, tg::inv(a)), tg::eye(n, dtype), tolerance));
   });
+}
+
+TEST(Factorizations, TriangularSolvesReadOnlyTheirTriangle) {
+  for_sizes_and_precisions([](int64_t n, DType dtype, double tolerance) {
+    const Tensor noise = tg::randn({n, n}, dtype) / n;
+    const Tensor below = tg::tril(tg::ones({n, n}, DType::Bool), -1);
+    for (int bits = 0; bits < 8; ++bits) {
+      const tg::SolveTriangularOptions options{(bits & 1) != 0, (bits & 2) != 0, (bits & 4) != 0};
+      Tensor is_read = options.unit_diagonal ? below : below | tg::eye(n, DType::Bool);
+      if (!options.lower) is_read = tg::transpose(is_read);
+      const Tensor whole = tg::where(is_read, noise, 0) + tg::eye(n, dtype);
+      const Tensor a = laid_out(tg::where(is_read, whole, NAN), kLayouts[bits % 3]);
+      for (const int64_t columns : {1, 35}) {
+        const Tensor x = tg::randn({n, columns}, dtype);
+        const Tensor b = tg::matmul(options.adjoint ? adjoint_of(whole) : whole, x);
+        EXPECT_TRUE(is_close(tg::solve_triangular(a, b, options), x, tolerance)) << bits;
+      }
+    }
+    const Tensor a = positive_matrix(n, dtype);
+    EXPECT_TRUE(is_close(tg::cholesky_solve(tg::cholesky(a), a), tg::eye(n, dtype), tolerance));
+  });
+}
+
+TEST(Factorizations, CholeskyKeepsElementsThatDieAway) {
+  for (const auto& [dtype, rate, least] :
+       {std::tuple{DType::Float32, 3, 0x1p-149}, {DType::Float64, 20, 0x1p-1074}}) {
+    // The factor of r^|i - j| is r^(i - j), times sqrt(1 - r²) after the first column.
+    const Tensor places = tg::arange(70).to(DType::Float64);
+    const Tensor a = tg::pow(2, -rate * tg::abs(places - tg::unsqueeze(places, 1)));
+    const double root = std::sqrt(1 - std::pow(4, -rate));
+    const Tensor expected = tg::tril(a) * tg::where(places == 0, 1, tg::full_like(places, root));
+    const Tensor leaf = a.to(dtype).clone().requires_grad_();
+    const Tensor factor = tg::cholesky(leaf);
+    const auto is_near = [least = least](const Tensor& x, const Tensor& y) {
+      return tg::all(tg::abs(x.detach() - y) <= 1e-5 * tg::abs(y) + 2 * least).item<bool>();
+    };
+    EXPECT_TRUE(is_near(factor, expected)) << dtype;
+    // The first column is `a[i][0] / sqrt(a[0][0])`, which gives a subnormal gradient.
+    const int64_t row = dtype == DType::Float32 ? 45 : 53;
+    const Tensor gradient = tg::grad({factor[{row, 0}]}, {leaf})[0];
+    EXPECT_TRUE(is_near(gradient[{0, 0}], -a[{row, 0}] / 2)) << dtype;
+    EXPECT_TRUE(is_near(gradient[{0, row}], tg::full({}, 0.5, dtype))) << dtype;
+    EXPECT_GT((tg::full({}, least, dtype) * 3).item<double>(), 0) << "flushing was left on";
+  }
+}
+
+TEST(Factorizations, MatrixPowerTakesAnyExponent) {
+  const Tensor turn = tg::tensor({{0, -1}, {1, 0}});
+  EXPECT_TRUE(has_values(tg::matrix_power(turn, INT64_MAX), {0, 1, -1, 0}));
+  EXPECT_TRUE(has_values(tg::matrix_power(turn, INT64_MIN), {1, 0, 0, 1}));
+  EXPECT_TRUE(has_values(tg::matrix_power(tg::tensor({{1, 1}, {1, 0}}), 10), {89, 55, 55, 34}));
 }
 
 TEST(Factorizations, CholeskyAndSlogdetFindWhatAMatrixWasMadeOf) {

@@ -142,6 +142,43 @@ Arrays plain_slogdet(const Array& a) {
   return out;
 }
 
+Array plain_det(const Array& a) {
+  Array out(batch_of(a), as_floating(a.dtype));
+  for (const Position& at : positions(out.shape)) {
+    Rows nothing(a.shape[-1]);
+    out.at(at) = eliminate(matrix_at(a, at), nothing);
+  }
+  return out;
+}
+
+Array plain_matrix_power(const Array& a, int64_t n) {
+  const Array base = n < 0 ? plain_inv(a) : a;
+  Array out = base;
+  for (const Position& at : positions(n == 0 ? a.shape : Shape{0})) {
+    out.at(at) = at[-2] == at[-1] ? 1 : 0;
+  }
+  for (int64_t i = 1; i < std::abs(n); ++i) out = plain_matmul(out, base);
+  return out;
+}
+
+/// The whole matrices that `solve_triangular` solves with.
+Array triangles_of(const Array& a, const tg::SolveTriangularOptions& options) {
+  Array out(a.shape, a.dtype);
+  for (Position at : positions(a.shape)) {
+    if (options.lower ? at[-2] < at[-1] : at[-2] > at[-1]) continue;
+    const Value x = options.unit_diagonal && at[-2] == at[-1] ? 1 : a.at(at);
+    if (options.adjoint) std::swap(at[-2], at[-1]);
+    out.at(at) = options.adjoint ? std::conj(x) : x;
+  }
+  return out;
+}
+
+Array plain_cholesky_solve(const Arrays& in) {
+  const Array lower = triangles_of(in[0], {.lower = true});
+  const Array upper = triangles_of(in[0], {.lower = true, .adjoint = true});
+  return plain_solve(plain_matmul(lower, upper), in[1]);
+}
+
 /// Well conditioned: one element of each row, `shift` places on from the diagonal, dominates it.
 Input dominant(const Shape& shape, int64_t shift) {
   return numbers(shape, -1, 1).adjusted([=](Array& a) {
@@ -264,11 +301,84 @@ void add_factorization_rows() {
                       1);
 }
 
+void add_triangle_rows() {
+  const auto with_systems = [](Row& row) -> Row& {
+    return row.excused(kPartialSums)
+        .sample({dominant({3, 3}, 0), numbers({3, 2})})
+        .sample({dominant({2, 5, 5}, 0), numbers({5})})
+        .sample({dominant({2, 1, 2, 2}, 0), numbers({3, 2, 1})})
+        .sample({dominant({0, 0}, 0), numbers({0})})
+        .large({dominant({3, 1, 70, 70}, 0), numbers({2, 70, 9})})
+        .timed({positive_definite({64, 64}), numbers({64, 16})},
+               {positive_definite({500, 500}), numbers({500, 100})})
+        .timed({positive_definite({64, 64}), numbers({64, 1})},
+               {positive_definite({500, 500}), numbers({500, 1})})
+        .timed(BY_ROWS(positive_definite({5 * n, 3, 3}), numbers({5 * n, 3, 1})))
+        .refuses<tg::ValueError>({numbers_of({2, 2, 2}, {1, 0, 0, 1, 1, 2, 2, 0}), numbers({2})},
+                                 "the triangle at [1] is singular")
+        .refuses<tg::ShapeError>(pair({2, 3}, {2}), "[2, 3]")
+        .refuses<tg::ShapeError>(pair({2, 2, 2}, {3, 2, 2}), "broadcast");
+  };
+  const auto triangular = [](bool lower, bool unit, bool adjoint) -> Row& {
+    return op(OP(solve_triangular, in[0], in[1],
+                 OPTION(lower, lower) + OPTION(unit_diagonal, unit) + OPTION(adjoint, adjoint)),
+              [=](const Arrays& in) {
+                return plain_solve(triangles_of(in[0], {lower, unit, adjoint}), in[1]);
+              });
+  };
+  with_systems(triangular(true, false, false));
+  for (const bool unit : {false, true}) {
+    triangular(false, unit, !unit)
+        .excused(kPartialSums)
+        .sample({dominant({3, 3}, 0), numbers({2, 3, 2})});
+  }
+  with_systems(op(OP(cholesky_solve, in[0], in[1]), plain_cholesky_solve))
+      .refuses<tg::ShapeError>(pair({3}, {3, 3}), "swap them")
+      .refuses<tg::ShapeError>(pair({3, 2}, {3, 3}), "swap them");
+}
+
+void add_power_and_det_rows() {
+  const auto power = [](int64_t n) -> Row& {
+    return op(OP(matrix_power, in[0], n),
+              [=](const Arrays& in) { return plain_matrix_power(in[0], n); });
+  };
+  power(3)
+      .excused({"several factors", kHuge | kTiny | kMixed | kEqual | kNotFinite})
+      .sample({numbers({2, 3, 3}, -1.5, 1.5)})
+      .sample({numbers({0, 2, 2})})
+      .large({numbers({6, 40, 40}, -0.3, 0.3)})
+      .timed({positive_definite({64, 64})}, {positive_definite({500, 500})})
+      .timed(BY_ROWS(positive_definite({5 * n, 4, 4})))
+      .refuses<tg::ShapeError>({numbers({2, 3})}, "square");
+  power(-2)
+      .excused({"several factors", kHuge | kTiny | kMixed | kEqual | kNotFinite})
+      .sample({dominant({2, 2, 2}, 1)})
+      .refuses<tg::ValueError>({numbers_of({2, 2}, {1, 2, 2, 4})}, "singular");
+  for (const int64_t n : {0, 1}) power(n).sample({numbers({2, 2, 2})});
+
+  Row& det = op(OP(det, in[0]), [](const Arrays& in) { return plain_det(in[0]); });
+  for (const Shape& shape :
+       {Shape{3, 3}, Shape{4, 1, 2, 2}, Shape{1, 1}, Shape{0, 2, 2}, Shape{2, 0, 0}, Shape{4, 4}}) {
+    det.sample({dominant(shape, 1)});
+  }
+  det.large({numbers({6, 40, 40}, -1, 1).adjusted([](Array& a) {
+       for (const Position& at : positions(a.shape)) {
+         a.at(at) = a.at(at) / 40.0 + (at[-1] == (at[-2] + 1) % 40 ? 1.0 : 0.0);
+       }
+     })})
+      .timed({positive_definite({16, 16})}, {positive_definite({100, 100})})
+      .timed({positive_definite({8, 32, 32})}, {positive_definite({256, 32, 32})})
+      .timed(BY_ROWS(positive_definite({5 * n, 3, 3})))
+      .refuses<tg::ShapeError>({numbers({2, 3})}, "square");
+}
+
 }  // namespace
 
 OP_ROWS(linalg) {
   add_product_rows();
   add_factorization_rows();
+  add_triangle_rows();
+  add_power_and_det_rows();
   tested_by({"as_eigen"}, "Eigen.ViewsATensorWithAnyStrides");
   tested_by({"from_eigen"}, "Eigen.LendsItsMemoryToATensor");
 }

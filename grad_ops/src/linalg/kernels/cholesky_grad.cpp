@@ -1,6 +1,9 @@
 #include "grad_ops/src/linalg/kernels/cholesky_grad.h"
 
+#include <tapegrad/maths.h>
+
 #include "ops/src/common/float_arrays.h"
+#include "ops/src/common/subnormals.h"
 #include "ops/src/linalg/kernels/elimination.h"
 #include "ops/src/linalg/kernels/factorization.h"
 #include "tensor/src/loops/magnitudes.h"
@@ -53,10 +56,26 @@ Tensor cholesky_grad_in(DType dtype, const Tensor& factor, const Tensor& grad) {
   return out;
 }
 
+/// See Note [Lifting]. Undefined unless there are tiny elements and the diagonal is not among them.
+Tensor try_lifted_cholesky_grad(const Tensor& factor, const Tensor& grad) {
+  const double lift = real_dtype(factor.dtype()) == DType::Float32 ? kLift<float> : kLift<double>;
+  if (factor.size(-1) <= kLargestAlwaysDouble || (is_moderate(factor, 2) && is_moderate(grad, 2)) ||
+      !is_within(diagonals_of(factor), {1 / lift, lift})) {
+    return {};
+  }
+  const Tensor factors = factor * lift, grads = grad * (lift * lift);
+  const Tensor lifted = [&] {
+    const FlushedSubnormals flushed(true);
+    return cholesky_grad_in(factor.dtype(), factors, grads);
+  }();
+  return all_finite(lifted) ? multiply_(lifted, 1 / lift) : Tensor();
+}
+
 }  // namespace
 
 Tensor cholesky_grad(const Tensor& factor, const Tensor& grad) {
   const Tensor dense = as_contiguous(grad);
+  if (Tensor lifted = try_lifted_cholesky_grad(factor, dense); lifted.defined()) return lifted;
   if (suits_single_precision(factor.dtype(), factor, dense)) {
     Tensor single = cholesky_grad_in(factor.dtype(), factor, dense);
     if (all_finite(single)) return single;

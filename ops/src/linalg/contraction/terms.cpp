@@ -9,6 +9,7 @@
 
 #include "autograd/src/views/view.h"
 #include "ops/src/common/operands.h"
+#include "ops/src/fuse/formula.h"
 
 namespace tapegrad::contraction {
 namespace {
@@ -78,13 +79,18 @@ Tensor with_shape(const Tensor& x, const Shape& shape) {
   return x.shape() == shape ? x : reshape_or_copy(x, shape);
 }
 
+constinit Formula unrounded_product([](Formula::In in) -> TensorList {
+  return in[0].to(DType::Float32) * in[1].to(DType::Float32);
+});
+
 Term by_elements(const Term& a, const Term& b, LabelSet kept, const Places& places) {
   const LabelSet all = set_of(a.labels) | set_of(b.labels);
   const Term& larger = a.values.numel() >= b.values.numel() ? a : b;
   const Labels labels =
       set_of(larger.labels) == all ? by_stride(larger, all) : by_place(all, places);
-  const DType dtype = (all & ~kept) != 0 ? compute_dtype(a.values.dtype()) : a.values.dtype();
-  return summed({arranged(a, labels).to(dtype) * arranged(b, labels).to(dtype), labels}, kept);
+  const Tensor first = arranged(a, labels), second = arranged(b, labels);
+  const bool widens = is_half(first.dtype()) && (all & ~kept) != 0;
+  return summed({widens ? unrounded_product({first, second}) : first * second, labels}, kept);
 }
 
 /// An operand of a matrix product.
@@ -190,8 +196,9 @@ Term contracted(const Term& a, const Term& b, LabelSet kept, const Equation& equ
     }
   } else if (batch != 0 && (only_a == 0 || only_b == 0)) {
     // The products take no more room than the larger operand, which is then read where it lies.
-    const bool are_short_dots = in_a == in_b && equation.count(depth) <= kLeastSide;
-    if (are_short_dots || runs_along(only_b == 0 ? a : b, batch)) {
+    const bool are_slow_dots =
+        in_a == in_b && (equation.count(depth) <= kLeastSide || is_complex(a.values.dtype()));
+    if (are_slow_dots || runs_along(only_b == 0 ? a : b, batch)) {
       return by_elements(a, b, kept, places);
     }
   }

@@ -39,6 +39,43 @@ void substitute_plainly(const Triangle<T>& t, MatrixRows<T> b, int64_t columns) 
   }
 }
 
+/// The same for a single column, which would leave vectors empty. Four rows go at a time, since
+/// each is one chain of subtractions.
+template <class T>
+void substitute_column(const Triangle<T>& t, MatrixRows<T> b) {
+  constexpr int64_t kRows = 4;
+  const int64_t n = t.size, across = t.matrix.column_step;
+  const auto less_product = [](T rest, T weight, T x) -> T {
+    if constexpr (std::is_floating_point_v<T>) {
+      return rest - weight * x;
+    } else {
+      return rest - (weight.real() * x + weight.imag() * T(-x.imag(), x.real()));
+    }
+  };
+  // The conjugate of a system has the conjugate solution, so the triangle is used as it is.
+  T solved[kLargestLeafTriangle];
+  for (int64_t top = 0; top < n; top += kRows) {
+    T rest[kRows];
+    const T* row[kRows];
+    for (int64_t r = 0; r < kRows; ++r) {
+      const int64_t i = std::min(top + r, n - 1);
+      row[r] = t.matrix.from(i, 0).data;
+      rest[r] = conjugated(*b[i], t.conjugated);
+    }
+    for (int64_t k = 0; k < top; ++k) {
+      for (int64_t r = 0; r < kRows; ++r)
+        rest[r] = less_product(rest[r], row[r][k * across], solved[k]);
+    }
+    for (int64_t r = 0, i = top; r < kRows && i < n; ++r, ++i) {
+      const T x = solved[i] = t.unit ? rest[r] : quotient_of(rest[r], row[r][i * across]);
+      *b[i] = conjugated(x, t.conjugated);
+      for (int64_t below = r + 1; below < kRows && top + below < n; ++below) {
+        rest[below] = less_product(rest[below], row[below][i * across], x);
+      }
+    }
+  }
+}
+
 template <class T>
 void plain_lu(MatrixRows<T> a, int64_t n, int32_t* pivots) {
   for (int64_t j = 0; j < n; ++j) {
@@ -100,6 +137,7 @@ template <class T>
     b = {b[n - 1], -b.step};
   }
   if constexpr (kHasVectors<T>) {
+    if (columns == 1 && n > 4) return substitute_column(lower, b);
     if (n * columns > 2 * kTinyMatrix) return best_panel_kernels<T>().substitute(lower, b, columns);
   }
   substitute_plainly(lower, b, columns);

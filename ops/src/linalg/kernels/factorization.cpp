@@ -8,6 +8,7 @@
 
 #include "ops/src/common/float_arrays.h"
 #include "ops/src/common/long_double.h"
+#include "ops/src/common/subnormals.h"
 #include "ops/src/linalg/kernels/elimination.h"
 #include "ops/src/linalg/kernels/matmul.h"
 #include "ops/src/linalg/kernels/small_batches.h"
@@ -17,8 +18,6 @@
 namespace tapegrad::kernels {
 namespace {
 
-/// Up to this size, double precision costs little more.
-constexpr int64_t kLargestAlwaysDouble = 32;
 /// In single precision, a pivot that is this much smaller than others has too few digits left.
 constexpr double kLeastPivotShare = 0x1p-14;
 
@@ -279,13 +278,6 @@ Tensor substitute_each(const Tensor& a, const Tensor& b, const Shape& shape, Sol
   return out;
 }
 
-Tensor diagonals_of(const Tensor& a) {
-  Layout layout = layout_of(a);
-  layout.strides[-2] += layout.strides[-1];
-  layout.shape[-1] = 1;
-  return alias(a, std::move(layout));
-}
-
 /// Substitution is stable in any precision, so only the range calls for a wider one.
 Factored solve_with_triangles(const Tensor& a, const Tensor& b, const Shape& shape, DType dtype,
                               SolveForm form) {
@@ -314,25 +306,36 @@ Factored solve_with_triangles(const Tensor& a, const Tensor& b, const Shape& sha
 
 /// False if the matrix is not positive definite, or too nearly so for single precision.
 template <class T>
-bool cholesky_of_hermitian_part(MatrixRows<T> a, int64_t n) {
-  for_mirrored_pairs(
-      a, n, [](T& lower, const T& upper) { lower = (lower + conjugated(upper)) * PartOf<T>{0.5}; });
+bool cholesky_of_hermitian_part(MatrixRows<T> a, int64_t n, bool lifts) {
+  const PartOf<T> lift = lifts ? kLift<PartOf<StoredFor<T>>> : 1;
+  const PartOf<T> half = lift * lift / 2;
+  for_mirrored_pairs(a, n,
+                     [=](T& lower, const T& upper) { lower = (lower + conjugated(upper)) * half; });
+  for (int64_t i = 0; i < n; ++i) a[i][i] *= lift * lift;
+  const auto eliminate = [=] {
+    const FlushedSubnormals flushed(lifts);
+    return eliminate_cholesky(a, n);
+  };
   if constexpr (std::is_same_v<PartOf<T>, float>) {
     const Scratch<double> least(n);
     for (int64_t i = 0; i < n; ++i) least[i] = kLeastPivotShare * std::real(a[i][i]);
-    if (!eliminate_cholesky(a, n)) return false;
+    if (!eliminate()) return false;
     for (int64_t i = 0; i < n; ++i) {
       if (std::norm(a[i][i]) < least[i]) return false;
     }
-  } else if (!eliminate_cholesky(a, n)) {
+  } else if (!eliminate()) {
     return false;
   }
-  for (int64_t i = 0; i + 1 < n; ++i) std::fill(a[i] + i + 1, a[i] + n, T{0});
+  const PartOf<T> drop = 1 / lift;
+  for (int64_t i = 0; i < n; ++i) {
+    if (lifts) std::transform(a[i], a[i] + i + 1, a[i], [=](T x) { return x * drop; });
+    std::fill(a[i] + i + 1, a[i] + n, T{0});
+  }
   return true;
 }
 
 /// Factors `values`, a new contiguous tensor, in place.
-Factored cholesky_each(const Tensor& values, bool extended) {
+Factored cholesky_each(const Tensor& values, bool extended, bool lifts) {
   const int64_t n = values.size(-1);
   const int64_t count = values.numel() / (n * n);
   FirstFailure failure;
@@ -351,9 +354,10 @@ Factored cholesky_each(const Tensor& values, bool extended) {
         auto* const a = matrices + at * n * n;
         if constexpr (kIsLongDouble<T>) {
           const ExtendedRow<StoredFor<T>> longer(a, n * n);
-          if (!cholesky_of_hermitian_part<T>({longer.data(), n}, n)) return failure.report(at);
+          if (!cholesky_of_hermitian_part<T>({longer.data(), n}, n, false))
+            return failure.report(at);
           longer.store(a);
-        } else if (!cholesky_of_hermitian_part<T>({a, n}, n)) {
+        } else if (!cholesky_of_hermitian_part<T>({a, n}, n, lifts)) {
           return failure.report(at);
         }
       }
@@ -395,6 +399,13 @@ DType double_precision(DType dtype) {
   return is_complex(dtype) ? DType::Complex128 : DType::Float64;
 }
 
+Tensor diagonals_of(const Tensor& a) {
+  Layout layout = layout_of(a);
+  layout.strides[-2] += layout.strides[-1];
+  layout.shape[-1] = 1;
+  return alias(a, std::move(layout));
+}
+
 bool suits_single_precision(DType dtype, const Tensor& a, const Tensor& b) {
   // A floating or complex operand is then no wider than the result.
   const auto is_safe = [](const Tensor& x) {
@@ -423,12 +434,22 @@ Factored solve(const Tensor& a, LuFactors& lu, const Tensor& b, DType dtype, Sol
 
 Factored cholesky(const Tensor& a, DType dtype) {
   if (a.numel() == 0) return {allocate(a.shape(), dtype), {}};
-  if (suits_single_precision(dtype, a)) {
-    Factored single = cholesky_each(copy_of(a, compute_dtype(dtype)), false);
-    if (!single.failure) return single;
+  // See Note [Lifting]. Tiny elements are then no reason to leave single precision.
+  const bool is_large = a.size(-1) > kLargestAlwaysDouble;
+  const auto can_lift = [](const Tensor& values) {
+    const double lift = real_dtype(values.dtype()) == DType::Float32 ? kLift<float> : kLift<double>;
+    return is_within(diagonals_of(values), {1 / (lift * lift), moderate(values.dtype(), 2).most});
+  };
+  if (is_large && real_dtype(dtype) != DType::Float64) {
+    const Tensor values = copy_of(a, compute_dtype(dtype));
+    if (const bool lifts = can_lift(values); lifts || suits_single_precision(dtype, a)) {
+      Factored single = cholesky_each(values, false, lifts);
+      if (!single.failure) return single;
+    }
   }
   const Tensor values = copy_of(a, double_precision(dtype));
-  return cholesky_each(values, has_extreme_row(a, values));
+  const bool extended = has_extreme_row(a, values);
+  return cholesky_each(values, extended, is_large && can_lift(values));
 }
 
 Tensor det(const Tensor& a, LuFactors& lu, DType dtype, Tensor* exponents) {

@@ -15,6 +15,12 @@
 // or a pivot that is extreme even for a double calls for long double.
 namespace tapegrad::kernels {
 
+/// Up to this size, double precision costs little more.
+inline constexpr int64_t kLargestAlwaysDouble = 32;
+
+/// An alias [..., n, 1] of the diagonals of square matrices.
+Tensor diagonals_of(const Tensor& a);
+
 /// Float64 or Complex128.
 DType double_precision(DType dtype);
 

@@ -195,9 +195,17 @@ void gemm_small(const Product<T>& first, const Series& series) {
   SkinnyKernels<T>::best().small(first, series);
 }
 
+template <class T>
+void gemm_dots(const Product<T>& first, const Series& series) {
+  assert(first.rows == 1 && first.columns == 1 && first.a.dtype == first.b.dtype);
+  SkinnyKernels<T>::best().dots(first, series);
+}
+
 template void gemm(const Product<float>&);
 template void gemm(const Product<double>&);
 template void gemm_small(const Product<float>&, const Series&);
 template void gemm_small(const Product<double>&, const Series&);
+template void gemm_dots(const Product<float>&, const Series&);
+template void gemm_dots(const Product<double>&, const Series&);
 
 }  // namespace tapegrad::kernels

@@ -122,6 +122,11 @@ constexpr bool is_small(int64_t columns, int64_t depth) {
 template <class T>
 void gemm_small(const Product<T>& first, const Series& series);
 
+/// The same for products of one row and one column, without a bias. The operands have one dtype,
+/// and are contiguous along the depth.
+template <class T>
+void gemm_dots(const Product<T>& first, const Series& series);
+
 /// The rough time of a product, for `split_work`.
 template <class T>
 double gemm_nanoseconds(int64_t rows, int64_t columns, int64_t depth) {

@@ -30,6 +30,8 @@ struct SkinnyKernels {
   void (*by_outer_rows)(const Product<T>& product);
   /// For products that are `is_small` and whose operands hold T.
   void (*small)(const Product<T>& product, const Series& series);
+  /// See `gemm_dots`.
+  void (*dots)(const Product<T>& product, const Series& series);
 
   static SkinnyKernels best();
 };

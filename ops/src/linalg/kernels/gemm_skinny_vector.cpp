@@ -147,6 +147,19 @@ void one_dot(const Product<T>& p) {
   destination_of(p, 0).store(0, 0, static_cast<T>(total));
 }
 
+template <class T>
+void series_of_dots(const Product<T>& p, const Series& series) {
+  visit_stored<T>(p.a, [&](auto a) HWY_ATTR {
+    const auto* b = reinterpret_cast<decltype(a.data)>(p.b.data);
+    for (int64_t item = 0; item < series.count; ++item) {
+      const auto *left = a.data + item * series.a_step, *right = b + item * series.b_step;
+      p.out[item] = sum_lanes<T>(p.depth, [=](auto d, int64_t i, auto sum) HWY_ATTR {
+        return hn::MulAdd(load_widened(d, left + i), load_widened(d, right + i), sum);
+      });
+    }
+  });
+}
+
 /// Adds a [Rows, Depth] times b [Depth, columns] to contiguous sums.
 template <int Rows, int Depth, class T, class Stored>
 HWY_INLINE void add_scaled_rows(T* sums, Matrix<T> a, Matrix<Stored> b, int64_t columns) {
@@ -299,7 +312,8 @@ void by_small_tiles(const Product<T>& p, const Series& series) {
 
 template <class T>
 SkinnyKernels<T> skinny_kernels() {
-  return {by_dots<T>, one_dot<T>, by_rows<T>, by_outer_rows<T>, by_small_tiles<T>};
+  return {by_dots<T>,       one_dot<T>,        by_rows<T>,
+          by_outer_rows<T>, by_small_tiles<T>, series_of_dots<T>};
 }
 
 void list_skinny_kernels(SkinnyKernels<float>* narrow, SkinnyKernels<double>* wide) {

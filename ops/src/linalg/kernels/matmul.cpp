@@ -151,14 +151,40 @@ void multiply_small_series(const Tensor& out, int64_t position, Product<T>& p,
 }
 
 template <class T>
+void multiply_dot_series(const Tensor& out, int64_t position, Product<T> p, Series series) {
+  const int64_t size = element_size(out.dtype());
+  std::byte* to = bytes_of(out) + position * size;
+  if (out.dtype() == dtype_of<T>) {
+    p.out = reinterpret_cast<T*>(to);
+    return gemm_dots(p, series);
+  }
+  T sums[256];
+  p.out = sums;
+  for (int64_t left = series.count; left > 0; left -= series.count) {
+    series.count = std::min(left, std::ssize(sums));
+    gemm_dots(p, series);
+    half_casts(out.dtype()).round(to, reinterpret_cast<std::byte*>(sums), series.count);
+    to += series.count * size;
+    p.a.data += series.count * series.a_step * size;
+    p.b.data += series.count * series.b_step * size;
+  }
+}
+
+template <class T>
 void multiply_stacks(const Tensor& out, const Shape& batch, const Tensor& a, const Tensor& b,
                      const Product<T>& common) {
   const Series whole = innermost_series(batch, a, b);
   const bool are_small = !kIsComplex<T> && batch.numel() > 1 && common.rows <= kSmallSide &&
                          is_small(common.columns, common.depth);
+  // A few long ones are better off with all the threads each.
+  const bool are_dots = !kIsComplex<T> && !are_small && batch.numel() >= 8 && common.rows == 1 &&
+                        common.columns == 1 && common.bias == nullptr && a.strides()[-1] == 1 &&
+                        b.strides()[-2] == 1 && common.depth <= 65'536;
+  const bool in_series = are_small || are_dots;
   const int64_t size = element_size(a.dtype());
-  const double each = gemm_nanoseconds<T>(common.rows, common.columns, common.depth);
-  split_products(batch.numel(), each + (are_small ? 5 : 50), [&](int64_t at, int64_t last) {
+  const double each = are_dots ? 0.02 * static_cast<double>(size * common.depth)
+                               : gemm_nanoseconds<T>(common.rows, common.columns, common.depth);
+  split_products(batch.numel(), each + (in_series ? 5 : 50), [&](int64_t at, int64_t last) {
     Product<T> p = common;
     for (Series series = whole; at < last; at += series.count) {
       series.count = std::min(last - at, whole.count - at % whole.count);
@@ -166,8 +192,9 @@ void multiply_stacks(const Tensor& out, const Shape& batch, const Tensor& a, con
       p.b = any_matrix_at(b, batch, at);
       if constexpr (!kIsComplex<T>) {
         if (are_small) multiply_small_series(out, at, p, series);
+        if (are_dots) multiply_dot_series(out, at, p, series);
       }
-      for (int64_t i = 0; !are_small && i < series.count; ++i) {
+      for (int64_t i = 0; !in_series && i < series.count; ++i) {
         if (i > 0) p.a.data += series.a_step * size;
         if (i > 0) p.b.data += series.b_step * size;
         multiply_into(out, at + i, p);
