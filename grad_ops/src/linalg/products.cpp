@@ -18,8 +18,10 @@ Factor adjoint_factor(const Tensor& x) { return {x, true, true}; }
 
 /// The product of two stacks of matrices, by the kernel alone if that is enough.
 Tensor product_of(Factor a, Factor b, Strong strong) {
-  // A stack of products with nothing to sum is quicker element by element.
-  const bool is_outer = a.tensor.ndim() > 2 && a.tensor.size(a.transposed ? -2 : -1) == 1;
+  // A stack of narrow products with nothing to sum is quicker element by element.
+  const bool is_outer = a.tensor.ndim() > 2 && a.tensor.size(a.transposed ? -2 : -1) == 1 &&
+                        std::min(a.tensor.size(a.transposed ? -1 : -2),
+                                 b.tensor.size(b.transposed ? -2 : -1)) <= kernels::kSmallSide;
   const bool is_plain = !thread_state.grad_enabled && strong == Strong::Neither;
   if (is_plain && !is_outer) return kernels::matmul(a, b);
   const auto view = [](Factor x) {

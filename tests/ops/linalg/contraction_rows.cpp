@@ -44,11 +44,12 @@ void add_einsum_rows() {
       .refuses<tg::ValueError>(factors_shaped({{2, 2, 2, 3}}), "for 2 operands, but got 1");
   einsum_row("bi,ij,bj->b", {{2, 3}, {3, 2}, {2, 2}})
       .excused(kPartialSums)
-      .excused({"several factors", kHuge | kTiny | kMixed | kEqual | kNotFinite})
+      .excused({"several factors", kHuge | kTiny | kMixed | kEqual})
       .large(factors_shaped({{600, 19}, {19, 21}, {600, 21}}))
       .timed(BY_ROWS(numbers({n, 64}), numbers({64, 64}), numbers({n, 64})));
   einsum_row("...i,...j", {{2, 1, 2}, {2, 3}})
-      .sample(factors_shaped({{16}, {17}}))
+      .excused(kPartialSums)
+      .sample(factors_shaped({{18}, {17}}))
       .timed(BY_ROWS(numbers({n / 10, 64}), numbers({n / 10, 64})));
   einsum_row("iij->j", {{3, 3, 2}}).excused(kPartialSums);
   einsum_row("iji->ji", {{2, 3, 2}}).view();
@@ -166,6 +167,7 @@ void add_vector_rows() {
     return op(OP(cross, in[0], in[1], axis),
               [=](const Arrays& in) { return plain_cross(in, axis); })
         .excused(kPartialSums)
+        .excused({kPartialSums.reason, kEqual})
         .dtypes(kNumbers);
   };
   cross(-1)

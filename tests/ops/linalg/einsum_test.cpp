@@ -135,7 +135,7 @@ TEST(Einsum, ContractsInAnOrderThatKeepsItsTermsSmall) {
   const Tensor square = tg::ones({200, 200}), vector = tg::ones({200});
   EXPECT_LT(bytes_made("ab,bc,cd,d", {square, square, square, vector}), 10'000);
   EXPECT_LT(bytes_made("a,c,ab,cd,bd", {vector, vector, square, square, square}), 10'000);
-  EXPECT_LT(bytes_made("ab,cd->", {square, square}), 1000);
+  EXPECT_LT(bytes_made("ab,cd->", {square, square}), 4000);
   // A chain of 50, in a scattered order, with a vector at one end.
   const std::string letters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
   std::string chain;

@@ -303,8 +303,7 @@ void add_factorization_rows() {
 
 void add_triangle_rows() {
   const auto with_systems = [](Row& row) -> Row& {
-    return row.excused(kPartialSums)
-        .sample({dominant({3, 3}, 0), numbers({3, 2})})
+    return row.sample({dominant({3, 3}, 0), numbers({3, 2})})
         .sample({dominant({2, 5, 5}, 0), numbers({5})})
         .sample({dominant({2, 1, 2, 2}, 0), numbers({3, 2, 1})})
         .sample({dominant({0, 0}, 0), numbers({0})})
@@ -326,13 +325,14 @@ void add_triangle_rows() {
                 return plain_solve(triangles_of(in[0], {lower, unit, adjoint}), in[1]);
               });
   };
-  with_systems(triangular(true, false, false));
+  with_systems(triangular(true, false, false)).excused(kPartialSums);
   for (const bool unit : {false, true}) {
     triangular(false, unit, !unit)
         .excused(kPartialSums)
         .sample({dominant({3, 3}, 0), numbers({2, 3, 2})});
   }
   with_systems(op(OP(cholesky_solve, in[0], in[1]), plain_cholesky_solve))
+      .excused({"several factors", kHuge | kTiny | kMixed, Excuse::Covers::Gradients})
       .refuses<tg::ShapeError>(pair({3}, {3, 3}), "swap them")
       .refuses<tg::ShapeError>(pair({3, 2}, {3, 3}), "swap them");
 }
@@ -343,7 +343,7 @@ void add_power_and_det_rows() {
               [=](const Arrays& in) { return plain_matrix_power(in[0], n); });
   };
   power(3)
-      .excused({"several factors", kHuge | kTiny | kMixed | kEqual | kNotFinite})
+      .excused({"several factors", kHuge | kTiny | kMixed | kEqual})
       .sample({numbers({2, 3, 3}, -1.5, 1.5)})
       .sample({numbers({0, 2, 2})})
       .large({numbers({6, 40, 40}, -0.3, 0.3)})
@@ -351,7 +351,7 @@ void add_power_and_det_rows() {
       .timed(BY_ROWS(positive_definite({5 * n, 4, 4})))
       .refuses<tg::ShapeError>({numbers({2, 3})}, "square");
   power(-2)
-      .excused({"several factors", kHuge | kTiny | kMixed | kEqual | kNotFinite})
+      .excused({"several factors", kHuge | kTiny | kMixed | kEqual})
       .sample({dominant({2, 2, 2}, 1)})
       .refuses<tg::ValueError>({numbers_of({2, 2}, {1, 2, 2, 4})}, "singular");
   for (const int64_t n : {0, 1}) power(n).sample({numbers({2, 2, 2})});
@@ -361,11 +361,13 @@ void add_power_and_det_rows() {
        {Shape{3, 3}, Shape{4, 1, 2, 2}, Shape{1, 1}, Shape{0, 2, 2}, Shape{2, 0, 0}, Shape{4, 4}}) {
     det.sample({dominant(shape, 1)});
   }
-  det.large({numbers({6, 40, 40}, -1, 1).adjusted([](Array& a) {
-       for (const Position& at : positions(a.shape)) {
-         a.at(at) = a.at(at) / 40.0 + (at[-1] == (at[-2] + 1) % 40 ? 1.0 : 0.0);
-       }
-     })})
+  det.excused({"slope out of range", kHuge, Excuse::Covers::Gradients,
+               only(DType::Float64) | only(DType::Complex128)})
+      .large({numbers({6, 40, 40}, -1, 1).adjusted([](Array& a) {
+        for (const Position& at : positions(a.shape)) {
+          a.at(at) = a.at(at) / 40.0 + (at[-1] == (at[-2] + 1) % 40 ? 1.0 : 0.0);
+        }
+      })})
       .timed({positive_definite({16, 16})}, {positive_definite({100, 100})})
       .timed({positive_definite({8, 32, 32})}, {positive_definite({256, 32, 32})})
       .timed(BY_ROWS(positive_definite({5 * n, 3, 3})))

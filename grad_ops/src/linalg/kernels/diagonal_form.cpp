@@ -89,6 +89,7 @@ void find_diagonal_forms(const DiagonalForm& form) {
                         eliminate_completely(rows, {left.data(), n}, {right.data(), n}, n));
       } else {
         std::fill_n(minors, size, NAN);
+        std::fill_n(left.data(), size, NAN);
       }
       left.store(elements<T>(form.left) + at);
       right.store(elements<T>(form.right) + at);

@@ -184,20 +184,22 @@ Term summed(const Term& term, LabelSet kept) {
 
 Term contracted(const Term& a, const Term& b, LabelSet kept, const Equation& equation,
                 const Places& places) {
-  constexpr double kLeastSide = 16;
+  constexpr double kShortSide = 16;
   const LabelSet in_a = set_of(a.labels), in_b = set_of(b.labels);
   const LabelSet only_a = in_a & ~in_b, only_b = in_b & ~in_a, batch = in_a & in_b & kept;
   const LabelSet depth = in_a & ~kept;
+  const DType dtype = a.values.dtype();
   if (depth == 0) {
     // As a matrix product, an outer one has gradients that need no temporary of its size.
-    if (!is_recorded({a.values, b.values}) ||
-        std::min(equation.count(only_a), equation.count(only_b)) < kLeastSide) {
+    const bool has_quick_kernel = is_floating(dtype) && !is_half(dtype);
+    if (std::min(equation.count(only_a), equation.count(only_b)) <= kShortSide ||
+        !(has_quick_kernel || is_recorded({a.values, b.values}))) {
       return by_elements(a, b, kept, places);
     }
   } else if (batch != 0 && (only_a == 0 || only_b == 0)) {
     // The products take no more room than the larger operand, which is then read where it lies.
     const bool are_slow_dots =
-        in_a == in_b && (equation.count(depth) <= kLeastSide || is_complex(a.values.dtype()));
+        in_a == in_b && (equation.count(depth) <= kShortSide || is_complex(dtype));
     if (are_slow_dots || runs_along(only_b == 0 ? a : b, batch)) {
       return by_elements(a, b, kept, places);
     }

@@ -42,8 +42,8 @@ void substitute_plainly(const Triangle<T>& t, MatrixRows<T> b, int64_t columns) 
 /// The same for a single column, which would leave vectors empty. Four rows go at a time, since
 /// each is one chain of subtractions.
 template <class T>
-void substitute_column(const Triangle<T>& t, MatrixRows<T> b) {
-  constexpr int64_t kRows = 4;
+[[gnu::noinline]] void substitute_column(const Triangle<T>& t, MatrixRows<T> b) {
+  constexpr int kRows = 4;
   const int64_t n = t.size, across = t.matrix.column_step;
   const auto less_product = [](T rest, T weight, T x) -> T {
     if constexpr (std::is_floating_point_v<T>) {
@@ -57,21 +57,25 @@ void substitute_column(const Triangle<T>& t, MatrixRows<T> b) {
   for (int64_t top = 0; top < n; top += kRows) {
     T rest[kRows];
     const T* row[kRows];
-    for (int64_t r = 0; r < kRows; ++r) {
+#pragma GCC unroll 4
+    for (int r = 0; r < kRows; ++r) {
       const int64_t i = std::min(top + r, n - 1);
       row[r] = t.matrix.from(i, 0).data;
       rest[r] = conjugated(*b[i], t.conjugated);
     }
-    for (int64_t k = 0; k < top; ++k) {
-      for (int64_t r = 0; r < kRows; ++r)
-        rest[r] = less_product(rest[r], row[r][k * across], solved[k]);
-    }
-    for (int64_t r = 0, i = top; r < kRows && i < n; ++r, ++i) {
-      const T x = solved[i] = t.unit ? rest[r] : quotient_of(rest[r], row[r][i * across]);
-      *b[i] = conjugated(x, t.conjugated);
-      for (int64_t below = r + 1; below < kRows && top + below < n; ++below) {
-        rest[below] = less_product(rest[below], row[below][i * across], x);
-      }
+    const auto subtract_column = [&](int first_row, int64_t k, T x) {
+#pragma GCC unroll 4
+      for (int r = first_row; r < kRows; ++r)
+        rest[r] = less_product(rest[r], row[r][k * across], x);
+    };
+    for (int64_t k = 0; k < top; ++k) subtract_column(0, k, solved[k]);
+#pragma GCC unroll 4
+    for (int r = 0; r < kRows; ++r) {
+      const int64_t i = top + r;
+      solved[i] = t.unit ? rest[r] : quotient_of(rest[r], row[r][i * across]);
+      *b[i] = conjugated(solved[i], t.conjugated);
+      if (i + 1 == n) return;
+      subtract_column(r + 1, i, solved[i]);
     }
   }
 }
@@ -119,7 +123,7 @@ int64_t first_half(int64_t count, int64_t unit) { return ceil_div(count, 2 * uni
 template <class T>
 [[gnu::noinline]] void substitute(const Triangle<T>& t, MatrixRows<T> b, int64_t columns) {
   const int64_t n = t.size;
-  if (n > kLargestLeafTriangle) {
+  if (n > (columns == 1 ? kLargestLeafTriangle / 2 : kLargestLeafTriangle)) {
     const int64_t top = first_half(n, kLargestLeafTriangle / 4);
     const int64_t first = t.upper ? top : 0;
     const int64_t second = t.upper ? 0 : top;
