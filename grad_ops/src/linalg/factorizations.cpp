@@ -31,13 +31,6 @@ Tensor negated_product_with_adjoint(const Tensor& a, const Tensor& b, Strong str
                                  : -matrix_product(a, adjoint(b), strong);
 }
 
-/// x with zeros for what a solve of this form does not read.
-Tensor part_in_use(const Tensor& x, kernels::SolveForm form) {
-  if (!form.triangle) return x;
-  const int64_t offset = form.triangle->unit ? 1 : 0;
-  return form.triangle->upper ? triu(x, offset) : tril(x, -offset);
-}
-
 }  // namespace
 
 void SolveNode::backward(BackwardStep& step) {

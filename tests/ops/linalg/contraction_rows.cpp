@@ -160,7 +160,8 @@ void add_vector_rows() {
       .refuses<tg::ShapeError>(factors_shaped({{2, 3}, {4, 3}}), "broadcast")
       .refuses<tg::ShapeError>(factors_shaped({{}, {3}}))
       .in_peer("numpy", "lambda a, b, axis: np.vecdot(a, b, axis=axis)")
-      .in_peer("torch", "lambda a, b, axis: torch.linalg.vecdot(a, b, dim=axis)");
+      .in_peer("torch", "lambda a, b, axis: torch.linalg.vecdot(a, b, dim=axis)")
+      .in_peer("paddle", "paddle.linalg.vecdot");
   vecdot(0).sample(factors_shaped({{3, 2}, {3, 2}})).sample(factors_shaped({{3, 2}, {3}}));
 
   const auto cross = [](int64_t axis) -> Row& {

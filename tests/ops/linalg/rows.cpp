@@ -325,13 +325,22 @@ void add_triangle_rows() {
                 return plain_solve(triangles_of(in[0], {lower, unit, adjoint}), in[1]);
               });
   };
-  with_systems(triangular(true, false, false)).excused(kPartialSums);
+  with_systems(triangular(true, false, false))
+      .excused(kPartialSums)
+      .in_peer("torch",
+               "lambda a, b, lower, unit_diagonal, adjoint: torch.linalg.solve_triangular("
+               "a.mH if adjoint else a, b, upper=lower == adjoint, unitriangular=unit_diagonal)")
+      .in_peer("paddle",
+               "lambda a, b, lower, unit_diagonal, adjoint: paddle.linalg.triangular_solve("
+               "a.conj() if adjoint else a, b, not lower, adjoint, unit_diagonal)");
   for (const bool unit : {false, true}) {
     triangular(false, unit, !unit)
         .excused(kPartialSums)
         .sample({dominant({3, 3}, 0), numbers({2, 3, 2})});
   }
   with_systems(op(OP(cholesky_solve, in[0], in[1]), plain_cholesky_solve))
+      .in_peer("torch", "lambda factor, b: torch.cholesky_solve(b, factor)")
+      .in_peer("paddle", "lambda factor, b: paddle.linalg.cholesky_solve(b, factor)")
       .excused({"several factors", kHuge | kTiny | kMixed, Excuse::Covers::Gradients})
       .refuses<tg::ShapeError>(pair({3}, {3, 3}), "swap them")
       .refuses<tg::ShapeError>(pair({3, 2}, {3, 3}), "swap them");

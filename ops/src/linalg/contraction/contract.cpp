@@ -52,7 +52,9 @@ Places places_for(const Equation& equation, std::vector<LabelSet> terms,
 Tensor contract(const Equation& equation, const std::vector<Tensor>& operands) {
   const LabelSet output = set_of(equation.output);
   if (operands.size() == 1 && set_of(equation.inputs[0]) == output) {
-    return arranged({operands[0], equation.inputs[0]}, equation.output);
+    const Tensor& x = operands[0];
+    if (equation.inputs[0] == equation.output) return reshape_or_copy(x, x.shape());
+    return arranged({x, equation.inputs[0]}, equation.output);
   }
   DType dtype = operands[0].dtype();
   for (const Tensor& x : operands) dtype = promote_types(dtype, x.dtype());

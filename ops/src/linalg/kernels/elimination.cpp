@@ -123,8 +123,14 @@ int64_t first_half(int64_t count, int64_t unit) { return ceil_div(count, 2 * uni
 template <class T>
 [[gnu::noinline]] void substitute(const Triangle<T>& t, MatrixRows<T> b, int64_t columns) {
   const int64_t n = t.size;
-  if (n > (columns == 1 ? kLargestLeafTriangle / 2 : kLargestLeafTriangle)) {
-    const int64_t top = first_half(n, kLargestLeafTriangle / 4);
+  const int64_t leaf = columns == 1 ? kLargestLeafTriangle / 2 : kLargestLeafTriangle;
+  if (n > leaf) {
+    // For one column, a row is quickest as one dot product, until there is enough for threads.
+    const bool by_rows = columns == 1 && t.matrix.column_step == 1 && n <= 16 * leaf;
+    const int64_t all_but_a_leaf = (n - 1) / leaf * leaf;
+    const int64_t top = !by_rows  ? first_half(n, kLargestLeafTriangle / 4)
+                        : t.upper ? n - all_but_a_leaf
+                                  : all_but_a_leaf;
     const int64_t first = t.upper ? top : 0;
     const int64_t second = t.upper ? 0 : top;
     const int64_t solved = t.upper ? n - top : top;

@@ -1,5 +1,7 @@
 #include "ops/src/linalg/kernels/factorization.h"
 
+#include <tapegrad/arrays.h>
+
 #include <algorithm>
 #include <atomic>
 #include <cmath>
@@ -8,6 +10,7 @@
 
 #include "ops/src/common/float_arrays.h"
 #include "ops/src/common/long_double.h"
+#include "ops/src/common/scaling.h"
 #include "ops/src/common/subnormals.h"
 #include "ops/src/linalg/kernels/elimination.h"
 #include "ops/src/linalg/kernels/matmul.h"
@@ -298,10 +301,16 @@ Factored solve_with_triangles(const Tensor& a, const Tensor& b, const Shape& sha
   }
   if (is_plain) {
     Tensor quick = substitute_each(a, b, shape, form, narrow, false);
-    // No precision mends a NaN, on which long double is very slow.
-    if (all_finite(quick) || has_nan(b) || has_nan(a)) return {std::move(quick), {}};
+    if (all_finite(quick)) return {std::move(quick), {}};
   }
-  return {substitute_each(a, b, shape, form, wide, narrow == wide), {}};
+  // Long double is very slow on infinities and NaNs.
+  const auto reads_finite_numbers = [&] {
+    const Unrecorded unrecorded;
+    return all_finite(b.to(wide)) && all_finite(part_in_use(a, form).to(wide));
+  };
+  const bool extended =
+      narrow == wide && (a.size(-1) <= kLargestAlwaysDouble || reads_finite_numbers());
+  return {substitute_each(a, b, shape, form, wide, extended), {}};
 }
 
 /// False if the matrix is not positive definite, or too nearly so for single precision.
@@ -404,6 +413,12 @@ Tensor diagonals_of(const Tensor& a) {
   layout.strides[-2] += layout.strides[-1];
   layout.shape[-1] = 1;
   return alias(a, std::move(layout));
+}
+
+Tensor part_in_use(const Tensor& x, SolveForm form) {
+  if (!form.triangle) return x;
+  const int64_t offset = form.triangle->unit ? 1 : 0;
+  return form.triangle->upper ? triu(x, offset) : tril(x, -offset);
 }
 
 bool suits_single_precision(DType dtype, const Tensor& a, const Tensor& b) {

@@ -60,6 +60,9 @@ struct SolveForm {
   SolveForm with_adjoint() const { return {!adjoint, scaled_identity, triangle}; }
 };
 
+/// x with zeros for what a solve of this form does not read. It is recorded.
+Tensor part_in_use(const Tensor& x, SolveForm form);
+
 /// The x with `a x = b`, whose batch axes broadcast. `lu` holds the factors of `a`, or else is
 /// empty, and is left with those that were used.
 Factored solve(const Tensor& a, LuFactors& lu, const Tensor& b, DType dtype, SolveForm form);
