@@ -31,6 +31,12 @@ Tensor negated_product_with_adjoint(const Tensor& a, const Tensor& b, Strong str
                                  : -matrix_product(a, adjoint(b), strong);
 }
 
+/// x with zeros for what a solve of this form does not read.
+Tensor part_in_use(const Tensor& x, kernels::SolveForm form) {
+  if (!form.triangle) return x;
+  return (form.triangle->upper ? triu : tril)(x, form.triangle->offset());
+}
+
 }  // namespace
 
 void SolveNode::backward(BackwardStep& step) {

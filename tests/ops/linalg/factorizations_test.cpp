@@ -77,6 +77,17 @@ TEST(Factorizations, TriangularSolvesReadOnlyTheirTriangle) {
   });
 }
 
+TEST(Factorizations, TriangularSolvesWidenWhereTheyMust) {
+  for (const auto& [dtype, tiny] :
+       {std::pair{DType::Float32, 0x1p-140}, {DType::Float64, 0x1p-1060}}) {
+    // The reciprocals of this diagonal overflow.
+    const Tensor a =
+        tg::tril(tg::full({40, 40}, tiny, dtype)) + tg::triu(tg::full({40, 40}, NAN, dtype), 1);
+    const Tensor b = tg::cumsum(tg::full({40, 3}, tiny, dtype), 0);
+    EXPECT_TRUE(is_identical(tg::solve_triangular(a, b, {.lower = true}), tg::ones_like(b)));
+  }
+}
+
 TEST(Factorizations, CholeskyKeepsElementsThatDieAway) {
   for (const auto& [dtype, rate, least] :
        {std::tuple{DType::Float32, 3, 0x1p-149}, {DType::Float64, 20, 0x1p-1074}}) {

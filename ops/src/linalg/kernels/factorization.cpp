@@ -1,16 +1,14 @@
 #include "ops/src/linalg/kernels/factorization.h"
 
-#include <tapegrad/arrays.h>
-
 #include <algorithm>
 #include <atomic>
 #include <cmath>
 #include <complex>
 #include <numeric>
 
+#include "ops/src/arrays/kernels/triangle.h"
 #include "ops/src/common/float_arrays.h"
 #include "ops/src/common/long_double.h"
-#include "ops/src/common/scaling.h"
 #include "ops/src/common/subnormals.h"
 #include "ops/src/linalg/kernels/elimination.h"
 #include "ops/src/linalg/kernels/matmul.h"
@@ -305,8 +303,8 @@ Factored solve_with_triangles(const Tensor& a, const Tensor& b, const Shape& sha
   }
   // Long double is very slow on infinities and NaNs.
   const auto reads_finite_numbers = [&] {
-    const Unrecorded unrecorded;
-    return all_finite(b.to(wide)) && all_finite(part_in_use(a, form).to(wide));
+    const Tensor read = triangle_of(a, form.triangle->offset(), !form.triangle->upper);
+    return all_finite(as_contiguous(b, wide)) && all_finite(as_contiguous(read, wide));
   };
   const bool extended =
       narrow == wide && (a.size(-1) <= kLargestAlwaysDouble || reads_finite_numbers());
@@ -413,12 +411,6 @@ Tensor diagonals_of(const Tensor& a) {
   layout.strides[-2] += layout.strides[-1];
   layout.shape[-1] = 1;
   return alias(a, std::move(layout));
-}
-
-Tensor part_in_use(const Tensor& x, SolveForm form) {
-  if (!form.triangle) return x;
-  const int64_t offset = form.triangle->unit ? 1 : 0;
-  return form.triangle->upper ? triu(x, offset) : tril(x, -offset);
 }
 
 bool suits_single_precision(DType dtype, const Tensor& a, const Tensor& b) {

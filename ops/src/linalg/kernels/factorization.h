@@ -47,6 +47,9 @@ struct TriangleForm {
   bool upper = false;
   /// The diagonal is taken to be ones.
   bool unit = false;
+
+  /// Of the first diagonal that is read.
+  int64_t offset() const { return !unit ? 0 : upper ? 1 : -1; }
 };
 
 struct SolveForm {
@@ -59,9 +62,6 @@ struct SolveForm {
 
   SolveForm with_adjoint() const { return {!adjoint, scaled_identity, triangle}; }
 };
-
-/// x with zeros for what a solve of this form does not read. It is recorded.
-Tensor part_in_use(const Tensor& x, SolveForm form);
 
 /// The x with `a x = b`, whose batch axes broadcast. `lu` holds the factors of `a`, or else is
 /// empty, and is left with those that were used.
