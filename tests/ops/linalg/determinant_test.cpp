@@ -67,6 +67,17 @@ TEST(Det, HasTwoDerivativesAtAnyRank) {
   EXPECT_TRUE(is_close(tg::hessian(tg::det, a), tg::hessian(expanded_det, a), 1e-14));
 }
 
+TEST(Det, HasAGradientAtALargeSingularMatrix) {
+  for (const DType dtype : {DType::Float64, DType::Complex128}) {
+    const Tensor a = (tg::eye(40, dtype) + tg::randn({40, 40}, dtype) / 40)[tg::randperm(40)];
+    // The slopes along a row do not depend on that row.
+    const Tensor expected = tg::zeros_like(a);
+    expected.at(7) = tg::conj(tg::det(a) * tg::inv(a)[{tg::Slice(), 7}]);
+    a.at(7) = 0;
+    EXPECT_TRUE(is_close(repeated_gradient(tg::det, a, {tg::ones({})}), expected, 1e-13));
+  }
+}
+
 TEST(Det, HasAThirdDerivativeOrSaysSo) {
   const Tensor a = 3 * tg::eye(4, DType::Float64) + tg::rand({4, 4});
   const std::vector<Tensor> directions{a[0][0], tg::randn_like(a), tg::randn_like(a)};

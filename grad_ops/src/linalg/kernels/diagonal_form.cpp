@@ -7,6 +7,7 @@
 #include "ops/src/common/long_double.h"
 #include "ops/src/linalg/kernels/elimination.h"
 #include "ops/src/linalg/kernels/factorization.h"
+#include "tensor/src/loops/magnitudes.h"
 
 namespace tapegrad::kernels {
 namespace {
@@ -49,10 +50,12 @@ int eliminate_completely(MatrixRows<T> a, MatrixRows<T> left, MatrixRows<T> righ
 }
 
 /// Zeros are counted and not multiplied, and the exponent is kept apart.
-template <class T>
-void store_minors(MatrixRows<T> minors, MatrixRows<Extended<T>> a, int64_t n, int sign) {
-  const auto is_zero = [=](int64_t i) { return int64_t{a[i][i] == Extended<T>{0}}; };
-  const auto factor = [=](int64_t i) { return is_zero(i) != 0 ? Extended<T>{1} : a[i][i]; };
+template <class T, class Work>
+void store_minors(MatrixRows<T> minors, MatrixRows<Work> a, int64_t n, int sign) {
+  const auto is_zero = [=](int64_t i) { return int64_t{a[i][i] == Work{0}}; };
+  const auto factor = [=](int64_t i) {
+    return is_zero(i) != 0 ? Extended<T>{1} : Extended<T>{a[i][i]};
+  };
   ScaledProduct<Extended<T>> all{static_cast<Extended<T>>(sign)};
   int64_t zeros = 0;
   for (int64_t i = 0; i < n; ++i) {
@@ -70,31 +73,40 @@ void store_minors(MatrixRows<T> minors, MatrixRows<Extended<T>> a, int64_t n, in
 }
 
 /// `form.minors` starts as the matrices, and `form.right` is left transposed.
-template <class T>
+template <class T, class Work>
 void find_diagonal_forms(const DiagonalForm& form) {
   const int64_t n = form.minors.size(-1), size = n * n;
   const auto each = static_cast<double>(40 + 2 * n * size);
   split_work<RangeBody>(form.minors.numel() / size, each, [&](int64_t first, int64_t last) {
-    const ExtendedRow<T> a(nullptr, size), left(nullptr, size), right(nullptr, size);
+    const Scratch<Work> a(size), left(size), right(size);
     for (int64_t at = first * size; at < last * size; at += size) {
       T* const minors = elements<T>(form.minors) + at;
       std::copy_n(minors, size, a.data());
-      for (const ExtendedRow<T>* identity : {&left, &right}) {
+      for (const Scratch<Work>* identity : {&left, &right}) {
         std::fill_n(identity->data(), size, 0);
         for (int64_t i = 0; i < size; i += n + 1) identity->data()[i] = 1;
       }
       if (std::all_of(minors, minors + size, [](T x) { return std::isfinite(size_of(x)); })) {
-        const MatrixRows<Extended<T>> rows{a.data(), n};
+        const MatrixRows<Work> rows{a.data(), n};
         store_minors<T>({minors, n}, rows, n,
                         eliminate_completely(rows, {left.data(), n}, {right.data(), n}, n));
       } else {
         std::fill_n(minors, size, NAN);
         std::fill_n(left.data(), size, NAN);
       }
-      left.store(elements<T>(form.left) + at);
-      right.store(elements<T>(form.right) + at);
+      const auto rounded = [](Work x) { return static_cast<T>(x); };
+      std::transform(left.data(), left.data() + size, elements<T>(form.left) + at, rounded);
+      std::transform(right.data(), right.data() + size, elements<T>(form.right) + at, rounded);
     }
   });
+}
+
+/// Long double keeps small whole numbers exact, and extreme ones in range, but is slow.
+template <class T>
+void find_in_enough_precision(const DiagonalForm& form) {
+  form.minors.size(-1) > kLargestAlwaysDouble&& is_moderate(form.minors, 4)
+      ? find_diagonal_forms<T, T>(form)
+      : find_diagonal_forms<T, Extended<T>>(form);
 }
 
 }  // namespace
@@ -102,8 +114,8 @@ void find_diagonal_forms(const DiagonalForm& form) {
 DiagonalForm diagonal_form(const Tensor& a) {
   const DType dtype = double_precision(a.dtype());
   DiagonalForm form{allocate(a.shape(), dtype), allocate(a.shape(), dtype), copy_of(a, dtype)};
-  is_complex(dtype) ? find_diagonal_forms<std::complex<double>>(form)
-                    : find_diagonal_forms<double>(form);
+  is_complex(dtype) ? find_in_enough_precision<std::complex<double>>(form)
+                    : find_in_enough_precision<double>(form);
   form.right = contiguous_swapaxes(form.right, -2, -1);
   return form;
 }
