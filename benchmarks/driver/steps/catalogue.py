@@ -98,7 +98,7 @@ GROUPS = {
     "derivatives": Group("Derivatives of functions", 1, 0.6, [
         Workload(name, partial(build, **sizes), FUNCTIONAL) for name, build, sizes in DERIVATIVES
     ]),
-    "gp": Group("Gaussian processes", 1, 1, [
+    "gaussian": Group("Gaussian processes", 1, 1, [
         Workload(f"likelihood, {reach} scale, {dtype.title()}", partial(
             gaussian_process.likelihood, points=500, inputs=2, length=length), dtype=dtype)
         for dtype in ("float64", "float32") for reach, length in (("long", 0.5), ("short", 0.05))
