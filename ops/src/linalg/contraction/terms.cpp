@@ -191,9 +191,10 @@ Term contracted(const Term& a, const Term& b, LabelSet kept, const Equation& equ
   const DType dtype = a.values.dtype();
   if (depth == 0) {
     // As a matrix product, an outer one has gradients that need no temporary of its size.
-    const bool has_quick_kernel = is_floating(dtype) && !is_half(dtype);
-    if (std::min(equation.count(only_a), equation.count(only_b)) <= kShortSide ||
-        !(has_quick_kernel || is_recorded({a.values, b.values}))) {
+    const double side = std::min(equation.count(only_a), equation.count(only_b));
+    const bool is_quicker =
+        is_complex(dtype) ? side > 2 * kShortSide : is_floating(dtype) && !is_half(dtype);
+    if (side <= kShortSide || !(is_quicker || is_recorded({a.values, b.values}))) {
       return by_elements(a, b, kept, places);
     }
   } else if (batch != 0 && (only_a == 0 || only_b == 0)) {
