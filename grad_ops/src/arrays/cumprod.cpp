@@ -5,7 +5,11 @@
 
 #include "autograd/src/tape/record.h"
 #include "grad_ops/src/arrays/kernels/cumprod_grad.h"
+#include "ops/src/arrays/kernels/cumprod.h"
+#include "ops/src/arrays/kernels/cumsum.h"
 #include "ops/src/arrays/nodes.h"
+#include "ops/src/common/operands.h"
+#include "tensor/src/loops/magnitudes.h"
 
 namespace tapegrad {
 namespace {
@@ -74,6 +78,13 @@ void ProductDerivativeNode::jvp(ForwardStep& step) {
 
 void CumprodNode::backward(BackwardStep& step) {
   const Tensor x = conj(unpack(saved.x));
+  if (!thread_state.grad_enabled && has_moderate_products && kernels::is_moderate(step.grad(), 3)) {
+    // Here it is safe to divide a factor out of the products: see Note [Quick, then careful].
+    const Tensor factors = to_compute_dtype(x, x.dtype());
+    const Tensor terms =
+        times(kernels::running_product(factors, axis), step.grad(), Strong::Neither);
+    return step.send(0, divide_(kernels::running_sum(terms, axis, true), factors));
+  }
   step.send(0, recorded_derivative({x, step.grad()}, {axis - x.ndim(), true, strong_zeros(step)}));
 }
 

@@ -1,4 +1,5 @@
 #include <tapegrad/arrays.h>
+#include <tapegrad/maths.h>
 #include <tapegrad/views.h>
 
 #include <algorithm>
@@ -10,6 +11,7 @@
 #include "ops/src/arrays/kernels/triangle.h"
 #include "ops/src/arrays/nodes.h"
 #include "tensor/src/loops/copy.h"
+#include "tensor/src/loops/magnitudes.h"
 
 namespace tapegrad {
 namespace {
@@ -128,7 +130,10 @@ Tensor diag(const Tensor& x, int64_t offset) {
   }
   const int64_t size = x.numel() + std::abs(offset);
   Tensor out = kernels::filled({size, size}, 0, x.dtype());
-  diagonal(out, offset).at(Slice()) = x;
+  // An addition's gradient needs no copy of the matrix, and adding to -0 changes no bit.
+  const Tensor line = diagonal(out, offset);
+  kernels::fill(line, std::complex(-0.0, -0.0));
+  add_(line, x);
   return out;
 }
 
@@ -151,7 +156,12 @@ Tensor cumprod(const Tensor& x, int64_t axis) {
   if (x.ndim() == 0) return cumprod(reshape_or_copy(x, {1}), axis);
   axis = checked_axis(axis, x.shape());
   Tensor out = kernels::running_product(x, axis);
-  if (auto* node = record<CumprodNode>(out, {x}, axis)) node->saved.x.save(x);
+  if (auto* node = record<CumprodNode>(out, {x}, axis)) {
+    node->saved.x.save(x);
+    const auto [least, most, or_zero] = kernels::moderate(x.dtype(), 3);
+    node->has_moderate_products =
+        kernels::is_within(is_complex(x.dtype()) ? abs(out.detach()) : out, {least, most, false});
+  }
   return out;
 }
 

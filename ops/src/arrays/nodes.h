@@ -71,6 +71,8 @@ struct CumprodNode final : NodeOf<1, SavedInput> {
   void find_dependencies(PatternStep& step) override;
 
   int64_t axis;
+  /// No product is zero, or near either end of the range.
+  bool has_moderate_products = false;
 };
 
 struct ConcatNode final : ListNode {

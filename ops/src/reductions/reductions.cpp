@@ -199,7 +199,13 @@ Tensor any(const Tensor& x, const Axes& axes, bool keepdim) {
 
 Tensor count_nonzero(const Tensor& x, const Axes& axes, bool keepdim) {
   const OpScope scope("count_nonzero", {x});
-  return sum(x.dtype() == DType::Bool ? x : x != 0, axes, keepdim);
+  if (is_complex(x.dtype())) return sum(x != 0, axes, keepdim);
+  const AxisSet reduced(axes, x.shape());
+  // Floats are counted in their own lanes, as long as those hold every count exactly.
+  const bool are_few = x.numel() >> 24 < reduced_shape(x.shape(), reduced, true).numel();
+  const DType of_floats = are_few ? compute_dtype(x.dtype()) : DType::Float64;
+  const DType dtype = is_floating(x.dtype()) ? of_floats : DType::Int64;
+  return reduction_of(x, reduced, keepdim, dtype, ReduceOp::Count).to(DType::Int64);
 }
 
 }  // namespace tapegrad

@@ -1,14 +1,14 @@
 #include <tapegrad/indexing.h>
 #include <tapegrad/maths.h>
+#include <tapegrad/reductions.h>
 #include <tapegrad/sorting.h>
 #include <tapegrad/views.h>
 
-#include <utility>
-
+#include "ops/src/common/float_arrays.h"
 #include "ops/src/common/operands.h"
 #include "ops/src/common/scaling.h"
+#include "ops/src/indexing/positions.h"
 #include "ops/src/sorting/kernels/search.h"
-#include "tensor/src/loops/copy.h"
 #include "tensor/src/loops/magnitudes.h"
 
 namespace tapegrad {
@@ -35,29 +35,41 @@ Tensor with_rounding_errors(const Tensor& x) {
   return nearest + error * std::complex<double>(0, 1);
 }
 
-/// Both in one dtype that the kernels take, with no two numbers rounded together.
-std::pair<Tensor, Tensor> exactly_comparable(const Tensor& a, const Tensor& b) {
-  DType dtype = compute_dtype(promote_types(a.dtype(), b.dtype()));
-  if (is_complex(dtype)) {
-    dtype = DType::Complex128;
-  } else if (!is_floating(dtype)) {
-    dtype = promote_types(dtype, DType::Int32);
-  } else if (const Tensor& x = is_floating(a.dtype()) ? b : a;
-             x.dtype() == DType::Int32 || x.dtype() == DType::Int64) {
-    dtype = DType::Float64;
-    if (!kernels::is_within(x.to(dtype), {.most = 0x1p53 - 1})) {
-      return {with_rounding_errors(a), with_rounding_errors(b)};
-    }
+/// A dtype that the kernels take, and in which no two numbers are rounded together. If there is
+/// none, the operands are replaced by complex ones in the same order.
+DType make_comparable(Tensor& a, Tensor& b) {
+  const DType dtype = compute_dtype(promote_types(a.dtype(), b.dtype()));
+  if (is_complex(dtype)) return DType::Complex128;
+  if (!is_floating(dtype)) return promote_types(dtype, DType::Int32);
+  const Tensor& x = is_floating(a.dtype()) ? b : a;
+  if (x.dtype() != DType::Int32 && x.dtype() != DType::Int64) return dtype;
+  const Tensor& floats = is_floating(a.dtype()) ? a : b;
+  // Only where both are huge can a rounded integer pass or meet a float.
+  const auto is_small = [](const Tensor& y) {
+    return kernels::is_within(y.to(DType::Float64), {.most = 0x1p53 - 1});
+  };
+  const bool is_shorter = x.numel() < floats.numel();
+  if (x.dtype() == DType::Int32 || is_small(is_shorter ? x : floats) ||
+      is_small(is_shorter ? floats : x)) {
+    return DType::Float64;
   }
-  return {a.to(dtype), b.to(dtype)};
+  a = with_rounding_errors(a);
+  b = with_rounding_errors(b);
+  return DType::Complex128;
 }
 
-Tensor in_order_of(const Tensor& x, const Tensor& sorter) {
+/// As contiguous Int64.
+Tensor checked_sorter(const Tensor& sorter, int64_t length) {
+  if (!sorter.defined()) return sorter;
   if (!is_integer(sorter.dtype())) {
     fail<DTypeError>("sorter is ", sorter.dtype(), "; it needs integers, such as argsort gives");
   }
-  check_shape_if_defined("sorter", sorter, x.shape());
-  return index_select(x, sorter.to(promote_types(sorter.dtype(), DType::Int32)));
+  check_shape_if_defined("sorter", sorter, {length});
+  if (length > 0 && (min(sorter).item<int64_t>() < 0 || max(sorter).item<int64_t>() >= length)) {
+    fail<IndexError>(describe_out_of_range("sorter", sorter, 0, length),
+                     "; pass what argsort gives");
+  }
+  return kernels::as_contiguous(sorter, DType::Int64);
 }
 
 }  // namespace
@@ -73,17 +85,27 @@ Tensor searchsorted(const Tensor& sorted, const Operand& values,
     fail<ValueError>("side is ", static_cast<int>(side), "; use Left or Right");
   }
   const Unrecorded unrecorded;
-  const auto [table, sought] = exactly_comparable(
-      sorter.defined() ? in_order_of(sorted, sorter) : sorted, sought_beside(values, sorted));
-  return kernels::places_in_sorted(table, sought, side);
+  const Tensor order = checked_sorter(sorter, sorted.numel());
+  Tensor table = sorted;
+  Tensor sought = sought_beside(values, sorted);
+  const DType dtype = make_comparable(table, sought);
+  // A few values are not worth a copy of the table.
+  const bool needs_copy = order.defined() || table.dtype() != dtype || !table.is_contiguous();
+  if (needs_copy && sought.numel() < table.numel() / 1024) {
+    return kernels::places_by_probing(table, order, sought.to(dtype), side);
+  }
+  if (order.defined()) table = index_select(table, order);
+  return kernels::places_in_sorted(table.to(dtype), sought.to(dtype), side);
 }
 
 Tensor isin(const Operand& elements, const Operand& test_elements, const IsinOptions& options) {
   const OpScope scope("isin", {elements, test_elements});
   const Unrecorded unrecorded;
-  const auto [sought, members] = exactly_comparable(sought_beside(elements, test_elements),
-                                                    sought_beside(test_elements, elements));
-  Tensor table = flatten(members);
+  Tensor sought = sought_beside(elements, test_elements);
+  Tensor table = flatten(sought_beside(test_elements, elements));
+  const DType dtype = make_comparable(sought, table);
+  sought = sought.to(dtype);
+  table = table.to(dtype);
   // One pass is less than a sort.
   if (sought.numel() == 1) table = masked_select(table, table == flatten(sought));
   return kernels::is_in_sorted(sort(table), sought, options.invert);

@@ -16,29 +16,28 @@
 namespace tapegrad {
 namespace {
 
-/// For each item of `sorted` but the first, whether it differs from the one before.
-Tensor differs_from_previous(const Tensor& sorted, bool equal_nan) {
+kernels::Groups equal_elements(const Tensor& x, bool equal_nan, bool in_full) {
+  if (auto tallied = kernels::try_tally(x, in_full)) return *std::move(tallied);
+  const auto [sorted, order] = kernels::first_in_order(x, 0, x.numel(), false, true);
   const Tensor before = sorted[Slice({}, -1)];
-  const Tensor after = sorted[Slice(1, {})];
-  Tensor differs = before != after;
-  if (equal_nan && kernels::has_nan(sorted)) differs = differs & ~(isnan(before) & isnan(after));
-  return sorted.ndim() == 1 ? differs : any(differs, 1);
+  Tensor differs = before != sorted[Slice(1, {})];
+  // Only NaNs come after a NaN.
+  if (equal_nan && kernels::has_nan(before)) differs = differs & ~isnan(before);
+  return kernels::groups_in_order(order, differs, in_full);
 }
 
 kernels::Groups equal_slices(const Tensor& x, int64_t axis, bool equal_nan, bool in_full) {
   const Unrecorded unrecorded;
-  if (x.ndim() == 1) {
-    if (auto tallied = kernels::try_tally(x, in_full)) return *std::move(tallied);
-    const auto [sorted, order] = kernels::first_in_order(x, 0, x.numel(), false, true);
-    return kernels::groups_in_order(order, differs_from_previous(sorted, equal_nan), in_full);
-  }
+  if (x.ndim() == 1) return equal_elements(x, equal_nan, in_full);
   const int64_t width = with_axis_removed(x.shape(), axis).numel();
   Tensor rows = reshape(moveaxis(x, axis, 0), {x.size(axis), width});
-  // Complex NaNs that count as equal have to be sorted side by side.
+  // Whichever part it is in, a NaN makes the whole number one.
   if (is_complex(x.dtype())) rows = where(isnan(rows), std::complex<double>(NAN, NAN), rows);
-  const Tensor order = kernels::order_of_rows(rows);
-  return kernels::groups_in_order(
-      order, differs_from_previous(index_select(rows, order), equal_nan), in_full);
+  auto [order, differs] = kernels::order_of_rows(rows);
+  if (!equal_nan && kernels::has_nan(rows)) {
+    differs = differs | index_select(any(isnan(rows), 1), order[Slice(1, {})]);
+  }
+  return kernels::groups_in_order(order, differs, in_full);
 }
 
 /// Unless `in_full`, the inverse indices and the counts are undefined.

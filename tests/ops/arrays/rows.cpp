@@ -9,6 +9,8 @@ namespace test {
 
 template <>
 inline constexpr auto kEnumNames<tg::PadMode> = std::array{"constant", "reflect", "edge", "wrap"};
+template <>
+inline constexpr auto kEnumNames<tg::GridIndexing> = std::array{"xy", "ij"};
 
 namespace {
 
@@ -217,6 +219,148 @@ void add_rearranging_rows() {
   }
 }
 
+Array plain_repeat(const Array& x, const std::vector<Value>& counts, int64_t axis) {
+  std::vector<int64_t> sources;
+  for (int64_t i = 0; i < x.shape[axis]; ++i) {
+    sources.insert(sources.end(), static_cast<size_t>(counts[counts.size() > 1 ? i : 0].real()), i);
+  }
+  Shape shape = x.shape;
+  shape[axis] = std::ssize(sources);
+  return tabulate(shape, x.dtype, [&](Position at) {
+    at[axis] = sources[at[axis]];
+    return x.at(at);
+  });
+}
+
+Arrays plain_meshgrid(const Arrays& lines, bool swaps) {
+  Shape axes, shape;
+  for (int64_t i = 0; i < std::ssize(lines); ++i) axes.push_back(i);
+  if (swaps && lines.size() > 1) std::swap(axes[0], axes[1]);
+  for (const int64_t i : axes) shape.push_back(lines[i].numel());
+  Arrays grids;
+  for (int64_t i = 0; i < std::ssize(lines); ++i) {
+    grids.push_back(tabulate(shape, lines[i].dtype,
+                             [&](const Position& at) { return lines[i].values[at[axes[i]]]; }));
+  }
+  return grids;
+}
+
+Array plain_diag(const Array& x, int64_t offset) {
+  const int64_t row = std::max<int64_t>(-offset, 0);
+  const int64_t column = std::max<int64_t>(offset, 0);
+  if (x.ndim() == 1) {
+    Array out({x.numel() + row + column, x.numel() + row + column}, x.dtype);
+    for (int64_t i = 0; i < x.numel(); ++i) out.at({i + row, i + column}) = x.values[i];
+    return out;
+  }
+  const int64_t length = std::max<int64_t>(std::min(x.shape[0] - row, x.shape[1] - column), 0);
+  return tabulate({length}, x.dtype, [&](const Position& at) {
+    return x.at({at[0] + row, at[0] + column});
+  });
+}
+
+void add_spreading_rows() {
+  for (const int64_t axis : {0, -1}) {
+    op(OP(repeat, in[0], 3, axis), [=](const Arrays& in) { return plain_repeat(in[0], {3}, axis); })
+        .sample({numbers({2, 3, 2})})
+        .sample({numbers({0, 2})})
+        .large({numbers({150, 200})})
+        .timed(BY_ROWS(numbers({n / 2, 300})))
+        .refuses<tg::ShapeError>({numbers({2})}, CALL(tg::repeat(in[0], -1, axis)), "-1")
+        .refuses<tg::ShapeError>({numbers({2})}, CALL(tg::repeat(in[0], 2, 1)), "axis 1");
+    op(OP(repeat, in[0], in[1], axis),
+       [=](const Arrays& in) { return plain_repeat(in[0], in[1].values, axis); })
+        .sample({numbers({3, 3}), indices_of({3}, {2, 0, 9})})
+        .sample({numbers({2, 3}), indices_of({1}, {2})})
+        .sample({numbers({0, 0}), indices({0}, 0, 3)})
+        .large({numbers({200, 200}), indices({200}, 0, 4)})
+        .timed(BY_ROWS(numbers({n, 500}), indices({axis == 0 ? n : 500}, 0, 4)))
+        .refuses<tg::ShapeError>({numbers({3}), indices({2}, 0, 3)}, "each of 3")
+        .refuses<tg::ShapeError>({numbers({2}), indices_of({2}, {1, -4})}, "-4")
+        .refuses<tg::DTypeError>({numbers({2}), numbers({2})}, "integers");
+  }
+  op(OP(repeat, in[0], 2),
+     [](const Arrays& in) { return plain_repeat(reshaped(in[0], {in[0].numel()}), {2}, 0); })
+      .sample({numbers({2, 3})})
+      .sample({numbers({})});
+  for (const auto indexing : {tg::GridIndexing::Xy, tg::GridIndexing::Ij}) {
+    op(OP(meshgrid, in, OPTION(indexing, indexing)),
+       [=](const Arrays& in) { return plain_meshgrid(in, indexing == tg::GridIndexing::Xy); })
+        .sample({numbers({2}), numbers({3}), numbers({2})})
+        .sample({numbers({3})})
+        .sample({numbers({2}), numbers({0})})
+        .large({numbers({150}), numbers({300})})
+        .timed(BY_ROWS(numbers({n / 2}), numbers({500})));
+  }
+  for (const int64_t offset : {0, 1, -2}) {
+    Row& row =
+        op(OP(diag, in[0], offset), [=](const Arrays& in) { return plain_diag(in[0], offset); })
+            .sample({numbers({3})})
+            .sample({numbers({2, 3})})
+            .sample({numbers({0})})
+            .refuses<tg::ShapeError>({numbers({})}, "one axis or two");
+    if (offset == 0) row.large({numbers({300})}).timed({numbers({200})}, {numbers({1400})});
+  }
+}
+
+Array plain_cumprod(Array x, int64_t axis) {
+  x.dtype = as_summed(x.dtype);
+  for (const Position& at : positions(x.shape)) {
+    Position before = at;
+    if (before[axis]-- == 0) continue;
+    x.at(at) =
+        tg::is_complex(x.dtype) ? x.at(at) * x.at(before) : x.at(at).real() * x.at(before).real();
+  }
+  return x;
+}
+
+Array plain_diff(Array x, int64_t n, int64_t axis) {
+  for (; n > 0 && x.shape[axis] > 0; --n) {
+    Shape shape = x.shape;
+    --shape[axis];
+    x = tabulate(shape, x.dtype, [&](Position at) {
+      const Value before = x.at(at);
+      ++at[axis];
+      return x.at(at) - before;
+    });
+  }
+  return x;
+}
+
+void add_running_rows() {
+  for (const int64_t axis : {0, -1}) {
+    op(OP(cumprod, in[0], axis), [=](const Arrays& in) { return plain_cumprod(in[0], axis); })
+        .sample({numbers({3, 2, 2})})
+        .sample({numbers_of({6}, {1.5, -2, 0, 3, 0, 2})})
+        .sample({numbers({7}, -1.9, 1.9)})
+        .sample({numbers({0, 2})})
+        .large({numbers({100, 400}, 0.998, 1.002)})
+        .timed(BY_ROWS(numbers({n, 500}, 0.998, 1.002)))
+        .refuses<tg::ShapeError>({numbers({2})}, CALL(tg::cumprod(in[0], 1)), "axis 1");
+    const int64_t order = axis == 0 ? 2 : 1;
+    op(OP(diff, in[0], order, axis),
+       [=](const Arrays& in) { return plain_diff(in[0], order, axis); })
+        .sample({numbers({4, 3})})
+        .sample({numbers({1})})
+        .sample({numbers({0, 2})})
+        .large({numbers({150, 600})})
+        .timed(BY_ROWS(numbers({n, 500})))
+        .refuses<tg::ShapeError>({numbers({})}, "0-d")
+        .refuses<tg::ValueError>({numbers({2})}, CALL(tg::diff(in[0], -1)), "n is -1");
+  }
+  op(OP(cumprod, in[0]),
+     [](const Arrays& in) { return plain_cumprod(reshaped(in[0], {in[0].numel()}), 0); })
+      .sample({numbers({2, 2})})
+      .sample({numbers({})});
+  op(OP(diff, in[0], 1, 0, OPTION(prepend, in[1]) + OPTION(append, in[2])),
+     [](const Arrays& in) {
+       return plain_diff(plain_concat({in[1], in[0], in[2]}, 0), 1, 0);
+     })
+      .sample({numbers({2, 2}), numbers({1, 2}), numbers({2, 2})})
+      .refuses<tg::ShapeError>({numbers({2, 2}), numbers({2, 2}), numbers({2})},
+                               "append has shape");
+}
+
 void add_summing_rows() {
   for (const int64_t axis : {0, -1}) {
     op(OP(cumsum, in[0], axis), [=](const Arrays& in) { return plain_cumsum(in[0], axis); })
@@ -273,6 +417,8 @@ OP_ROWS(arrays) {
   add_joining_rows();
   add_pad_rows();
   add_rearranging_rows();
+  add_spreading_rows();
+  add_running_rows();
   add_summing_rows();
 }
 

@@ -23,6 +23,28 @@ Value extreme(const Line& line, double sign) {
   return line.at(static_cast<size_t>(place_of_extreme(line, sign)));
 }
 
+Value middle_of(Line line) {
+  const auto is_nan = [](Value x) { return std::isnan(x.real()); };
+  if (line.empty() || std::ranges::any_of(line, is_nan)) return NAN;
+  std::ranges::sort(line, std::less(), [](Value x) { return std::pair(x.real(), x.imag()); });
+  const Value above = line[line.size() / 2];
+  return line.size() % 2 == 1 ? above : (line[line.size() / 2 - 1] + above) / 2.0;
+}
+
+double plain_norm(const Line& line, double ord) {
+  if (ord == 0) return total(line, [](Value x) { return x != 0.0; }).real();
+  double size = ord == -HUGE_VAL ? HUGE_VAL : 0;
+  for (const Value x : line) {
+    if (std::isnan(std::abs(x))) return std::abs(x);
+    if (std::isinf(ord)) {
+      size = ord > 0 ? std::max(size, std::abs(x)) : std::min(size, std::abs(x));
+    } else {
+      size += std::pow(std::abs(x), ord);
+    }
+  }
+  return std::isinf(ord) ? size : std::pow(size, 1 / ord);
+}
+
 double variance(const Line& line, double ddof) {
   // Distances from the first element are exact where the mean is not.
   const Value mean = total(line, [&](Value x) { return x - line[0]; }) / length(line);
@@ -99,6 +121,8 @@ void add_fold_rows() {
        true},
       {REDUCTION(argmin), as_position, [](const Line& x) { return place_of_extreme(x, -1); },
        kReals, true},
+      {REDUCTION(median), as_floating, middle_of},
+      {REDUCTION(count_nonzero), as_position, nonzero},
       {REDUCTION(all), as_bool, [=](const Line& x) { return nonzero(x) == length(x); }},
       {REDUCTION(any), as_bool, [=](const Line& x) { return nonzero(x) > 0; }}};
   for (const Reducer& reducer : reducers) add_rows_of(reducer);
@@ -132,18 +156,10 @@ void add_statistic_rows() {
   }).refuses<tg::ValueError>({numbers({3})}, CALL(tg::var(in[0], 0, {.ddof = -1})), "-1");
   row(OP(stddev, in[0], Axes{0, -1}, OPTION(ddof, 1) + OPTION(keepdim, true)), as_magnitude,
       [](const Line& x) { return std::sqrt(variance(x, 1)); });
-  for (const double ord : {1.0, 2.0, 3.0, HUGE_VAL}) {
+  for (const double ord : {1.0, 2.0, 3.0, HUGE_VAL, 0.0, -1.5, -HUGE_VAL}) {
     row(OP(norm, in[0], Axes{0, -1}, OPTION(ord, ord) + OPTION(keepdim, true)), as_magnitude,
-        [=](const Line& line) {
-          double size = 0;
-          for (const Value x : line) {
-            if (std::isnan(std::abs(x))) return std::abs(x);
-            size =
-                std::isinf(ord) ? std::max(size, std::abs(x)) : size + std::pow(std::abs(x), ord);
-          }
-          return std::isinf(ord) ? size : std::pow(size, 1 / ord);
-        })
-        .refuses<tg::ValueError>({numbers({3})}, CALL(tg::norm(in[0], 0, {.ord = 0})), "ord is 0");
+        [=](const Line& line) { return plain_norm(line, ord); })
+        .refuses<tg::ValueError>({numbers({3})}, CALL(tg::norm(in[0], 0, {.ord = NAN})), "ord is");
   }
 }
 

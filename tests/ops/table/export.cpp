@@ -26,7 +26,7 @@ Json dtype_names(DTypes set) {
 /// The arguments of a timed call, and how to draw each of their tensors.
 Json recipe(const OpCall& call, const Sample& sample) {
   constexpr std::array kRoles{"numbers", "indices", "mask"};
-  constexpr std::array kPatterns{"", "distinct", "positive definite"};
+  constexpr std::array kPatterns{"", "distinct", "positive definite", "ascending"};
   // Each stand-in holds its place, since a call may reorder, repeat or clone its operands.
   Tensors stand_ins;
   for (size_t place = 0; place < sample.size(); ++place) {

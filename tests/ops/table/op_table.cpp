@@ -84,6 +84,10 @@ Input positive_definite(const Shape& shape) {
   return {.shape = shape, .low = -1, .high = 1, .pattern = Input::Pattern::PositiveDefinite};
 }
 
+Input ascending(int64_t length) {
+  return {.shape = {length}, .low = -3, .high = 3, .pattern = Input::Pattern::Ascending};
+}
+
 Row& Row::sample(Sample inputs) {
   samples.push_back(std::move(inputs));
   return *this;

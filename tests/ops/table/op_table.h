@@ -51,7 +51,7 @@ inline Tensor if_given(const Tensors& in, size_t place) {
 /// How to make one operand: see the functions below.
 struct Input {
   enum class Role { Numbers, Indices, Fixed };
-  enum class Pattern { Any, Distinct, PositiveDefinite };
+  enum class Pattern { Any, Distinct, PositiveDefinite, Ascending };
 
   Role role = Role::Numbers;
   Shape shape = {};
@@ -82,6 +82,8 @@ Input fixed(const Shape& shape, std::vector<double> values, DType dtype);
 /// conditioned Hermitian matrices.
 Input distinct_indices(const Shape& shape, int64_t high);
 Input positive_definite(const Shape& shape);
+/// Likewise, a sorted list of numbers.
+Input ascending(int64_t length);
 
 /// A timed sample in terms of `n`, which is 100 for the cached size and 4,000 for the large one.
 #define BY_ROWS(...) [=](int64_t n) { return ::test::Sample{__VA_ARGS__}; }

@@ -76,6 +76,11 @@ void add_reordering_rows() {
       .refuses<tg::ShapeError>(x, CALL(tg::transpose(in[0], {0, 0})), "0");
   view_row(OP(swapaxes, in[0], -1, 1), permuted({0, 2, 1}))
       .refuses<tg::ShapeError>({numbers({3})}, "1");
+  view_row(OP(moveaxis, in[0], 0, -1), permuted({1, 2, 0}))
+      .refuses<tg::ShapeError>(x, CALL(tg::moveaxis(in[0], 0, 2)), "2");
+  view_row(OP(moveaxis, in[0], Axes{-1, 1}, Axes{1, 0}), permuted({1, 2, 0}))
+      .refuses<tg::ShapeError>(x)
+      .refuses<tg::ShapeError>(x, CALL(tg::moveaxis(in[0], {0, 1}, 0)), "as many");
   const Slice back({}, {}, -1);
   subscript_row(OP(flip, in[0]), {back, back, back});
   subscript_row(OP(flip, in[0], Axes{0, -1}), {back, Slice(), back})

@@ -4,8 +4,7 @@
 
 #include "ops/src/arrays/kernels/cumprod.h"
 #include "ops/src/arrays/kernels/unbounded.h"
-#include "tensor/src/core/dtypes.h"
-#include "tensor/src/core/raw.h"
+#include "ops/src/common/float_arrays.h"
 #include "tensor/src/memory/allocator.h"
 #include "tensor/src/threads/parallel.h"
 
@@ -13,29 +12,40 @@ namespace tapegrad::kernels {
 namespace {
 
 /// The ordinary gradient: the product of the factors before each one, times the weighted sum of
-/// the products that start after it.
+/// the products that start after it. Each step of either waits for the last, so the two run at once
+/// from opposite ends, and each keeps its first half for the other.
+template <class T>
+void gradient_along_row(T* out, const T* x, const T* weights, int64_t length,
+                        UnboundedOf<T>* kept) {
+  UnboundedOf<T> before(1);
+  UnboundedOf<T> after(weights[length - 1]);
+  for (int64_t i = 0, j = length - 1;; ++i, --j) {
+    if (i < j) {
+      kept[i] = before;
+      kept[j] = after;
+    } else if (i == j) {
+      out[i] = static_cast<T>(before.rounded_product(after));
+    } else {
+      out[i] = static_cast<T>(before.rounded_product(kept[i]));
+      out[j] = static_cast<T>(after.rounded_product(kept[j]));
+    }
+    if (j == 0) return;
+    before = before.times(x[i]);
+    after = after.times_plus(x[j], weights[j - 1]);
+  }
+}
+
 template <class T>
 void gradient_of_products(const Tensor& result, const Tensor& factors, const Tensor& weights) {
-  using Number = UnboundedOf<T>;
   const int64_t length = result.size(-1);
   T* const out = elements<T>(result);
   const T* const x = elements<T>(factors);
   const T* const g = elements<T>(weights);
   split_work(result.numel() / length, 2 * static_cast<double>(length),
              [=](int64_t row, int64_t last) {
-               const Scratch<Number> before(length);
-               for (int64_t start = row * length; row < last; ++row, start += length) {
-                 Number product(x[start]);
-                 for (int64_t i = 1; i < length; ++i) {
-                   before[i] = product;
-                   product = product * Number(x[start + i]);
-                 }
-                 Number after(g[start + length - 1]);
-                 for (int64_t i = length - 1; i > 0; --i) {
-                   out[start + i] = static_cast<T>((before[i] * after).rounded());
-                   after = after * Number(x[start + i]) + Number(g[start + i - 1]);
-                 }
-                 out[start] = static_cast<T>(after.rounded());
+               const Scratch<UnboundedOf<T>> kept(length);
+               for (int64_t at = row * length; at < last * length; at += length) {
+                 gradient_along_row(out + at, x + at, g + at, length, kept.data());
                }
              });
 }
@@ -143,19 +153,18 @@ Tensor derivative_of_products(const std::vector<Tensor>& operands, const Product
   if (x.numel() == 0) return allocate(x.shape(), x.dtype());
   const bool is_ordinary =
       which.weighted && operands.size() == 2 && which.strong == Strong::Neither;
-  const DType dtype = is_ordinary && !is_complex(x.dtype())
-                          ? compute_dtype(x.dtype())
-                          : promote_types(x.dtype(), DType::Float64);
+  const DType dtype =
+      is_ordinary ? compute_dtype(x.dtype()) : promote_types(x.dtype(), DType::Float64);
   std::vector<Tensor> rows = operands;
   for (Tensor& operand : rows) operand = swapped_with_last(operand, which.axis, dtype);
   const Tensor out = allocate(rows[0].shape(), dtype);
   if (!is_ordinary) {
     (is_complex(dtype) ? expand_products<Complex> : expand_products<double>)(out, rows, which);
-  } else if (dtype == DType::Float32) {
-    gradient_of_products<float>(out, rows[0], rows[1]);
   } else {
-    (is_complex(dtype) ? gradient_of_products<Complex> : gradient_of_products<double>)(out, rows[0],
-                                                                                       rows[1]);
+    visit_float(real_dtype(dtype), [&]<class T>() {
+      (is_complex(dtype) ? gradient_of_products<std::complex<T>>
+                         : gradient_of_products<T>)(out, rows[0], rows[1]);
+    });
   }
   return swapped_with_last(out, which.axis, x.dtype());
 }

@@ -1,10 +1,11 @@
 #include "ops/src/arrays/kernels/cumprod.h"
 
-#include <functional>
-#include <numeric>
+#include <cmath>
 
+#include "ops/src/arrays/kernels/cumsum.h"
 #include "ops/src/arrays/kernels/unbounded.h"
 #include "ops/src/common/float_arrays.h"
+#include "tensor/src/loops/magnitudes.h"
 #include "tensor/src/threads/parallel.h"
 
 namespace tapegrad::kernels {
@@ -12,14 +13,13 @@ namespace {
 
 template <class T>
 void multiply_along_row(T* out, const T* x, int64_t length) {
-  if constexpr (std::is_integral_v<T>) {
-    std::partial_sum(x, x + length, out, std::multiplies());
-  } else {
-    UnboundedOf<T> product(out[0] = x[0]);
-    for (int64_t i = 1; i < length; ++i) {
-      product = product * UnboundedOf<T>(x[i]);
-      out[i] = static_cast<T>(product.rounded());
+  UnboundedOf<T> product(out[0] = x[0]);
+  for (int64_t i = 1; i < length; ++i) {
+    if constexpr (!kIsComplex<T>) {
+      while (i + 4 < length && product.try_times_four(out + i, x + i)) i += 4;
     }
+    product = product.times(x[i]);
+    out[i] = static_cast<T>(product.rounded());
   }
 }
 
@@ -33,6 +33,12 @@ void multiply_along_rows(const Tensor& out, const Tensor& rows) {
              });
 }
 
+/// Whether no product of real factors along the axis can leave the range of Float64.
+bool products_stay_in_range(const Tensor& x, int64_t axis) {
+  const double most = std::exp2(1000 / static_cast<double>(x.size(axis)));
+  return is_within(x, {1 / most, most});
+}
+
 }  // namespace
 
 Tensor swapped_with_last(const Tensor& x, int64_t axis, DType dtype) {
@@ -44,17 +50,16 @@ Tensor swapped_with_last(const Tensor& x, int64_t axis, DType dtype) {
 }
 
 Tensor running_product(const Tensor& x, int64_t axis) {
-  const DType dtype = is_differentiable(x.dtype()) ? x.dtype() : DType::Int64;
-  if (x.numel() == 0) return allocate(x.shape(), dtype);
-  const Tensor rows =
-      swapped_with_last(x, axis, is_complex(dtype) ? DType::Complex128 : compute_dtype(dtype));
-  const Tensor out = allocate(rows.shape(), rows.dtype());
-  switch (rows.dtype()) {
-    case DType::Float32: multiply_along_rows<float>(out, rows); break;
-    case DType::Float64: multiply_along_rows<double>(out, rows); break;
-    case DType::Int64: multiply_along_rows<uint64_t>(out, rows); break;
-    default: multiply_along_rows<std::complex<double>>(out, rows);
+  const DType dtype = x.dtype();
+  if (!is_differentiable(dtype) || x.numel() == 0 ||
+      (is_floating(dtype) && products_stay_in_range(x, axis))) {
+    return plain_running_product(x, axis);
   }
+  const Tensor rows = swapped_with_last(x, axis, compute_dtype(dtype));
+  const Tensor out = allocate(rows.shape(), rows.dtype());
+  visit_float(real_dtype(rows.dtype()), [&]<class T>() {
+    (is_complex(dtype) ? multiply_along_rows<std::complex<T>> : multiply_along_rows<T>)(out, rows);
+  });
   return swapped_with_last(out, axis, dtype);
 }
 

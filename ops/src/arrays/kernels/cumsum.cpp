@@ -15,8 +15,8 @@ namespace {
 /// The most neighbouring sums that are computed together.
 constexpr int64_t kRunningSums = 512;
 
-/// Running sums along the middle axis of [outer, length, inner]. `from` may be `to`.
-template <class T>
+/// Running sums, or products, along the middle axis of [outer, length, inner]. `from` may be `to`.
+template <class T, bool kMultiplies>
 class Scan {
  public:
   Scan(const T* from, T* to, Slices slices, bool backwards)
@@ -48,12 +48,17 @@ class Scan {
  private:
   using Sum = std::conditional_t<std::is_integral_v<T>, T, double>;
   /// Only this leaves a first element of -0 as it is.
-  static constexpr auto kNothing = static_cast<Sum>(-0.0);
+  static constexpr auto kNothing = static_cast<Sum>(kMultiplies ? 1 : -0.0);
+
+  static Sum include(Sum& sum, T term) { return kMultiplies ? sum *= term : sum += term; }
 
   /// Each addition waits for the one before, so several slices are taken side by side.
   void rows(int64_t first, int64_t last) const {
     const int64_t size = slices_.length * slices_.inner;
-    if (slices_.inner == 1) {
+    if (slices_.inner == 1 && size < 16) {
+      // The processor itself overlaps slices this short.
+      for (; first < last; ++first) side_by_side<1, 1>(first * size, 0);
+    } else if (slices_.inner == 1) {
       for (; first + 3 <= last; first += 3) side_by_side<3, 1>(first * size, size);
     } else if (slices_.inner == 2) {
       for (; first + 2 <= last; first += 2) side_by_side<2, 2>(first * size, size);
@@ -74,7 +79,7 @@ class Scan {
     for (int64_t left = slices_.length, step = step_, at = first + start_; left > 0;
          --left, at += step) {
       for (int i = 0; i < kCount; ++i) {
-        for (int j = 0; j < kWidth; ++j) sums[i][j] += from[at + i * distance + j];
+        for (int j = 0; j < kWidth; ++j) include(sums[i][j], from[at + i * distance + j]);
       }
       for (int i = 0; i < kCount; ++i) {
         for (int j = 0; j < kWidth; ++j) to[at + i * distance + j] = static_cast<T>(sums[i][j]);
@@ -88,7 +93,7 @@ class Scan {
     for (int64_t row = 0, at = first + start_; row < slices_.length; ++row, at += step_) {
       const T* from = from_ + at;
       T* to = to_ + at;
-      for (int64_t i = 0; i < width; ++i) to[i] = static_cast<T>(sums[i] += from[i]);
+      for (int64_t i = 0; i < width; ++i) to[i] = static_cast<T>(include(sums[i], from[i]));
     }
   }
 
@@ -99,9 +104,8 @@ class Scan {
   int64_t step_;
 };
 
-}  // namespace
-
-Tensor running_sum(const Tensor& x, int64_t axis, bool backwards) {
+template <bool kMultiplies>
+Tensor scan_along(const Tensor& x, int64_t axis, bool backwards) {
   const DType dtype = is_differentiable(x.dtype()) ? x.dtype() : DType::Int64;
   Tensor out = allocate(x.shape(), dtype);
   if (x.numel() == 0) return out;
@@ -109,7 +113,7 @@ Tensor running_sum(const Tensor& x, int64_t axis, bool backwards) {
   if (is_half(dtype)) {
     Bands(x, slices, DType::Float32).run<float>(out, {}, 0.7, [=](const Band<float>& band) {
       const Slices groups{ceil_div(band.count, band.width), band.length, band.width};
-      Scan<float>(band.x, band.out, groups, backwards).run();
+      Scan<float, kMultiplies>(band.x, band.out, groups, backwards).run();
     });
     return out;
   }
@@ -117,14 +121,26 @@ Tensor running_sum(const Tensor& x, int64_t axis, bool backwards) {
   if (!is_readable) copy(out, x);
   if (is_complex(dtype)) slices.inner *= 2;
   const auto scan = [&]<class T>() {
-    Scan<T>(elements<T>(is_readable ? x : out), elements<T>(out), slices, backwards).run();
+    Scan<T, kMultiplies>(elements<T>(is_readable ? x : out), elements<T>(out), slices, backwards)
+        .run();
   };
   switch (real_dtype(dtype)) {
-    case DType::Float32: scan.operator()<float>(); break;
-    case DType::Float64: scan.operator()<double>(); break;
-    default: scan.operator()<uint64_t>();
+    case DType::Float32: scan.template operator()<float>(); break;
+    case DType::Float64: scan.template operator()<double>(); break;
+    default: scan.template operator()<uint64_t>();
   }
   return out;
+}
+
+}  // namespace
+
+Tensor running_sum(const Tensor& x, int64_t axis, bool backwards) {
+  return scan_along<false>(x, axis, backwards);
+}
+
+Tensor plain_running_product(const Tensor& x, int64_t axis) {
+  assert(x.numel() == 0 || !is_complex(x.dtype()));
+  return scan_along<true>(x, axis, false);
 }
 
 }  // namespace tapegrad::kernels

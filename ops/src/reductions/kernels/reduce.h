@@ -10,9 +10,9 @@
 // time.
 namespace tapegrad::kernels {
 
-/// The last two take the squares or the absolute values of floats, and of each part of a complex
-/// number alone.
-enum class ReduceOp { Sum, Product, Max, Min, SumOfSquares, SumOfSizes };
+/// Two take the squares or the absolute values of floats, and of each part of a complex number
+/// alone. Count is of the real elements that are not zero.
+enum class ReduceOp { Sum, Product, Max, Min, SumOfSquares, SumOfSizes, Count };
 
 /// Max and Min need real elements, and at least one for each result. Returns false if a floating or
 /// complex Product has left the range on the way; a floating `out` then holds nothing of use.
@@ -41,9 +41,9 @@ struct ReduceBlocks {
 
 using ReduceKernel = void (*)(const ReduceBlocks& blocks);
 
-/// For any op in Float32 and Float64, for Sum in Int64, for Max and Min in UInt8, Int32 and Int64,
-/// and for all but those two in complex dtypes. A complex Product may turn an infinity into NaN,
-/// and is null if the instruction set has no vectors.
+/// For any op in Float32 and Float64, for Sum and Count in Int64, for Max and Min in UInt8, Int32
+/// and Int64, and for all but those two in complex dtypes. A complex Product may turn an infinity
+/// into NaN, and is null if the instruction set has no vectors.
 ReduceKernel vector_reduce_kernel(ReduceOp how, DType dtype);
 
 }  // namespace tapegrad::kernels

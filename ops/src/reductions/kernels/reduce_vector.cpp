@@ -45,7 +45,8 @@ class Reducer {
   using enum ReduceOp;
   using One = hn::CappedTag<T, kParts>;
   static constexpr int64_t kWidth = kLanes<T>;
-  static constexpr bool kAdds = kHow == Sum || kHow == SumOfSquares || kHow == SumOfSizes;
+  static constexpr bool kAdds =
+      kHow == Sum || kHow == SumOfSquares || kHow == SumOfSizes || kHow == Count;
 
   template <class D>
   static HWY_INLINE hn::Vec<D> identity(D d) {
@@ -68,6 +69,8 @@ class Reducer {
     const auto values = hn::LoadU(d, x);
     if constexpr (kHow == SumOfSquares) return hn::Mul(values, values);
     if constexpr (kHow == SumOfSizes) return hn::Abs(values);
+    if constexpr (kHow == Count)
+      return hn::IfThenZeroElse(hn::Eq(values, hn::Zero(d)), hn::Set(d, 1));
     return values;
   }
 
@@ -212,6 +215,7 @@ ReduceKernel float_reducer(ReduceOp how, bool has_parts) {
     case ReduceOp::Sum: return Reducer<ReduceOp::Sum, T>::run;
     case ReduceOp::SumOfSquares: return Reducer<ReduceOp::SumOfSquares, T>::run;
     case ReduceOp::SumOfSizes: return Reducer<ReduceOp::SumOfSizes, T>::run;
+    case ReduceOp::Count: return Reducer<ReduceOp::Count, T>::run;
     case ReduceOp::Product:
       if (!has_parts) return Reducer<ReduceOp::Product, T>::run;
       if constexpr (kLanes < T >> 1) return Reducer<ReduceOp::Product, T, 2>::run;
@@ -228,6 +232,7 @@ ReduceKernel find_reducer(ReduceOp how, DType dtype) {
     case DType::Complex128: return float_reducer<double>(how, true);
     case DType::Int32: return extreme_reducer<int32_t>(how);
     case DType::Int64:
+      if (how == ReduceOp::Count) return Reducer<ReduceOp::Count, uint64_t>::run;
       // Unsigned arithmetic wraps where signed would overflow.
       return how == ReduceOp::Sum ? Reducer<ReduceOp::Sum, uint64_t>::run
                                   : extreme_reducer<int64_t>(how);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <compare>
 #include <numeric>
 
 #include "ops/src/common/float_arrays.h"
@@ -104,28 +105,32 @@ void sort_rows_by_comparing(const SortJob& job, int64_t first, int64_t last) {
 }
 
 template <class Key>
-void order_whole_rows(int64_t* order, const Tensor& rows) {
+void order_whole_rows(int64_t* order, bool* differs, const Tensor& rows) {
   const int64_t count = rows.size(0);
   const int64_t width = rows.size(1) * (is_complex(rows.dtype()) ? 2 : 1);
   const Scratch<Key> keys(count * width);
   best_sort_key_kernels<Key>().make(keys.data(), bytes_of(rows), real_dtype(rows.dtype()),
                                     count * width, false);
-  std::sort(order, order + count, [&](int64_t a, int64_t b) {
+  const auto compare = [&](int64_t a, int64_t b) {
     const Key* const end = keys.data() + (a + 1) * width;
     const auto [of_a, of_b] = std::mismatch(end - width, end, keys.data() + b * width);
-    return of_a == end ? a < b : *of_a < *of_b;
-  });
+    return of_a == end ? std::strong_ordering::equal : *of_a <=> *of_b;
+  };
+  std::iota(order, order + count, 0);
+  std::stable_sort(order, order + count,
+                   [&](int64_t a, int64_t b) { return std::is_lt(compare(a, b)); });
+  for (int64_t i = 1; i < count; ++i) differs[i - 1] = std::is_neq(compare(order[i - 1], order[i]));
 }
 
 }  // namespace
 
-Tensor order_of_rows(const Tensor& x) {
-  Tensor out = allocate({x.size(0)}, DType::Int64);
-  auto* const order = elements<int64_t>(out);
-  std::iota(order, order + out.numel(), 0);
-  if (x.numel() == 0) return out;
+RowOrder order_of_rows(const Tensor& x) {
+  RowOrder out{allocate({x.size(0)}, DType::Int64),
+               allocate({std::max<int64_t>(x.size(0) - 1, 0)}, DType::Bool)};
   const bool is_wide = element_size(real_dtype(x.dtype())) == sizeof(int64_t);
-  (is_wide ? order_whole_rows<int64_t> : order_whole_rows<int32_t>)(order, as_contiguous(x));
+  (is_wide ? order_whole_rows<int64_t> : order_whole_rows<int32_t>)(elements<int64_t>(out.order),
+                                                                    elements<bool>(out.differs),
+                                                                    as_contiguous(x));
   return out;
 }
 

@@ -73,18 +73,15 @@ void distribute_by_digit(uint64_t* to, int64_t length, WordAt word_at, int shift
   for_each_word([=](uint64_t word, uint32_t place) { to[place] = word & kept; });
 }
 
-/// Sorts each run of positions whose keys agree but for their low bits.
+/// Turns sorted words into positions, and sorts each run whose keys agree but for their low bits.
 template <class Key>
-void settle_near_ties(int64_t* order, const Key* keys, int64_t length, uint64_t least, int shift) {
-  const auto high_bits = [=](int64_t i) {
-    return (static_cast<uint64_t>(keys[order[i]]) - least) >> shift;
-  };
+void settle_near_ties(int64_t* order, const Key* keys, int64_t length) {
   const auto before = [=](int64_t a, int64_t b) {
     return keys[a] != keys[b] ? keys[a] < keys[b] : a < b;
   };
   for (int64_t first = 0, last = 0; first < length; first = last) {
-    const uint64_t shared = high_bits(first);
-    for (++last; last < length && high_bits(last) == shared;) ++last;
+    const int64_t shared = order[first] >> 32;
+    for (; last < length && order[last] >> 32 == shared; ++last) order[last] &= UINT32_MAX;
     if (last - first > 1 && !std::is_sorted(order + first, order + last, before)) {
       std::sort(order + first, order + last, before);
     }
@@ -109,7 +106,7 @@ void order_by_radix(const SortKeyKernels<Key>& vector, int64_t* order, const Key
     return (static_cast<uint64_t>(keys[i]) - least) >> shift << 32 | static_cast<uint64_t>(i);
   };
   for (int pass = 0; pass < passes; ++pass, std::swap(to, from)) {
-    const uint64_t kept = pass + 1 == passes ? UINT32_MAX : UINT64_MAX;
+    const uint64_t kept = pass + 1 == passes && bits == spread.bits ? UINT32_MAX : UINT64_MAX;
     const int digit = 32 + pass * digit_bits;
     if (pass == 0) {
       distribute_by_digit(to, length, first_word, digit, digit_bits, kept);
@@ -119,7 +116,7 @@ void order_by_radix(const SortKeyKernels<Key>& vector, int64_t* order, const Key
     }
   }
   if constexpr (sizeof(Key) > sizeof(uint32_t)) {
-    if (bits < spread.bits) settle_near_ties(order, keys, length, spread.least, shift);
+    if (bits < spread.bits) settle_near_ties(order, keys, length);
   }
 }
 

@@ -2,9 +2,11 @@
 
 #include <bit>
 #include <cmath>
+#include <numeric>
 #include <tuple>
 
 #include "ops/src/common/float_arrays.h"
+#include "tensor/src/loops/copy_loops.h"
 #include "tensor/src/threads/parallel.h"
 
 namespace tapegrad::kernels {
@@ -24,6 +26,17 @@ bool sorts_before(T a, T b) {
     return a < b;
   } else {
     return (static_cast<int>(!(a >= b)) & static_cast<int>(!std::isnan(a))) != 0;
+  }
+}
+
+template <class Visit>
+void visit_searched(DType dtype, Visit visit) {
+  switch (dtype) {
+    case DType::Int32: return visit.template operator()<int32_t>();
+    case DType::Int64: return visit.template operator()<int64_t>();
+    case DType::Float32: return visit.template operator()<float>();
+    case DType::Float64: return visit.template operator()<double>();
+    default: return visit.template operator()<std::complex<double>>();
   }
 }
 
@@ -61,13 +74,7 @@ Tensor search_all(const Tensor& sorted, const Tensor& values, Precedes precedes,
                    search_in_step<1>(out + i, in, length, x + i, precedes, finish);
                });
   };
-  switch (table.dtype()) {
-    case DType::Int32: run.template operator()<int32_t>(); break;
-    case DType::Int64: run.template operator()<int64_t>(); break;
-    case DType::Float32: run.template operator()<float>(); break;
-    case DType::Float64: run.template operator()<double>(); break;
-    default: run.template operator()<std::complex<double>>();
-  }
+  visit_searched(table.dtype(), run);
   return result;
 }
 
@@ -84,6 +91,33 @@ Tensor places_in_sorted(const Tensor& sorted, const Tensor& values, SearchSide s
     });
   };
   return side == SearchSide::Left ? count(kSortsBefore) : count(kSortsNoLater);
+}
+
+Tensor places_by_probing(const Tensor& sorted, const Tensor& order, const Tensor& values,
+                         SearchSide side) {
+  const Tensor sought = as_contiguous(values);
+  Tensor result = allocate(values.shape(), DType::Int64);
+  const std::byte* const table = bytes_of(sorted);
+  const int64_t step = sorted.strides()[0] * element_size(sorted.dtype());
+  const auto* const positions = elements_or_null<int64_t>(order);
+  visit_searched(sought.dtype(), [&]<class T>() {
+    const CastLoop cast = cast_loop_for(dtype_of<T>, sorted.dtype());
+    for (int64_t i = 0; i < sought.numel(); ++i) {
+      const T value = elements<T>(sought)[i];
+      int64_t low = 0;
+      for (int64_t high = sorted.numel(); low < high;) {
+        const int64_t middle = std::midpoint(low, high);
+        T element;
+        cast(reinterpret_cast<std::byte*>(&element),
+             table + (positions ? positions[middle] : middle) * step, 1);
+        const bool precedes =
+            side == SearchSide::Left ? kSortsBefore(element, value) : kSortsNoLater(element, value);
+        precedes ? low = middle + 1 : high = middle;
+      }
+      elements<int64_t>(result)[i] = low;
+    }
+  });
+  return result;
 }
 
 Tensor is_in_sorted(const Tensor& sorted, const Tensor& values, bool invert) {

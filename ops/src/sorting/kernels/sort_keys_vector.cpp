@@ -150,19 +150,21 @@ void order_keys_by_counting(int64_t* order, const Key* keys, int64_t count) {
 
 template <class Key>
 KeysAround split_keys(Key* low, Key* high, const Key* keys, int64_t count, Key pivot) {
-  static_assert(kLanes<Key> <= kSpareKeys);
-  const Full<Key> d;
   int64_t below = 0;
   int64_t above = 0;
   int64_t i = 0;
-  for (const auto middle = hn::Set(d, pivot); i + kLanes<Key> <= count; i += kLanes<Key>) {
-    const auto some = hn::LoadU(d, keys + i);
-    const auto is_low = hn::Lt(some, middle);
-    const auto is_high = hn::Gt(some, middle);
-    hn::StoreU(hn::Compress(some, is_low), d, low + below);
-    hn::StoreU(hn::Compress(some, is_high), d, high + above);
-    below += static_cast<int64_t>(hn::CountTrue(d, is_low));
-    above += static_cast<int64_t>(hn::CountTrue(d, is_high));
+  // Narrower vectors are compressed through tables, which is slower than the plain loop.
+  if constexpr (kLanes<Key> == kSpareKeys) {
+    const Full<Key> d;
+    for (const auto middle = hn::Set(d, pivot); i + kLanes<Key> <= count; i += kLanes<Key>) {
+      const auto some = hn::LoadU(d, keys + i);
+      const auto is_low = hn::Lt(some, middle);
+      const auto is_high = hn::Gt(some, middle);
+      hn::StoreU(hn::Compress(some, is_low), d, low + below);
+      hn::StoreU(hn::Compress(some, is_high), d, high + above);
+      below += static_cast<int64_t>(hn::CountTrue(d, is_low));
+      above += static_cast<int64_t>(hn::CountTrue(d, is_high));
+    }
   }
   for (; i < count; ++i) {
     const Key key = keys[i];
