@@ -120,6 +120,27 @@ def test_the_defaults_for_nans_differ_as_in_numpy():
     assert tg.unique_all(rows, axis=0).counts.tolist() == [1, 1, 1]
 
 
+def test_the_first_occurrence_gets_the_gradient_of_a_unique_value():
+    x = tg.tensor([3, -0.0, 3, 0.0], requires_grad=True)
+    assert tg.grad((x.unique() * [10, 20]).sum(), x)[0].tolist() == [20, 10, 0, 0]
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_a_few_values_in_a_long_strided_table(dtype, side):
+    x = drawn(9000, dtype, 100, 0.01)
+    table, order = np.sort(x), np.argsort(x)
+    sought = table[[0, 4000, 6000, -1]]
+    backwards = tg.tensor(table[::-1].copy()).flip()
+    for found in backwards.searchsorted(sought, side), tg.searchsorted(x, sought, side, order):
+        assert_same(found, np.searchsorted(table, sought, side))
+
+
+def test_more_floats_than_float32_can_count():
+    count = 2**24 + 3
+    assert tg.ones(count, tg.bfloat16).count_nonzero().item() == count
+
+
 def test_mixed_dtypes_compare_exactly():
     """Python compares its own integers and floats exactly, which NumPy does not."""
     edges = [0, 1, 127, 255, 2049, 2**24 + 1, 2**31 - 1, 2**53, 2**53 + 1, 2**63 - 1]
@@ -223,13 +244,17 @@ def test_cumprod_with_infinities_and_long_runs():
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("order", [0, -0.5, -1, -2, -30, -math.inf])
-def test_norms_of_zeros_and_infinities(order):
-    rows = np.array([[1, -2, 3], [0, 2, 0], [2, np.inf, -4], [np.inf] * 3, [np.nan, 0, 1]])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_norms_of_zeros_and_infinities(order, dtype):
+    rows = np.array([[1, -2, 3], [0, 2, 0], [2, np.inf, -4], [np.inf] * 3, [np.nan, 0, 1]], dtype)
     x = tg.tensor(rows, requires_grad=True)
-    assert_allclose(x.norm(1, order).tolist(), np.linalg.norm(rows, order, 1))
+    assert_allclose(
+        x.norm(1, order).tolist(), np.linalg.norm(rows, order, 1), rtol=4 * np.finfo(dtype).eps
+    )
     found = tg.grad(x.norm(1, order).sum(), x)[0].numpy()
     finite = tg.tensor([2.0, -4], tg.float64, requires_grad=True)
-    assert_allclose(found[2], np.insert(tg.grad(finite.norm(ord=order), finite)[0].numpy(), 1, 0))
+    expected = np.insert(tg.grad(finite.norm(ord=order), finite)[0].numpy(), 1, 0)
+    assert_allclose(found[2], expected, rtol=4 * np.finfo(dtype).eps)
     assert not found[1].any()
 
 

@@ -23,6 +23,7 @@ void wrong_arguments(Tensor x, tg::optim::SGD& sgd, bool flag, float share) {
   x = tg::topk(x, 0.9).values;                   // warning: k is a count
   x = tg::topk(x, share, true, {false}).values;  // warning: k is a count
   x = tg::topk(x, 3, false).values;              // warning: topk(x, k, -1, {.largest = false})
+  x = tg::cumprod(x, true);                      // warning: this is the axis
   x = tg::cumsum(x, true);                       // warning: this is the axis
   x = tg::multinomial(x, true);                  // warning: {.replacement = true}
   x = tg::conv2d(x, x, {}, {.padding = true});   // warning: number of pixels

@@ -17,7 +17,7 @@ class Operand:
     high: float = 3
     # "numbers", "constants" (which get no gradient), "indices" or "mask".
     role: str = "numbers"
-    # "distinct", "positive definite", "transposed" or nothing.
+    # "distinct", "positive definite", "ascending", "transposed" or nothing.
     pattern: str = ""
 
     def __str__(self) -> str:
@@ -38,6 +38,8 @@ def draw(operand: Operand, place: int, is_complex: bool = False) -> NDArray[Any]
         return np.asarray(random.integers(int(low), int(high) + 1, shape))
     parts = low + (high - low) * random.random((1 + is_complex, *shape), np.float32)
     x = np.asarray(parts[0] + 1j * (parts[1] - (low + high) / 2) if is_complex else parts[0])
+    if operand.pattern == "ascending":
+        x.sort()
     if operand.pattern == "positive definite":
         size = shape[-1]
         x = (x + x.conj().swapaxes(-1, -2)) / (4 * size**0.5) + 2 * np.eye(size, dtype=np.float32)

@@ -139,8 +139,10 @@ Tensor norm_gradient(Tensor x, Tensor norms, Tensor grad, AxisSet axes, double o
 /// The same for a negative `ord`.
 Tensor negative_norm_gradient(const Tensor& x, const Tensor& grad, AxisSet axes, double ord) {
   const auto [least, ratios, factor] = negative_norm(x, listed_axes(axes, x.ndim()), ord);
-  return sign(to_compute_dtype(x, x.dtype())) *
-         (pow(ratios * factor, 1 - ord) * where(least == 0, 0, grad));
+  // A complex infinity has no sign, and no share of the norm either.
+  const Tensor signs =
+      sign(is_complex(x.dtype()) ? where(isinf(x), 0, x) : to_compute_dtype(x, x.dtype()));
+  return signs * (pow(ratios * factor, 1 - ord) * where(least == 0, 0, grad));
 }
 
 }  // namespace

@@ -1,4 +1,5 @@
 // Variances and norms. See Note [Quick, then careful].
+#include <tapegrad/creation.h>
 #include <tapegrad/maths.h>
 #include <tapegrad/reductions.h>
 #include <tapegrad/views.h>
@@ -175,12 +176,18 @@ Tensor stddev(const Tensor& x, const Axes& axes, const VarianceOptions& options)
 }
 
 NegativeNorm negative_norm(const Tensor& x, const Axes& axes, double ord) {
-  Tensor sizes = abs(kernels::is_moderate(x, 2) ? to_compute_dtype(x, x.dtype()) : widest(x));
+  const Tensor wide = kernels::is_moderate(x, 2) ? to_compute_dtype(x, x.dtype()) : widest(x);
+  Tensor sizes = abs(wide);
   const Tensor least = min(sizes.detach(), axes, true);
   Tensor unit = least;
-  if (!kernels::is_within(least, {.least = 0x1p-1022, .or_zero = false})) {
+  if (!kernels::is_within(least, {.least = least_exact_sum(least.dtype()), .or_zero = false})) {
+    // A subnormal magnitude of a complex number has lost digits.
+    if (wide.dtype() == DType::Complex128) {
+      sizes = abs(wide * where(least < 0x1p-1000, full_like(least, 0x1p60), 1));
+      unit = min(sizes.detach(), axes, true);
+    }
     const Tensor is_settled = (least == 0) | isinf(least);
-    unit = where(is_settled, 1, least);
+    unit = where(is_settled, 1, unit);
     sizes = where(is_settled, 1, sizes);
   }
   const Tensor ratios = unit / sizes;

@@ -68,7 +68,8 @@ DTYPES = [
                ALL, "peer refuses, gradient", "",
                saying("is not registered|not implemented for|not supported|not support "
                       "|only support |unsupported in linalg|did not contain a loop"
-                      "|Expected a floating point|could not infer output dtype")),
+                      "|Expected a floating point|could not infer output dtype"
+                      "|Unsupported input type|must be either float or double")),
     Difference("The peer does not promote these operands",
                FRAMEWORKS, "peer refuses, gradient", "",
                lambda c: c.says("same dtype|expected scalar type|isn't consistent|Type promotion"
@@ -95,6 +96,8 @@ SHAPES = [
                saying("must have the same dim|must be equal")),
     Difference("Every reduction takes several axes", ALL, "peer refuses", "argmax argmin prod",
                Case.names_several_axes),
+    Difference("The smallest magnitude of no elements is infinite", "numpy", "peer refuses", "norm",
+               lambda c: c.is_empty() and c.option("ord") < 0),
     Difference("A diagonal may have any Int64 offset", "numpy paddle", "peer refuses",
                "tril triu", saying("too large to convert|exceeds int32")),
     Difference("As in NumPy, the triangle of a vector is that of the matrix with it as every row",
@@ -217,7 +220,7 @@ VALUES = [
 GRADIENTS = [
     Difference("Every floating operand gets a gradient", FRAMEWORKS, "gradient, missing gradient",
                "floor_divide remainder bincount masked_fill clip kl_div binary_cross_entropy "
-               "binary_cross_entropy_with_logits nextafter lerp",
+               "binary_cross_entropy_with_logits nextafter lerp unique unique_all",
                lambda c: c.says("derivative for") or None in c.theirs.gradients),
     Difference("Paddle leaves the gradient of masked_fill's value zero or uninitialised",
                "paddle", "gradient", "masked_fill",

@@ -81,6 +81,13 @@ SPELLED_OTHERWISE = {
     "to": dtype_last(np.ndarray.astype),
     "reciprocal": lambda x: 1 / x,
     "stddev": reducing(np.std),
+    "median": reducing(np.median),
+    "count_nonzero": reducing(np.count_nonzero),
+    "meshgrid": lambda tensors, indexing: np.meshgrid(*tensors, indexing=indexing),
+    "diff": lambda x, n, axis, **ends: np.diff(
+        x, n, axis, **{name: end for name, end in ends.items() if end is not None}
+    ),
+    "unique_all": lambda x, **options: np.unique(x, True, True, True, **options),
     "norm": lambda x, axes, keepdim, ord: np.linalg.vector_norm(
         x, axis=axes, keepdims=keepdim, ord=ord
     ),

@@ -167,6 +167,14 @@ SPELLED_OTHERWISE = {
     "transpose": lambda x, order: x.transpose(order_or_reversed(x, order)),
     "split": paddle.tensor_split,
     "pad": pad,
+    "repeat": paddle.repeat_interleave,
+    "meshgrid": lambda tensors, indexing: paddle.meshgrid(*tensors, indexing=indexing),
+    "median": reducing(paddle.median),
+    "count_nonzero": reducing(paddle.count_nonzero),
+    "unique_all": lambda x, axis=None, equal_nan=False: paddle.unique(x, True, True, True, axis),
+    "searchsorted": lambda table, values, side, sorter=None: paddle.searchsorted(
+        table if sorter is None else table[sorter], values, right=side == "right"
+    ),
     "slogdet": lambda a: paddle.linalg.slogdet(a).unbind(),
     "index_put": lambda x, at, value, accumulate: x.index_put(at, like(x, value), accumulate),
     "index_put_": lambda x, at, value, accumulate: x.index_put_(at, like(x, value), accumulate),

@@ -67,6 +67,26 @@ def prod(x, axis, keepdim):
     return x.prod().reshape([1] * x.ndim * keepdim) if axis is None else x.prod(axis, keepdim)
 
 
+def median(x, axes, keepdim):
+    axes = [axis % x.ndim for axis in every(x, axes)]
+    out = middle(x.movedim(axes, list(range(-len(axes), 0))).flatten(-len(axes)))
+    return out.reshape([1 if i in axes else n for i, n in enumerate(x.shape)]) if keepdim else out
+
+
+def middle(rows):
+    """Its median is the lower of two, and quicker than its quantile."""
+    rows = rows if rows.is_floating_point() or rows.is_complex() else rows.float()
+    return rows.median(-1)[0] if rows.shape[-1] % 2 == 1 else rows.quantile(0.5, -1)
+
+
+def unique_all(x, axis=None, equal_nan=False):
+    values, inverse, counts = x.unique(return_inverse=True, return_counts=True, dim=axis)
+    items = inverse.flatten()
+    places = torch.arange(len(items))
+    firsts = torch.empty_like(counts).scatter_reduce_(0, items, places, "amin", include_self=False)
+    return values, firsts, inverse, counts
+
+
 def pad(x, widths, mode, value):
     ends = [end for width in reversed(widths) for end in width]
     mode = {"edge": "replicate", "wrap": "circular"}.get(mode, mode)
@@ -173,6 +193,19 @@ SPELLED_OTHERWISE = {
     "greater_equal": lambda a, b: a >= b,
     "sign": torch.sgn,
     "cumsum": lambda x, axis: x.flatten().cumsum(0) if axis is None else x.cumsum(axis),
+    "cumprod": lambda x, axis=None: x.flatten().cumprod(0) if axis is None else x.cumprod(axis),
+    "repeat": torch.repeat_interleave,
+    "meshgrid": lambda tensors, indexing: [
+        grid.contiguous() for grid in torch.meshgrid(tensors, indexing=indexing)
+    ],
+    "searchsorted": lambda table, values, side, sorter=None: torch.searchsorted(
+        table, values, side=side, sorter=None if sorter is None else sorter.long()
+    ),
+    "median": median,
+    "count_nonzero": lambda x, axes, keepdim: (
+        x.ne(0).sum(axes, True) if keepdim else x.count_nonzero(axes)
+    ),
+    "unique_all": unique_all,
     "outer": lambda a, b: torch.outer(a.flatten(), b.flatten()),
     "solve": torch.linalg.solve,
     "cholesky": torch.linalg.cholesky,

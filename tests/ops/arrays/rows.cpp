@@ -328,10 +328,14 @@ Array plain_diff(Array x, int64_t n, int64_t axis) {
 }
 
 void add_running_rows() {
+  // Too large for the test of extremes, to which a zero would hide what a product depends on.
+  const Input with_zeros = numbers({6, 7, 5}, -1.9, 1.9).adjusted([](Array& x) {
+    for (int64_t i = 0; i < x.numel(); i += 4) x.values[i] = 0;
+  });
   for (const int64_t axis : {0, -1}) {
     op(OP(cumprod, in[0], axis), [=](const Arrays& in) { return plain_cumprod(in[0], axis); })
         .sample({numbers({3, 2, 2})})
-        .sample({numbers_of({6}, {1.5, -2, 0, 3, 0, 2})})
+        .sample({with_zeros})
         .sample({numbers({7}, -1.9, 1.9)})
         .sample({numbers({0, 2})})
         .large({numbers({100, 400}, 0.998, 1.002)})
@@ -352,10 +356,13 @@ void add_running_rows() {
      [](const Arrays& in) { return plain_cumprod(reshaped(in[0], {in[0].numel()}), 0); })
       .sample({numbers({2, 2})})
       .sample({numbers({})});
-  op(OP(diff, in[0], 1, 0, OPTION(prepend, in[1]) + OPTION(append, in[2])),
-     [](const Arrays& in) {
-       return plain_diff(plain_concat({in[1], in[0], in[2]}, 0), 1, 0);
+  op(OP(diff, in[0], 1, 0, OPTION(prepend, if_given(in, 1)) + OPTION(append, if_given(in, 2))),
+     [](Arrays in) {
+       if (in.size() > 1) std::swap(in[0], in[1]);
+       return plain_diff(plain_concat(in, 0), 1, 0);
      })
+      .sample({numbers({3})})
+      .sample({numbers({3}), numbers({2})})
       .sample({numbers({2, 2}), numbers({1, 2}), numbers({2, 2})})
       .refuses<tg::ShapeError>({numbers({2, 2}), numbers({2, 2}), numbers({2})},
                                "append has shape");

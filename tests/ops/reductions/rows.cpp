@@ -25,7 +25,8 @@ Value extreme(const Line& line, double sign) {
 
 Value middle_of(Line line) {
   const auto is_nan = [](Value x) { return std::isnan(x.real()); };
-  if (line.empty() || std::ranges::any_of(line, is_nan)) return NAN;
+  if (line.empty()) return {NAN, NAN};
+  if (std::ranges::any_of(line, is_nan)) return NAN;
   std::ranges::sort(line, std::less(), [](Value x) { return std::pair(x.real(), x.imag()); });
   const Value above = line[line.size() / 2];
   return line.size() % 2 == 1 ? above : (line[line.size() / 2 - 1] + above) / 2.0;

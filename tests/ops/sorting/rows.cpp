@@ -104,8 +104,9 @@ void add_searching_rows() {
         .large({sorted(9), numbers({10'000})})
         .timed(BY_ROWS(ascending(flag ? 30 : 5 * n), numbers({n, 100})))
         .refuses<tg::ShapeError>({numbers({2, 2}), numbers({2})}, "one axis");
-    op(OP(searchsorted, in[0], in[1], OPTION(side, side) + OPTION(sorter, in[2])), places)
+    op(OP(searchsorted, in[0], in[1], OPTION(side, side) + OPTION(sorter, if_given(in, 2))), places)
         .no_gradient()
+        .sample({sorted(2), numbers({2})})
         .sample({numbers_of({3}, {2, 0, 1}), numbers({4}), indices_of({3}, {1, 2, 0})})
         .refuses<tg::ShapeError>({sorted(2), numbers({2}), indices({3}, 0, 2)}, "sorter has shape")
         .refuses<tg::IndexError>({sorted(2), numbers({2}), indices_of({2}, {0, -1})}, "is -1")
@@ -128,8 +129,10 @@ void add_searching_rows() {
 }
 
 void add_unique_rows() {
-  const auto with_samples = [](Row& row) -> Row& {
-    return row.sample({numbers({3, 2})}).sample({indices({9, 2}, 0, 2)}).sample({numbers({0, 2})});
+  // Marked as arranged, so that the test of extremes keeps them distinct, and the result's shape.
+  const Input distinct = numbers({3, 2}).adjusted([](Array& /*x*/) {});
+  const auto with_samples = [&](Row& row) -> Row& {
+    return row.sample({distinct}).sample({indices({9, 2}, 0, 2)}).sample({numbers({0, 2})});
   };
   const auto with_all_samples = [&](Row& row) {
     with_samples(row)
