@@ -62,6 +62,8 @@ DTYPES = [
                lambda c: c.call.arrays[0].kind in "bi"),
     Difference("A variance and a log-determinant are real",
                "paddle", "dtype, values", "var stddev slogdet", lambda c: c.has("complex")),
+    Difference("A median keeps a 16-bit or complex dtype", "paddle", "dtype, values", "median",
+               lambda c: c.has("float16", "bfloat16", "complex")),
     Difference("Weights of bincount may be complex",
                ALL, "peer refuses, values", "bincount", lambda c: c.has("complex")),
     Difference("The peer lacks the op or its gradient for this dtype",
@@ -69,7 +71,7 @@ DTYPES = [
                saying("is not registered|not implemented for|not supported|not support "
                       "|only support |unsupported in linalg|did not contain a loop"
                       "|Expected a floating point|could not infer output dtype"
-                      "|Unsupported input type|must be either float or double")),
+                      "|Unsupported input type")),
     Difference("The peer does not promote these operands",
                FRAMEWORKS, "peer refuses, gradient", "",
                lambda c: c.says("same dtype|expected scalar type|isn't consistent|Type promotion"
@@ -98,6 +100,9 @@ SHAPES = [
                Case.names_several_axes),
     Difference("The smallest magnitude of no elements is infinite", "numpy", "peer refuses", "norm",
                lambda c: c.is_empty() and c.option("ord") < 0),
+    Difference("Paddle's median takes one axis, and its meshgrid's gradient two tensors or more",
+               "paddle", "peer refuses, gradient", "median meshgrid",
+               saying("axis should be none or an integer|Number of Inputs")),
     Difference("A diagonal may have any Int64 offset", "numpy paddle", "peer refuses",
                "tril triu", saying("too large to convert|exceeds int32")),
     Difference("As in NumPy, the triangle of a vector is that of the matrix with it as every row",

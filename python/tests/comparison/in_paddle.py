@@ -75,6 +75,23 @@ def batched(function, axes=2):
     )
 
 
+def repeat(x, repeats, axis=None):
+    is_one_count = paddle.is_tensor(repeats) and repeats.shape == [1]
+    return paddle.repeat_interleave(x, repeats.item() if is_one_count else repeats, axis)
+
+
+def unique_all(x, axis=None, equal_nan=False):
+    values, firsts, inverse, counts = paddle.unique(x, True, True, True, axis)
+    return values, firsts, inverse.reshape(x.shape) if axis is None else inverse, counts
+
+
+def norm(x, axes, keepdim, ord):
+    """Paddle never returns from a negative power of integers."""
+    is_integral = not (x.is_floating_point() or x.is_complex())
+    x = x.astype("float32") if is_integral and ord < 0 else x
+    return paddle.linalg.vector_norm(x, ord, axes, keepdim)
+
+
 def averaging(pool):
     return lambda x, kernel, count_include_pad=True, **options: pool(
         x, kernel, exclusive=not count_include_pad, **options
@@ -160,18 +177,18 @@ SPELLED_OTHERWISE = {
     "min": reducing(paddle.amin),
     "var": unbiased_or_not(paddle.var),
     "stddev": unbiased_or_not(paddle.std),
-    "norm": lambda x, axes, keepdim, ord: paddle.linalg.vector_norm(x, ord, axes, keepdim),
+    "norm": norm,
     "sort": lambda x, axis, descending: paddle.sort(x, axis, descending, stable=True),
     "argsort": lambda x, axis, descending: paddle.argsort(x, axis, descending, stable=True),
     "flip": lambda x, axes: x.flip(list(range(x.ndim)) if axes is None else axes),
     "transpose": lambda x, order: x.transpose(order_or_reversed(x, order)),
     "split": paddle.tensor_split,
     "pad": pad,
-    "repeat": paddle.repeat_interleave,
+    "repeat": repeat,
     "meshgrid": lambda tensors, indexing: paddle.meshgrid(*tensors, indexing=indexing),
     "median": reducing(paddle.median),
     "count_nonzero": reducing(paddle.count_nonzero),
-    "unique_all": lambda x, axis=None, equal_nan=False: paddle.unique(x, True, True, True, axis),
+    "unique_all": unique_all,
     "searchsorted": lambda table, values, side, sorter=None: paddle.searchsorted(
         table if sorter is None else table[sorter], values, right=side == "right"
     ),

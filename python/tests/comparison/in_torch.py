@@ -74,9 +74,10 @@ def median(x, axes, keepdim):
 
 
 def middle(rows):
-    """Its median is the lower of two, and quicker than its quantile."""
+    """Its median is the lower of two. Two of those are quicker than its quantile."""
     rows = rows if rows.is_floating_point() or rows.is_complex() else rows.float()
-    return rows.median(-1)[0] if rows.shape[-1] % 2 == 1 else rows.quantile(0.5, -1)
+    lower = rows.median(-1)[0]
+    return lower if rows.shape[-1] % 2 == 1 else (lower - (-rows).median(-1)[0]) / 2
 
 
 def unique_all(x, axis=None, equal_nan=False):

@@ -139,7 +139,7 @@ void add_unique_rows() {
         .sample({numbers({})})
         .large({numbers({10'000})})
         .timed(BY_ROWS(numbers({n, 100})))
-        .timed(BY_ROWS(indices({n, 100}, 0, 1000)));
+        .timed(BY_ROWS(indices({n, 200}, 0, 1000)));
   };
   with_all_samples(
       op(OP(unique, in[0]), [](const Arrays& in) { return plain_unique(in[0], false)[0]; }));
