@@ -1,5 +1,7 @@
 #include "ops/src/arrays/kernels/cumprod.h"
 
+#include <tapegrad/maths.h>
+
 #include <cmath>
 
 #include "ops/src/arrays/kernels/cumsum.h"
@@ -33,10 +35,12 @@ void multiply_along_rows(const Tensor& out, const Tensor& rows) {
              });
 }
 
-/// Whether no product of real factors along the axis can leave the range of Float64.
+/// Whether no product along the axis can leave the range of Float64.
 bool products_stay_in_range(const Tensor& x, int64_t axis) {
   const double most = std::exp2(1000 / static_cast<double>(x.size(axis)));
-  return is_within(x, {1 / most, most});
+  if (!is_complex(x.dtype())) return is_within(x, {1 / most, most});
+  // Along the last axis the plain products save less than the magnitudes cost.
+  return axis < x.ndim() - 1 && is_within(abs(x.detach()), {1 / most, most});
 }
 
 }  // namespace
@@ -51,8 +55,7 @@ Tensor swapped_with_last(const Tensor& x, int64_t axis, DType dtype) {
 
 Tensor running_product(const Tensor& x, int64_t axis) {
   const DType dtype = x.dtype();
-  if (!is_differentiable(dtype) || x.numel() == 0 ||
-      (is_floating(dtype) && products_stay_in_range(x, axis))) {
+  if (!is_differentiable(dtype) || x.numel() == 0 || products_stay_in_range(x, axis)) {
     return plain_running_product(x, axis);
   }
   const Tensor rows = swapped_with_last(x, axis, compute_dtype(dtype));

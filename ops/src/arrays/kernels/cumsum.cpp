@@ -46,7 +46,9 @@ class Scan {
   }
 
  private:
-  using Sum = std::conditional_t<std::is_integral_v<T>, T, double>;
+  using Sum = std::conditional_t<
+      std::is_integral_v<T>, T,
+      std::conditional_t<std::is_floating_point_v<T>, double, std::complex<double>>>;
   /// Only this leaves a first element of -0 as it is.
   static constexpr auto kNothing = static_cast<Sum>(kMultiplies ? 1 : -0.0);
 
@@ -119,11 +121,17 @@ Tensor scan_along(const Tensor& x, int64_t axis, bool backwards) {
   }
   const bool is_readable = x.is_contiguous() && x.dtype() == dtype;
   if (!is_readable) copy(out, x);
-  if (is_complex(dtype)) slices.inner *= 2;
   const auto scan = [&]<class T>() {
     Scan<T, kMultiplies>(elements<T>(is_readable ? x : out), elements<T>(out), slices, backwards)
         .run();
   };
+  if constexpr (kMultiplies) {
+    if (dtype == DType::Complex64) scan.template operator()<std::complex<float>>();
+    if (dtype == DType::Complex128) scan.template operator()<std::complex<double>>();
+    if (is_complex(dtype)) return out;
+  }
+  // The parts of complex numbers are summed apart.
+  if (is_complex(dtype)) slices.inner *= 2;
   switch (real_dtype(dtype)) {
     case DType::Float32: scan.template operator()<float>(); break;
     case DType::Float64: scan.template operator()<double>(); break;
@@ -139,7 +147,6 @@ Tensor running_sum(const Tensor& x, int64_t axis, bool backwards) {
 }
 
 Tensor plain_running_product(const Tensor& x, int64_t axis) {
-  assert(x.numel() == 0 || !is_complex(x.dtype()));
   return scan_along<true>(x, axis, false);
 }
 

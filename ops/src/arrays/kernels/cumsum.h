@@ -9,7 +9,7 @@ namespace tapegrad::kernels {
 /// carried in Float64; Bool and integers give Int64, which wraps.
 Tensor running_sum(const Tensor& x, int64_t axis, bool backwards = false);
 
-/// The same for products of real numbers, which may leave the range of Float64 on the way.
+/// The same for products, which may leave the range of Float64 on the way.
 Tensor plain_running_product(const Tensor& x, int64_t axis);
 
 }  // namespace tapegrad::kernels
