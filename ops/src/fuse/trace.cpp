@@ -148,24 +148,24 @@ class Tracer final : public OpInterceptor {
 
 }  // namespace
 
-Tensor trace(const ElementwiseOp& op, kernels::Inputs operands) {
+Tensor trace_op(const ElementwiseOp& op, kernels::Inputs operands) {
   return static_cast<Tracer*>(op_interceptor)->add_op(op, operands, thread_state.grad_enabled);
 }
 
-Tensor trace(Tensor (*op)(const Tensor&), const Tensor& x) { return trace_with(op, x); }
+Tensor trace_op(Tensor (*op)(const Tensor&), const Tensor& x) { return trace_with(op, x); }
 
-Tensor trace(Tensor (*op)(const Operand&, const Operand&), const Operand& a, const Operand& b) {
-  return trace(
+Tensor trace_op(Tensor (*op)(const Operand&, const Operand&), const Operand& a, const Operand& b) {
+  return trace_op(
       ElementwiseOp([op](const Operand& p, const Operand& q, const Operand&) { return op(p, q); }),
       {a, b});
 }
 
-Tensor trace(Tensor (*op)(const Tensor&, const Operand&, const Operand&), const Tensor& x,
-             const Operand& a, const Operand& b) {
-  return trace(ElementwiseOp([op](const Operand& p, const Operand& q, const Operand& r) {
-                 return op(p.tensor(), q, r);
-               }),
-               {x, a, b});
+Tensor trace_op(Tensor (*op)(const Tensor&, const Operand&, const Operand&), const Tensor& x,
+                const Operand& a, const Operand& b) {
+  return trace_op(ElementwiseOp([op](const Operand& p, const Operand& q, const Operand& r) {
+                    return op(p.tensor(), q, r);
+                  }),
+                  {x, a, b});
 }
 
 std::shared_ptr<const Recipe> trace_recipe(const ElementwiseFunction& f, TensorSpan inputs,

@@ -10,7 +10,7 @@
 // Note [Fusion]
 // A fused function goes through three forms.
 //   * Tracing runs it once on tensors without values. Each element-wise op begins with
-//     `if (is_tracing()) return trace(…)`, and any other op is refused as it opens its OpScope.
+//     `if (is_tracing()) return trace_op(…)`, and any other op is refused as it opens its OpScope.
 //     The result is a Recipe: a list of ops, which can be replayed on any tensors.
 //   * Lowering replays the recipe on tensors of one element, and notes the loops and casts that the
 //     ops would run. For the gradients it also runs a backward pass over those tensors, so they
@@ -44,19 +44,19 @@ struct ElementwiseOp {
 };
 
 /// Each adds an op to the running trace, and returns a tensor that stands for its result.
-Tensor trace(const ElementwiseOp& op, kernels::Inputs operands);
-Tensor trace(Tensor (*op)(const Tensor&), const Tensor& x);
-Tensor trace(Tensor (*op)(const Operand&, const Operand&), const Operand& a, const Operand& b);
-Tensor trace(Tensor (*op)(const Tensor&, const Operand&, const Operand&), const Tensor& x,
-             const Operand& a, const Operand& b);
+Tensor trace_op(const ElementwiseOp& op, kernels::Inputs operands);
+Tensor trace_op(Tensor (*op)(const Tensor&), const Tensor& x);
+Tensor trace_op(Tensor (*op)(const Operand&, const Operand&), const Operand& a, const Operand& b);
+Tensor trace_op(Tensor (*op)(const Tensor&, const Operand&, const Operand&), const Tensor& x,
+                const Operand& a, const Operand& b);
 
 /// For a function of x with further arguments, which `op` captures.
 template <class Lambda>
 [[gnu::cold, gnu::noinline]] Tensor trace_with(const Lambda& op, const Tensor& x) {
-  return trace(ElementwiseOp([op](const Operand& a, const Operand&, const Operand&) {
-                 return op(a.tensor());
-               }),
-               {x});
+  return trace_op(ElementwiseOp([op](const Operand& a, const Operand&, const Operand&) {
+                    return op(a.tensor());
+                  }),
+                  {x});
 }
 
 }  // namespace tapegrad

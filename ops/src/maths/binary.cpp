@@ -79,7 +79,7 @@ Tensor power_of_base(double base, const Tensor& exponent, DType dtype) {
 }  // namespace
 
 Tensor add(const Operand& a, const Operand& b) {
-  if (is_tracing()) return trace(add, a, b);
+  if (is_tracing()) return trace_op(add, a, b);
   const OpScope scope("add", {a, b});
   Tensor out = compute(maths().add, result_dtype(a, b), {a, b});
   record<AddNode>(out, {a, b});
@@ -89,7 +89,7 @@ Tensor add(const Operand& a, const Operand& b) {
 Tensor upcalls::add(const Tensor& a, const Tensor& b) { return tapegrad::add(a, b); }
 
 Tensor subtract(const Operand& a, const Operand& b) {
-  if (is_tracing()) return trace(subtract, a, b);
+  if (is_tracing()) return trace_op(subtract, a, b);
   const OpScope scope("subtract", {a, b});
   Tensor out = compute(maths().subtract, result_dtype(a, b), {a, b});
   record<SubtractNode>(out, {a, b});
@@ -97,7 +97,7 @@ Tensor subtract(const Operand& a, const Operand& b) {
 }
 
 Tensor multiply(const Operand& a, const Operand& b) {
-  if (is_tracing()) return trace(multiply, a, b);
+  if (is_tracing()) return trace_op(multiply, a, b);
   const OpScope scope("multiply", {a, b});
   const DType dtype = result_dtype(a, b);
   // The 16-bit loops take a number second.
@@ -114,7 +114,7 @@ Tensor multiply(const Operand& a, const Operand& b) {
 }
 
 Tensor divide(const Operand& a, const Operand& b) {
-  if (is_tracing()) return trace(divide, a, b);
+  if (is_tracing()) return trace_op(divide, a, b);
   const OpScope scope("divide", {a, b});
   Tensor out = arithmetic(maths().divide, float_if_integral(result_dtype(a, b)), a, b);
   if (!b.is_tensor()) {
@@ -127,7 +127,7 @@ Tensor divide(const Operand& a, const Operand& b) {
 }
 
 Tensor floor_divide(const Operand& a, const Operand& b) {
-  if (is_tracing()) return trace(floor_divide, a, b);
+  if (is_tracing()) return trace_op(floor_divide, a, b);
   const OpScope scope("floor_divide", {a, b});
   Tensor out = arithmetic(maths().floor_divide, floor_division_dtype(a, b), a, b);
   record<ZeroGradientNode>(out, {a, b});
@@ -135,7 +135,7 @@ Tensor floor_divide(const Operand& a, const Operand& b) {
 }
 
 Tensor remainder(const Operand& a, const Operand& b) {
-  if (is_tracing()) return trace(remainder, a, b);
+  if (is_tracing()) return trace_op(remainder, a, b);
   const OpScope scope("remainder", {a, b});
   const DType dtype = floor_division_dtype(a, b);
   if (is_recorded({b})) return apply(maths().remainder, kRemainderRule, dtype, a, b);
@@ -145,7 +145,7 @@ Tensor remainder(const Operand& a, const Operand& b) {
 }
 
 Tensor pow(const Operand& base, const Operand& exponent) {
-  if (is_tracing()) return trace(pow, base, exponent);
+  if (is_tracing()) return trace_op(pow, base, exponent);
   const OpScope scope("pow", {base, exponent});
   const DType dtype = fitting_dtype({base, exponent});
   if (exponent.is_tensor() && is_differentiable(dtype) && has_plain_logarithm(base)) {
@@ -177,43 +177,43 @@ Tensor pow(const Operand& base, const Operand& exponent) {
 }
 
 Tensor maximum(const Operand& a, const Operand& b) {
-  if (is_tracing()) return trace(maximum, a, b);
+  if (is_tracing()) return trace_op(maximum, a, b);
   const OpScope scope("maximum", {a, b});
   return choose(maths().maximum, kMaximumRule, a, b);
 }
 
 Tensor minimum(const Operand& a, const Operand& b) {
-  if (is_tracing()) return trace(minimum, a, b);
+  if (is_tracing()) return trace_op(minimum, a, b);
   const OpScope scope("minimum", {a, b});
   return choose(maths().minimum, kMinimumRule, a, b);
 }
 
 Tensor atan2(const Operand& y, const Operand& x) {
-  if (is_tracing()) return trace(atan2, y, x);
+  if (is_tracing()) return trace_op(atan2, y, x);
   const OpScope scope("atan2", {y, x});
   return apply(maths().atan2, kAtan2Rule, float_if_integral(result_dtype(y, x)), y, x);
 }
 
 Tensor hypot(const Operand& a, const Operand& b) {
-  if (is_tracing()) return trace(hypot, a, b);
+  if (is_tracing()) return trace_op(hypot, a, b);
   const OpScope scope("hypot", {a, b});
   return apply(maths().hypot, kHypotRule, float_if_integral(result_dtype(a, b)), a, b);
 }
 
 Tensor logaddexp(const Operand& a, const Operand& b) {
-  if (is_tracing()) return trace(logaddexp, a, b);
+  if (is_tracing()) return trace_op(logaddexp, a, b);
   const OpScope scope("logaddexp", {a, b});
   return apply(maths().logaddexp, kLogaddexpRule, float_if_integral(result_dtype(a, b)), a, b);
 }
 
 Tensor xlogy(const Operand& x, const Operand& y) {
-  if (is_tracing()) return trace(xlogy, x, y);
+  if (is_tracing()) return trace_op(xlogy, x, y);
   const OpScope scope("xlogy", {x, y});
   return apply(maths().xlogy, kXlogyRule, float_if_integral(result_dtype(x, y)), x, y);
 }
 
 Tensor copysign(const Operand& a, const Operand& b) {
-  if (is_tracing()) return trace(copysign, a, b);
+  if (is_tracing()) return trace_op(copysign, a, b);
   const OpScope scope("copysign", {a, b});
   const DType dtype = float_if_integral(result_dtype(a, b));
   return record_binary(compute(maths().copysign, dtype, {Passed(a, dtype), b}), kCopysignRule, a,
@@ -221,7 +221,7 @@ Tensor copysign(const Operand& a, const Operand& b) {
 }
 
 Tensor nextafter(const Operand& a, const Operand& b) {
-  if (is_tracing()) return trace(nextafter, a, b);
+  if (is_tracing()) return trace_op(nextafter, a, b);
   const OpScope scope("nextafter", {a, b});
   Tensor out = compute(maths().nextafter, float_if_integral(result_dtype(a, b)), {a, b});
   record<BinaryNode>(out, {a, b}, kNextafterRule);
@@ -229,7 +229,7 @@ Tensor nextafter(const Operand& a, const Operand& b) {
 }
 
 Tensor make_complex(const Operand& real, const Operand& imag) {
-  if (is_tracing()) return trace(make_complex, real, imag);
+  if (is_tracing()) return trace_op(make_complex, real, imag);
   const OpScope scope("make_complex", {real, imag});
   const DType parts = float_if_integral(result_dtype(real, imag));
   Tensor out =
@@ -239,7 +239,7 @@ Tensor make_complex(const Operand& real, const Operand& imag) {
 }
 
 Tensor where(const Tensor& condition, const Operand& a, const Operand& b) {
-  if (is_tracing()) return trace(where, condition, a, b);
+  if (is_tracing()) return trace_op(where, condition, a, b);
   const OpScope scope("where", {condition, a, b});
   if (condition.dtype() != DType::Bool) {
     fail<DTypeError>("the condition is ", condition.dtype(),
@@ -252,7 +252,7 @@ Tensor where(const Tensor& condition, const Operand& a, const Operand& b) {
 }
 
 Tensor clip(const Tensor& x, const Operand& low, const Operand& high) {
-  if (is_tracing()) return trace(clip, x, low, high);
+  if (is_tracing()) return trace_op(clip, x, low, high);
   const OpScope scope("clip", {x, low, high});
   const DType dtype = fitting_dtype({x, low, high});
   Tensor out =

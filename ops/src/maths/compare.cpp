@@ -137,97 +137,97 @@ Tensor isfinite(const Tensor& x) { return test("isfinite", x, maths().isfinite);
 Tensor signbit(const Tensor& x) { return test("signbit", x, maths().signbit); }
 
 Tensor equal(const Operand& a, const Operand& b) {
-  if (is_tracing()) return trace(equal, a, b);
+  if (is_tracing()) return trace_op(equal, a, b);
   const OpScope scope("equal", {a, b});
   return compare(maths().equal, a, b);
 }
 
 Tensor not_equal(const Operand& a, const Operand& b) {
-  if (is_tracing()) return trace(not_equal, a, b);
+  if (is_tracing()) return trace_op(not_equal, a, b);
   const OpScope scope("not_equal", {a, b});
   return compare(maths().not_equal, a, b);
 }
 
 Tensor less(const Operand& a, const Operand& b) {
-  if (is_tracing()) return trace(less, a, b);
+  if (is_tracing()) return trace_op(less, a, b);
   const OpScope scope("less", {a, b});
   return compare(maths().less, a, b);
 }
 
 Tensor less_equal(const Operand& a, const Operand& b) {
-  if (is_tracing()) return trace(less_equal, a, b);
+  if (is_tracing()) return trace_op(less_equal, a, b);
   const OpScope scope("less_equal", {a, b});
   return compare(maths().less_equal, a, b);
 }
 
 Tensor greater(const Operand& a, const Operand& b) {
-  if (is_tracing()) return trace(greater, a, b);
+  if (is_tracing()) return trace_op(greater, a, b);
   const OpScope scope("greater", {a, b});
   return compare(maths().less, b, a);
 }
 
 Tensor greater_equal(const Operand& a, const Operand& b) {
-  if (is_tracing()) return trace(greater_equal, a, b);
+  if (is_tracing()) return trace_op(greater_equal, a, b);
   const OpScope scope("greater_equal", {a, b});
   return compare(maths().less_equal, b, a);
 }
 
 Tensor logical_and(const Operand& a, const Operand& b) {
-  if (is_tracing()) return trace(logical_and, a, b);
+  if (is_tracing()) return trace_op(logical_and, a, b);
   const OpScope scope("logical_and", {a, b});
   return compute(maths().bitwise_and, DType::Bool, {a, b});
 }
 
 Tensor logical_or(const Operand& a, const Operand& b) {
-  if (is_tracing()) return trace(logical_or, a, b);
+  if (is_tracing()) return trace_op(logical_or, a, b);
   const OpScope scope("logical_or", {a, b});
   return compute(maths().bitwise_or, DType::Bool, {a, b});
 }
 
 Tensor logical_xor(const Operand& a, const Operand& b) {
-  if (is_tracing()) return trace(logical_xor, a, b);
+  if (is_tracing()) return trace_op(logical_xor, a, b);
   const OpScope scope("logical_xor", {a, b});
   return compute(maths().bitwise_xor, DType::Bool, {a, b});
 }
 
 Tensor logical_not(const Tensor& x) {
-  if (is_tracing()) return trace(logical_not, x);
+  if (is_tracing()) return trace_op(logical_not, x);
   const OpScope scope("logical_not", {x});
   return compute(maths().bitwise_not, DType::Bool, {x});
 }
 
 Tensor bitwise_and(const Operand& a, const Operand& b) {
-  if (is_tracing()) return trace(bitwise_and, a, b);
+  if (is_tracing()) return trace_op(bitwise_and, a, b);
   const OpScope scope("bitwise_and", {a, b});
   return compute(maths().bitwise_and, result_dtype(a, b), {a, b});
 }
 
 Tensor bitwise_or(const Operand& a, const Operand& b) {
-  if (is_tracing()) return trace(bitwise_or, a, b);
+  if (is_tracing()) return trace_op(bitwise_or, a, b);
   const OpScope scope("bitwise_or", {a, b});
   return compute(maths().bitwise_or, result_dtype(a, b), {a, b});
 }
 
 Tensor bitwise_xor(const Operand& a, const Operand& b) {
-  if (is_tracing()) return trace(bitwise_xor, a, b);
+  if (is_tracing()) return trace_op(bitwise_xor, a, b);
   const OpScope scope("bitwise_xor", {a, b});
   return compute(maths().bitwise_xor, result_dtype(a, b), {a, b});
 }
 
 Tensor bitwise_not(const Tensor& x) {
-  if (is_tracing()) return trace(bitwise_not, x);
+  if (is_tracing()) return trace_op(bitwise_not, x);
   const OpScope scope("bitwise_not", {x});
   return compute(maths().bitwise_not, x.dtype(), {x});
 }
 
 Tensor bitwise_left_shift(const Operand& x, const Operand& count) {
-  if (is_tracing()) return trace(bitwise_left_shift, x, count);
+  if (is_tracing()) return trace_op(bitwise_left_shift, x, count);
   const OpScope scope("bitwise_left_shift", {x, count});
   return shift(maths().left_shift, x, count);
 }
 
 Tensor bitwise_right_shift(const Operand& x, const Operand& count) {
-  if (is_tracing()) return trace(bitwise_right_shift, x, count);
+  if (is_tracing()) return trace_op(bitwise_right_shift, x, count);
   const OpScope scope("bitwise_right_shift", {x, count});
   return shift(maths().right_shift, x, count);
 }
@@ -237,7 +237,7 @@ Tensor isclose(const Operand& a, const Operand& b, const AllcloseOptions& option
     const auto call = [options](const Operand& p, const Operand& q, const Operand&) {
       return isclose(p, q, options);
     };
-    return trace(ElementwiseOp(call), {a, b});
+    return trace_op(ElementwiseOp(call), {a, b});
   }
   const OpScope scope("isclose", {a, b});
   return closeness(a, b, options);

@@ -49,7 +49,7 @@ Tensor piecewise_constant(const char* name, const Tensor& x, const ElementKernel
 }  // namespace
 
 Tensor negative(const Tensor& x) {
-  if (is_tracing()) return trace(negative, x);
+  if (is_tracing()) return trace_op(negative, x);
   const OpScope scope("negative", {x});
   Tensor out = compute(maths().negative, x.dtype(), {x});
   record<ScaleNode>(out, {x}, -1);
@@ -57,7 +57,7 @@ Tensor negative(const Tensor& x) {
 }
 
 Tensor abs(const Tensor& x) {
-  if (is_tracing()) return trace(abs, x);
+  if (is_tracing()) return trace_op(abs, x);
   const OpScope scope("abs", {x});
   Tensor out = compute(maths().abs[x.dtype()], real_dtype(x.dtype()), {x});
   return record_unary(std::move(out), x, kAbsRule);
@@ -69,13 +69,13 @@ Tensor sign(const Tensor& x) {
 }
 
 Tensor square(const Tensor& x) {
-  if (is_tracing()) return trace(square, x);
+  if (is_tracing()) return trace_op(square, x);
   const OpScope scope("square", {x});
   return record_unary(compute(maths().multiply, x.dtype(), {x, x}), x, kSquareRule);
 }
 
 Tensor reciprocal(const Tensor& x) {
-  if (is_tracing()) return trace(reciprocal, x);
+  if (is_tracing()) return trace_op(reciprocal, x);
   const OpScope scope("reciprocal", {x});
   Tensor out = compute(maths().divide, float_if_integral(x.dtype()), {Scalar(1), x});
   return record_unary(std::move(out), x, kReciprocalRule);
@@ -144,7 +144,7 @@ Tensor softplus(const Tensor& x) {
 Tensor silu(const Tensor& x) { return function_of("silu", x, maths().silu, kSiluRule); }
 
 Tensor relu(const Tensor& x) {
-  if (is_tracing()) return trace(relu, x);
+  if (is_tracing()) return trace_op(relu, x);
   const OpScope scope("relu", {x});
   return record_unary(compute(maths().relu, x.dtype(), {x}), x, kReluRule);
 }
@@ -171,7 +171,7 @@ Tensor trunc(const Tensor& x) { return piecewise_constant("trunc", x, maths().tr
 
 Tensor conj(const Tensor& x) {
   if (x.defined() && !is_complex(x.dtype())) return x;
-  if (is_tracing()) return trace(conj, x);
+  if (is_tracing()) return trace_op(conj, x);
   const OpScope scope("conj", {x});
   Tensor out = compute(maths().conj, x.dtype(), {x});
   record<ConjNode>(out, {x});
@@ -180,13 +180,13 @@ Tensor conj(const Tensor& x) {
 
 Tensor real(const Tensor& x) {
   if (x.defined() && !is_complex(x.dtype())) return x;
-  if (is_tracing()) return trace(real, x);
+  if (is_tracing()) return trace_op(real, x);
   const OpScope scope("real", {x});
   return x.to(real_dtype(x.dtype()));
 }
 
 Tensor imag(const Tensor& x) {
-  if (is_tracing()) return trace(imag, x);
+  if (is_tracing()) return trace_op(imag, x);
   const OpScope scope("imag", {x});
   if (!is_complex(x.dtype())) {
     Tensor zeros = kernels::filled(x.shape(), 0, x.dtype());
@@ -200,7 +200,7 @@ Tensor imag(const Tensor& x) {
 }
 
 Tensor angle(const Tensor& x) {
-  if (is_tracing()) return trace(angle, x);
+  if (is_tracing()) return trace_op(angle, x);
   const OpScope scope("angle", {x});
   const DType dtype = float_if_integral(x.dtype());
   Tensor out = compute(maths().angle[dtype], real_dtype(dtype), {x});

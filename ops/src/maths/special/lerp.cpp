@@ -11,7 +11,7 @@ Tensor lerp(const Operand& start, const Operand& end, const Operand& weight) {
     const auto call = [op = &lerp](const Operand& a, const Operand& b, const Operand& w) {
       return op(a, b, w);
     };
-    return trace(ElementwiseOp(call), {start, end, weight});
+    return trace_op(ElementwiseOp(call), {start, end, weight});
   }
   const OpScope scope("lerp", {start, end, weight});
   const DType dtype = float_if_integral(result_dtype({start, end, weight}));
