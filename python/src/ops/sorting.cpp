@@ -21,14 +21,6 @@ nb::object to_python(const UniqueParts& parts) {
   return nb::tuple(to_python(parts.tensors));
 }
 
-struct UniqueFields : UniqueAllResult {};
-
-nb::object to_python(const UniqueFields& all) {
-  return package_attribute("_results", "UniqueAllResult")(
-      to_python(all.values), to_python(all.indices), to_python(all.inverse_indices),
-      to_python(all.counts));
-}
-
 namespace {
 
 UniqueParts unique_with(In x, bool return_index, bool return_inverse, bool return_counts,
@@ -74,7 +66,8 @@ void bind_sorting(const Binder& bind) {
   bind.op("unique_all(x, axis=None, equal_nan=False) -> UniqueAllResult",
           "The distinct values in order, with where and how often each occurs.",
           [](In x, std::optional<int64_t> axis, bool equal_nan) {
-            return UniqueFields{unique_all(x, {equal_nan, axis})};
+            const auto [values, indices, inverse, counts] = unique_all(x, {equal_nan, axis});
+            return TensorTuple{"UniqueAllResult", {values, indices, inverse, counts}};
           });
 }
 
