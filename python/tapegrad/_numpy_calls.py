@@ -12,7 +12,7 @@ from tapegrad._call_site import warn
 from tapegrad._core import Tensor
 
 # The method that takes over `array OP tensor`, by the name of the operator's ufunc.
-_REFLECTED = {
+REFLECTED = {
     "add": "__radd__",
     "subtract": "__rsub__",
     "multiply": "__rmul__",
@@ -81,7 +81,7 @@ _hook = _UfuncHook()
 
 def _run_ufunc(x: Tensor, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
     from_operator, _hook.lookups = _hook.lookups > 1, 0
-    reflected = _REFLECTED.get(ufunc.__name__) if from_operator and method == "__call__" else None
+    reflected = REFLECTED.get(ufunc.__name__) if from_operator and method == "__call__" else None
     if reflected and inputs[1] is x and not isinstance(inputs[0], Tensor):
         if not options:
             return getattr(x, reflected)(inputs[0])

@@ -283,3 +283,10 @@ def test_numpys_own_functions_still_give_arrays():
     x = tg.tensor([1, 2, 4])
     for result in np.repeat(x, 2), np.searchsorted(x, [3]), np.cumprod(x), np.unique(x), np.diff(x):
         assert isinstance(result, np.ndarray)
+
+
+def test_floats_that_are_only_compared_keep_their_digits():
+    times = tg.tensor([1700000000, 1700000010, 1700000020])
+    assert tg.searchsorted(times, [1700000015.5]).tolist() == [2]
+    assert tg.isin(times, [1700000010.0]).tolist() == [False, True, False]
+    assert tg.isin(tg.tensor([0.1, 0.2]), [0.1]).tolist() == [True, False]

@@ -12,7 +12,8 @@ namespace tapegrad {
 
 /// The gradient accumulated so far for a node that has yet to run, as PyTorch's InputBuffer.
 struct InputBuffer {
-  explicit InputBuffer(Node& target) : node(&target), gradient(target.shape(), target.dtype()) {}
+  explicit InputBuffer(Node& target)
+      : node(&target), gradient(target.shape(), target.dtype(), target.keeps_pieces) {}
   /// For a rule that is run by itself, on a gradient with other axes or another dtype.
   InputBuffer(Node& target, const Shape& shape, DType dtype)
       : node(&target), gradient(shape, dtype) {}

@@ -207,7 +207,7 @@ void Gradient::add_piece(Region region, Tensor values) {
   const int64_t tensors = would_round() ? kMostWaitingHalves : may_be_copied ? 1 : 0;
   pending_weight_ += values.numel() + kPieceOverhead;
   pieces_.push_back({std::move(region), std::move(values)});
-  if (would_round() && pieces_.size() == 1) return;
+  if (keeps_pieces_ || (would_round() && pieces_.size() == 1)) return;
   // The slack is for the pieces' overhead.
   const int64_t slack = shape_.numel() / 64;
   if (tensors > 0 && pending_weight_ / tensors - slack <= shape_.numel()) return;

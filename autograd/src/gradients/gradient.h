@@ -31,7 +31,8 @@ struct Piece {
 // are summed in registers, and need no Float32 tensor.
 class Gradient {
  public:
-  Gradient(Shape shape, DType dtype) : shape_(std::move(shape)), dtype_(dtype) {}
+  Gradient(Shape shape, DType dtype, bool keeps_pieces = false)
+      : shape_(std::move(shape)), dtype_(dtype), keeps_pieces_(keeps_pieces) {}
 
   const Shape& shape() const { return shape_; }
   DType dtype() const { return dtype_; }
@@ -112,6 +113,7 @@ class Gradient {
 
   Shape shape_;
   DType dtype_;
+  bool keeps_pieces_;
   Tensor dense_;
   PoolVector<Piece> pieces_;
   int64_t pending_weight_ = 0;

@@ -89,6 +89,8 @@ class Node : public Pooled {
 
   detail::RefCount refs;
   bool may_save = false;
+  /// Its rule asks which elements were read, so its gradient's pieces are not merged before that.
+  bool keeps_pieces = false;
   Kind kind = Kind::Op;
 
  private:

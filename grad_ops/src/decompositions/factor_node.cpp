@@ -17,7 +17,8 @@
 //
 // `V f(w) Vᴴ` multiplies vectors by exactly zero where f(w) is, as `log` is at the identity, which
 // would hide their NaN. That takes values that are exactly equal. So if the vectors are used at
-// all, such values lose their derivative too.
+// all, such values lose their derivative too. And if such a value and its vector were both read,
+// the vector counts as used even where its gradient is zero, unless zeros are strong.
 namespace tapegrad {
 namespace {
 
@@ -114,6 +115,14 @@ Tensor nan_if_used(FactorPart part, const Tensor& grad, const Tensor& bad, const
   return sum(part_as_matrix(part, grad) * nan_at(part, spoilt, 0, grad.dtype()), {-2, -1}, true);
 }
 
+/// Which entries a gradient was sent for, be it zero. A dense term is for all of them.
+Tensor entries_read(FactorPart part, const Gradient& gradient) {
+  Gradient marks(gradient.shape(), gradient.dtype());
+  if (gradient.dense_term().defined()) marks.add(ones(gradient.shape(), gradient.dtype()));
+  for (const Piece& piece : gradient.pieces()) marks.add(piece.region, ones_like(piece.values));
+  return any(part_as_matrix(part, marks.dense()) != 0, axis_within_entry(part));
+}
+
 }  // namespace
 
 double rounding_noise(const Tensor& factor) {
@@ -128,14 +137,22 @@ void FactorNode::backward(BackwardStep& step) {
   if (input.numel() == 0) return step.send(0, zeros(input, dtype()));
   const int64_t k = std::min(input[-2], input[-1]);
   const std::unique_ptr<FactorRules> rules = rules_of(*this, k);
+  const Tensor bad = undefined_entries(*this, *rules);
+  // Before `grad()` merges the pieces.
+  const Tensor read = bad.defined() ? entries_read(part, step.gradient()) : Tensor();
   Tensor result = rules->pull(part, thin_part(part, step.grad(), k));
-  if (const Tensor bad = undefined_entries(*this, *rules); bad.defined()) {
+  if (bad.defined()) {
     Tensor counts = any(part_as_matrix(part, step.grad()) != 0, axis_within_entry(part));
     if (step.needs(1) && !step.received_by(1).is_zero()) {
       const Tensor exact = exactly_singular(*this, rules->factors.values, bad);
-      const Tensor of_values = step.received_by(1).dense();
+      // A copy, which leaves the pieces for the other vectors' node.
+      Gradient received = step.received_by(1);
+      if (!step.strong_zero()) {
+        const Tensor values_read = exact & entries_read(FactorPart::Values, received);
+        counts = counts | (extended(values_read, -1, bad.size(-1), false) & read);
+      }
+      const Tensor of_values = received.dense();
       result = result + nan_if_used(FactorPart::Values, of_values, exact, of_values != 0);
-      counts = counts | (extended(exact, -1, bad.size(-1), false) & ~any(counts, -1, true));
     }
     result = result + nan_if_used(part, step.grad(), bad, counts);
   }

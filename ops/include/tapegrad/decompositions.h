@@ -104,7 +104,7 @@ Tensor pinv(const Tensor& a, const RankOptions& options = {});
 Tensor matrix_rank(const Tensor& a, const RankOptions& options = {});
 
 struct LstsqOptions {
-  /// As `rtol` above, but a negative number means epsilon.
+  /// As `rtol` above, but with Float64's epsilon. A negative number means that epsilon alone.
   detail::Cutoff rcond = {};
 };
 

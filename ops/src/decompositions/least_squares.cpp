@@ -21,12 +21,13 @@ double epsilon_for_rank(DType dtype) {
   return epsilon_of(is_differentiable(dtype) ? real_dtype(compute_dtype(dtype)) : DType::Float64);
 }
 
-/// As Float64 that broadcasts to a's batch.
-Tensor checked_cutoff(const char* name, const detail::Cutoff& given, const Tensor& a) {
+/// As Float64 that broadcasts to a's batch. By default it is `max(m, n)` times `epsilon`.
+Tensor checked_cutoff(const char* name, const detail::Cutoff& given, const Tensor& a,
+                      double epsilon) {
   check_has_matrices(a);
   if (!given.each.defined()) {
     const auto side = static_cast<double>(std::max(a.size(-2), a.size(-1)));
-    const double cutoff = given.number.value_or(side * epsilon_for_rank(a.dtype()));
+    const double cutoff = given.number.value_or(side * epsilon);
     if (std::isnan(cutoff)) fail<ValueError>(name, " is NaN; pass a number, or leave it out");
     return full({}, cutoff, DType::Float64);
   }
@@ -36,6 +37,9 @@ Tensor checked_cutoff(const char* name, const detail::Cutoff& given, const Tenso
   if (!broadcasts_to(given.each.shape(), batch_of(a))) {
     fail<ShapeError>(name, " has shape ", given.each.shape(), "; it needs to broadcast to ",
                      batch_of(a), ", the axes of a before its matrices");
+  }
+  if (any(isnan(given.each)).item<bool>()) {
+    fail<ValueError>(name, " holds a NaN; pass numbers, or leave it out");
   }
   return given.each.detach().to(DType::Float64);
 }
@@ -80,7 +84,7 @@ Tensor pseudo_inverse(const Tensor& a, const Truncation& of) {
 Tensor pinv(const Tensor& a, const RankOptions& options) {
   const OpScope scope("pinv", {a});
   const DType dtype = float_if_integral(a.dtype());
-  const Tensor cutoff = checked_cutoff("rtol", options.rtol, a);
+  const Tensor cutoff = checked_cutoff("rtol", options.rtol, a, epsilon_for_rank(a.dtype()));
   const auto [x, exponents] = matrices_in_range(a);
   const Factors svd = decompose(Decomposition::Svd, x.detach(), Vectors::Thin);
   return times_power_of_two(pseudo_inverse(x, truncation_of(svd, cutoff)), -exponents).to(dtype);
@@ -88,7 +92,7 @@ Tensor pinv(const Tensor& a, const RankOptions& options) {
 
 Tensor matrix_rank(const Tensor& a, const RankOptions& options) {
   const OpScope scope("matrix_rank", {a});
-  const Tensor cutoff = checked_cutoff("rtol", options.rtol, a);
+  const Tensor cutoff = checked_cutoff("rtol", options.rtol, a, epsilon_for_rank(a.dtype()));
   const Factors svd =
       decompose(Decomposition::Svd, matrices_in_range(a.detach()).values, Vectors::None);
   return sum(truncation_of(svd, cutoff).kept, -1);
@@ -97,7 +101,9 @@ Tensor matrix_rank(const Tensor& a, const RankOptions& options) {
 LstsqResult lstsq(const Tensor& a, const Tensor& b, const LstsqOptions& options) {
   const OpScope scope("lstsq", {a, b});
   const DType dtype = float_if_integral(promoted_dtype({a, b}));
-  const Tensor rcond = checked_cutoff("rcond", options.rcond, a);
+  // As in NumPy, whatever the dtype: Float32's would drop good columns of a tall matrix.
+  const double epsilon = epsilon_of(DType::Float64);
+  const Tensor rcond = checked_cutoff("rcond", options.rcond, a, epsilon);
   const int64_t m = a.size(-2), n = a.size(-1);
   if (b.ndim() == 0 || b.size(b.ndim() == 1 ? 0 : -2) != m ||
       !try_broadcast_shapes(batch_of(a), batch_of(b))) {
@@ -107,7 +113,7 @@ LstsqResult lstsq(const Tensor& a, const Tensor& b, const LstsqOptions& options)
   const auto [x, exponents] = matrices_in_range(a);
   const auto [sides, side_exponents] = matrices_in_range(b.ndim() == 1 ? unsqueeze(b, 1) : b, -2);
   const Factors svd = decompose(Decomposition::Svd, x, Vectors::Thin);
-  const Truncation of = truncation_of(svd, where(rcond < 0, epsilon_for_rank(a.dtype()), rcond));
+  const Truncation of = truncation_of(svd, where(rcond < 0, epsilon, rcond));
 
   // A product with the whole pseudo-inverse would leave a large residual if x is ill conditioned,
   // so that gives only the derivatives.

@@ -21,7 +21,9 @@ struct SavedDecomposition {
 /// nothing: see Note [Undefined derivatives].
 struct FactorNode final : NodeOf<2, SavedDecomposition> {
   FactorNode(Decomposition of, FactorPart which, bool refusing)
-      : decomposition(of), part(which), refuses(refusing) {}
+      : decomposition(of), part(which), refuses(refusing) {
+    keeps_pieces = true;
+  }
   void backward(BackwardStep& step) override;
   void jvp(ForwardStep& step) override;
   Coupling coupling(int64_t input, const Shape& operand) const override;

@@ -44,6 +44,11 @@ bool is_number(nb::handle object) { return is_python_number(object) || is_numpy_
 
 bool is_iterable(nb::handle object) {
   if (const Tensor* x = tensor_in(object)) return x->ndim() > 0;
+  if (PyIndex_Check(object.ptr()) != 0 && !PyLong_Check(object.ptr())) {
+    // Any library's 0-d array stands for one number.
+    const nb::object rank = nb::getattr(object, "ndim", nb::none());
+    if (rank.equal(nb::int_(0))) return false;
+  }
   return PySequence_Check(object.ptr()) != 0 || PyIter_Check(object.ptr()) != 0;
 }
 

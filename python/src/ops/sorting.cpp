@@ -1,5 +1,8 @@
 #include <tapegrad/sorting.h>
 
+#include <algorithm>
+#include <type_traits>
+
 #include "python/src/binding/binder.h"
 
 namespace tapegrad::python {
@@ -9,6 +12,26 @@ inline constexpr const char* kTakes<SearchSide> = "SearchSide";
 
 SearchSide read(Argument argument, As<SearchSide>) {
   return static_cast<SearchSide>(read_choice(argument, {"left", "right"}));
+}
+
+/// A Tensor or Operand that is only compared. Rounding Python's floats would save nothing, so they
+/// keep their digits unless there is a floating tensor to follow.
+template <class T>
+struct Compared {
+  std::conditional_t<std::is_same_v<T, Operand>, OperandValue, T> value;
+};
+
+template <class T>
+inline constexpr const char* kTakes<Compared<T>> = "TensorLike";
+
+template <class T>
+Compared<T> read(Argument argument, As<Compared<T>>) {
+  const auto is_floating_tensor = [](nb::handle each) {
+    const Tensor* x = tensor_in(each);
+    return x != nullptr && (is_floating(x->dtype()) || is_complex(x->dtype()));
+  };
+  argument.call.reads_doubles = std::ranges::none_of(argument.call.arguments, is_floating_tensor);
+  return {read(argument, As<T>())};
 }
 
 /// What NumPy's `unique` gives: one tensor alone, or several in a tuple.
@@ -50,14 +73,14 @@ void bind_sorting(const Binder& bind) {
           });
   bind.op("searchsorted(sorted, values, side='left', sorter=None)",
           "The position at which each value would go into a 1-D, ascending tensor.",
-          [](In sorted, const Operand& values, SearchSide side, Maybe sorter) {
-            return searchsorted(sorted, values, {side, or_undefined(sorter)});
+          [](const Compared<Tensor>& sorted, const Compared<Operand>& values, SearchSide side,
+             Maybe sorter) {
+            return searchsorted(sorted.value, values.value, {side, or_undefined(sorter)});
           });
   bind.op("isin(elements, test_elements, invert=False)",
           "Whether each element equals any of the test elements.",
-          [](const Operand& elements, const Operand& test_elements, bool invert) {
-            return isin(elements, test_elements, {invert});
-          });
+          [](const Compared<Operand>& elements, const Compared<Operand>& test_elements,
+             bool invert) { return isin(elements.value, test_elements.value, {invert}); });
   bind.op(
       "unique(x, return_index=False, return_inverse=False, return_counts=False, axis=None, "
       "equal_nan=True) -> Any",

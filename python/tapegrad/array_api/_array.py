@@ -12,6 +12,7 @@ from typing import Any, Literal, TypeAlias, cast
 import tapegrad as tg
 from tapegrad import DType, Tensor
 from tapegrad._core import _leaves_of
+from tapegrad._numpy_calls import REFLECTED
 
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 
@@ -38,11 +39,15 @@ def unwrap(value: Any, dtype: DType | None = None) -> Tensor:
         return value._tensor
     if isinstance(value, Tensor):
         return value
-    number_kinds, arrays = _leaves_of(value)
-    if not any(isinstance(each, (Array, Tensor)) for each in arrays):
+    if not _holds_arrays(value):
         return tg.tensor(value, dtype)
+    number_kinds, arrays = _leaves_of(value)
     dtype = dtype or result_dtype([unwrap(each).dtype for each in arrays], number_kinds)
     return tg.stack([unwrap(item, dtype).to(dtype) for item in value])
+
+
+def _holds_arrays(nested: Any) -> bool:
+    return any(isinstance(leaf, (Array, Tensor)) for leaf in _leaves_of(nested)[1])
 
 
 def untracked(op: str, x: Array) -> Tensor:
@@ -81,10 +86,10 @@ def operands(x1: Any, x2: Any) -> tuple[Any, Any]:
 
 
 def operand(value: Any) -> Any:
-    """Numbers and NumPy's arrays are left for the op to read."""
+    """Numbers, lists of them and NumPy's arrays are left for the op, which knows the dtype."""
     if isinstance(value, Array):
         return value._tensor
-    return unwrap(value) if isinstance(value, (list, tuple)) else value
+    return unwrap(value) if isinstance(value, (list, tuple)) and _holds_arrays(value) else value
 
 
 def floor_divide(a: Any, b: Any) -> Tensor:
@@ -153,8 +158,6 @@ class Array:
 
     __slots__ = ("__weakref__", "_tensor")
     __module__ = "tapegrad.array_api"
-    # NumPy's operators then leave `ndarray + array` to us, which keeps the gradient.
-    __array_priority__ = 1000
 
     def __init__(self, tensor: Tensor, /) -> None:
         self._tensor = tensor
@@ -218,6 +221,21 @@ class Array:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         return untracked("__array__", self).__array__(dtype, copy)
 
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        """NumPy's result, but `ndarray + array` and the like give an Array, with its gradient."""
+        reflected = REFLECTED.get(ufunc.__name__) if method == "__call__" and not options else None
+        if reflected and inputs[1] is self:
+            return getattr(self, reflected)(inputs[0])
+
+        def exported(value: Any) -> Any:
+            return value.__array__() if isinstance(value, Array) else value
+
+        written = inputs[:1] if method == "at" else options.get("out", ())
+        if any(isinstance(target, Array) for target in written):
+            return NotImplemented
+        options = {name: exported(value) for name, value in options.items()}
+        return getattr(ufunc, method)(*map(exported, inputs), **options)
+
     def __dlpack__(
         self,
         /,
@@ -249,6 +267,9 @@ class Array:
 
     def __iter__(self) -> Iterator[Array]:
         return map(self.__getitem__, range(len(self)))
+
+    def __contains__(self, value: Operand) -> bool:
+        return bool(tg.any(tg.equal(*operands(self, value))))
 
     def __copy__(self) -> Array:
         return Array(self._tensor.clone())
@@ -289,6 +310,12 @@ class Array:
     def __invert__(self, /) -> Array:
         return Array(tg.bitwise_not(self._tensor))
 
+    def __matmul__(self, other: Array, /) -> Array:
+        return Array(self._tensor @ operand(other)) if _is_operand(other) else _NOT_IMPLEMENTED
+
+    def __rmatmul__(self, other: Array, /) -> Array:
+        return Array(operand(other) @ self._tensor) if _is_operand(other) else _NOT_IMPLEMENTED
+
     __add__, __radd__ = _operators(tg.add)
     __sub__, __rsub__ = _operators(tg.subtract)
     __mul__, __rmul__ = _operators(tg.multiply)
@@ -296,7 +323,6 @@ class Array:
     __floordiv__, __rfloordiv__ = _operators(floor_divide)
     __mod__, __rmod__ = _operators(tg.remainder)
     __pow__, __rpow__ = _operators(tg.pow)
-    __matmul__, __rmatmul__ = _operators(tg.matmul)
     __and__, __rand__ = _operators(tg.bitwise_and)
     __or__, __ror__ = _operators(tg.bitwise_or)
     __xor__, __rxor__ = _operators(tg.bitwise_xor)

@@ -78,11 +78,11 @@ def arange(
 ) -> Array:
     """start, start + step, ... short of stop."""
     check_device("arange", device)
-    numbers = [
-        untracked("arange", each).item() if isinstance(each, Array) else each
-        for each in (start, stop, step)
-    ]
-    return Array(tg.arange(numbers[0], numbers[1], numbers[2], dtype))
+    return Array(tg.arange(_number(start), _number(stop), _number(step), dtype))
+
+
+def _number(bound: Any) -> Any:
+    return untracked("arange", bound).item() if isinstance(bound, Array) else bound
 
 
 def linspace(
@@ -101,10 +101,17 @@ def linspace(
     if not isinstance(start, Array) and not isinstance(stop, Array):
         return Array(tg.linspace(start, stop, count, dtype)[:num])
     first, last = operands(start, stop)
-    span = tg.divide(tg.subtract(last, first), 1)
-    weights = tg.linspace(0, 1, count, tg.real(span).dtype)[:num]
-    values = tg.lerp(first, last, tg.reshape(weights, (num, *[1] * span.ndim)))
-    return Array(values.to(dtype or values.dtype))
+    ends_dtype = tg.divide(first, last).dtype
+    wide = tg.promote_types(ends_dtype, tg.float64)
+    first, last = (unwrap(end, wide).to(wide) for end in (first, last))
+    steps = tg.reshape(tg.arange(num), (num, *[1] * max(first.ndim, last.ndim)))
+    # Dividing last keeps whole numbers whole.
+    values = (
+        (first * (count - 1 - steps) + last * steps) / (count - 1) if count > 1 else first + steps
+    )
+    if dtype is not None and tg.is_integer(dtype):
+        values = tg.floor(values)
+    return Array(values.to(dtype or ends_dtype))
 
 
 def eye(
@@ -179,7 +186,8 @@ def full_like(
 ) -> Array:
     """One value throughout, with x's shape and dtype."""
     check_device("full_like", device)
-    return full(x.shape, fill_value, dtype=dtype or x.dtype)
+    like = unwrap(x)
+    return full(like.shape, fill_value, dtype=dtype or like.dtype)
 
 
 def meshgrid(*arrays: Array, indexing: Literal["xy", "ij"] = "xy") -> tuple[Array, ...]:

@@ -7,6 +7,7 @@ import tapegrad as tg
 from tapegrad import Tensor
 from tapegrad.array_api import _array
 from tapegrad.array_api._array import Array, Operand, operand, operands, unwrap
+from tapegrad.array_api._data_types import iinfo
 
 __all__ = [
     "abs", "acos", "acosh", "add", "asin", "asinh", "atan", "atan2", "atanh", "bitwise_and",
@@ -125,8 +126,14 @@ def clip(x: Array, /, min: Array | float | None = None, max: Array | float | Non
     if min is None and max is None:
         return positive(x)
     clipped = tg.clip(tensor, operand(min), operand(max))
-    same_kind = tg.is_floating(clipped.dtype) == tg.is_floating(tensor.dtype)
-    return Array(clipped.to(tensor.dtype) if same_kind else clipped)
+    if (
+        tg.is_integer(clipped.dtype)
+        and tg.is_integer(tensor.dtype)
+        and clipped.dtype is not tensor.dtype
+    ):
+        limits = iinfo(tensor.dtype)
+        return Array(tg.clip(clipped, limits.min, limits.max).to(tensor.dtype))
+    return Array(clipped.to(tensor.dtype) if tg.is_floating(tensor.dtype) else clipped)
 
 
 def where(condition: Array, x1: Operand, x2: Operand, /) -> Array:

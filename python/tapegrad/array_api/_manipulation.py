@@ -57,8 +57,9 @@ def stack(arrays: Sequence[Array], /, *, axis: int = 0) -> Array:
 
 
 def unstack(x: Array, /, *, axis: int = 0) -> tuple[Array, ...]:
-    """A view of each slice along an axis."""
-    return tuple(map(Array, tg.unbind(unwrap(x), axis)))
+    """A view of each slice along an axis. Single elements are copies, as with subscripts."""
+    tensor = unwrap(x)
+    return tuple(map(Array, tg.unbind(tensor.clone() if tensor.ndim == 1 else tensor, axis)))
 
 
 def expand_dims(x: Array, /, axis: Integers = 0) -> Array:
@@ -128,7 +129,12 @@ def take(x: Array, indices: Array, /, *, axis: int | None = None) -> Array:
     """The slices at these positions of an axis, or the elements at those of flattened x."""
     if axis is None:
         return Array(tg.take(unwrap(x), _index(indices)))
-    return Array(tg.gather(unwrap(x), _index(indices), axis))
+    tensor, index = unwrap(x), _index(indices)
+    slices = tg.index_select(tensor, tg.reshape(index, -1), axis)
+    if index.ndim == 1:
+        return Array(slices)
+    axis %= tensor.ndim
+    return Array(tg.reshape(slices, tensor.shape[:axis] + index.shape + tensor.shape[axis + 1 :]))
 
 
 def take_along_axis(x: Array, indices: Array, /, *, axis: int = -1) -> Array:

@@ -162,4 +162,8 @@ def diff(
     append: Array | None = None,
 ) -> Array:
     """The differences between neighbours along an axis, taken n times."""
-    return Array(tg.diff(unwrap(x), n, axis, prepend=operand(prepend), append=operand(append)))
+    tensor = unwrap(x)
+    for end in (prepend, append):
+        if isinstance(end, Array):
+            tensor = tensor.to(tg.promote_types(tensor.dtype, end.dtype))
+    return Array(tg.diff(tensor, n, axis, prepend=operand(prepend), append=operand(append)))

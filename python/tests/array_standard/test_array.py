@@ -100,6 +100,41 @@ def test_the_ends_of_a_range_may_be_arrays():
         xp.arange(stop)
 
 
+def test_a_range_between_arrays_has_its_dtypes_digits():
+    zero, hundred = xp.asarray(0), xp.asarray(100)
+    assert xp.linspace(zero, hundred, 101, dtype=xp.int64).tensor.tolist() == list(range(101))
+    assert float(xp.linspace(zero, 1, 4, dtype=xp.float64)[1]) == 1 / 3
+
+
+def test_what_the_standard_leaves_open_is_as_in_numpy():
+    x, two = xp.asarray([0.1, 0.2], dtype=xp.float64), xp.asarray(2)
+    assert (x - [0.1, 0.2]).tensor.tolist() == [0, 0]
+    assert 0.2 in x[None, :]
+    assert xp.take(x, xp.asarray([[1], [0]]), axis=-1).tensor.tolist() == [[0.2], [0.1]]
+    assert xp.zeros(two).shape == (2,)
+    assert xp.diff(xp.ones(2), prepend=x[0]).dtype == xp.float64
+    first, _ = xp.unstack(x)
+    first += 1
+    assert float(x[0]) == 0.1
+    with pytest.raises(tg.ShapeError):
+        x[0] @ xp.ones(1)
+
+
+def test_clip_saturates_at_a_wider_bound():
+    clipped = xp.clip(xp.asarray([1, 5], dtype=xp.int8), xp.asarray([200, 0]))
+    assert (clipped.dtype, clipped.tensor.tolist()) == (xp.int8, [127, 5])
+
+
+def test_a_numpy_array_is_updated_in_place():
+    x, whole = xp.asarray(tracked(1, 2)), np.zeros(3)
+    part = whole[:2]
+    part += x.detach()
+    assert whole.tolist() == [1, 2, 0]
+    with pytest.raises(tg.AutogradError, match=r"detach\(\)"):
+        part += x
+    assert whole.tolist() == [1, 2, 0]
+
+
 def test_isin_inverts():
     assert xp.isin(xp.arange(3), 1, invert=True).tensor.tolist() == [True, False, True]
 

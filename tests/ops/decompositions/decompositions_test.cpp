@@ -131,6 +131,16 @@ TEST_F(Decompositions, BalanceABadlyScaledMatrix) {
   EXPECT_TRUE(is_close(tg::eigvals(a), tg::tensor({1, 2, 3}, DType::Complex128), 1e-13));
 }
 
+TEST_F(Decompositions, FindTheEigenvaluesOfAShuffledTriangleExactly) {
+  const Tensor values = tg::linspace(0.1, 0.9, 50, DType::Float64), order = tg::randperm(50);
+  const Tensor lower = tg::tril(tg::ones({50, 50}, DType::Float64), -1) + tg::diag(values);
+  for (const Tensor& a : {lower, tg::index_select(lower[order], order, 1)}) {
+    const auto [w, v] = tg::eig(a);
+    EXPECT_TRUE(is_identical(w, values.to(DType::Complex128)));
+    EXPECT_TRUE(is_close(tg::matmul(a, v), v * w, 1e-13));
+  }
+}
+
 TEST_F(Decompositions, EighReadsOneTriangle) {
   const Tensor a = tg::tensor({{2.0, double{NAN}}, {1.0, 2.0}}, DType::Float32);
   EXPECT_TRUE(has_values(tg::eigvalsh(a), {1, 3}));
@@ -177,6 +187,8 @@ TEST_F(Decompositions, AFactorOfZeroDoesNotHideThatVectorsAreUsed) {
   expect_no_derivative(logarithm, diagonal_of({1, 1, 2}));
   expect_no_derivative(rebuilt, diagonal_of({2, 0, 0})[{Slice(), Slice(0, 2)}]);
   EXPECT_TRUE(tg::any(tg::isnan(gradient(corner, diagonal_of({1, 1})))).item<bool>());
+  const auto off_diagonal = [&](const Tensor& x) { return tg::tril(logarithm(x), -1); };
+  EXPECT_TRUE(tg::any(tg::isnan(gradient(off_diagonal, diagonal_of({1, 1, 2})))).item<bool>());
 }
 
 TEST_F(Decompositions, OneSingularMatrixDoesNotSpoilItsBatch) {
@@ -185,6 +197,12 @@ TEST_F(Decompositions, OneSingularMatrixDoesNotSpoilItsBatch) {
   const Tensor found = gradient(vectors, tg::stack({diagonal_of({1, 1}), a}));
   EXPECT_TRUE(tg::any(tg::isnan(found[0])).item<bool>());
   EXPECT_TRUE(is_close(found[1], gradient(vectors, a), 1e-13));
+
+  const auto of_the_last = [](const Tensor& x) {
+    const auto [u, s, vh] = tg::svd(x);
+    return u[1] * s[1] + vh[1];
+  };
+  EXPECT_TRUE(has_values(gradient(of_the_last, tg::stack({0 * a, a}))[0], {0, 0, 0, 0}));
 }
 
 TEST_F(Decompositions, RefuseASecondDerivativeAtRepeatedValues) {
@@ -270,11 +288,19 @@ TEST_F(Decompositions, LstsqLeavesASmallResidualWhenIllConditioned) {
   EXPECT_LT(tg::lstsq(a, tg::sum(a, 1)).residuals.item<double>(), 1e-24);
 }
 
+TEST_F(Decompositions, LstsqKeepsTheColumnsOfAFloat32Fit) {
+  const Tensor years = tg::arange(2000, 2020, 0.25, DType::Float32);
+  const Tensor a = tg::stack({tg::ones_like(years), years}, 1);
+  EXPECT_TRUE(has_values(tg::lstsq(a, 3 * (years - 2000) + 1).solution, {-5999, 3}));
+}
+
 TEST_F(Decompositions, EachMatrixMayHaveItsOwnCutoff) {
   const Tensor a = tg::tile(diagonal_of({4, 2, 1}), {3, 1, 1});
   const tg::RankOptions each{.rtol = tg::tensor({0.1, 0.3, 0.5})};
   EXPECT_TRUE(has_values(tg::matrix_rank(a, each), {3, 2, 1}));
   EXPECT_TRUE(has_values(tg::sum(tg::pinv(a, each), {1, 2}), {1.75, 0.75, 0.25}));
+  const auto with_nan = [&] { tg::pinv(a, {.rtol = tg::full({3}, NAN)}); };
+  EXPECT_TRUE(throws<tg::ValueError>(with_nan, {"pinv", "NaN"}));
 }
 
 }  // namespace

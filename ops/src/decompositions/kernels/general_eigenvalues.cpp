@@ -1,6 +1,8 @@
 #include "ops/src/decompositions/kernels/reflections.h"
 // Only after the above.
 #include <Eigen/Eigenvalues>
+#include <algorithm>
+#include <numeric>
 #include <optional>
 #include <type_traits>
 #include <utility>
@@ -16,6 +18,31 @@ struct SchurForm {
   Dense<Number> triangle;
   Dense<Number> basis;
 };
+
+/// An order of the rows and columns in which m is block upper triangular, with blocks of one
+/// element at both ends. Those are eigenvalues as they stand, which rounding could move far.
+template <class T>
+std::vector<int64_t> isolating_order(const Dense<T>& m) {
+  const int64_t n = m.rows();
+  std::vector<int64_t> order(n), in_row(n), in_column(n);
+  std::iota(order.begin(), order.end(), 0);
+  const auto count_links = [&](int64_t j, int change) {
+    for (int64_t i = 0; i < n; ++i) {
+      if (i != j && m(i, j) != 0.0) in_row[i] += change;
+      if (i != j && m(j, i) != 0.0) in_column[i] += change;
+    }
+  };
+  for (int64_t j = 0; j < n; ++j) count_links(j, 1);
+  for (auto first = order.begin(), last = order.end(); first != last;) {
+    const auto found =
+        std::find_if(first, last, [&](int64_t i) { return in_column[i] == 0 || in_row[i] == 0; });
+    if (found == last) break;
+    const int64_t isolated = *found;
+    std::iter_swap(found, in_column[isolated] == 0 ? first++ : --last);
+    count_links(isolated, -1);
+  }
+  return order;
+}
 
 /// Makes m into `D⁻¹ m D`, with rows about as large as their columns, and returns D's diagonal.
 /// Rounding errors grow with the norm, which this may shrink by many orders.
@@ -125,11 +152,13 @@ Dense<Number> eigenvectors_of(const SchurForm& form) {
   return vectors;
 }
 
-/// Undoes the balancing, and gives a column its norm and phase.
-void finish_vector(Dense<Number>& vectors, int64_t j, const Column<double>& scales) {
+/// Undoes the balancing and the order, and gives a column its norm and phase.
+void finish_vector(Dense<Number>& vectors, int64_t j, const Column<double>& scales,
+                   const std::vector<int64_t>& places) {
   auto vector = rows_from(vectors, 0, j);
   scale_near_one(vector.data(), vector.size());
-  for (int64_t i = 0; i < vector.size(); ++i) vector[i] *= scales[i];
+  const std::vector<Number> balanced(vector.data(), vector.data() + vector.size());
+  for (int64_t i = 0; i < vector.size(); ++i) vector[places[i]] = balanced[i] * scales[i];
   vector *= Number(1 / vector.norm());
   fix_phase(vectors, j);
 }
@@ -141,6 +170,10 @@ void eig_of_stack(const Tensor& a, const Factors& out) {
   const int64_t n = values.rows();
   for_each_matrix(a, [&](int64_t at) {
     Dense<T> m = matrices[at];
+    const std::vector<int64_t> places = isolating_order(m);
+    for (int64_t i = 0; i < n; ++i) {
+      for (int64_t j = 0; j < n; ++j) m(i, j) = matrices[at](places[i], places[j]);
+    }
     int exponent = scale_near_one(m.data(), m.size());
     const Column<double> scales = balance(m);
     exponent += scale_near_one(m.data(), m.size());
@@ -159,7 +192,8 @@ void eig_of_stack(const Tensor& a, const Factors& out) {
       for (int64_t i = 0; std::is_same_v<T, double> && value(j).imag() <= 0 && i < n; ++i) {
         found(i, j) = value(j).imag() == 0 ? found(i, j).real() : std::conj(found(i, j - 1));
       }
-      if (!std::is_same_v<T, double> || value(j).imag() >= 0) finish_vector(found, j, scales);
+      if (!std::is_same_v<T, double> || value(j).imag() >= 0)
+        finish_vector(found, j, scales, places);
     }
     for (int64_t i = 0; i < n; ++i) {
       for (int64_t j = 0; j < n; ++j) vectors[at](i, j) = found(i, order[j]);
