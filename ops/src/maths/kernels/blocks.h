@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bit>
 #include <span>
 
 #include "tensor/src/core/raw.h"
@@ -37,6 +38,16 @@ class Blocks {
 
   void seek(Box& box, int64_t block) const;
   void advance(Box& box) const;
+
+  /// If every array is direct and a block is one whole row: how many rows follow this one evenly,
+  /// each `row_step` bytes further on. Otherwise 0.
+  int64_t rows_after(const Box& box) const {
+    const bool are_rows = rank_ > 1 && axes_[1]->extent == 1 && largest_ == axes_[0]->size &&
+                          axes_[0]->extent >= largest_ &&
+                          std::popcount(direct_) == std::ssize(arrays_);
+    return are_rows ? axes_[1]->size - 1 - box.start[1] : 0;
+  }
+  int64_t row_step(size_t array) const { return axes_[1]->step[array]; }
 
   std::byte* address(size_t array, const Box& box) const {
     int64_t offset = 0;

@@ -51,9 +51,14 @@ class BlockRunner {
     blocks_.seek(box, first);
     for (int64_t block = first; block < last; ++block, blocks_.advance(box)) {
       for (size_t array = 0; array < arrays_; ++array) fetch(array, box);
-      double* const row = sums + block * totals;
-      if (!(prefetches_ ? run_prefetching(box.size, row) : run_all(list_.body, box.size, row)))
-        return false;
+      for (int64_t more = std::min(blocks_.rows_after(box), last - 1 - block);; --more) {
+        double* const row = sums + block * totals;
+        if (!(prefetches_ ? run_prefetching(box.size, row) : run_all(list_.body, box.size, row)))
+          return false;
+        if (more == 0) break;
+        for (size_t array = 0; array < arrays_; ++array) slots_[array] += blocks_.row_step(array);
+        ++block, ++box.start[1];
+      }
       for (size_t array = 0; array < list_.outputs; ++array) {
         if (!blocks_.is_direct(array))
           blocks_.copy(Blocks::Way::Scatter, array, box, slots_[array]);
