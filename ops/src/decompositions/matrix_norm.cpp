@@ -26,9 +26,9 @@ Tensor norms_of_matrices(const Tensor& a, const detail::MatrixOrder& ord) {
     fail<ValueError>("ord is ", *ord.number, "; use 1, 2, infinity or their negatives, or the ",
                      "Frobenius or nuclear norm");
   }
-  const Tensor sizes =
-      size == 2 ? singular_values()
-                : sum(abs(to_compute_dtype(a, float_if_integral(a.dtype()))), size == 1 ? -2 : -1);
+  const Tensor sizes = size == 2 ? singular_values()
+                                 : norm(to_compute_dtype(a, float_if_integral(a.dtype())),
+                                        size == 1 ? -2 : -1, {.ord = 1});
   if (*ord.number > 0) return sizes.size(-1) > 0 ? max(sizes, -1) : sum(sizes, -1);
   if (sizes.size(-1) > 0) return min(sizes, -1);
   fail<ShapeError>("a has shape ", a.shape(), "; ord ", *ord.number,

@@ -33,9 +33,11 @@ class Scan {
                  [&](int64_t first, int64_t last) { rows(first, last); });
       return;
     }
-    const int64_t chunks = ceil_div(inner, kRunningSums);
+    // Complex products are slow enough for threads to share narrower runs.
+    constexpr int64_t kWork = std::is_arithmetic_v<T> ? 1 : 4;
+    const int64_t chunks = ceil_div(inner, kRunningSums / kWork);
     const int64_t width = ceil_div(inner, chunks);
-    split_work(outer * chunks, 0.4 * static_cast<double>(length * width),
+    split_work(outer * chunks, 0.4 * static_cast<double>(kWork * length * width),
                [&](int64_t item, int64_t last) {
                  for (; item < last; ++item) {
                    const int64_t column = item % chunks * width;
@@ -52,7 +54,15 @@ class Scan {
   /// Only this leaves a first element of -0 as it is.
   static constexpr auto kNothing = static_cast<Sum>(kMultiplies ? 1 : -0.0);
 
-  static Sum include(Sum& sum, T term) { return kMultiplies ? sum *= term : sum += term; }
+  static Sum include(Sum& sum, T term) {
+    if constexpr (std::is_arithmetic_v<T>) {
+      return kMultiplies ? sum *= term : sum += term;
+    } else {
+      // These products are finite, and `*=` would test each for a NaN.
+      const double a = sum.real(), b = sum.imag(), c = term.real(), d = term.imag();
+      return sum = {a * c - b * d, a * d + b * c};
+    }
+  }
 
   /// Each addition waits for the one before, so several slices are taken side by side.
   void rows(int64_t first, int64_t last) const {
