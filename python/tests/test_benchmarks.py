@@ -85,8 +85,8 @@ def test_each_idiom_of_pytorch_computes_what_we_do():
         for (call, dtype, [ours]), (_, _, theirs) in pairs
         if not all(agree(ours, trial, dtype) and not trial.error for trial in theirs)
     }
-    # PyTorch has no derivative of the first two, and the last takes no real numbers.
-    assert differing == {"bincount", "floor_divide", "imag"}
+    # PyTorch has no derivative of the first four, and the last takes no real numbers.
+    assert differing == {"bincount", "floor_divide", "unique", "unique_all", "imag"}
 
 
 def test_a_side_answers_from_its_own_process_and_reports_errors():

@@ -11,6 +11,8 @@ from .timings import Timing, Timings
 
 MEAN_TARGET = 1.6
 LOWEST_TARGET = 0.9
+# This family is reported by itself, and left out of the other tables.
+WITHOUT_TARGET = "decompositions"
 
 
 def ratio_cell(ratio: float) -> str:
@@ -79,7 +81,9 @@ def faults(rows: Sequence[Timing]) -> str:
 
 def sections(timings: Timings, worst: int) -> dict[str, str]:
     """By title; the text is empty where nothing was measured."""
-    rows = [row for row in timings.rows if not row.fault]
+    timed = [row for row in timings.rows if not row.fault]
+    rows = [row for row in timed if row.family != WITHOUT_TARGET]
+    apart = [row for row in timed if row.family == WITHOUT_TARGET]
     kinds = {"all": rows} if rows else {}
     for by in (lambda r: on(r.threads), lambda r: r.size, lambda r: r.passes, lambda r: r.dtype):
         if len(groups := grouped(rows, by)) > 1:
@@ -90,5 +94,6 @@ def sections(timings: Timings, worst: int) -> dict[str, str]:
         "Ops by family": distribution(
             "family", dict(sorted(grouped(rows, lambda r: r.family).items()))
         ),
+        "Decompositions": distribution("op", grouped(apart, lambda r: r.op)),
         "All ops": f"{timings.hardware}\n\n{distribution('calls', kinds)}",
     }

@@ -1,5 +1,7 @@
 #include "grad_ops/src/arrays/kernels/cumprod_grad.h"
 
+#include <cmath>
+#include <complex>
 #include <optional>
 
 #include "ops/src/arrays/kernels/cumprod.h"
@@ -67,7 +69,9 @@ class ProductExpansion {
         running_(static_cast<size_t>(terms_)) {}
 
   void run_row(T* out, int64_t start) {
-    const auto is_finite = [](T x) { return x - x == T(); };
+    const auto is_finite = [](T x) {
+      return std::isfinite(std::real(x)) && std::isfinite(std::imag(x));
+    };
     factors_are_strong_ =
         which_.strong == Strong::Both &&
         std::all_of(operands_[0] + start, operands_[0] + start + length_, is_finite);
