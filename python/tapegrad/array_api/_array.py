@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import operator
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -99,14 +98,12 @@ def floor_divide(a: Any, b: Any) -> Tensor:
         return quotient
     with tg.no_grad():
         plain = tg.floor(tg.divide(a, b))
-        has_infinity = tg.logical_or(tg.isinf(plain), tg.equal(abs(b), math.inf))
+        has_infinity = tg.isinf(plain) | tg.isinf(tg.add(tg.zeros_like(plain), b))
     return tg.where(has_infinity, plain, quotient)
 
 
 def _is_operand(value: Any) -> bool:
-    return isinstance(value, (Array, int, float, complex, list, tuple)) or hasattr(
-        value, "__array__"
-    )
+    return isinstance(value, (int, float, complex, list, tuple)) or hasattr(value, "__array__")
 
 
 def _operators(op: Callable[[Any, Any], Tensor]) -> tuple[_Operator, _Operator]:

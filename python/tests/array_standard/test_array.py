@@ -109,6 +109,7 @@ def test_a_range_between_arrays_has_its_dtypes_digits():
 def test_what_the_standard_leaves_open_is_as_in_numpy():
     x, two = xp.asarray([0.1, 0.2], dtype=xp.float64), xp.asarray(2)
     assert (x - [0.1, 0.2]).tensor.tolist() == [0, 0]
+    assert (x // [0.1, 1e300]).tensor.tolist() == [1, 0]
     assert 0.2 in x[None, :]
     assert xp.take(x, xp.asarray([[1], [0]]), axis=-1).tensor.tolist() == [[0.2], [0.1]]
     assert xp.zeros(two).shape == (2,)
