@@ -2,6 +2,9 @@
 #pragma once
 
 #include <cassert>
+#include <cstdlib>
+#include <optional>
+#include <type_traits>
 
 #include "tensor/src/core/dtypes.h"
 #include "tensor/src/core/raw.h"
@@ -16,6 +19,16 @@ decltype(auto) visit_float(DType dtype, Visit&& visit) {
   assert(dtype == DType::Float32 || dtype == DType::Float64);
   if (dtype == DType::Float32) return visit.template operator()<float>();
   return visit.template operator()<double>();
+}
+
+/// `a * b`. Unlike the standard library's, a complex one makes no call to recover infinities.
+template <class T>
+T plain_product(T a, T b) {
+  if constexpr (std::is_arithmetic_v<T>) {
+    return a * b;
+  } else {
+    return {a.real() * b.real() - a.imag() * b.imag(), a.real() * b.imag() + a.imag() * b.real()};
+  }
 }
 
 /// x itself if it is undefined or contiguous, else a contiguous copy.
@@ -33,13 +46,15 @@ inline Tensor reshaped_alias(const Tensor& x, const Shape& shape) {
   return alias(x, {shape, contiguous_strides(shape), layout_of(x).offset});
 }
 
-/// x with two axes swapped, made contiguous.
-inline Tensor contiguous_swapaxes(const Tensor& x, int64_t a, int64_t b) {
-  if (a == b) return as_contiguous(x);
+/// x with two axes swapped, made contiguous and perhaps of another dtype.
+inline Tensor contiguous_swapaxes(const Tensor& x, int64_t a, int64_t b,
+                                  std::optional<DType> dtype = {}) {
+  const DType wanted = dtype.value_or(x.dtype());
+  if (a == b || std::abs(a - b) == x.ndim()) return as_contiguous(x, wanted);
   Layout layout = layout_of(x);
   std::swap(layout.shape[a], layout.shape[b]);
   std::swap(layout.strides[a], layout.strides[b]);
-  return copy_of(alias(x, std::move(layout)));
+  return copy_of(alias(x, std::move(layout)), wanted);
 }
 
 }  // namespace tapegrad::kernels

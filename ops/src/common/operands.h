@@ -10,6 +10,13 @@ namespace tapegrad {
 /// An argument that may be left undefined, such as a bias.
 inline Argument if_defined(const Tensor& x) { return x.defined() ? Argument(x) : Argument(); }
 
+/// The integers [first, last).
+inline Shape counting(int64_t first, int64_t last) {
+  Shape numbers;
+  for (; first < last; ++first) numbers.push_back(first);
+  return numbers;
+}
+
 /// The promoted dtype of the tensor arguments.
 inline DType promoted_dtype(Arguments arguments) {
   DType dtype = DType::Bool;

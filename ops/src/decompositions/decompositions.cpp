@@ -19,12 +19,6 @@ void check_matrices_are_finite(const Tensor& a) {
                    "; it needs finite numbers");
 }
 
-void check_has_square_matrices(const Tensor& a) {
-  if (a.ndim() < 2 || a.size(-1) != a.size(-2)) {
-    fail<ShapeError>("a has shape ", a.shape(), "; it needs square matrices, [..., n, n]");
-  }
-}
-
 /// The results that are wanted of a Float64 or Complex128 `a`, with their elements not yet set.
 Factors allocate_factors(Decomposition decomposition, const Tensor& a, Vectors vectors) {
   using enum Decomposition;
@@ -49,7 +43,7 @@ Tensor rounded_like(const Tensor& a, const Tensor& factor) {
 }
 
 Factors decompose_hermitian(const Tensor& a, const EighOptions& options, Vectors vectors) {
-  check_has_square_matrices(a);
+  check_square(a);
   if (!options.upper) return decompose(Decomposition::Eigh, tril(a), vectors);
   const Tensor triangle = triu(a);
   // Before the transpose, so that an error names the right place.
@@ -141,14 +135,14 @@ Tensor eigvalsh(const Tensor& a, const EighOptions& options) {
 
 EigResult eig(const Tensor& a) {
   const OpScope scope("eig", {a});
-  check_has_square_matrices(a);
+  check_square(a);
   const Factors found = decompose(Decomposition::Eig, a, Vectors::Thin);
   return {found.values, found.left};
 }
 
 Tensor eigvals(const Tensor& a) {
   const OpScope scope("eigvals", {a});
-  check_has_square_matrices(a);
+  check_square(a);
   return decompose(Decomposition::Eig, a, Vectors::None).values;
 }
 

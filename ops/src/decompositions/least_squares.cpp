@@ -104,12 +104,7 @@ LstsqResult lstsq(const Tensor& a, const Tensor& b, const LstsqOptions& options)
   // As in NumPy, whatever the dtype: Float32's would drop good columns of a tall matrix.
   const double epsilon = epsilon_of(DType::Float64);
   const Tensor rcond = checked_cutoff("rcond", options.rcond, a, epsilon);
-  const int64_t m = a.size(-2), n = a.size(-1);
-  if (b.ndim() == 0 || b.size(b.ndim() == 1 ? 0 : -2) != m ||
-      !try_broadcast_shapes(batch_of(a), batch_of(b))) {
-    fail<ShapeError>("got shapes ", a.shape(), " and ", b.shape(), "; b needs [", m, "] or [..., ",
-                     m, ", k], with leading axes that broadcast with a's");
-  }
+  check_sides(a, b);
   const auto [x, exponents] = matrices_in_range(a);
   const auto [sides, side_exponents] = matrices_in_range(b.ndim() == 1 ? unsqueeze(b, 1) : b, -2);
   const Factors svd = decompose(Decomposition::Svd, x, Vectors::Thin);
@@ -126,7 +121,7 @@ LstsqResult lstsq(const Tensor& a, const Tensor& b, const LstsqOptions& options)
 
   // An empty slice of the solution is tracked like any other result.
   Tensor residuals = real(flatten(solution)[Slice(0, 0)]).clone();
-  if (m > n && all(of.kept).item<bool>()) {
+  if (a.size(-2) > a.size(-1) && all(of.kept).item<bool>()) {
     const Tensor misses = times_power_of_two(sides - matmul(x, solution), side_exponents);
     residuals = sum(real(misses * conj(misses)), -2);
   }

@@ -9,16 +9,6 @@
 #include "ops/src/linalg/vectors.h"
 
 namespace tapegrad {
-namespace {
-
-/// The integers [first, last).
-Shape counting(int64_t first, int64_t last) {
-  Shape numbers;
-  for (; first < last; ++first) numbers.push_back(first);
-  return numbers;
-}
-
-}  // namespace
 
 Tensor einsum(std::string_view subscripts, const std::vector<Tensor>& operands) {
   const OpScope scope("einsum", operands);

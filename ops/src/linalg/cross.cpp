@@ -4,6 +4,7 @@
 #include <complex>
 #include <type_traits>
 
+#include "ops/src/common/float_arrays.h"
 #include "ops/src/common/operands.h"
 #include "ops/src/linalg/nodes.h"
 #include "ops/src/linalg/vectors.h"
@@ -13,17 +14,7 @@
 namespace tapegrad {
 namespace {
 
-/// `a b - c d`. Unlike the library's, a complex product here makes no calls.
-template <class T>
-T difference_of_products(T a, T b, T c, T d) {
-  if constexpr (!std::is_arithmetic_v<T>) {
-    return {
-        (a.real() * b.real() - a.imag() * b.imag()) - (c.real() * d.real() - c.imag() * d.imag()),
-        (a.real() * b.imag() + a.imag() * b.real()) - (c.real() * d.imag() + c.imag() * d.real())};
-  } else {
-    return a * b - c * d;
-  }
-}
+using kernels::plain_product;
 
 /// All three hold T, and their vectors lie along `axis`, which is negative.
 template <class T>
@@ -39,9 +30,9 @@ void cross_vectors(const Tensor& out, const Tensor& a, const Tensor& b, int64_t 
         const T* u = tile.row<T>(1, row) + i * tile.step[1];
         const T* v = tile.row<T>(2, row) + i * tile.step[2];
         const T u0 = u[0], u1 = u[p], u2 = u[2 * p], v0 = v[0], v1 = v[q], v2 = v[2 * q];
-        to[0] = difference_of_products(u1, v2, u2, v1);
-        to[o] = difference_of_products(u2, v0, u0, v2);
-        to[2 * o] = difference_of_products(u0, v1, u1, v0);
+        to[0] = plain_product(u1, v2) - plain_product(u2, v1);
+        to[o] = plain_product(u2, v0) - plain_product(u0, v2);
+        to[2 * o] = plain_product(u0, v1) - plain_product(u1, v0);
       }
     }
   });
@@ -61,11 +52,9 @@ auto cross_kernel_for(DType dtype) {
 /// x with `rank` axes, and its vectors still along `axis`, which is not negative.
 Tensor with_vectors_aligned(const Tensor& x, int64_t axis, int64_t rank) {
   if (x.ndim() == rank) return x;
-  Shape order;
-  for (int64_t other = 0; other < rank; ++other) order.push_back(other);
   const int64_t moved = rank - x.ndim() + axis;
   return transpose(reshape(x, filled_shape(rank - x.ndim(), 1) + x.shape()),
-                   with_axis_inserted(with_axis_removed(order, moved), axis, moved));
+                   with_axis_inserted(with_axis_removed(counting(0, rank), moved), axis, moved));
 }
 
 }  // namespace

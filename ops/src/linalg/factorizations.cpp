@@ -10,24 +10,13 @@
 namespace tapegrad {
 namespace {
 
-void check_square(const Tensor& a) {
-  if (a.ndim() < 2 || a.size(-1) != a.size(-2)) {
-    fail<ShapeError>("a has shape ", a.shape(), "; it needs square matrices, [..., n, n]");
-  }
-}
-
-bool is_system(const Tensor& a, const Tensor& b) {
-  return a.ndim() >= 2 && a.size(-1) == a.size(-2) && b.ndim() > 0 &&
-         b.size(b.ndim() == 1 ? 0 : -2) == a.size(-1) &&
+bool takes_sides(const Tensor& a, const Tensor& b) {
+  return b.ndim() > 0 && b.size(b.ndim() == 1 ? 0 : -2) == a.size(-2) &&
          (b.ndim() <= 2 || try_broadcast_shapes(batch_of(a), batch_of(b)));
 }
 
-void check_system(const Tensor& a, const Tensor& b) {
-  check_square(a);
-  if (!is_system(a, b)) {
-    fail<ShapeError>("got shapes ", a.shape(), " and ", b.shape(), "; b needs [", a.size(-1),
-                     "] or [..., ", a.size(-1), ", k], with leading axes that broadcast with a's");
-  }
+bool is_system(const Tensor& a, const Tensor& b) {
+  return a.ndim() >= 2 && a.size(-1) == a.size(-2) && takes_sides(a, b);
 }
 
 /// Calls `solve_for` with b as matrices.
@@ -59,6 +48,19 @@ Tensor checked_solution(const Tensor& a, kernels::LuFactors& lu, const Tensor& b
 
 }  // namespace
 
+void check_square(const Tensor& a) {
+  if (a.ndim() < 2 || a.size(-1) != a.size(-2)) {
+    fail<ShapeError>("a has shape ", a.shape(), "; it needs square matrices, [..., n, n]");
+  }
+}
+
+void check_sides(const Tensor& a, const Tensor& b) {
+  if (!takes_sides(a, b)) {
+    fail<ShapeError>("got shapes ", a.shape(), " and ", b.shape(), "; b needs [", a.size(-2),
+                     "] or [..., ", a.size(-2), ", k], with leading axes that broadcast with a's");
+  }
+}
+
 Tensor solve_matrices(const Tensor& a, kernels::LuFactors lu, const Tensor& b,
                       kernels::SolveForm form) {
   const OpScope scope("solve", {a, b});
@@ -73,13 +75,15 @@ Tensor solve_matrices(const Tensor& a, kernels::LuFactors lu, const Tensor& b,
 
 Tensor solve(const Tensor& a, const Tensor& b) {
   const OpScope scope("solve", {a, b});
-  check_system(a, b);
+  check_square(a);
+  check_sides(a, b);
   return with_columns(b, [&](const Tensor& columns) { return solve_matrices(a, {}, columns, {}); });
 }
 
 Tensor solve_triangular(const Tensor& a, const Tensor& b, const SolveTriangularOptions& options) {
   const OpScope scope("solve_triangular", {a, b});
-  check_system(a, b);
+  check_square(a);
+  check_sides(a, b);
   const kernels::SolveForm form{.adjoint = options.adjoint,
                                 .triangle = {{!options.lower, options.unit_diagonal}}};
   return with_columns(b,

@@ -10,6 +10,10 @@
 
 namespace tapegrad {
 
+/// Each throws ShapeError: unless `a` has square matrices; unless b suits `a x = b`.
+void check_square(const Tensor& a);
+void check_sides(const Tensor& a, const Tensor& b);
+
 struct SavedLu {
   /// The factors are enough for a gradient, but that gradient depends on `a`.
   SavedTensor a, triangles, pivots;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "autograd/src/views/view.h"
+#include "ops/src/common/operands.h"
 #include "tensor/src/diagnostics/fail.h"
 #include "tensor/src/diagnostics/op_scope.h"
 #include "tensor/src/threads/parallel.h"
@@ -26,12 +27,6 @@ Shape with_size_inferred(const Tensor& x, Shape shape) {
                      given, "; the sizes must have the same product");
   }
   return shape;
-}
-
-Shape all_axes(const Tensor& x) {
-  Shape axes;
-  for (int64_t axis = 0; axis < x.ndim(); ++axis) axes.push_back(axis);
-  return axes;
 }
 
 /// Axes that `order` leaves out stay at their first element.
@@ -92,7 +87,7 @@ Tensor unsqueeze(const Tensor& x, const Axes& axes) {
 
 Tensor transpose(const Tensor& x) {
   const OpScope scope("transpose", {x});
-  Shape order = all_axes(x);
+  Shape order = counting(0, x.ndim());
   std::reverse(order.begin(), order.end());
   return pick_axes(x, order);
 }
@@ -109,21 +104,21 @@ Tensor transpose(const Tensor& x, const Shape& permutation) {
 
 Tensor swapaxes(const Tensor& x, int64_t a, int64_t b) {
   const OpScope scope("swapaxes", {x});
-  Shape order = all_axes(x);
+  Shape order = counting(0, x.ndim());
   std::swap(order[checked_axis(a, x.shape())], order[checked_axis(b, x.shape())]);
   return pick_axes(x, order);
 }
 
 Tensor moveaxis(const Tensor& x, const Axes& source, const Axes& destination) {
   const OpScope scope("moveaxis", {x});
-  const Shape from = source.is_all() ? all_axes(x) : source.list();
-  const Shape to = destination.is_all() ? all_axes(x) : destination.list();
+  const Shape from = source.is_all() ? counting(0, x.ndim()) : source.list();
+  const Shape to = destination.is_all() ? counting(0, x.ndim()) : destination.list();
   if (from.ndim() != to.ndim()) {
     fail<ShapeError>("source is ", from, " and destination ", to, "; give as many of each");
   }
   const AxisSet moved(from, x.shape());
   const AxisSet taken(to, x.shape());
-  Shape order = all_axes(x);
+  Shape order = counting(0, x.ndim());
   for (int64_t i = 0; i < from.ndim(); ++i) order[to[i]] = checked_axis(from[i], x.shape());
   for (int64_t axis = 0, next = 0; axis < x.ndim(); ++axis) {
     if (taken.contains(axis)) continue;
@@ -260,7 +255,7 @@ std::vector<Tensor> chunk(const Tensor& x, int64_t chunks, int64_t axis) {
 std::vector<Tensor> unbind(const Tensor& x, int64_t axis) {
   const OpScope scope("unbind", {x});
   axis = checked_axis(axis, x.shape());
-  const Shape others = with_axis_removed(all_axes(x), axis);
+  const Shape others = with_axis_removed(counting(0, x.ndim()), axis);
   std::vector<Tensor> slices;
   for (int64_t i = 0; i < x.size(axis); ++i) {
     slices.push_back(make_view(

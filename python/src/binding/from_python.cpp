@@ -42,22 +42,6 @@ bool is_python_number(nb::handle object) {
 
 bool is_number(nb::handle object) { return is_python_number(object) || is_numpy_scalar(object); }
 
-bool is_iterable(nb::handle object) {
-  if (const Tensor* x = tensor_in(object)) return x->ndim() > 0;
-  if (PyIndex_Check(object.ptr()) != 0 && !PyLong_Check(object.ptr())) {
-    // Any library's 0-d array stands for one number.
-    const nb::object rank = nb::getattr(object, "ndim", nb::none());
-    if (rank.equal(nb::int_(0))) return false;
-  }
-  return PySequence_Check(object.ptr()) != 0 || PyIter_Check(object.ptr()) != 0;
-}
-
-MaybeDType inexact_dtype(nb::handle object) {
-  const Tensor* x = tensor_in(object);
-  if (x != nullptr && (is_floating(x->dtype()) || is_complex(x->dtype()))) return x->dtype();
-  return std::nullopt;
-}
-
 /// Whether this is a tensor or a NumPy array of 64-bit floats.
 bool holds_doubles(nb::handle object) {
   if (const Tensor* x = tensor_in(object)) {
@@ -124,6 +108,22 @@ nb::tuple read_entries(Argument argument) {
 }
 
 }  // namespace
+
+bool is_iterable(nb::handle object) {
+  if (const Tensor* x = tensor_in(object)) return x->ndim() > 0;
+  if (PyIndex_Check(object.ptr()) != 0 && !PyLong_Check(object.ptr())) {
+    // Any library's 0-d array stands for one number.
+    const nb::object rank = nb::getattr(object, "ndim", nb::none());
+    if (rank.equal(nb::int_(0))) return false;
+  }
+  return PySequence_Check(object.ptr()) != 0 || PyIter_Check(object.ptr()) != 0;
+}
+
+MaybeDType inexact_dtype(nb::handle object) {
+  const Tensor* x = tensor_in(object);
+  if (x != nullptr && (is_floating(x->dtype()) || is_complex(x->dtype()))) return x->dtype();
+  return std::nullopt;
+}
 
 std::string Argument::label() const {
   // `_name` does the work of a function `name` that is written in Python.

@@ -27,6 +27,12 @@ inline constexpr const char* kTakes = "object";
 /// The tensor inside a Python object, or null if that is no Tensor.
 const Tensor* tensor_in(nb::handle object);
 
+/// Whether it stands for several values rather than one.
+bool is_iterable(nb::handle object);
+
+/// The dtype of a floating or complex tensor; nothing for any other object.
+std::optional<DType> inexact_dtype(nb::handle object);
+
 /// Whether x's gradient would be lost if its values were taken out now.
 inline bool is_recorded(const Tensor& x) { return is_grad_enabled() && x.requires_grad(); }
 

@@ -52,10 +52,6 @@ nb::object to_python(const TensorMap& tensors) {
   return dictionary;
 }
 
-nb::object to_python(const TensorPair& pair) {
-  return package_attribute("_results", pair.type)(to_python(pair.first), to_python(pair.second));
-}
-
 nb::object to_python(const TensorTuple& tuple) {
   return package_attribute("_results", tuple.type)(*to_python(tuple.fields));
 }

@@ -17,13 +17,6 @@ template <class T>
 inline constexpr const char* kGives = "None";
 
 /// Becomes the named tuple `type` of _results.py. An undefined tensor becomes None.
-struct TensorPair {
-  const char* type;
-  Tensor first;
-  Tensor second;
-};
-
-/// The same with any number of fields.
 struct TensorTuple {
   const char* type;
   std::vector<Tensor> fields;
@@ -39,7 +32,6 @@ nb::object to_python(const Shape& shape);
 nb::object to_python(Tensor x);
 nb::object to_python(const std::vector<Tensor>& tensors);
 nb::object to_python(const TensorMap& tensors);
-nb::object to_python(const TensorPair& pair);
 nb::object to_python(const TensorTuple& tuple);
 nb::object to_python(const nn::LoadResult& result);
 

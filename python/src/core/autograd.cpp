@@ -150,10 +150,10 @@ void bind_autograd_functions(const Binder& bind) {
       });
   bind.function("row_grad(x) -> RowGrad | None",
                 "A copy of x's stored gradient if that is still held as rows.",
-                [](Self x) -> std::optional<TensorPair> {
+                [](Self x) -> std::optional<TensorTuple> {
                   const auto rows = row_grad(x);
                   if (!rows) return std::nullopt;
-                  return TensorPair{"RowGrad", rows->rows, rows->values};
+                  return TensorTuple{"RowGrad", {rows->rows, rows->values}};
                 });
   bind.function("set_row_grad(x, rows, values)",
                 "Replaces x's stored gradient by a copy of these rows. Repeats are summed.",

@@ -51,10 +51,10 @@ Tensor call_hvp(Argument f, In x, In v, bool create_graph) {
   return without_gil([&] { return hvp(function, x, v, {create_graph}); });
 }
 
-TensorPair call_jacobian_pattern(Argument f, In x) {
+TensorTuple call_jacobian_pattern(Argument f, In x) {
   const TensorFunction function = function_of_tensor(f);
   const SparsityPattern pattern = without_gil([&] { return jacobian_pattern(function, x); });
-  return {"SparsityPattern", pattern.rows, pattern.columns};
+  return {"SparsityPattern", {pattern.rows, pattern.columns}};
 }
 
 template <SparseDerivative (*Sparse)(const TensorFunction&, const Tensor&, const SparseOptions&)>

@@ -31,7 +31,7 @@ void bind_decompositions(const Binder& bind) {
   bind.op("qr(a, mode='reduced') -> QrResult", "Orthonormal columns Q, and the triangular R.",
           [](In a, QrMode mode) {
             const auto [q, r] = qr(a, {mode});
-            return TensorPair{"QrResult", q, r};
+            return TensorTuple{"QrResult", {q, r}};
           });
   bind.op("svd(a, full_matrices=True) -> SvdResult", "U, S and Vh, with a = U diag(S) Vh.",
           [](In a, bool full_matrices) {
@@ -43,14 +43,14 @@ void bind_decompositions(const Binder& bind) {
           "Eigenvalues and eigenvectors of the Hermitian matrix that has a's triangle.",
           [](In a, bool upper) {
             const auto [values, vectors] = eigh(a, {upper});
-            return TensorPair{"EigResult", values, vectors};
+            return TensorTuple{"EigResult", {values, vectors}};
           });
   bind.op("eigvalsh(a, upper=False)", "The eigenvalues of eigh, in ascending order.",
           [](In a, bool upper) { return eigvalsh(a, {upper}); });
   bind.op("eig(a) -> EigResult", "Complex eigenvalues and eigenvectors of any square matrix.",
           [](In a) {
             const auto [values, vectors] = eig(a);
-            return TensorPair{"EigResult", values, vectors};
+            return TensorTuple{"EigResult", {values, vectors}};
           });
   bind.op("eigvals(a)", "The eigenvalues of eig, in ascending order of their real parts.", eigvals);
   bind.op("pinv(a, rtol=None)", "The pseudo-inverse of each matrix.",

@@ -127,17 +127,17 @@ void bind_graph_gradients(const Binder& bind) {
       "send_ue_recv_grad(x, e, graph, out_grad, message='add', reduce='add') -> SendGrads", doc,
       [](In x, In e, const Graph& graph, In out_grad, Message message, Reduce reduce) {
         const SendGrads grads = send_ue_recv_grad(x, e, graph, out_grad, {message, reduce});
-        return TensorPair{"SendGrads", grads.x_grad, grads.e_grad};
+        return TensorTuple{"SendGrads", {grads.x_grad, grads.e_grad}};
       });
   bind.function("send_uv_grad(x, y, graph, out_grad, message='add') -> EdgeGrads", doc,
                 [](In x, In y, const Graph& graph, In out_grad, Message message) {
                   const EdgeGrads grads = send_uv_grad(x, y, graph, out_grad, {message});
-                  return TensorPair{"EdgeGrads", grads.x_grad, grads.y_grad};
+                  return TensorTuple{"EdgeGrads", {grads.x_grad, grads.y_grad}};
                 });
   bind.function("edge_dot_grad(x, y, graph, out_grad) -> EdgeGrads", doc,
                 [](In x, In y, const Graph& graph, In out_grad) {
                   const EdgeGrads grads = edge_dot_grad(x, y, graph, out_grad);
-                  return TensorPair{"EdgeGrads", grads.x_grad, grads.y_grad};
+                  return TensorTuple{"EdgeGrads", {grads.x_grad, grads.y_grad}};
                 });
   bind.function(
       "embedding_bag_grad(index, table, out_grad, reduce='mean', offsets=None, weights=None, "
@@ -148,7 +148,7 @@ void bind_graph_gradients(const Binder& bind) {
         const BagGrads grads =
             embedding_bag_grad(index, table, out_grad,
                                {reduce, or_undefined(offsets), or_undefined(weights), padding_idx});
-        return TensorPair{"BagGrads", grads.table_grad, grads.weights_grad};
+        return TensorTuple{"BagGrads", {grads.table_grad, grads.weights_grad}};
       });
 }
 

@@ -16,11 +16,13 @@ TakeMode read(Argument argument, As<TakeMode>) {
 
 namespace {
 
-TensorPair pair(const WriteGrads& grads) { return {"WriteGrads", grads.x_grad, grads.values_grad}; }
+TensorTuple pair(const WriteGrads& grads) {
+  return {"WriteGrads", {grads.x_grad, grads.values_grad}};
+}
 
 /// For a backward kernel that has no options.
 template <auto Kernel, class... Parameters>
-TensorPair paired(Parameters... arguments) {
+TensorTuple paired(Parameters... arguments) {
   return pair(Kernel(arguments...));
 }
 

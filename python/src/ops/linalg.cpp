@@ -12,10 +12,7 @@ struct SummedAxes {
 };
 
 SummedAxes read(Argument argument, As<SummedAxes>) {
-  const Tensor* given = tensor_in(argument.value);
-  if (given != nullptr ? given->ndim() == 0 : PySequence_Check(argument.value.ptr()) == 0) {
-    return {read(argument, As<int64_t>())};
-  }
+  if (!is_iterable(argument.value)) return {read(argument, As<int64_t>())};
   SummedAxes axes;
   for (const nb::handle item : read_items(argument, "a count, or a pair of lists of axes")) {
     axes.pair.push_back(read(argument.item(item), As<Shape>()));
@@ -64,7 +61,7 @@ void bind_linalg(const Binder& bind) {
   bind.op("cholesky(a)", "The lower triangular factor of a positive definite matrix.", cholesky);
   bind.op("slogdet(a) -> SignAndLogDet", "The determinant, as sign * exp(logabsdet).", [](In a) {
     const SignAndLogDet result = slogdet(a);
-    return TensorPair{"SignAndLogDet", result.sign, result.logabsdet};
+    return TensorTuple{"SignAndLogDet", {result.sign, result.logabsdet}};
   });
 }
 

@@ -26,11 +26,8 @@ inline constexpr const char* kTakes<Compared<T>> = "TensorLike";
 
 template <class T>
 Compared<T> read(Argument argument, As<Compared<T>>) {
-  const auto is_floating_tensor = [](nb::handle each) {
-    const Tensor* x = tensor_in(each);
-    return x != nullptr && (is_floating(x->dtype()) || is_complex(x->dtype()));
-  };
-  argument.call.reads_doubles = std::ranges::none_of(argument.call.arguments, is_floating_tensor);
+  const auto is_inexact = [](nb::handle each) { return inexact_dtype(each).has_value(); };
+  argument.call.reads_doubles = std::ranges::none_of(argument.call.arguments, is_inexact);
   return {read(argument, As<T>())};
 }
 
@@ -69,7 +66,7 @@ void bind_sorting(const Binder& bind) {
           "The k largest elements along an axis, the largest first, and where they were.",
           [](In x, int64_t k, int64_t axis, bool largest) {
             const TopkResult top = topk(x, k, axis, {largest});
-            return TensorPair{"TopkResult", top.values, top.indices};
+            return TensorTuple{"TopkResult", {top.values, top.indices}};
           });
   bind.op("searchsorted(sorted, values, side='left', sorter=None)",
           "The position at which each value would go into a 1-D, ascending tensor.",

@@ -4,7 +4,6 @@
 #include <complex>
 #include <optional>
 
-#include "ops/src/arrays/kernels/cumprod.h"
 #include "ops/src/arrays/kernels/unbounded.h"
 #include "ops/src/common/float_arrays.h"
 #include "tensor/src/memory/allocator.h"
@@ -160,7 +159,7 @@ Tensor derivative_of_products(const std::vector<Tensor>& operands, const Product
   const DType dtype =
       is_ordinary ? compute_dtype(x.dtype()) : promote_types(x.dtype(), DType::Float64);
   std::vector<Tensor> rows = operands;
-  for (Tensor& operand : rows) operand = swapped_with_last(operand, which.axis, dtype);
+  for (Tensor& operand : rows) operand = contiguous_swapaxes(operand, which.axis, -1, dtype);
   const Tensor out = allocate(rows[0].shape(), dtype);
   if (!is_ordinary) {
     (is_complex(dtype) ? expand_products<Complex> : expand_products<double>)(out, rows, which);
@@ -170,7 +169,7 @@ Tensor derivative_of_products(const std::vector<Tensor>& operands, const Product
                          : gradient_of_products<T>)(out, rows[0], rows[1]);
     });
   }
-  return swapped_with_last(out, which.axis, x.dtype());
+  return contiguous_swapaxes(out, which.axis, -1, x.dtype());
 }
 
 }  // namespace tapegrad::kernels

@@ -45,25 +45,17 @@ bool products_stay_in_range(const Tensor& x, int64_t axis) {
 
 }  // namespace
 
-Tensor swapped_with_last(const Tensor& x, int64_t axis, DType dtype) {
-  if (axis == -1 || axis == x.ndim() - 1) return as_contiguous(x, dtype);
-  Layout layout = layout_of(x);
-  std::swap(layout.shape[axis], layout.shape[-1]);
-  std::swap(layout.strides[axis], layout.strides[-1]);
-  return copy_of(alias(x, std::move(layout)), dtype);
-}
-
 Tensor running_product(const Tensor& x, int64_t axis) {
   const DType dtype = x.dtype();
   if (!is_differentiable(dtype) || x.numel() == 0 || products_stay_in_range(x, axis)) {
     return plain_running_product(x, axis);
   }
-  const Tensor rows = swapped_with_last(x, axis, compute_dtype(dtype));
+  const Tensor rows = contiguous_swapaxes(x, axis, -1, compute_dtype(dtype));
   const Tensor out = allocate(rows.shape(), rows.dtype());
   visit_float(real_dtype(rows.dtype()), [&]<class T>() {
     (is_complex(dtype) ? multiply_along_rows<std::complex<T>> : multiply_along_rows<T>)(out, rows);
   });
-  return swapped_with_last(out, axis, dtype);
+  return contiguous_swapaxes(out, axis, -1, dtype);
 }
 
 }  // namespace tapegrad::kernels

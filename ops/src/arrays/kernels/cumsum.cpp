@@ -4,6 +4,7 @@
 #include <type_traits>
 
 #include "ops/src/common/bands.h"
+#include "ops/src/common/float_arrays.h"
 #include "tensor/src/core/dtypes.h"
 #include "tensor/src/core/raw.h"
 #include "tensor/src/loops/copy.h"
@@ -55,13 +56,7 @@ class Scan {
   static constexpr auto kNothing = static_cast<Sum>(kMultiplies ? 1 : -0.0);
 
   static Sum include(Sum& sum, T term) {
-    if constexpr (std::is_arithmetic_v<T>) {
-      return kMultiplies ? sum *= term : sum += term;
-    } else {
-      // These products are finite, and `*=` would test each for a NaN.
-      const double a = sum.real(), b = sum.imag(), c = term.real(), d = term.imag();
-      return sum = {a * c - b * d, a * d + b * c};
-    }
+    return sum = kMultiplies ? plain_product<Sum>(sum, term) : sum + Sum{term};
   }
 
   /// Each addition waits for the one before, so several slices are taken side by side.

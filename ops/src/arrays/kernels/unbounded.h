@@ -8,6 +8,8 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "ops/src/common/float_arrays.h"
+
 namespace tapegrad::kernels {
 
 /// A double or a complex double with an exponent of its own, so that no product of any length
@@ -22,17 +24,17 @@ class Unbounded {
   /// The nearest T.
   [[gnu::always_inline]] T rounded() const { return shifted(value_, exponent_); }
   [[gnu::always_inline]] T rounded_product(Unbounded other) const {
-    return shifted(product_of(value_, other.value_), exponent_ + other.exponent_);
+    return shifted(plain_product(value_, other.value_), exponent_ + other.exponent_);
   }
 
   [[gnu::always_inline]] Unbounded times(T x) const {
-    const T product = product_of(value_, x);
+    const T product = plain_product(value_, x);
     if (fits(product) || (product == T() && value_ == T())) return {product, exponent_};
     return *this * Unbounded(x);
   }
 
   [[gnu::always_inline]] Unbounded times_plus(T x, T term) const {
-    if (const T sum = product_of(value_, x) + term; exponent_ == 0 && fits(sum)) return {sum, 0};
+    if (const T sum = plain_product(value_, x) + term; exponent_ == 0 && fits(sum)) return {sum, 0};
     return term == T() ? times(x) : times(x) + Unbounded(term);
   }
 
@@ -54,7 +56,7 @@ class Unbounded {
   }
 
   [[gnu::always_inline]] friend Unbounded operator*(Unbounded a, Unbounded b) {
-    return normalized(product_of(a.value_, b.value_), a.exponent_ + b.exponent_);
+    return normalized(plain_product(a.value_, b.value_), a.exponent_ + b.exponent_);
   }
 
   [[gnu::always_inline]] friend Unbounded operator+(Unbounded a, Unbounded b) {
@@ -71,12 +73,6 @@ class Unbounded {
   static constexpr double kStep = 0x1p256;
 
   Unbounded(T value, int64_t exponent) : value_(value), exponent_(exponent) {}
-
-  static double product_of(double a, double b) { return a * b; }
-  /// Unlike the standard library's, it makes no call to recover infinities.
-  static std::complex<double> product_of(std::complex<double> a, std::complex<double> b) {
-    return {a.real() * b.real() - a.imag() * b.imag(), a.real() * b.imag() + a.imag() * b.real()};
-  }
 
   static double size_of(double x) { return std::abs(x); }
   static double size_of(std::complex<double> z) {
