@@ -6,87 +6,16 @@
 #include <complex>
 #include <numeric>
 
-#include "ops/src/arrays/kernels/triangle.h"
 #include "ops/src/common/float_arrays.h"
 #include "ops/src/common/long_double.h"
-#include "ops/src/common/subnormals.h"
 #include "ops/src/linalg/kernels/elimination.h"
-#include "ops/src/linalg/kernels/matmul.h"
+#include "ops/src/linalg/kernels/precision.h"
 #include "ops/src/linalg/kernels/small_batches.h"
 #include "tensor/src/loops/magnitudes.h"
 #include "tensor/src/memory/allocator.h"
 
 namespace tapegrad::kernels {
 namespace {
-
-/// In single precision, a pivot that is this much smaller than others has too few digits left.
-constexpr double kLeastPivotShare = 0x1p-14;
-
-template <class T>
-constexpr bool kIsLongDouble = std::is_same_v<PartOf<T>, long double>;
-/// The element type of the tensors that go with factors of type T.
-template <class T>
-using StoredFor = std::conditional_t<
-    !kIsLongDouble<T>, T,
-    std::conditional_t<std::is_floating_point_v<T>, double, std::complex<double>>>;
-
-/// Calls `visit.template operator()<T>()` with the element type of `dtype`, or its `Extended`.
-template <class Visit>
-auto visit_precision(DType dtype, bool extended, const Visit& visit) {
-  if (dtype == DType::Float32) return visit.template operator()<float>();
-  if (dtype == DType::Complex64) return visit.template operator()<std::complex<float>>();
-  if (is_complex(dtype)) {
-    return extended ? visit.template operator()<std::complex<long double>>()
-                    : visit.template operator()<std::complex<double>>();
-  }
-  return extended ? visit.template operator()<long double>() : visit.template operator()<double>();
-}
-
-template <class Visit>
-auto visit_precision(const LuFactors& lu, const Visit& visit) {
-  return visit_precision(lu.triangles.dtype(), lu.is_extended(), visit);
-}
-
-template <class T>
-constexpr bool kHasSmallBatches = std::is_same_v<PartOf<T>, double>;
-
-/// Whether the matrices are better off with a lane each.
-bool is_small_batch(int64_t count, int64_t n, int64_t columns = 0) {
-  return count >= 4 && n <= kLargestAlwaysDouble && columns <= 8;
-}
-
-Shape leading_axes(const Tensor& a) { return subshape(a.shape(), 0, a.ndim() - 2); }
-
-/// The lowest of the positions that threads report.
-class FirstFailure {
- public:
-  void report(int64_t position) {
-    int64_t known = first_;
-    while (position < known && !first_.compare_exchange_weak(known, position)) {
-    }
-  }
-  std::optional<int64_t> position() const {
-    return first_ == INT64_MAX ? std::nullopt : std::optional<int64_t>(first_);
-  }
-
- private:
-  std::atomic<int64_t> first_ = INT64_MAX;
-};
-
-/// Whether a row of `wide`, which is `a` in double precision, is so far from 1 that products of its
-/// elements may leave the range.
-bool has_extreme_row(const Tensor& a, const Tensor& wide) {
-  const bool was_narrow = real_dtype(a.dtype()) != DType::Float64;
-  if (is_within(wide, {was_narrow ? 0 : 0x1p-400, 0x1p400})) return false;
-  const int64_t length = wide.size(-1) * (is_complex(wide.dtype()) ? 2 : 1);
-  for (int64_t row = 0; row < wide.numel() / wide.size(-1); ++row) {
-    const double* values = elements<double>(wide) + row * length;
-    double size = 0;
-    for (int64_t i = 0; i < length; ++i) size = std::max(size, std::abs(values[i]));
-    if (size > 0x1p400 || (size > 0 && size < 0x1p-400)) return true;
-  }
-  return false;
-}
 
 template <class T>
 bool has_safe_pivots(MatrixRows<T> factors, int64_t n) {
@@ -245,134 +174,6 @@ Factored solve_each(const LuFactors& lu, const Tensor& b, const Shape& shape, So
   return {out, {}};
 }
 
-/// Solves with one triangle of each matrix, in `dtype` or else in long double.
-Tensor substitute_each(const Tensor& a, const Tensor& b, const Shape& shape, SolveForm form,
-                       DType dtype, bool extended) {
-  const int64_t n = shape[-2];
-  const int64_t columns = shape[-1];
-  const bool is_usable = a.dtype() == dtype && (a.strides()[-1] == 1 || a.strides()[-2] == 1);
-  const Tensor matrices = is_usable && !extended ? a : as_contiguous(a, dtype);
-  Tensor out = allocate(shape, dtype);
-  copy(out, b);
-  const Shape batch = leading_axes(out);
-  visit_precision(dtype, extended, [&]<class T>() {
-    using Stored = StoredFor<T>;
-    const auto substitute = [&](Matrix<T> matrix, T* x) {
-      const Triangle<T> triangle{matrix, n, form.triangle->upper, form.triangle->unit};
-      solve_triangle<T>(form.adjoint ? triangle.adjoint() : triangle, {x, columns}, columns);
-    };
-    Stored* const solutions = elements<Stored>(out);
-    split_matrices(batch.numel(), n, columns, [&](int64_t first, int64_t last) {
-      for (int64_t at = first; at < last; ++at) {
-        const Matrix<Stored> matrix = any_matrix_at(matrices, batch, at).as<Stored>();
-        Stored* const x = solutions + at * n * columns;
-        if constexpr (kIsLongDouble<T>) {
-          const ExtendedRow<Stored> longer(x, n * columns);
-          substitute({ExtendedRow<Stored>(matrix.data, n * n).data(), n, 1}, longer.data());
-          longer.store(x);
-        } else {
-          substitute(matrix, x);
-        }
-      }
-    });
-  });
-  return out;
-}
-
-/// Substitution is stable in any precision, so only the range calls for a wider one.
-Factored solve_with_triangles(const Tensor& a, const Tensor& b, const Shape& shape, DType dtype,
-                              SolveForm form) {
-  const DType narrow = compute_dtype(dtype);
-  const DType wide = double_precision(dtype);
-  bool is_plain = true;
-  if (!form.triangle->unit) {
-    const Tensor pivots = copy_of(diagonals_of(a), narrow);
-    Magnitudes safe = moderate(narrow, 4);
-    safe.or_zero = is_complex(narrow);
-    is_plain = is_within(pivots, safe);
-    if (!is_plain || safe.or_zero) {
-      const Tensor flags = copy_of(pivots, DType::Bool);
-      const bool* first = elements<bool>(flags);
-      const int64_t zero = std::find(first, first + flags.numel(), false) - first;
-      if (zero < flags.numel()) return {{}, zero / a.size(-1)};
-    }
-  }
-  if (is_plain) {
-    Tensor quick = substitute_each(a, b, shape, form, narrow, false);
-    if (all_finite(quick)) return {std::move(quick), {}};
-  }
-  // Long double is very slow on infinities and NaNs.
-  const auto reads_finite_numbers = [&] {
-    const Tensor read = triangle_of(a, form.triangle->offset(), !form.triangle->upper);
-    return all_finite(as_contiguous(b, wide)) && all_finite(as_contiguous(read, wide));
-  };
-  const bool extended =
-      narrow == wide && (a.size(-1) <= kLargestAlwaysDouble || reads_finite_numbers());
-  return {substitute_each(a, b, shape, form, wide, extended), {}};
-}
-
-/// False if the matrix is not positive definite, or too nearly so for single precision.
-template <class T>
-bool cholesky_of_hermitian_part(MatrixRows<T> a, int64_t n, bool lifts) {
-  const PartOf<T> lift = lifts ? kLift<PartOf<StoredFor<T>>> : 1;
-  const PartOf<T> half = lift * lift / 2;
-  for_mirrored_pairs(a, n,
-                     [=](T& lower, const T& upper) { lower = (lower + conjugated(upper)) * half; });
-  for (int64_t i = 0; i < n; ++i) a[i][i] *= lift * lift;
-  const auto eliminate = [=] {
-    const FlushedSubnormals flushed(lifts);
-    return eliminate_cholesky(a, n);
-  };
-  if constexpr (std::is_same_v<PartOf<T>, float>) {
-    const Scratch<double> least(n);
-    for (int64_t i = 0; i < n; ++i) least[i] = kLeastPivotShare * std::real(a[i][i]);
-    if (!eliminate()) return false;
-    for (int64_t i = 0; i < n; ++i) {
-      if (std::norm(a[i][i]) < least[i]) return false;
-    }
-  } else if (!eliminate()) {
-    return false;
-  }
-  const PartOf<T> drop = 1 / lift;
-  for (int64_t i = 0; i < n; ++i) {
-    if (lifts) std::transform(a[i], a[i] + i + 1, a[i], [=](T x) { return x * drop; });
-    std::fill(a[i] + i + 1, a[i] + n, T{0});
-  }
-  return true;
-}
-
-/// Factors `values`, a new contiguous tensor, in place.
-Factored cholesky_each(const Tensor& values, bool extended, bool lifts) {
-  const int64_t n = values.size(-1);
-  const int64_t count = values.numel() / (n * n);
-  FirstFailure failure;
-  visit_precision(values.dtype(), extended, [&]<class T>() {
-    auto* const matrices = elements<StoredFor<T>>(values);
-    split_matrices(count, n, 0, [&](int64_t first, int64_t last) {
-      if constexpr (kHasSmallBatches<T>) {
-        if (is_small_batch(count, n)) {
-          const int64_t end = first + best_small_batch_kernels<T>().cholesky(
-                                          matrices + first * n * n, n, last - first);
-          if (end < last) failure.report(end);
-          return;
-        }
-      }
-      for (int64_t at = first; at < last; ++at) {
-        auto* const a = matrices + at * n * n;
-        if constexpr (kIsLongDouble<T>) {
-          const ExtendedRow<StoredFor<T>> longer(a, n * n);
-          if (!cholesky_of_hermitian_part<T>({longer.data(), n}, n, false))
-            return failure.report(at);
-          longer.store(a);
-        } else if (!cholesky_of_hermitian_part<T>({a, n}, n, lifts)) {
-          return failure.report(at);
-        }
-      }
-    });
-  });
-  return {values, failure.position()};
-}
-
 /// Returns the sign and the logarithm of the magnitude.
 template <class T>
 std::pair<T, double> determinant_of(const T* factors, const int32_t* pivots, int64_t n) {
@@ -437,26 +238,6 @@ Factored solve(const Tensor& a, LuFactors& lu, const Tensor& b, DType dtype, Sol
   if (!is_single() || all_finite(solution.values)) return solution;
   lu = factor_lu(a, dtype, false);
   return solve_each(lu, b, shape, form);
-}
-
-Factored cholesky(const Tensor& a, DType dtype) {
-  if (a.numel() == 0) return {allocate(a.shape(), dtype), {}};
-  // See Note [Lifting]. Tiny elements are then no reason to leave single precision.
-  const bool is_large = a.size(-1) > kLargestAlwaysDouble;
-  const auto can_lift = [](const Tensor& values) {
-    const double lift = real_dtype(values.dtype()) == DType::Float32 ? kLift<float> : kLift<double>;
-    return is_within(diagonals_of(values), {1 / (lift * lift), moderate(values.dtype(), 2).most});
-  };
-  if (is_large && real_dtype(dtype) != DType::Float64) {
-    const Tensor values = copy_of(a, compute_dtype(dtype));
-    if (const bool lifts = can_lift(values); lifts || suits_single_precision(dtype, a)) {
-      Factored single = cholesky_each(values, false, lifts);
-      if (!single.failure) return single;
-    }
-  }
-  const Tensor values = copy_of(a, double_precision(dtype));
-  const bool extended = has_extreme_row(a, values);
-  return cholesky_each(values, extended, is_large && can_lift(values));
 }
 
 Tensor det(const Tensor& a, LuFactors& lu, DType dtype, Tensor* exponents) {

@@ -67,6 +67,10 @@ struct SolveForm {
 /// empty, and is left with those that were used.
 Factored solve(const Tensor& a, LuFactors& lu, const Tensor& b, DType dtype, SolveForm form);
 
+/// `solve` for a form with a triangle. `shape` is the solution's, and is not empty.
+Factored solve_with_triangles(const Tensor& a, const Tensor& b, const Shape& shape, DType dtype,
+                              SolveForm form);
+
 /// The lower triangular factor of the Hermitian part.
 Factored cholesky(const Tensor& a, DType dtype);
 
