@@ -7,7 +7,6 @@ add_compile_options(-fsanitize=${TAPEGRAD_SANITIZE} -fno-sanitize-recover=all
                     -fno-omit-frame-pointer -g1)
 # The library's assertions are on, whatever the build type.
 add_compile_options(-UNDEBUG)
-# Instrumented kernels are slow to compile, so only AVX2 and the scalar fallback are built.
-add_compile_definitions("HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3|HWY_AVX3_DL)"
-                        HWY_BROKEN_EMU128=1)
+# Instrumented kernels are slow to compile, so x86 gets only AVX2 and the scalar fallback.
+add_compile_definitions(TAPEGRAD_X86_TARGETS=HWY_AVX2)
 target_link_options(tapegrad PUBLIC -fsanitize=${TAPEGRAD_SANITIZE})

@@ -8,17 +8,33 @@
 // host program that uses Highway. Bits may differ between sets, but within one an element's result
 // must not depend on its lane or on a tail.
 
-// With the targets below disabled, x86 keeps AVX-512, AVX2, SSE4 and the portable fallback, and Arm
-// keeps NEON. The kernels keep vectors in arrays, so they cannot be compiled for sets whose vectors
-// have no fixed size.
-#ifndef HWY_DISABLED_TARGETS
-#define HWY_DISABLED_TARGETS \
-  (HWY_SSSE3 | HWY_AVX3_DL | HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128 | HWY_RVV)
+// Only the sets named here are built, since the tests run on just these. SVE and RVV cannot join
+// them: the kernels keep vectors in arrays, which needs a fixed size.
+#ifndef TAPEGRAD_X86_TARGETS
+#define TAPEGRAD_X86_TARGETS (HWY_AVX3 | HWY_AVX2 | HWY_SSE4)
 #endif
+#define TAPEGRAD_ARM_TARGET (HWY_NEON_WITHOUT_AES != 0 ? HWY_NEON_WITHOUT_AES : HWY_NEON)
+#ifndef HWY_DISABLED_TARGETS
+#define HWY_DISABLED_TARGETS (~(TAPEGRAD_X86_TARGETS | TAPEGRAD_ARM_TARGET | HWY_SCALAR))
+#endif
+// Arm has the one set, which is the compiler's own. Without this Highway would still mark each
+// function with it, and g++ could not inline those into an implicit constructor.
+#if defined(__aarch64__) && !defined(TOOLCHAIN_MISS_SYS_AUXV_H)
+#define TOOLCHAIN_MISS_SYS_AUXV_H
+#endif
+// Makes HWY_SCALAR the portable fallback with every compiler.
+#undef HWY_BROKEN_EMU128
+#define HWY_BROKEN_EMU128 1
+
+#include <hwy/detect_targets.h>
 
 #include <cstddef>
 
 #include "tensor/src/threads/once.h"
+
+#ifndef HWY_NEON_WITHOUT_AES
+#define HWY_NEON_WITHOUT_AES 0  // Highway 1.0.3 has one NEON target.
+#endif
 
 namespace tapegrad {
 

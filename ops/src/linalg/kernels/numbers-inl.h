@@ -87,8 +87,9 @@ struct Numbers {
   }
 
   static HWY_INLINE Numbers of_real(hn::Vec<Tag> real) {
-    Numbers x{};
+    Numbers x;
     x.parts[0] = real;
+    if constexpr (kParts == 2) x.parts[1] = hn::Zero(Tag());
     return x;
   }
 
