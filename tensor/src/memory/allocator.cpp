@@ -14,6 +14,7 @@
 #include "tensor/src/diagnostics/fail.h"
 #include "tensor/src/memory/allocation_meter.h"
 #include "tensor/src/memory/large_blocks.h"
+#include "tensor/src/system/cgroup.h"
 #include "tensor/src/threads/once.h"
 #include "tensor/src/threads/per_thread.h"
 
@@ -216,7 +217,10 @@ void free_bytes(void* block, size_t bytes) noexcept {
 }
 
 size_t machine_memory() noexcept {
-  return once([] { return static_cast<size_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE)); });
+  return once([] {
+    const int64_t installed = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+    return static_cast<size_t>(std::min(installed, cgroup_limits().bytes));
+  });
 }
 
 void count_nodes(int64_t change) noexcept {

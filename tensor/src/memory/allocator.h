@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <type_traits>
 #include <vector>
 
 namespace tapegrad {
@@ -18,7 +19,7 @@ inline constexpr size_t kCacheLine = 64;
 /// `bytes` is the size that was asked for. Any thread may free.
 void free_bytes(void* block, size_t bytes) noexcept;
 
-/// The size of the machine's memory, in bytes.
+/// The size of the machine's memory in bytes, or the container's limit if that is less.
 size_t machine_memory() noexcept;
 
 /// Updates `MemoryStats::live_nodes`.
@@ -38,6 +39,7 @@ struct Pooled {
 template <class T>
 struct PoolAllocator {
   using value_type = T;
+  using propagate_on_container_move_assignment = std::true_type;
 
   PoolAllocator() = default;
   template <class Other>

@@ -10,6 +10,7 @@
 
 #include "tensor/src/diagnostics/fail.h"
 #include "tensor/src/diagnostics/log.h"
+#include "tensor/src/system/cgroup.h"
 #include "tensor/src/threads/thread_state.h"
 #include "tensor/src/threads/workers.h"
 
@@ -22,15 +23,20 @@ constexpr int64_t kTasksPerThread = 4;
 constinit std::atomic<int> thread_count{0};
 constinit thread_local bool inside_body = false;
 
+/// With more threads than a quota has time for, all of them are paused for part of each period.
+int usable_cores() {
+  return static_cast<int>(std::min<int64_t>(hardware_threads(), cgroup_limits().cores));
+}
+
 int default_thread_count() {
   const char* text = std::getenv("TAPEGRAD_NUM_THREADS");
-  if (text == nullptr || *text == '\0') return hardware_threads();
+  if (text == nullptr || *text == '\0') return usable_cores();
   int count = 0;
   const char* end = text + std::strlen(text);
   if (std::from_chars(text, end, count).ptr == end && count > 0) return count;
   log_message(LogLevel::Warning, "TAPEGRAD_NUM_THREADS is '", text,
               "', not a positive integer; ignoring it");
-  return hardware_threads();
+  return usable_cores();
 }
 
 }  // namespace
