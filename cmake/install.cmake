@@ -24,4 +24,5 @@ configure_package_config_file(cmake/tapegrad-config.cmake.in tapegrad-config.cma
 write_basic_package_version_file(tapegrad-config-version.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES ${PROJECT_BINARY_DIR}/tapegrad-config.cmake
               ${PROJECT_BINARY_DIR}/tapegrad-config-version.cmake DESTINATION ${package_folder})
+include(cmake/pkg_config.cmake)
 install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/tapegrad)
