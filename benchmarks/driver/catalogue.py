@@ -4,21 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-
-@dataclass(frozen=True)
-class Group:
-    title: str
-    mean_target: float
-    lowest_target: float
-
-
 GROUPS = {
-    "indexing": Group("Indexing ops, forward and backward", 2.5, 1.0),
-    "loops": Group("Loops that read or write a row a step", 30, 10),
-    "tiny": Group("Tiny tensors", 8, 5),
-    "dense": Group("Matmul and element-wise", 1.3, 0.95),
-    "training": Group("Training steps", 2.5, 1.2),
-    "models": Group("CNN and GPT steps", 1.2, 1.0),
+    "indexing": "Indexing ops, forward and backward",
+    "loops": "Loops that read or write a row a step",
+    "tiny": "Tiny tensors",
+    "dense": "Matmul and element-wise",
+    "training": "Training steps",
+    "models": "CNN and GPT steps",
 }
 
 

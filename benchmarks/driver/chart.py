@@ -34,8 +34,8 @@ def chart(results: Results, threads: Sequence[int]) -> str:
     for i, (n, colour) in enumerate(colours.items()):
         parts += [box(440 + 90 * i, 11, BAR, BAR, colour), text(455 + 90 * i, 20, on(n))]
     y = TOP
-    for name, group in GROUPS.items():
-        parts.append(text(10, y + 8, group.title, 'font-weight="bold"'))
+    for name, title in GROUPS.items():
+        parts.append(text(10, y + 8, title, 'font-weight="bold"'))
         y += 16
         for workload in (w for w in MAIN if w.group == name):
             middle = y + BAR * len(threads) / 2 + 4

@@ -39,13 +39,16 @@ def marked(text: str, is_short: bool) -> str:
     return f"**{text}**" if is_short else text
 
 
+def ratio_cell(ratio: float) -> str:
+    """Bold marks a loss."""
+    return marked(figure(ratio), round(ratio, 2) < 1)
+
+
 def on(threads: int) -> str:
     return "1 thread" if threads == 1 else f"{threads} threads"
 
 
 class Report:
-    """Bold marks a figure that falls short: of its target, or of libtorch."""
-
     def __init__(self, results: Results, threads: Sequence[int]) -> None:
         self.results = results
         self.threads = threads
@@ -72,28 +75,24 @@ class Report:
 
     def summary(self) -> str:
         lines = []
-        for name, group in GROUPS.items():
-            line = [group.title]
+        for name, title in GROUPS.items():
+            line = [title]
             for threads in self.threads:
                 rows = [self.row(w.name, threads) for w in MAIN if w.group == name]
                 ratios = [row.ratio for row in rows if row and row.ratio]
                 if len(ratios) < len(rows):
                     line += ["", ""]
                     continue
-                mean, lowest = geometric_mean(ratios), min(ratios)
-                line += [marked(figure(mean), mean < group.mean_target)]
-                line += [marked(figure(lowest), lowest < group.lowest_target)]
+                line += [ratio_cell(geometric_mean(ratios)), ratio_cell(min(ratios))]
             if any(line[1:]):
-                lines.append([*line, f"{group.mean_target:g}", f"{group.lowest_target:g}"])
+                lines.append(line)
         titles = [title for n in self.threads for title in (f"{on(n)}: mean", "lowest")]
-        return table(["group", *titles, "target: mean", "lowest"], lines)
+        return table(["group", *titles], lines)
 
     def times(self, workloads: Sequence[Workload]) -> str:
-        def cells(workload: Workload, row: Row, _: int) -> Cells:
+        def cells(_: Workload, row: Row, __: int) -> Cells:
             assert row.peer and row.ratio
-            floor = 1 if workload.base else max(1, GROUPS[workload.group].lowest_target)
-            ratio = marked(figure(row.ratio), row.ratio < floor)
-            return [duration(row.ours.seconds), duration(row.peer.seconds), ratio]
+            return [duration(row.ours.seconds), duration(row.peer.seconds), ratio_cell(row.ratio)]
 
         return self.by_threads(workloads, ["ours", "libtorch", "ratio"], cells)
 
@@ -126,7 +125,7 @@ class Report:
             row, base = (self.row(n, max(self.threads)) for n in (workload.name, workload.base))
             if row:
                 growth = figure(row.ours.seconds / base.ours.seconds) if base else ""
-                ratio = marked(figure(row.ratio), row.ratio < 1) if row.ratio else ""
+                ratio = ratio_cell(row.ratio) if row.ratio else ""
                 peaks = [mebibytes(s.peak_bytes) if s else "" for s in (row.ours, row.peer)]
                 lines.append([workload.base, duration(row.ours.seconds), growth, ratio, *peaks])
         time = f"{on(max(self.threads))}: ours"
@@ -136,23 +135,20 @@ class Report:
         def megabytes(size: float) -> str:
             return f"{figure(size / 1e6)} MB"
 
-        def line(name: str, title: str, show: Callable[[float], str], target: float) -> Cells:
+        def line(name: str, title: str, show: Callable[[float], str]) -> Cells:
             ours, peer = self.results.costs[name]
-            is_time = show is duration
-            is_short = peer / ours < target if is_time else ours >= target
-            wanted = f"ratio {target:g}" if is_time else f"under {show(target)}"
-            return [title, marked(show(ours), is_short), show(peer), figure(peer / ours), wanted]
+            return [title, show(ours), show(peer), ratio_cell(peer / ours)]
 
         if not self.results.costs:
             return ""
         lines = [
-            line("compile", "compiling a 20-line training loop", duration, 10),
-            line("start", "launch to the end of a first step", duration, 20),
-            line("resident", "resident memory at that point", mebibytes, 15 * 2**20),
-            line("loaded", "program and libraries loaded", megabytes, 20e6),
-            line("tape", "tape memory for one scalar op", lambda size: f"{size:.0f} bytes", 256),
+            line("compile", "compiling a 20-line training loop", duration),
+            line("start", "launch to the end of a first step", duration),
+            line("resident", "resident memory at that point", mebibytes),
+            line("loaded", "program and libraries loaded", megabytes),
+            line("tape", "tape memory for one scalar op", lambda size: f"{size:.0f} bytes"),
         ]
-        return table(["cost", "ours", "libtorch", "ratio", "target"], lines)
+        return table(["cost", "ours", "libtorch", "ratio"], lines)
 
     def sections(self) -> dict[str, str]:
         """By title; the text is empty where nothing was measured."""

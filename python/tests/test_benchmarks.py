@@ -148,7 +148,7 @@ def timings_of(**ratios):
 def test_the_report_lists_the_worst_first_and_the_distribution():
     found = sections(timings_of(exp=8, log=0.5, sin=0.95, cos=4 / 0.95), worst=2)
     cells = [line.replace("|", " ").split() for line in found["Slowest calls"].splitlines()[2:]]
-    assert [(line[0], line[-1]) for line in cells] == [("`log`", "**0.50**"), ("`sin`", "0.95")]
+    assert [(line[0], line[-1]) for line in cells] == [("`log`", "**0.50**"), ("`sin`", "**0.95**")]
     line = found["All ops"].splitlines()[-1].replace("|", " ").split()
     assert line[:3] + line[6:] == ["all", "4", "2.00", "25.0%", "50.0%", "**0.50**", "`log`"]
 

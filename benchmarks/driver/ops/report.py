@@ -6,17 +6,11 @@ from statistics import geometric_mean
 
 import numpy as np
 
-from ..report import Cells, duration, figure, marked, on, table
+from ..report import Cells, duration, figure, on, ratio_cell, table
 from .timings import Timing, Timings
 
-MEAN_TARGET = 1.6
-LOWEST_TARGET = 0.9
 # This family is reported by itself, and left out of the other tables.
-WITHOUT_TARGET = "decompositions"
-
-
-def ratio_cell(ratio: float) -> str:
-    return marked(figure(ratio), ratio < LOWEST_TARGET)
+SET_APART = "decompositions"
 
 
 def grouped(rows: Sequence[Timing], by: Callable[[Timing], str]) -> dict[str, list[Timing]]:
@@ -33,9 +27,9 @@ def distribution(title: str, groups: dict[str, list[Timing]]) -> str:
         return [
             name,
             f"{len(rows):,}",
-            marked(figure(mean), mean < MEAN_TARGET),
+            ratio_cell(mean),
             *map(figure, np.percentile(ratios, [10, 50, 90])),
-            *(f"{np.mean(ratios < bound):.1%}" for bound in (LOWEST_TARGET, 1)),
+            *(f"{np.mean(ratios < bound):.1%}" for bound in (0.9, 1)),
             ratio_cell(worst.ratio),
             f"`{worst.op}`",
         ]
@@ -82,8 +76,8 @@ def faults(rows: Sequence[Timing]) -> str:
 def sections(timings: Timings, worst: int) -> dict[str, str]:
     """By title; the text is empty where nothing was measured."""
     timed = [row for row in timings.rows if not row.fault]
-    rows = [row for row in timed if row.family != WITHOUT_TARGET]
-    apart = [row for row in timed if row.family == WITHOUT_TARGET]
+    rows = [row for row in timed if row.family != SET_APART]
+    apart = [row for row in timed if row.family == SET_APART]
     kinds = {"all": rows} if rows else {}
     for by in (lambda r: on(r.threads), lambda r: r.size, lambda r: r.passes, lambda r: r.dtype):
         if len(groups := grouped(rows, by)) > 1:

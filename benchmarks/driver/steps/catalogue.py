@@ -40,8 +40,6 @@ class Workload:
 @dataclass(frozen=True)
 class Group:
     title: str
-    mean_target: float
-    lowest_target: float
     workloads: list[Workload]
 
 
@@ -73,7 +71,7 @@ DERIVATIVES: list[tuple[str, Callable[..., Function], dict[str, Any]]] = [
 ]
 
 GROUPS = {
-    "models": Group("Models of real size", 1.25, 1, [
+    "models": Group("Models of real size", [
         # Without BFloat16 instructions, PyTorch takes minutes for one such step.
         training, training.in_bfloat16(peers=()),
         decoding, decoding.in_bfloat16(decoding.peers),
@@ -81,7 +79,7 @@ GROUPS = {
         Workload("ResNet-18 step", partial(resnet.training_step, batch=8, side=224),
                  ("PyTorch", "channels last"), gradient_tolerance=0.05),
     ]),
-    "whole": Group("Whole steps", 1, 0.35, [
+    "whole": Group("Whole steps", [
         Workload("MLP", partial(small.mlp, batch=128, widths=(784, 256, 128, 10)), ALL_PEERS),
         Workload("transformer", partial(
             gpt.training_step, model=TRANSFORMER, batch=16, length=64, optimizer="SGD"), ALL_PEERS),
@@ -89,21 +87,21 @@ GROUPS = {
         Workload("13-op formula", partial(small.formula, count=1_000_000), ALL_PEERS),
         Workload("300 stencil steps", partial(small.stencil, side=128, count=300), ALL_PEERS),
     ]),
-    "graphs": Group("Graphs and bags", 3, 1.3, [
+    "graphs": Group("Graphs and bags", [
         Workload("graph convolution", partial(graphs.convolution, **GRAPH), WITH_SPARSE),
         Workload("graph attention", partial(graphs.attention, **GRAPH, heads=8), ALL_PEERS),
         Workload("embedding bags", partial(
             graphs.bags, rows=20_000, ids=200_000, count=5000, width=64, classes=16), WITH_SPARSE),
     ]),
-    "derivatives": Group("Derivatives of functions", 1, 0.6, [
+    "derivatives": Group("Derivatives of functions", [
         Workload(name, partial(build, **sizes), FUNCTIONAL) for name, build, sizes in DERIVATIVES
     ]),
-    "gaussian": Group("Gaussian processes", 1, 1, [
+    "gaussian": Group("Gaussian processes", [
         Workload(f"likelihood, {reach} scale, {dtype.title()}", partial(
             gaussian_process.likelihood, points=500, inputs=2, length=length), dtype=dtype)
         for dtype in ("float64", "float32") for reach, length in (("long", 0.5), ("short", 0.05))
     ]),
-    "scale": Group("Many edges", 0, 0, [
+    "scale": Group("Many edges", [
         Workload(f"{name}, {millions}M edges", partial(
             build, **GRAPH | {"nodes": millions * 100_000, "edges": millions * 1_000_000}), ())
         for name, build in NETS.items() for millions in (1, 10)

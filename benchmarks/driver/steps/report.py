@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from statistics import geometric_mean
 
-from ..report import Cells, duration, figure, marked, mebibytes, on, table
+from ..report import Cells, duration, marked, mebibytes, on, ratio_cell, table
 from ..results import key, save_json
 from .catalogue import GROUPS, Group
 
@@ -61,14 +61,12 @@ def times(results: Results, group: Group, threads: Sequence[int]) -> str:
                 cells = [duration(row[n].seconds) if n in row else "" for n in ["ours", *peers]]
                 if found := ratio(row):
                     ratios.append(found)
-                last = marked(figure(found), found < group.lowest_target) if found else ""
+                last = ratio_cell(found) if found else ""
                 lines.append([workload.name, str(count), *cells, last])
         if ratios:
-            mean = geometric_mean(ratios)
-            means.append(f"{marked(figure(mean), mean < group.mean_target)} on {on(count)}")
+            means.append(f"{ratio_cell(geometric_mean(ratios))} on {on(count)}")
     body = table(["workload", "threads", "ours", *peers, "ratio"], lines)
-    targets = f"The targets are {group.mean_target:g}, and {group.lowest_target:g} for the lowest."
-    return f"{body}\n\nMean ratio: {', '.join(means)}. {targets}" if means else body
+    return f"{body}\n\nMean ratio: {', '.join(means)}." if means else body
 
 
 def growth(results: Results, group: Group, threads: Sequence[int]) -> str:
@@ -103,9 +101,9 @@ def memory(results: Results, threads: int) -> str:
 
 def sections(results: Results, threads: Sequence[int]) -> dict[str, str]:
     """By title; the text is empty where nothing was measured."""
-    tables = {
-        group.title: (times if group.mean_target else growth)(results, group, threads)
-        for group in GROUPS.values()
-    }
+    tables = {}
+    for group in GROUPS.values():
+        has_peers = any(workload.peers for workload in group.workloads)
+        tables[group.title] = (times if has_peers else growth)(results, group, threads)
     found = {title: text and f"{results.hardware}\n\n{text}" for title, text in tables.items()}
     return found | {"Peak memory of the models": memory(results, max(threads))}
