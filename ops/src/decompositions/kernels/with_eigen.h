@@ -4,6 +4,8 @@
 // must not take its instantiations for ours.
 #define Eigen tapegrad_eigen  // NOLINT(readability-identifier-naming)
 #define EIGEN_DONT_PARALLELIZE
+// Otherwise the sizes of the caches would choose the order of its sums.
+#define EIGEN_NO_CPUID
 
 #include <Eigen/Core>
 #include <algorithm>
