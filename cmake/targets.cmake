@@ -4,6 +4,8 @@ function(tapegrad_configure target)
   set_target_properties(${target} PROPERTIES CXX_EXTENSIONS OFF)
   # Without contraction, a kernel's vector body and its scalar tail round alike.
   target_compile_options(${target} PRIVATE -Wall -Wextra -Wpedantic -ffp-contract=off)
+  # On Arm, g++ would remark on each pair of numbers that it passed differently before version 10.
+  target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-psabi>)
 endfunction()
 
 # Compiles a target's sources as two units, its kernels and the rest, since most of a file's time
@@ -77,6 +79,8 @@ function(tapegrad_layer name)
   target_compile_options(tapegrad_${name} PRIVATE -fno-semantic-interposition -fno-math-errno)
   # Otherwise an edit elsewhere moves a short loop, which can change its speed twofold.
   target_compile_options(tapegrad_${name} PRIVATE -falign-functions=64 -falign-loops=32)
+  # macOS declares lgamma_r only with this.
+  target_compile_definitions(tapegrad_${name} PRIVATE $<$<PLATFORM_ID:Darwin>:_REENTRANT>)
   # A parent project that names no build type still gets fast kernels.
   target_compile_options(tapegrad_${name} PRIVATE "$<$<CONFIG:>:-O3;-DNDEBUG>")
   get_target_property(public_headers tapegrad INTERFACE_INCLUDE_DIRECTORIES)

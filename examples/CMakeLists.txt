@@ -1,8 +1,10 @@
+find_package(Iconv REQUIRED)
+
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
 add_library(example_support STATIC ${support_sources})
 tapegrad_configure(example_support)
 target_include_directories(example_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(example_support PUBLIC tapegrad::tapegrad)
+target_link_libraries(example_support PUBLIC tapegrad::tapegrad PRIVATE Iconv::Iconv)
 target_compile_definitions(example_support PRIVATE TAPEGRAD_DOCS_DIR="${PROJECT_SOURCE_DIR}/docs")
 
 # Each source file here is one program, named after it.

@@ -9,6 +9,7 @@
 #include <charconv>
 #include <cmath>
 #include <cstdio>
+#include <cstdlib>
 #include <cstring>
 #include <filesystem>
 #include <memory>
@@ -60,15 +61,6 @@ std::vector<std::string> files_in(const std::string& folder, const std::string& 
   if (error) throw FileError("cannot read the folder '" + folder + "': " + error.message());
   std::sort(paths.begin(), paths.end());
   return paths;
-}
-
-template <class Number>
-std::optional<Number> parse(std::string_view text) {
-  if (text.starts_with('+') && !text.starts_with("+-")) text.remove_prefix(1);
-  Number value{};
-  const auto parsed = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (parsed.ec != std::errc() || parsed.ptr != text.data() + text.size()) return std::nullopt;
-  return std::isfinite(value) ? std::optional(value) : std::nullopt;
 }
 
 }  // namespace
@@ -161,9 +153,22 @@ bool file_exists(const std::string& path) {
   return fs::exists(path, ignored);
 }
 
-std::optional<int64_t> parse_integer(std::string_view text) { return parse<int64_t>(text); }
+std::optional<int64_t> parse_integer(std::string_view text) {
+  if (text.starts_with('+') && !text.starts_with("+-")) text.remove_prefix(1);
+  int64_t value = 0;
+  const auto parsed = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (parsed.ec != std::errc() || parsed.ptr != text.data() + text.size()) return std::nullopt;
+  return value;
+}
 
-std::optional<double> parse_number(std::string_view text) { return parse<double>(text); }
+std::optional<double> parse_number(std::string_view text) {
+  // strtod would also take spaces, hexadecimal numbers and words.
+  if (text.empty() || text.find_first_not_of("0123456789+-.eE") != text.npos) return std::nullopt;
+  const std::string digits(text);
+  char* end = nullptr;
+  const double value = std::strtod(digits.c_str(), &end);
+  return *end == '\0' && std::isfinite(value) ? std::optional(value) : std::nullopt;
+}
 
 std::string in_quotes(std::string_view text) { return std::string("'").append(text) + "'"; }
 

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <exception>
+#include <future>
 #include <mutex>
 #include <thread>
 #include <vector>
@@ -35,9 +36,9 @@ void run_tasks(int threads, int64_t tasks, FunctionRef<void(int64_t)> task) {
     }
   };
   {
-    std::vector<std::jthread> workers;
+    std::vector<std::future<void>> workers;
     for (int64_t first = 1; first < std::min<int64_t>(threads, tasks); ++first) {
-      workers.emplace_back(work, first);
+      workers.push_back(std::async(std::launch::async, work, first));
     }
     work(0);
   }

@@ -1,7 +1,7 @@
 #include <tapegrad/tapegrad.h>
 
 #include <atomic>
-#include <thread>
+#include <future>
 
 #include "tests/support/expect.h"
 #include "tests/support/leaks.h"
@@ -192,9 +192,9 @@ TEST(FuseThreads, ShareOneFunctionWhileAnotherForks) {
     return total.item<int64_t>() == 10 * size && tg::sum(x.grad()).item<int64_t>() == 6 * size;
   };
   std::atomic<int> failures = 0;
-  std::vector<std::jthread> threads(3);
-  for (std::jthread& thread : threads) {
-    thread = std::jthread([&] {
+  std::vector<std::future<void>> threads(3);
+  for (auto& thread : threads) {
+    thread = std::async(std::launch::async, [&] {
       for (int64_t size = 1; size < 300; ++size) failures += works(size) ? 0 : 1;
     });
   }

@@ -5,6 +5,7 @@
 #include <tapegrad/creation.h>
 #include <tapegrad/runtime.h>
 
+#include <algorithm>
 #include <numeric>
 
 #include "tests/fuzz/require.h"

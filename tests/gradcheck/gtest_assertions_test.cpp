@@ -69,9 +69,11 @@ TEST(GtestIsNear, HasDefaultsByDType) {
 
 TEST(GtestIsNear, RefusesBadTolerances) {
   for (const double bad : {-1.0, kNan, kInfinity}) {
-    EXPECT_TRUE(throws<tg::ValueError>([&] { is_near({}, {}, {.rtol = bad}); }, {"is_near"}));
+    EXPECT_TRUE(
+        throws<tg::ValueError>([&] { return is_near({}, {}, {.rtol = bad}); }, {"is_near"}));
   }
-  EXPECT_TRUE(throws<tg::ValueError>([&] { is_near({}, {}, {.atol = -2}); }, {"-2", "negative"}));
+  EXPECT_TRUE(
+      throws<tg::ValueError>([&] { return is_near({}, {}, {.atol = -2}); }, {"-2", "negative"}));
 }
 
 TEST(GtestIsNear, MatchesNanAndInfinityOnlyWithThemselves) {

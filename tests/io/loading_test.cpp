@@ -2,6 +2,7 @@
 #include <tapegrad/io.h>
 #include <tapegrad/runtime.h>
 
+#include <future>
 #include <system_error>
 #include <thread>
 
@@ -302,7 +303,7 @@ TEST(Readers, ReadWhatAWholeLoadRefuses) {
         EXPECT_TRUE(is_identical(reader.read("a"), tg::tensor({7, 65535}, DType::Int32)));
       }
     };
-    const std::jthread other(read_often);
+    const auto other = std::async(std::launch::async, read_often);
     read_often();
   };
   check(tg::NpzReader(npz));

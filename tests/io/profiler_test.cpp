@@ -4,6 +4,7 @@
 #include <tapegrad/profiler.h>
 #include <tapegrad/reductions.h>
 
+#include <algorithm>
 #include <filesystem>
 #include <fstream>
 #include <map>

@@ -147,6 +147,7 @@ TEST_P(Save, WritesThroughALinkAndKeepsPermissions) {
 }
 
 TEST_P(Save, WritesIntoAnOpenFile) {
+  if (!fs::exists("/proc/self/fd")) GTEST_SKIP() << "needs /proc";
   save(folder / "expected", tg::tensor(3));
   const std::string expected = read_file(folder / "expected");
   const std::string old(1000, 'a');

@@ -3,13 +3,13 @@
 #include <unistd.h>
 
 #include <cstdlib>
-#include <fstream>
 #include <stdexcept>
 
 #include "tensor/src/memory/allocator.h"
 #include "tests/support/array.h"
 #include "tests/support/expect.h"
 #include "tests/support/leaks.h"
+#include "tests/support/process_memory.h"
 #include "tests/support/sanitizers.h"
 
 namespace test {
@@ -238,9 +238,7 @@ int run_under_a_memory_cap() {
     return tg::ones({megabytes * kMegabyte}, DType::UInt8);
   };
   tg::set_num_threads(1);
-  int64_t pages = 0;
-  std::ifstream("/proc/self/statm") >> pages;
-  const auto cap = static_cast<rlim_t>(pages * sysconf(_SC_PAGESIZE) + 64 * kMegabyte);
+  const auto cap = static_cast<rlim_t>(process_memory().mapped + 64 * kMegabyte);
   const rlimit limit{cap, cap};
   if (setrlimit(RLIMIT_AS, &limit) != 0) return 1;
 
@@ -265,6 +263,7 @@ int run_under_a_memory_cap() {
 
 TEST(MemoryCap, GivesBackTheCacheThenThrowsAndGoesOn) {
   if (kSanitized) GTEST_SKIP() << "sanitizers reserve more address space than any cap allows";
+  if (!can_cap_memory()) GTEST_SKIP() << "needs /proc, and limits that the system heeds";
   GTEST_FLAG_SET(death_test_style, "threadsafe");
   EXPECT_EXIT(std::_Exit(run_under_a_memory_cap()), testing::ExitedWithCode(0), "");
 }

@@ -3,11 +3,11 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <fstream>
 
 #include "tests/support/array.h"
 #include "tests/support/expect.h"
 #include "tests/support/leaks.h"
+#include "tests/support/process_memory.h"
 #include "tests/support/sanitizers.h"
 
 namespace test {
@@ -112,12 +112,6 @@ TEST_F(DeepTape, IsWalkedByGradAndGraphviz) {
   });
 }
 
-int64_t resident_bytes() {
-  int64_t pages = 0;
-  std::ifstream("/proc/self/statm") >> pages >> pages;
-  return pages * 4096;
-}
-
 TEST(LongRun, KeepsMemoryFlatWhileShapesChange) {
   constexpr int kSteps = kSanitized ? 5'000 : 100'000;
   const ThreadCount one(1);
@@ -142,14 +136,14 @@ TEST(LongRun, KeepsMemoryFlatWhileShapesChange) {
     return tg::memory_stats();
   };
   const tg::MemoryStats early = train(kSteps / 5);
-  const int64_t resident = resident_bytes();
+  const int64_t resident = process_memory().resident;
   const tg::MemoryStats late = train(kSteps - kSteps / 5);
   EXPECT_EQ(late.live_bytes, early.live_bytes);
   EXPECT_EQ(late.live_nodes, early.live_nodes);
   EXPECT_LT(late.cached_bytes - early.cached_bytes, 4 << 20);
   if (kSanitized) GTEST_SKIP() << "resident memory is not checked: sanitizers hold freed blocks";
   if (resident == 0) GTEST_SKIP() << "resident memory is not checked: that needs /proc";
-  EXPECT_LT(resident_bytes() - resident, 8 << 20);
+  EXPECT_LT(process_memory().resident - resident, 8 << 20);
 }
 
 /// Needs 5 GB of memory, so it runs only with TAPEGRAD_TEST_HUGE=1.

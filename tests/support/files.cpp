@@ -1,5 +1,7 @@
 #include "tests/support/files.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstdlib>
 #include <filesystem>

@@ -5,6 +5,7 @@
 #include <chrono>
 #include <cstdlib>
 #include <functional>
+#include <future>
 #include <thread>
 #include <vector>
 
@@ -16,11 +17,21 @@ namespace test {
 namespace {
 
 /// Repeats `work` on another thread until the end of the scope.
-std::jthread keep_doing(std::function<void()> work) {
-  return std::jthread([work = std::move(work)](const std::stop_token& stop) {
-    while (!stop.stop_requested()) work();
-  });
-}
+class Repeating {
+ public:
+  explicit Repeating(std::function<void()> work)
+      : thread_([this, work = std::move(work)] {
+          while (!stopped_) work();
+        }) {}
+  ~Repeating() {
+    stopped_ = true;
+    thread_.join();
+  }
+
+ private:
+  std::atomic<bool> stopped_ = false;
+  std::thread thread_;
+};
 
 /// Takes every kind of lock, with ops small and large, and checks what it can. All the elements of
 /// `shared`'s gradient grow alike, unless a sum into it was cut short.
@@ -50,7 +61,7 @@ class Fork : public testing::TestWithParam<int> {
 TEST_P(Fork, ChildrenComputeBesideBusyThreads) {
   const ThreadCount count(GetParam());
   const tg::Tensor shared = tg::ones({100'000}).requires_grad_();
-  const auto busy = keep_doing([&] {
+  const Repeating busy([&] {
     EXPECT_TRUE(computes(shared));
     for (int draw = 0; draw < 200; ++draw) tg::rand({1200});
   });
@@ -64,7 +75,7 @@ TEST_P(Fork, ChildrenMayStartThreadsForkAgainAndExit) {
     tg::set_num_threads(GetParam());
     const tg::Tensor shared = tg::ones({100'000}).requires_grad_();
     computes(shared);
-    const auto busy = keep_doing([&] { computes(shared); });
+    const Repeating busy([&] { computes(shared); });
     const auto family = [&]() -> bool {
       tg::set_num_threads(3);
       bool passed = true;
@@ -83,7 +94,7 @@ TEST_P(Fork, MayComeDuringTheFirstCalls) {
     for (int round = 0; round < 40; ++round) {
       const auto fork_meanwhile = [&] {
         tg::set_num_threads(GetParam());
-        const std::jthread first(first_calls);
+        const auto first = std::async(std::launch::async, first_calls);
         std::this_thread::sleep_for(std::chrono::microseconds(round * 25));
         return status_of_child(first_calls) == 0;
       };

@@ -5,12 +5,12 @@
 #include <unistd.h>
 
 #include <chrono>
-#include <fstream>
 #include <functional>
 #include <thread>
 #include <vector>
 
 #include "tests/support/expect.h"
+#include "tests/support/process_memory.h"
 #include "tests/support/sanitizers.h"
 #include "tests/threads/child_process.h"
 
@@ -27,9 +27,7 @@ bool set_limit(Resource resource, rlim_t value) {
 }
 
 bool leave_megabytes(int64_t megabytes) {
-  int64_t pages = 0;
-  std::ifstream("/proc/self/statm") >> pages;
-  return set_limit(RLIMIT_AS, pages * sysconf(_SC_PAGESIZE) + (megabytes << 20));
+  return set_limit(RLIMIT_AS, process_memory().mapped + (megabytes << 20));
 }
 
 /// A write that adds 1 to every element of its targets, which start as ones.
@@ -85,6 +83,7 @@ bool is_all_or_nothing(Increment (*prepare)(), int earlier, Resource resource,
 class Scarcity : public testing::Test {
   void SetUp() override {
     if (kSanitized) GTEST_SKIP() << "sanitizers need memory and threads of their own";
+    if (!can_cap_memory()) GTEST_SKIP() << "needs /proc, and limits that the system heeds";
   }
 };
 

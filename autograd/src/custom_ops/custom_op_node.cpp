@@ -51,7 +51,7 @@ struct UnrecordedRuleNode final : Node {
 }  // namespace
 
 bool detail::is_for_higher_derivative(const CustomContext& context) {
-  return CustomContextAccess::for_higher_derivative(context);
+  return context.*CustomContextAccess::kForHigherDerivative;
 }
 
 CustomOpNode::CustomOpNode(std::shared_ptr<const detail::CustomDefinition> definition,
@@ -106,7 +106,7 @@ CustomContext CustomOpNode::context_for(FunctionRef<bool(int64_t)> needs_grad) {
   for (int64_t input = 0; input < std::ssize(edges()); ++input) {
     detail::CustomContextAccess::needs_grad(context).push_back(needs_grad(input));
   }
-  detail::CustomContextAccess::for_higher_derivative(context) =
+  context.*detail::CustomContextAccess::kForHigherDerivative =
       thread_state.grad_enabled && !definition_->options.once_differentiable;
   return context;
 }

@@ -20,7 +20,7 @@ struct detail::CustomDefinition {
 
 struct detail::CustomContextAccess {
   static std::vector<bool>& needs_grad(CustomContext& context) { return context.needs_grad_; }
-  static auto& for_higher_derivative(auto& context) { return context.for_higher_derivative_; }
+  static constexpr auto kForHigherDerivative = &CustomContext::for_higher_derivative_;
 };
 
 /// One call of a custom op. If it has several outputs, each has a node that leads to this one.

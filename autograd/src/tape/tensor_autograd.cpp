@@ -140,7 +140,7 @@ HookHandle Tensor::add_hook(std::function<Tensor(const Tensor&)> hook, CallSite 
   const uint64_t number = hooks_added++;
   HookHandle handle([list = std::weak_ptr(hooks), number] {
     // The hook is destroyed after it has left the list, since that can run users' code.
-    if (const auto alive = list.lock()) alive->extract(number);
+    if (const auto alive = list.lock()) static_cast<void>(alive->extract(number));
   });
   hooks->emplace(number, std::make_shared<Hook>(Hook{std::move(hook), site}));
   return handle;

@@ -17,16 +17,16 @@ namespace {
 /// Threads that only read a view may all find its node out of date.
 constinit detail::ForkSafeMutex view_history_mutex;
 
-/// A view's node is up to date while these two agree.
-std::atomic_ref<int64_t> cached_base_node(const Tensor& view) {
-  return std::atomic_ref(impl(view).history.valid_for);
+/// A view's node is up to date while these two agree. libc++ before 19 has no `std::atomic_ref`.
+int64_t cached_base_node(const Tensor& view) {
+  return __atomic_load_n(&impl(view).history.valid_for, __ATOMIC_ACQUIRE);
 }
 int64_t current_base_node(const Tensor& view) {
   return static_cast<int64_t>(impl(base_of(view)).history.node->number()) + 1;
 }
 
 void mark_up_to_date(const Tensor& view) {
-  cached_base_node(view).store(current_base_node(view), std::memory_order_release);
+  __atomic_store_n(&impl(view).history.valid_for, current_base_node(view), __ATOMIC_RELEASE);
 }
 
 bool may_be_observed(const Tensor& view, const ViewNode& node) {
@@ -102,13 +102,13 @@ void record_view(const Tensor& view, const Tensor& parent, FunctionRef<Layout()>
 
 void refresh_view(const Tensor& view) {
   const int64_t wanted = current_base_node(view);
-  if (cached_base_node(view).load(std::memory_order_acquire) == wanted) return;
+  if (cached_base_node(view) == wanted) return;
   if (impl(base_of(view)).history.state == History::State::NonLeaf) check_shares_storage(view);
 
   // Dropping the old node can run users' code, so that waits until the lock is gone.
   Edge previous;
   const std::lock_guard lock(view_history_mutex);
-  if (cached_base_node(view).load(std::memory_order_relaxed) == wanted) return;
+  if (cached_base_node(view) == wanted) return;
   auto* cached = static_cast<ViewNode*>(impl(view).history.node);
   auto node = make_ref<ViewNode>(view);
   node->set_metadata(cached != nullptr ? cached->name() : "view", view.shape(), view.dtype());

@@ -3,6 +3,7 @@
 #include <tapegrad/creation.h>
 #include <tapegrad/gradcheck.h>
 
+#include <algorithm>
 #include <functional>
 #include <initializer_list>
 #include <iterator>

@@ -1,18 +1,18 @@
 #include "io/src/files/atomic_file.h"
 
 #include <fcntl.h>
-#include <linux/magic.h>
 #include <sys/stat.h>
-#include <sys/vfs.h>
-#include <sys/xattr.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cerrno>
 #include <climits>
 #include <cstdio>
 #include <cstdlib>
+
+#include "io/src/files/file_system.h"
 
 namespace tapegrad {
 namespace {
@@ -23,14 +23,9 @@ std::string folder_of(const std::string& path) {
   return slash == std::string::npos ? "./" : path.substr(0, slash + 1);
 }
 
-/// The links there, to which /dev/fd/N and /dev/stdout lead, stand for open files and not for
-/// names.
-bool is_in_proc(const std::string& path) {
-  struct statfs system {};
-  return statfs(folder_of(path).c_str(), &system) == 0 && system.f_type == PROC_SUPER_MAGIC;
-}
+bool is_open_file(const std::string& path) { return lists_open_files(folder_of(path)); }
 
-/// Whether `link`, in /proc, stands for a descriptor of ours that appends to `file`, as after `>>`.
+/// Whether `link` stands for a descriptor of ours that appends to `file`, as after `>>`.
 bool is_appending(const std::string& link, const struct stat& file) {
   const int number = std::atoi(link.c_str() + link.rfind('/') + 1);
   struct stat own {};
@@ -38,32 +33,31 @@ bool is_appending(const std::string& link, const struct stat& file) {
          (fcntl(number, F_GETFL) & O_APPEND) != 0;
 }
 
+/// On macOS an open file that is opened again keeps its position.
+bool start_over(int descriptor) {
+  return ftruncate(descriptor, 0) == 0 && lseek(descriptor, 0, SEEK_SET) == 0;
+}
+
 /// Gives a file that nobody may open yet the owner and the permissions of the old one. Some file
 /// systems have neither, so a failure here is no reason to lose the save.
 void copy_access(int from, const struct stat& old, int to) {
-  constexpr const char* kAccessList = "system.posix_acl_access";
   const bool same_owner = fchown(to, old.st_uid, old.st_gid) == 0;
   const bool same_group = same_owner || fchown(to, -1, old.st_gid) == 0;
-  std::array<char, 4096> list{};
-  const ssize_t length = same_group ? fgetxattr(from, kAccessList, list.data(), list.size()) : 0;
-  if (length > 0) {
-    fsetxattr(to, kAccessList, list.data(), length, 0);
-  } else {
-    fremovexattr(to, kAccessList);  // One that the folder handed down.
-  }
+  copy_access_list(same_group ? from : -1, to);
   mode_t mode = old.st_mode & (same_owner ? 07777 : 0777);
   // Another group gets no more than everybody had.
   if (!same_group) mode &= ~S_IRWXG | (mode & S_IRWXO) << 3;
   fchmod(to, mode);
 }
 
-/// Where a chain of symbolic links ends or enters /proc, whether or not a file is there yet.
+/// Where a chain of symbolic links ends or reaches an open file, whether or not a file is there
+/// yet.
 std::string follow_links(std::string path) {
   constexpr int kMostLinks = 40;
   std::array<char, PATH_MAX> target{};
   for (int links = 0; links < kMostLinks; ++links) {
     const ssize_t length = readlink(path.c_str(), target.data(), target.size());
-    if (length <= 0 || is_in_proc(path)) break;
+    if (length <= 0 || is_open_file(path)) break;
     path = target[0] == '/' ? "" : folder_of(path);
     path.append(target.data(), length);
   }
@@ -84,12 +78,12 @@ AtomicFile::AtomicFile(const Path& path) : label_(label_of(path)) {
   destination_ = follow_links(path.string());
   if (!exists) {
     create_temporary(0666);
-  } else if (!is_in_proc(destination_)) {
+  } else if (!is_open_file(destination_)) {
     const Descriptor old(descriptor_.release());
     create_temporary(0);
     copy_access(old.get(), status, descriptor_.get());
   } else if (is_appending(destination_, status) ? fcntl(descriptor_.get(), F_SETFL, O_APPEND) != 0
-                                                : ftruncate(descriptor_.get(), 0) != 0) {
+                                                : !start_over(descriptor_.get())) {
     fail_system_call(label_, "cannot write it");
   }
 }
@@ -114,7 +108,8 @@ void AtomicFile::create_temporary(mode_t mode) {
 
 void AtomicFile::write(std::string_view bytes) {
   while (!bytes.empty()) {
-    const ssize_t written = ::write(descriptor_.get(), bytes.data(), bytes.size());
+    const size_t count = std::min(bytes.size(), kLargestTransfer);
+    const ssize_t written = ::write(descriptor_.get(), bytes.data(), count);
     if (written >= 0) {
       bytes.remove_prefix(written);
     } else if (errno != EINTR) {
@@ -126,7 +121,8 @@ void AtomicFile::write(std::string_view bytes) {
 void AtomicFile::commit() {
   if (temporary_.empty()) return;
   // The data must reach the disk before the name does. EINVAL: this file system cannot sync.
-  if ((fsync(descriptor_.get()) != 0 && errno != EINVAL) || close(descriptor_.release()) != 0) {
+  if ((sync_to_disk(descriptor_.get()) != 0 && errno != EINVAL) ||
+      close(descriptor_.release()) != 0) {
     fail_system_call(label_, "cannot write it");
   }
   const Descriptor folder(open(folder_of(destination_).c_str(), O_RDONLY | O_CLOEXEC));
@@ -134,7 +130,7 @@ void AtomicFile::commit() {
     fail_system_call(label_, "cannot replace it");
   }
   temporary_.clear();
-  if (folder.is_open()) fsync(folder.get());
+  if (folder.is_open()) sync_to_disk(folder.get());
 }
 
 }  // namespace tapegrad

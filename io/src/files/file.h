@@ -11,6 +11,9 @@
 
 namespace tapegrad {
 
+/// macOS refuses to read or write 2 GiB in one call, and zlib counts in 32 bits.
+inline constexpr size_t kLargestTransfer = size_t{1} << 30;
+
 /// Throws `FileError("op: label: parts…")`.
 template <class... Parts>
 [[noreturn]] void fail_file(const std::string& label, const Parts&... parts) {

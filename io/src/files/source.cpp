@@ -8,8 +8,6 @@
 namespace tapegrad {
 namespace {
 
-constexpr uint64_t kLargestRead = 1 << 30;
-
 std::string_view recognise(std::string_view start) {
   if (start.empty()) return "; it is empty";
   if (start.starts_with("\x93NUM")) return "; it looks like a .npy file: use load_npy";
@@ -52,7 +50,7 @@ void Source::check_holds(uint64_t count, std::string_view part) const {
 uint64_t Source::fill(std::byte* to, uint64_t count) {
   uint64_t filled = 0;
   while (filled < count) {
-    const size_t got = read_some(to + filled, std::min(count - filled, kLargestRead));
+    const size_t got = read_some(to + filled, std::min<uint64_t>(count - filled, kLargestTransfer));
     if (got == 0) break;
     filled += got;
   }

@@ -1,6 +1,7 @@
 #include <tapegrad/maths.h>
 
 #include <cmath>
+#include <limits>
 
 #include "autograd/src/tape/record.h"
 #include "autograd/src/upcalls.h"
@@ -61,7 +62,9 @@ Tensor power_of_number(const Tensor& base, double exponent, DType dtype) {
 
 /// Whether the powers of `base` are the exponentials of multiples of its logarithm, at any
 /// exponent.
-bool has_plain_logarithm(const Operand& base) {
+bool has_plain_logarithm(const Operand& base, DType dtype) {
+  // Its low part comes from a long double.
+  if (dtype == DType::Float64 && std::numeric_limits<long double>::digits < 64) return false;
   if (base.is_tensor() || is_complex(base.number().dtype())) return false;
   const auto value = base.number().to<double>();
   return value > 0 && value != 1 && std::isfinite(value);
@@ -148,7 +151,7 @@ Tensor pow(const Operand& base, const Operand& exponent) {
   if (is_tracing()) return trace_op(pow, base, exponent);
   const OpScope scope("pow", {base, exponent});
   const DType dtype = fitting_dtype({base, exponent});
-  if (exponent.is_tensor() && is_differentiable(dtype) && has_plain_logarithm(base)) {
+  if (exponent.is_tensor() && is_differentiable(dtype) && has_plain_logarithm(base, dtype)) {
     const auto number = base.number().to<double>();
     return record_unary(power_of_base(number, exponent.tensor(), dtype), exponent.tensor(),
                         kPowerOfBaseRule, number);

@@ -1,5 +1,7 @@
 #include <tapegrad/fuse.h>
 
+#include <algorithm>
+
 #include "python/src/binding/binder.h"
 #include "python/src/binding/callbacks.h"
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
+#include <cstdlib>
 #include <ostream>
 #include <string>
 #include <vector>
@@ -59,14 +60,23 @@ void align_right(Cells& cells) {
   for (std::string& cell : cells) cell.insert(0, width - cell.size(), ' ');
 }
 
+/// The value of what `to_chars` wrote. Apple's library has no `from_chars` for it, and `strtod`
+/// would look for the locale's point, so it gets the digits and an exponent.
+double read_back(std::string text, int decimals) {
+  std::erase(text, '.');
+  const size_t end = std::min(text.find('e'), text.size());
+  const int exponent = end < text.size() ? std::stoi(text.substr(end + 1)) : 0;
+  text.resize(end);
+  return std::strtod(text.append("e").append(std::to_string(exponent - decimals)).c_str(), nullptr);
+}
+
 /// The fewest decimals that tell `value` from its neighbours in `dtype`; always with a point.
 std::string shortest(double value, DType dtype, std::chars_format format) {
   std::string text;
   for (int decimals = 0; decimals <= kMostDecimals; ++decimals) {
     char buffer[32];
     text.assign(buffer, std::to_chars(buffer, std::end(buffer), value, format, decimals).ptr);
-    double read = 0;
-    std::from_chars(text.data(), text.data() + text.size(), read);
+    double read = read_back(text, decimals);
     std::byte rounded[sizeof read];
     detail::cast_element(&read, DType::Float64, rounded, dtype);
     detail::cast_element(rounded, dtype, &read, DType::Float64);

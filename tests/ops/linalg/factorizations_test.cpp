@@ -10,6 +10,7 @@
 #include <tapegrad/reductions.h>
 #include <tapegrad/views.h>
 
+#include <algorithm>
 #include <cmath>
 #include <tuple>
 

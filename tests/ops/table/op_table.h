@@ -239,15 +239,15 @@ Row& binary(OpCall call, Formula formula, ResultDType result = as_same, double l
             double high = 3, double first_low = -3);
 
 /// Defines some of a family's rows. Use it inside namespace test.
-#define OP_ROWS(family) OP_ROWS_NUMBERED(family, __COUNTER__)
+#define OP_ROWS(family) OP_ROWS_NUMBERED(family, __LINE__)
 
 // The rest serves the definitions above and the driver.
 
 #define OP_ROWS_NUMBERED(family, number) OP_ROWS_NAMED(family, number)
-#define OP_ROWS_NAMED(family, number)                                      \
-  static void add_rows_##number();                                         \
-  static const ::test::Family family_##number(#family, add_rows_##number); \
-  static void add_rows_##number()
+#define OP_ROWS_NAMED(family, number)                                                      \
+  static void add_rows_##family##number();                                                 \
+  static const ::test::Family family_##family##number(#family, add_rows_##family##number); \
+  static void add_rows_##family##number()
 
 struct Family {
   Family(const char* name, void (*add_rows)());

@@ -21,8 +21,8 @@ std::span<const DependencySets::Id> DependencySets::members_of(const Id& id) con
 }
 
 DependencySets::Id DependencySets::add(std::span<const Id> members) {
-  size_bound_ =
-      members.back() > last_single_ ? last_single_ : std::max(size_bound_, std::ssize(members));
+  size_bound_ = members.back() > last_single_ ? last_single_
+                                              : std::max<int64_t>(size_bound_, std::ssize(members));
   members_.insert(members_.end(), members.begin(), members.end());
   starts_.push_back(members_.size());
   return last_single_ + std::ssize(starts_) - 1;

@@ -96,7 +96,7 @@ template <class T, class Corner>
 Dense<T> times_reflections(const Reflections<T>& q, const Dense<Corner>& m, int64_t columns) {
   Dense<T> out = Dense<T>::Identity(q.packed.rows(), columns);
   for (int64_t j = 0; j < m.cols(); ++j) std::copy_n(&m(0, j), m.rows(), &out(0, j));
-  for (int64_t last = std::min(q.taus.size(), out.rows() - q.shift); last > 0;) {
+  for (int64_t last = std::min<int64_t>(q.taus.size(), out.rows() - q.shift); last > 0;) {
     const int64_t first = std::max<int64_t>(last - kReflectionsInBlock, 0);
     reflect_by_block(q, first, last - first, false, out, m.size() == 0 ? first : 0);
     last = first;
@@ -109,7 +109,7 @@ template <class T>
 Column<T> triangularize(Dense<T>& m) {
   Column<T> taus(std::min(m.rows(), m.cols()));
   for (int64_t first = 0; first < taus.size(); first += kReflectionsInBlock) {
-    const int64_t last = std::min(first + kReflectionsInBlock, taus.size());
+    const int64_t last = std::min<int64_t>(first + kReflectionsInBlock, taus.size());
     for (int64_t j = first; j < last; ++j) {
       taus[j] = make_reflection(m, j, j);
       reflect(m, j, j, taus[j], m, j + 1, last);

@@ -7,6 +7,8 @@
 #define TAPEGRAD_GEMM_INL_H
 #endif
 
+#include <algorithm>
+
 #include "ops/src/linalg/kernels/copy_matrix-inl.h"
 #include "ops/src/linalg/kernels/gemm_parts.h"
 #include "tensor/src/memory/allocator.h"

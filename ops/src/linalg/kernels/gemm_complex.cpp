@@ -1,6 +1,7 @@
 // Complex products on the real kernels. Read as real numbers, a row of a holds (x, y) pairs. If
 // each element u + iv of b becomes the square [u v; -v u], their real product holds the pairs of
 // the complex one, and no multiplication is wasted.
+#include <algorithm>
 #include <complex>
 
 #include "ops/src/linalg/kernels/gemm_parts.h"

@@ -161,7 +161,7 @@ void multiply_dot_series(const Tensor& out, int64_t position, Product<T> p, Seri
   T sums[256];
   p.out = sums;
   for (int64_t left = series.count; left > 0; left -= series.count) {
-    series.count = std::min(left, std::ssize(sums));
+    series.count = std::min<int64_t>(left, std::ssize(sums));
     gemm_dots(p, series);
     half_casts(out.dtype()).round(to, reinterpret_cast<std::byte*>(sums), series.count);
     to += series.count * size;

@@ -34,7 +34,7 @@ const ElementLoop& variant_for(const ElementLoop& loop, const Tensor& out, Input
   const auto needs_no_cast = [](const Input& input, DType read) {
     return read == (input.tensor != nullptr ? input.tensor->dtype() : DType::Float32);
   };
-  for (const ElementLoop& variant : loop.half_loops) {
+  for (const ElementLoop& variant : std::span(loop.half_loops, loop.half_loop_count)) {
     if (variant.writes == out.dtype() &&
         std::equal(inputs.begin(), inputs.end(), variant.reads.begin(), needs_no_cast))
       return variant;

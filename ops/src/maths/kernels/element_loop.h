@@ -42,8 +42,9 @@ struct ElementLoop {
   DType writes = DType::Bool;
   std::array<DType, kMaxInputs> reads = {};
   /// Loops that give the same bits, but read or write 16-bit floats without a buffer. `map` runs
-  /// the one that fits its operands, if any does.
-  std::span<const ElementLoop> half_loops = {};
+  /// the one that fits its operands, if any does. Clang 16 refuses a span of an incomplete type.
+  const ElementLoop* half_loops = nullptr;
+  size_t half_loop_count = 0;
 };
 
 /// An op's loop for each dtype that it takes.

@@ -9,6 +9,9 @@
 #define TAPEGRAD_HALF_LOOP_INL_H
 #endif
 
+#include <algorithm>
+#include <limits>
+
 #include "ops/src/maths/kernels/vector_loop-inl.h"
 #include "tensor/src/loops/half-inl.h"
 

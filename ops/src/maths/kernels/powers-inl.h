@@ -58,7 +58,7 @@ template <class D>
 HWY_INLINE Sum<D> fine_log(D d, hn::Vec<D> x) {
   using T = hn::TFromD<D>;
   using C = Constants<T>;
-  constexpr TwoParts<T> kTwoThirds(2.0L / 3);
+  constexpr TwoParts<T> kTwoThirds(2.0 / 3, 0x1p-53 / 3);
   const SplitLog<D> split(x);
   const auto two = hn::Set(d, 2);
   // log(1 + f) = 2 atanh(s), for s = f / (2 + f).

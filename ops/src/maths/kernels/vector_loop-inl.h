@@ -104,7 +104,8 @@ template <size_t Inputs, class Formula>
 void define(kernels::ElementKernel& kernel, float nanoseconds, Formula /*formula*/,
             std::span<const kernels::ElementLoop> half_loops = {}) {
   kernels::ElementLoop loop = uniform_loop<Inputs, VectorStep<Formula, float>, float>(nanoseconds);
-  loop.half_loops = half_loops;
+  loop.half_loops = half_loops.data();
+  loop.half_loop_count = half_loops.size();
   kernel.add(DType::Float32, loop);
   kernel.add(DType::Float64,
              uniform_loop<Inputs, VectorStep<Formula, double>, double>(2 * nanoseconds));

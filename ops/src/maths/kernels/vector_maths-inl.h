@@ -36,9 +36,9 @@ namespace vector_maths {
 /// A constant as the sum of two numbers.
 template <class T>
 struct TwoParts {
-  constexpr explicit TwoParts(long double value) : TwoParts(value, static_cast<T>(value)) {}
-  constexpr TwoParts(long double value, T leading)
-      : high(leading), low(static_cast<T>(value - leading)) {}
+  /// From two doubles, since a long double is no wider than one on Apple's Arm CPUs.
+  constexpr TwoParts(double nearest, double rest)
+      : high(static_cast<T>(nearest)), low(static_cast<T>(nearest - high + rest)) {}
 
   T high, low;
 };
@@ -265,10 +265,11 @@ struct SplitLog {
       const auto rest = hn::NegMulAdd(s, factor, hn::MulAdd(n, hn::Set(d, C::kLn2Low), small));
       return hn::MulAdd(n, hn::Set(d, C::kLn2High), hn::Add(f, rest));
     } else {
-      constexpr long double kOfE =
-          Base == 2 ? std::numbers::log2e_v<long double> : std::numbers::log10e_v<long double>;
-      constexpr TwoParts<T> kUnit(kOfE);
-      constexpr TwoParts<T> kOctave(Base == 2 ? 1 : kOfE * std::numbers::ln2_v<long double>);
+      // The logarithms of e and of 2.
+      constexpr auto kUnit = Base == 2 ? TwoParts<T>(1.4426950408889634, 2.0355273740931033e-17)
+                                       : TwoParts<T>(0.4342944819032518, 1.098319650216765e-17);
+      constexpr auto kOctave =
+          Base == 2 ? TwoParts<T>(1, 0) : TwoParts<T>(0.3010299956639812, -2.8037281277851704e-18);
       auto sum = hn::MulAdd(n, hn::Set(d, kOctave.low), hn::Mul(f, hn::Set(d, kUnit.low)));
       sum = hn::MulAdd(hn::NegMulAdd(s, factor, small), hn::Set(d, kUnit.high), sum);
       return hn::MulAdd(n, hn::Set(d, kOctave.high), hn::MulAdd(f, hn::Set(d, kUnit.high), sum));

@@ -55,8 +55,9 @@ template <class D>
 HWY_INLINE Sum<D> fine_lgamma(D d, hn::Vec<D> x) {
   using T = hn::TFromD<D>;
   using P = Polynomials<T>;
-  constexpr TwoParts<T> kSlopeAtTwo(1 - std::numbers::egamma_v<long double>);
-  constexpr TwoParts<T> kStirlingConstant(0.41893853320467274178L);  // (log(2 pi) - 1) / 2
+  constexpr TwoParts<T> kSlopeAtTwo(0.42278433509846713, 4.942915152430645e-18);  // 1 - gamma
+  // (log(2 pi) - 1) / 2
+  constexpr TwoParts<T> kStirlingConstant(0.4189385332046727, 1.6728209650585413e-17);
   const auto one = hn::Set(d, 1);
   const auto limit = hn::Set(d, 2.5);
   const auto is_large = hn::Gt(x, limit);
@@ -113,10 +114,8 @@ HWY_INLINE hn::Vec<D> digamma_of(D d, hn::Vec<D> x) {
   using namespace vector_maths;
   using T = hn::TFromD<D>;
   using P = Polynomials<T>;
-  constexpr auto kRoot = static_cast<T>(kernels::kDigammaRoot);
-  constexpr auto kRootLow =
-      static_cast<T>(kernels::kDigammaRoot - kRoot + kernels::kDigammaRootLow);
-  constexpr TwoParts<T> kInverseRoot(0.68416667178706953772L);
+  constexpr TwoParts<T> kRoot(kernels::kDigammaRoot, kernels::kDigammaRootLow);
+  constexpr TwoParts<T> kInverseRoot(0.6841666717870696, -4.2470892676890727e-17);
   const auto one = hn::Set(d, 1);
   const auto limit = hn::Set(d, 2.5);
   const auto is_mirrored = hn::Lt(x, hn::Zero(d));
@@ -129,14 +128,14 @@ HWY_INLINE hn::Vec<D> digamma_of(D d, hn::Vec<D> x) {
   if (!hn::AllTrue(d, is_large)) {
     // The distance from the root is a factor, so the result keeps its digits there.
     const auto near = hn::Min(u, limit);
-    const Sum<D> gap = exact_sum(d, hn::Set(d, -kRoot), near);
+    const Sum<D> gap = exact_sum(d, hn::Set(d, -kRoot.high), near);
     const auto pole = hn::Div(hn::Set(d, kInverseRoot.high), near);
     const auto lost = hn::Add(hn::NegMulAdd(pole, near, hn::Set(d, kInverseRoot.high)),
                               hn::Set(d, kInverseRoot.low));
     Sum<D> factor =
         unordered_sum(d, pole, long_polynomial(d, hn::Sub(near, hn::Set(d, 1.25)), P::kDigamma));
-    factor.low = hn::MulAdd(hn::Mul(lost, hn::Set(d, kRoot)), pole, factor.low);
-    const auto rest = hn::MulAdd(factor.high, hn::Sub(gap.low, hn::Set(d, kRootLow)),
+    factor.low = hn::MulAdd(hn::Mul(lost, hn::Set(d, kRoot.high)), pole, factor.low);
+    const auto rest = hn::MulAdd(factor.high, hn::Sub(gap.low, hn::Set(d, kRoot.low)),
                                  hn::Mul(factor.low, gap.high));
     y = hn::IfThenElse(is_large, y, hn::MulAdd(factor.high, gap.high, rest));
   }
