@@ -1,12 +1,13 @@
 # shellcheck shell=bash disable=SC2034
-# What the scripts share. Source it.
+# What the scripts share. Source it. It must also run in the bash 3.2 of macOS.
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
-jobs=${CMAKE_BUILD_PARALLEL_LEVEL:-$(getconf _NPROCESSORS_ONLN)}
+jobs=${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)}
 
-# Debian's packages, by what needs them.
-build_packages=(g++ cmake ninja-build pkg-config libtbb-dev libhwy-dev libspdlog-dev libeigen3-dev
-                nlohmann-json3-dev zlib1g-dev libzip-dev)
+# Debian's packages, by what needs them. packages.txt has their names elsewhere.
+library_packages=(libtbb-dev libhwy-dev libspdlog-dev libeigen3-dev nlohmann-json3-dev zlib1g-dev
+                  libzip-dev)
+build_packages=(g++ cmake ninja-build pkg-config "${library_packages[@]}")
 test_packages=("${build_packages[@]}" libgtest-dev libopenmpi-dev openmpi-bin qemu-user git
                valgrind dataset-fashion-mnist libpcre2-dev)
 sanitizer_packages=("${build_packages[@]}" libgtest-dev clang libclang-rt-dev llvm python3)
@@ -18,10 +19,35 @@ say() { printf '==> %s\n' "$*" >&2; }
 # Prints the comment at the top of the running script.
 usage() { sed -n '2,/^[^#]/s/^# \{0,1\}//p' "$0"; }
 
+# packages_for MANAGER PACKAGE...: the names that brew, dnf or conda has for Debian's packages.
+packages_for() {
+  awk -v manager="$1" -v wanted=" ${*:2} " '
+    $1 == "apt" { for (i = 2; i <= NF; ++i) if ($i == manager) column = i }
+    index(wanted, " " $1 " ") && $column != "-" && !seen[$column]++ { printf " %s", $column }
+  ' "$root/scripts/packages.txt"
+}
+
+# print_install_commands PACKAGE...: for each package manager that is here, or else for all.
+print_install_commands() {
+  local manager managers names
+  managers=$(type -P brew dnf conda mamba micromamba) || [[ -n $managers ]] || managers='brew dnf conda'
+  say "This system has no apt. If the next step fails, install what it lacks with one of:"
+  for manager in $managers; do
+    case ${manager##*/} in
+      brew) names=$(packages_for brew "$@") manager='brew install' ;;
+      dnf) names=$(packages_for dnf "$@") manager='sudo dnf install' ;;
+      *) names=$(packages_for conda "$@") manager="${manager##*/} install -c conda-forge" ;;
+    esac
+    [[ -z $names ]] || printf '      %s%s\n' "$manager" "$names" >&2
+  done
+}
+
 # install_missing PACKAGE...
 install_missing() {
   if ! command -v apt-get >/dev/null || ! command -v dpkg-query >/dev/null; then
-    say "This system has no apt. If the next step fails, install its equivalents of: $*"
+    print_install_commands "$@"
+    # The build takes libraries from an active conda environment only if it is named.
+    [[ -z ${CONDA_PREFIX:-} ]] || export CMAKE_PREFIX_PATH=${CMAKE_PREFIX_PATH:-$CONDA_PREFIX}
     return
   fi
   local package missing=() as_root=()
@@ -59,17 +85,17 @@ use_python_tools() {
 # configure PRESET [CMAKE_ARGUMENT...]: sets `build` to the preset's folder. A folder that is
 # already configured keeps its generator and settings.
 configure() {
-  local preset=$1 first_time=()
+  local preset=$1
   shift
   build=$root/build-$preset
   [[ $preset != release ]] || build=$root/build
   if [[ ! -f $build/CMakeCache.txt ]]; then
-    first_time=(--preset "$preset")
+    set -- --preset "$preset" "$@"
     if [[ -z ${CMAKE_CXX_COMPILER_LAUNCHER:-} ]] && command -v ccache >/dev/null; then
-      first_time+=(-DCMAKE_CXX_COMPILER_LAUNCHER=ccache)
+      set -- -DCMAKE_CXX_COMPILER_LAUNCHER=ccache "$@"
     fi
   fi
-  cmake -S "$root" -B "$build" --log-level=WARNING "${first_time[@]}" "$@" >/dev/null
+  cmake -S "$root" -B "$build" --log-level=WARNING "$@" >/dev/null
 }
 
 # compile TARGET...: builds in the folder that was last configured.

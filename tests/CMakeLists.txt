@@ -29,8 +29,12 @@ if(EXISTS /proc/cpuinfo)
   file(STRINGS /proc/cpuinfo cpu_flags REGEX "^(flags|Features)" LIMIT_COUNT 1)
 endif()
 
-# Runs some of a folder's tests again on each instruction set that the best one may hide.
+# Runs some of a folder's tests again on each instruction set that the best one may hide. Only x86
+# has several.
 function(tapegrad_test_lower_isas folder filter)
+  if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|amd64")
+    return()
+  endif()
   foreach(isa avx2 sse4 baseline)
     if(cpu_flags AND NOT "${cpu_flags} baseline" MATCHES " ${isa}")
       tapegrad_skip_test(${folder}_${isa} "this CPU lacks ${isa}")
@@ -88,10 +92,15 @@ if(TAPEGRAD_BUILD_EXAMPLES)
   add_subdirectory(examples)
 endif()
 
-if(NOT TAPEGRAD_SANITIZE)
+if(TAPEGRAD_SANITIZE)
+  tapegrad_skip_test(docs "runs in builds without sanitizers")
+else()
   add_subdirectory(docs)
+endif()
 
-  set(check ${CMAKE_COMMAND} -E env CXX=${CMAKE_CXX_COMPILER} ${mpi_on_this_machine}
+if(NOT TAPEGRAD_SANITIZE AND NOT CMAKE_CROSSCOMPILING)
+  set(check ${CMAKE_COMMAND} -E env CXX=${CMAKE_CXX_COMPILER} CXXFLAGS=${CMAKE_CXX_FLAGS}
+            CMAKE_TOOLCHAIN_FILE=${CMAKE_TOOLCHAIN_FILE} ${mpi_on_this_machine}
             ${CMAKE_CURRENT_SOURCE_DIR}/package/check)
   if(TAPEGRAD_INSTALL)
     add_test(NAME package_installed COMMAND ${check} installed ${PROJECT_BINARY_DIR})
@@ -106,6 +115,5 @@ if(NOT TAPEGRAD_SANITIZE)
     tapegrad_skip_test(package_fetched "needs a git checkout")
   endif()
 else()
-  tapegrad_skip_test(docs "runs in builds without sanitizers")
-  tapegrad_skip_test(package "runs in builds without sanitizers")
+  tapegrad_skip_test(package "runs in native builds without sanitizers")
 endif()

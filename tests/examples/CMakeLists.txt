@@ -1,7 +1,8 @@
 add_executable(examples_tests examples_test.cpp)
 tapegrad_configure(examples_tests)
 target_link_libraries(examples_tests PRIVATE test_support)
-target_compile_definitions(examples_tests PRIVATE EXAMPLES="$<TARGET_FILE_DIR:gcn>")
+target_compile_definitions(examples_tests PRIVATE EXAMPLES="$<TARGET_FILE_DIR:gcn>"
+                                                  EMULATOR="${CMAKE_CROSSCOMPILING_EMULATOR}")
 add_dependencies(examples_tests examples)
 
 set(suites EveryExample SmallExamples FashionMnist Gcn CharGpt Word2vec)

@@ -66,8 +66,8 @@ class Example : public testing::Test {
  protected:
   /// Runs in the test's own folder.
   Outcome run(const string& command, const string& launcher = "") const {
-    const string line = "cd '" + folder_ / "" + "' && " + launcher + " '" EXAMPLES "'/" + command +
-                        " </dev/null >stdout 2>stderr";
+    const string line = "cd '" + folder_ / "" + "' && " + launcher +
+                        " " EMULATOR " '" EXAMPLES "'/" + command + " </dev/null >stdout 2>stderr";
     const int status = std::system(line.c_str());
     return {WIFEXITED(status) ? WEXITSTATUS(status) : -1, read("stdout"), read("stderr")};
   }

@@ -1,5 +1,5 @@
 find_program(VALGRIND valgrind)
-if(VALGRIND AND NOT TAPEGRAD_SANITIZE)
+if(VALGRIND AND NOT TAPEGRAD_SANITIZE AND NOT CMAKE_CROSSCOMPILING)
   set(counts ${CMAKE_CURRENT_BINARY_DIR}/instruction_counts)
   add_test(NAME growth_instructions
            COMMAND ${VALGRIND} --quiet --tool=callgrind --callgrind-out-file=${counts}
@@ -7,5 +7,5 @@ if(VALGRIND AND NOT TAPEGRAD_SANITIZE)
   set_tests_properties(growth_instructions PROPERTIES
                        ENVIRONMENT "TAPEGRAD_TEST_COUNTS=${counts};TAPEGRAD_NUM_THREADS=1")
 else()
-  tapegrad_skip_test(growth_instructions "needs valgrind, and a build without sanitizers")
+  tapegrad_skip_test(growth_instructions "needs valgrind, and a native build without sanitizers")
 endif()

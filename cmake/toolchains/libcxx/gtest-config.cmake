@@ -1,0 +1,6 @@
+set(googletest /usr/src/googletest/googletest)
+add_library(gtest STATIC ${googletest}/src/gtest-all.cc)
+add_library(GTest::gtest ALIAS gtest)
+target_compile_features(gtest PUBLIC cxx_std_20)
+target_compile_options(gtest PRIVATE -O0)
+target_include_directories(gtest SYSTEM PRIVATE ${googletest})
