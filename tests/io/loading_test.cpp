@@ -249,6 +249,14 @@ TEST(LoadIdx, KeepsWhatItReadWhileItsRoomGrows) {
   EXPECT_TRUE(is_identical(loaded(load_idx, gzipped(bytes)), tg::from_vector(values, {5000, -1})));
 }
 
+TEST(LoadIdx, JoinsGzipMembersAndPassesOverPadding) {
+  const std::string bytes = idx(0x08, {3}, "abc");
+  for (size_t cut = 0; cut <= bytes.size(); ++cut) {
+    const std::string joined = gzipped(bytes.substr(0, cut)) + gzipped(bytes.substr(cut));
+    EXPECT_TRUE(has_values(loaded(load_idx, joined + std::string(cut, 0)), {97, 98, 99})) << cut;
+  }
+}
+
 TEST(LoadIdx, RefusesDamage) {
   std::string flipped = gzipped(idx(0x08, {3}, "abc"));
   flipped[flipped.size() - 5] ^= 1;
