@@ -13,6 +13,8 @@ set_source_files_properties(table/coverage_test.cpp table/extremes_test.cpp PROP
 add_library(op_table OBJECT ${sources})
 tapegrad_configure(op_table)
 tapegrad_unity_build(op_table)
+# g++ 13 and later take the reference to a new row for one to the temporaries that describe it.
+target_compile_options(op_table PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-dangling-reference>)
 target_link_libraries(op_table PUBLIC test_support)
 
 tapegrad_test_program(ops ${tests})

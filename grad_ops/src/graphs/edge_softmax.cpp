@@ -71,10 +71,11 @@ Tensor times_softmax_jacobian(EdgeSoftmaxNode& node, const Tensor& incoming, boo
   const Edges& edges = node.edge_list;
   Tensor x = node.unpack(node.saved.x.was_saved() ? node.saved.x : node.saved.result);
   if (incoming.ndim() > x.ndim()) x = unsqueeze(x, 1);
-  Tensor result = node.saved.x.was_saved() ? gradient_of_scores(x, incoming, edges)
-                  : is_recorded({x, incoming})
-                      ? recorded_edge_softmax_gradient(x, incoming, edges)
-                      : edge_softmax_gradient({{Term::Op::Load, x}}, incoming, edges);
+  Tensor result = [&] {
+    if (node.saved.x.was_saved()) return gradient_of_scores(x, incoming, edges);
+    if (is_recorded({x, incoming})) return recorded_edge_softmax_gradient(x, incoming, edges);
+    return edge_softmax_gradient({{Term::Op::Load, x}}, incoming, edges);
+  }();
   if (!strong_zero || !kernels::has_nan(result)) return result;
   const Tensor reached = kernels::run_pass(
       {edges, {{Term::Op::Load, incoming != 0}}, Per::Destination, row_of(incoming), DType::Bool});

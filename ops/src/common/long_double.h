@@ -13,6 +13,7 @@
 #include <xmmintrin.h>
 #endif
 
+#include "ops/src/common/complex_functions.h"
 #include "tensor/src/memory/allocator.h"
 
 // A kernel whose intermediate has left the range computes that element again in long double, whose

@@ -6,11 +6,14 @@
 #include <complex>
 #include <limits>
 
+#include "ops/src/common/complex_functions.h"
 #include "tests/support/array.h"
 #include "tests/support/expect.h"
 
 namespace test {
 namespace {
+
+namespace libm = tg::kernels::libm;
 
 using Exact = std::complex<long double>;
 
@@ -20,36 +23,36 @@ struct ComplexFunction {
   Exact (*reference)(Exact);
 };
 
-#define AS_IN_STD(name)                                            \
-  {                                                                \
-#name, tg::name, [](Exact z) -> Exact { return std::name(z); } \
+#define AS_IN_C(name)                                               \
+  {                                                                 \
+#name, tg::name, [](Exact z) -> Exact { return libm::name(z); } \
   }
 
 const ComplexFunction kComplexFunctions[] = {
-    AS_IN_STD(abs),
-    AS_IN_STD(sqrt),
-    AS_IN_STD(exp),
-    AS_IN_STD(log),
-    AS_IN_STD(log10),
-    AS_IN_STD(sin),
-    AS_IN_STD(cos),
-    AS_IN_STD(tan),
-    AS_IN_STD(sinh),
-    AS_IN_STD(cosh),
-    AS_IN_STD(tanh),
-    AS_IN_STD(asin),
-    AS_IN_STD(acos),
-    AS_IN_STD(atan),
-    AS_IN_STD(asinh),
-    AS_IN_STD(acosh),
-    AS_IN_STD(atanh),
+    {"abs", tg::abs, [](Exact z) -> Exact { return std::abs(z); }},
+    AS_IN_C(sqrt),
+    AS_IN_C(exp),
+    AS_IN_C(log),
+    {"log10", tg::log10, [](Exact z) { return libm::log(z) / std::log(10.0L); }},
+    AS_IN_C(sin),
+    AS_IN_C(cos),
+    AS_IN_C(tan),
+    AS_IN_C(sinh),
+    AS_IN_C(cosh),
+    AS_IN_C(tanh),
+    AS_IN_C(asin),
+    AS_IN_C(acos),
+    AS_IN_C(atan),
+    AS_IN_C(asinh),
+    AS_IN_C(acosh),
+    AS_IN_C(atanh),
     {"angle", tg::angle, [](Exact z) -> Exact { return std::arg(z); }},
-    {"rsqrt", tg::rsqrt, [](Exact z) { return 1.0L / std::sqrt(z); }},
+    {"rsqrt", tg::rsqrt, [](Exact z) { return 1.0L / libm::sqrt(z); }},
     {"sign", tg::sign, [](Exact z) { return z == 0.0L ? z : z / std::abs(z); }},
-    {"expm1", tg::expm1, [](Exact z) { return 2.0L * std::exp(z / 2.0L) * std::sinh(z / 2.0L); }},
+    {"expm1", tg::expm1, [](Exact z) { return 2.0L * libm::exp(z / 2.0L) * libm::sinh(z / 2.0L); }},
     {"log1p", tg::log1p,
      [](Exact z) {
-       return std::abs(z) < 0.5 ? 2.0L * std::atanh(z / (2.0L + z)) : std::log(1.0L + z);
+       return std::abs(z) < 0.5 ? 2.0L * libm::atanh(z / (2.0L + z)) : libm::log(1.0L + z);
      }},
     {"cube", [](const Tensor& z) { return tg::pow(z, 3); }, [](Exact z) { return z * z * z; }},
     {"inverse_square", [](const Tensor& z) { return tg::pow(z, -2); },
@@ -57,7 +60,7 @@ const ComplexFunction kComplexFunctions[] = {
     {"square", tg::square, [](Exact z) { return z * z; }},
     {"reciprocal", tg::reciprocal, [](Exact z) { return 1.0L / z; }}};
 
-#undef AS_IN_STD
+#undef AS_IN_C
 
 /// Both sides of each branch cut, the unit circle, and parts of every size, so that vectors mix
 /// everyday numbers with those that the portable loops compute.

@@ -99,7 +99,7 @@ void add_arithmetic_rows() {
     Row& row = unary(OP(pow, in[0], power), raise, as_floating, 0.5);
     row.excused(kComplexProduct).large_samples.clear();
   }
-  unary(OP(pow, 1.5, in[0]), ANY(std::pow(1.5, x)), as_floating);
+  unary(OP(pow, 1.5, in[0]), ANY(plain_pow(decltype(x){1.5}, x)), as_floating);
   binary(OF_TWO(maximum), plain_max);
   binary(OF_TWO(minimum), plain_min);
   binary(OF_TWO(atan2), REAL_PAIR(std::atan2(a, b)), as_floating);

@@ -65,7 +65,7 @@ void store_minors(MatrixRows<T> minors, MatrixRows<Work> a, int64_t n, int sign)
   for (int64_t i = 0; i < n; ++i) {
     for (int64_t j = 0; j <= i; ++j) {
       ScaledProduct<Extended<T>> rest = all;
-      rest.fraction /= i == j ? factor(i) : factor(i) * factor(j);
+      rest.fraction = rest.fraction / (i == j ? factor(i) : factor(i) * factor(j));
       const bool vanishes = zeros > is_zero(i) + (i == j ? 0 : is_zero(j));
       minors[i][j] = minors[j][i] = vanishes ? T{0} : static_cast<T>(rest.value());
     }

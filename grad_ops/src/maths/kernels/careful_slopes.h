@@ -26,7 +26,8 @@ template <class T>
 T careful_base_slope(T g, T a, T b) {
   Extended<T> power;
   if constexpr (std::is_floating_point_v<T>) {
-    power = std::pow(extended(a), extended(b) - 1);
+    // For a negative base, whether b - 1 is whole must not depend on the width of a long double.
+    power = std::pow(extended(a), a < 0 && b - 1 == -1 ? -1 : extended(b) - 1);
   } else {
     power = complex_power(extended(a), extended(b) - 1.0L);
   }

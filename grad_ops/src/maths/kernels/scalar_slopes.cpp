@@ -12,8 +12,8 @@ bool is_in_range(Complex x) { return std::isnormal(size_of(x)); }
 
 Complex arcsine_slope_of(Complex g, Complex x) {
   const Complex product = (1.0 - x) * (1.0 + x);
-  if (std::isfinite(size_of(product))) return g * (1.0 / std::sqrt(product));
-  return g / std::sqrt(1.0 - x) / std::sqrt(1.0 + x);
+  if (std::isfinite(size_of(product))) return g * (1.0 / libm::sqrt(product));
+  return g / libm::sqrt(1.0 - x) / libm::sqrt(1.0 + x);
 }
 
 }  // namespace

@@ -126,10 +126,11 @@ HWY_INLINE hn::Vec<D> gelu_of(D d, hn::Vec<D> x) {
   using namespace vector_maths;
   const auto a = gelu_distance(d, x);
   const auto shortfall = times_gaussian(d, hn::Mul(a, scaled_normal_tail(d, a)), a);
-  const auto is_negative = hn::Lt(x, hn::Zero(d));
   // Given a choice between the two sides, Clang would subtract the subnormal shortfalls too.
-  const auto above = hn::Sub(clamp_min(x, hn::Zero(d)), hn::IfThenZeroElse(is_negative, shortfall));
-  return hn::CopySign(hn::Or(above, hn::IfThenElseZero(is_negative, shortfall)), x);
+  const auto negative =
+      hn::BitCast(d, hn::BroadcastSignBit(hn::BitCast(hn::RebindToSigned<D>(), x)));
+  const auto above = hn::Sub(clamp_min(x, hn::Zero(d)), hn::AndNot(negative, shortfall));
+  return hn::CopySign(hn::Or(above, hn::And(negative, shortfall)), x);
 }
 
 template <class D>

@@ -14,9 +14,9 @@ std::complex<T> complex_power(std::complex<T> base, std::complex<T> exponent) {
   if (base == T{0} && exponent.real() > 0) return 0;
   // It is exp(exponent * log(base)), so a long logarithm costs digits.
   if (size_of(base) > 0x1p-24 && size_of(base) < 0x1p24 && size_of(exponent) < 0x1p24) {
-    return std::pow(base, exponent);
+    return libm::pow(base, exponent);
   }
-  return static_cast<std::complex<T>>(std::pow(extended(base), extended(exponent)));
+  return static_cast<std::complex<T>>(libm::pow(extended(base), extended(exponent)));
 }
 
 }  // namespace tapegrad::kernels

@@ -14,23 +14,23 @@ constexpr Types<float, double, Complex> kFloatingOrComplex;
 
 Complex complex_expm1(Complex z) {
   if (z.imag() == 0) return {std::expm1(z.real()), z.imag()};
-  if (z.real() == -HUGE_VAL) return std::exp(z) - 1.0;
+  if (z.real() == -HUGE_VAL) return libm::exp(z) - 1.0;
   // No digits are lost here, and a part may fit although exp(z.real()) does not.
-  if (z.real() > 700) return std::exp(z);
+  if (z.real() > 700) return libm::exp(z);
   const double half_sine = std::sin(z.imag() / 2);
   return {std::expm1(z.real()) * std::cos(z.imag()) - 2 * half_sine * half_sine,
           std::exp(z.real()) * std::sin(z.imag())};
 }
 
 Complex complex_log1p(Complex z) {
-  if (std::abs(z) >= 0.5) return std::log(1.0 + z);
+  if (std::abs(z) >= 0.5) return libm::log(1.0 + z);
   const double norm_less_one = z.real() * (2 + z.real()) + z.imag() * z.imag();
   return {std::log1p(norm_less_one) / 2, std::atan2(z.imag(), 1 + z.real())};
 }
 
 Complex complex_sigmoid(Complex z) {
-  if (z.real() >= 0) return 1.0 / (1.0 + std::exp(-z));
-  const Complex e = std::exp(z);
+  if (z.real() >= 0) return 1.0 / (1.0 + libm::exp(-z));
+  const Complex e = libm::exp(z);
   return e / (1.0 + e);
 }
 
@@ -44,12 +44,12 @@ void add_function_loops(MathsKernels& k) {
   define(k.log2, kFloating, kCall, [](auto x) { return std::log2(x); });
   define(k.log10, kFloating, kCall, [](auto x) { return std::log10(x); });
 
-  define(k.tan, kFloatingOrComplex, kCall, [](auto x) { return std::tan(x); });
-  define(k.sinh, kFloatingOrComplex, kCall, [](auto x) { return std::sinh(x); });
-  define(k.cosh, kFloatingOrComplex, kCall, [](auto x) { return std::cosh(x); });
-  define(k.asin, kFloatingOrComplex, kCall, [](auto x) { return std::asin(x); });
-  define(k.acos, kFloatingOrComplex, kCall, [](auto x) { return std::acos(x); });
-  define(k.atan, kFloatingOrComplex, kCall, [](auto x) { return std::atan(x); });
+  define(k.tan, kFloatingOrComplex, kCall, [](auto x) { return libm::tan(x); });
+  define(k.sinh, kFloatingOrComplex, kCall, [](auto x) { return libm::sinh(x); });
+  define(k.cosh, kFloatingOrComplex, kCall, [](auto x) { return libm::cosh(x); });
+  define(k.asin, kFloatingOrComplex, kCall, [](auto x) { return libm::asin(x); });
+  define(k.acos, kFloatingOrComplex, kCall, [](auto x) { return libm::acos(x); });
+  define(k.atan, kFloatingOrComplex, kCall, [](auto x) { return libm::atan(x); });
 
   define(k.pow, kComplex, kCall, [](Complex a, Complex b) { return complex_power(a, b); });
   define(k.inverse_square, kComplex, kCall, [](Complex z) {
@@ -57,19 +57,19 @@ void add_function_loops(MathsKernels& k) {
     return static_cast<Complex>(inverse * inverse);
   });
   define(k.power_of_base, kFloatingOrComplex, kCall, []<class T>(T x, T high, T low) {
-    return static_cast<T>(std::exp(extended(x) * (extended(std::real(high)) + std::real(low))));
+    return static_cast<T>(libm::exp(extended(x) * (extended(std::real(high)) + std::real(low))));
   });
-  define(k.sqrt, kComplex, kCall, [](Complex z) { return std::sqrt(z); });
-  define(k.rsqrt, kComplex, kCall, [](Complex z) { return 1.0 / std::sqrt(z); });
-  define(k.exp, kComplex, kCall, [](Complex z) { return std::exp(z); });
+  define(k.sqrt, kComplex, kCall, [](Complex z) { return libm::sqrt(z); });
+  define(k.rsqrt, kComplex, kCall, [](Complex z) { return 1.0 / libm::sqrt(z); });
+  define(k.exp, kComplex, kCall, [](Complex z) { return libm::exp(z); });
   define(k.expm1, kComplex, kCall, [](Complex z) { return complex_expm1(z); });
-  define(k.log, kComplex, kCall, [](Complex z) { return std::log(z); });
+  define(k.log, kComplex, kCall, [](Complex z) { return libm::log(z); });
   define(k.log1p, kComplex, kCall, [](Complex z) { return complex_log1p(z); });
-  define(k.log2, kComplex, kCall, [](Complex z) { return std::log(z) / std::numbers::ln2; });
-  define(k.log10, kComplex, kCall, [](Complex z) { return std::log10(z); });
-  define(k.sin, kComplex, kCall, [](Complex z) { return std::sin(z); });
-  define(k.cos, kComplex, kCall, [](Complex z) { return std::cos(z); });
-  define(k.tanh, kComplex, kCall, [](Complex z) { return std::tanh(z); });
+  define(k.log2, kComplex, kCall, [](Complex z) { return libm::log(z) / std::numbers::ln2; });
+  define(k.log10, kComplex, kCall, [](Complex z) { return libm::log(z) / std::numbers::ln10; });
+  define(k.sin, kComplex, kCall, [](Complex z) { return libm::sin(z); });
+  define(k.cos, kComplex, kCall, [](Complex z) { return libm::cos(z); });
+  define(k.tanh, kComplex, kCall, [](Complex z) { return libm::tanh(z); });
   define(k.sigmoid, kComplex, kCall, [](Complex z) { return complex_sigmoid(z); });
 }
 

@@ -11,9 +11,9 @@ namespace tapegrad::kernels {
 void add_special_loops(MathsKernels& k) {
   constexpr float kCost = 15;
   constexpr Types<float, double, Complex> kFractional;
-  define(k.asinh, kFractional, kCost, [](auto x) { return std::asinh(x); });
-  define(k.acosh, kFractional, kCost, [](auto x) { return std::acosh(x); });
-  define(k.atanh, kFractional, kCost, [](auto x) { return std::atanh(x); });
+  define(k.asinh, kFractional, kCost, [](auto x) { return libm::asinh(x); });
+  define(k.acosh, kFractional, kCost, [](auto x) { return libm::acosh(x); });
+  define(k.atanh, kFractional, kCost, [](auto x) { return libm::atanh(x); });
   define(k.erfc, kFloating, kCost,
          []<class T>(T x) { return static_cast<T>(std::erfc(extended(x))); });
   define(k.lgamma, kFloating, kCost, [](auto x) { return log_gamma(x); });
