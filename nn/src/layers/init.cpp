@@ -140,7 +140,8 @@ Tensor orthogonal_(const Tensor& x, double gain, CallSite site) {
   const int64_t columns = x.numel() / rows;
   Tensor wide = randn({std::min(rows, columns), std::max(rows, columns)}, DType::Float64);
   // A QR factorisation by Cholesky. The second round removes the rounding error of the first.
-  for (int pass = 0; pass < 2; ++pass) wide = solve(cholesky(matmul(wide, transpose(wide))), wide);
+  for (int pass = 0; pass < 2; ++pass)
+    wide = solve_triangular(cholesky(matmul(wide, transpose(wide))), wide, {.lower = true});
   return refill(x, reshape(rows <= columns ? wide : transpose(wide), x.shape()) * gain, site);
 }
 
