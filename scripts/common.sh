@@ -1,5 +1,6 @@
 # shellcheck shell=bash disable=SC2034
-# What the scripts share. Source it. It must also run in the bash 3.2 of macOS.
+# What the scripts share. Source it. Like scripts/run, scripts/test and python/test, it must run in
+# the bash 3.2 of macOS.
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 jobs=${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)}
@@ -46,8 +47,10 @@ print_install_commands() {
 install_missing() {
   if ! command -v apt-get >/dev/null || ! command -v dpkg-query >/dev/null; then
     print_install_commands "$@"
-    # The build takes libraries from an active conda environment only if it is named.
-    [[ -z ${CONDA_PREFIX:-} ]] || export CMAKE_PREFIX_PATH=${CMAKE_PREFIX_PATH:-$CONDA_PREFIX}
+    # The build looks in a conda environment only if told, as it is for one that has our libraries.
+    if [[ -n ${CONDA_PREFIX:-} && -d $CONDA_PREFIX/include/hwy ]]; then
+      export CMAKE_PREFIX_PATH=${CMAKE_PREFIX_PATH:-$CONDA_PREFIX}
+    fi
     return
   fi
   local package missing=() as_root=()

@@ -17,14 +17,11 @@ prepare_conda() {
   export PATH=$prefix/bin:$PATH CMAKE_PREFIX_PATH=$prefix CXX=$prefix/bin/g++
 }
 
-# Version 16 where there is one: Xcode 15 has that libc++, and it is the oldest that will do.
+# Version 16 is the oldest that will do, and Xcode 15 has its libc++. Debian 13 has only newer ones.
 prepare_libcxx() {
-  local clang=(clang libc++-dev libc++abi-dev)
-  install_missing "${test_packages[@]}"
-  if apt-cache show libc++-16-dev &>/dev/null; then
-    clang=(clang-16 libc++-16-dev libc++abi-16-dev)
-  fi
-  install_missing "${clang[@]}"
+  local version=-16
+  ! grep -qs '^1[3-9]' /etc/debian_version || version=
+  install_missing "${test_packages[@]}" "clang$version" "libc++$version-dev" "libc++abi$version-dev"
 }
 
 # Debian's arm64 libraries are unpacked into build-aarch64/sysroot, so the system's stay as they are.

@@ -81,7 +81,7 @@ endforeach()
 # Open MPI on loopback and shared memory only, as any user, with more ranks than cores.
 set(mpi_on_this_machine OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
     OMPI_MCA_rmaps_base_oversubscribe=1 OMPI_MCA_mpi_yield_when_idle=1 OMPI_MCA_plm=isolated
-    OMPI_MCA_oob_tcp_if_include=lo OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader
+    OMPI_MCA_oob_tcp_if_include=127.0.0.1/8 OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader
     OMPI_MCA_btl_vader_single_copy_mechanism=none
     PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe)
 if(TAPEGRAD_WITH_MPI)

@@ -156,9 +156,11 @@ def test_saving_to_redirected_standard_output(tmp_path):
     program = "import tapegrad as tg; tg.save_npy('/dev/stdout', [1, 2])"
     with (tmp_path / "x.npy").open("w+b") as file:
         subprocess.run([sys.executable, "-c", program], stdout=file, check=True)
+        file.seek(0)
         assert np.load(file).tolist() == [1, 2]
 
 
+@pytest.mark.skipif(sys.platform == "darwin", reason="APFS refuses such names")
 def test_paths_need_not_be_utf8(tmp_path):
     path = tmp_path / "\udcff.npy"
     with pytest.raises(tg.FileError, match="load_npy"):

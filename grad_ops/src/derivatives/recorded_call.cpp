@@ -128,9 +128,9 @@ Tensor identity_rows(int64_t first, int64_t count, int64_t size, DType dtype) {
 
 void check_fits_in_memory(double bytes, const std::string& what, const char* remedy) {
   if (bytes <= static_cast<double>(machine_memory())) return;
-  const auto gigabytes = [](double count) { return static_cast<int64_t>(std::ceil(count / 1e9)); };
-  fail<OutOfMemoryError>(what, " needs ", gigabytes(bytes), " GB, and the machine has ",
-                         static_cast<int64_t>(machine_memory() / 1'000'000'000), "; ", remedy);
+  fail<OutOfMemoryError>(what, " needs ", static_cast<int64_t>(std::ceil(bytes / 1e9)),
+                         " GB, and this process may use ",
+                         static_cast<int64_t>(machine_memory() / 1'000'000), " MB; ", remedy);
 }
 
 }  // namespace tapegrad

@@ -57,7 +57,7 @@ TensorFunction gradient_function(const TensorFunction& f);
 /// `count` rows of an identity matrix of this size, from `first` on.
 Tensor identity_rows(int64_t first, int64_t count, int64_t size, DType dtype);
 
-/// Throws OutOfMemoryError if so many bytes are more than the machine has.
+/// Throws OutOfMemoryError if so many bytes are more than `machine_memory()`.
 void check_fits_in_memory(double bytes, const std::string& what, const char* remedy);
 
 }  // namespace tapegrad

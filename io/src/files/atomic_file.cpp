@@ -25,8 +25,10 @@ std::string folder_of(const std::string& path) {
 
 bool is_open_file(const std::string& path) { return lists_open_files(folder_of(path)); }
 
-/// Whether `link` stands for a descriptor of ours that appends to `file`, as after `>>`.
-bool is_appending(const std::string& link, const struct stat& file) {
+/// Whether `link` stands for a descriptor of ours that appends to `file`, as after `>>`. On
+/// macOS `opened` is a copy of that descriptor, with its flags.
+bool is_appending(int opened, const std::string& link, const struct stat& file) {
+  if ((fcntl(opened, F_GETFL) & O_APPEND) != 0) return true;
   const int number = std::atoi(link.c_str() + link.rfind('/') + 1);
   struct stat own {};
   return fstat(number, &own) == 0 && own.st_dev == file.st_dev && own.st_ino == file.st_ino &&
@@ -82,8 +84,9 @@ AtomicFile::AtomicFile(const Path& path) : label_(label_of(path)) {
     const Descriptor old(descriptor_.release());
     create_temporary(0);
     copy_access(old.get(), status, descriptor_.get());
-  } else if (is_appending(destination_, status) ? fcntl(descriptor_.get(), F_SETFL, O_APPEND) != 0
-                                                : !start_over(descriptor_.get())) {
+  } else if (is_appending(descriptor_.get(), destination_, status)
+                 ? fcntl(descriptor_.get(), F_SETFL, O_APPEND) != 0
+                 : !start_over(descriptor_.get())) {
     fail_system_call(label_, "cannot write it");
   }
 }

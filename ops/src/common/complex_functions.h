@@ -5,8 +5,8 @@
 #include <type_traits>
 
 // Note [Complex functions]
-// libstdc++ leaves complex functions and division to the C library. libc++ has textbook formulas
-// instead, which overflow and cancel, so kernels ask for the C library's by name.
+// libstdc++ leaves complex functions and division to C. libc++ has textbook formulas instead, which
+// overflow and cancel, so kernels ask for C's by name.
 namespace tapegrad::kernels {
 namespace libm {
 
@@ -63,7 +63,7 @@ inline std::complex<long double> pow(std::complex<long double> a, std::complex<l
 
 }  // namespace libm
 
-// Being no templates, these win over the standard library's throughout the kernels.
+// Being no templates, these win over the standard library's `/`, though not its `/=`.
 #define TAPEGRAD_DIVISION_FROM_C(T)                                                      \
   inline std::complex<T> operator/(const std::complex<T>& a, const std::complex<T>& b) { \
     return libm::from_c(libm::in_c(a) / libm::in_c(b));                                  \

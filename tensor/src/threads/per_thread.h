@@ -4,7 +4,6 @@
 
 #include <new>
 #include <optional>
-#include <utility>
 
 #include "tensor/src/threads/once.h"
 
@@ -33,7 +32,11 @@ class PerThread {
   }
 
  private:
-  static void close(void* /*value*/) { delete std::exchange(current_, nullptr); }
+  /// On macOS `current_` has been reset by now.
+  static void close(void* value) {
+    current_ = nullptr;
+    delete static_cast<T*>(value);
+  }
 
   static inline constinit thread_local T* current_ = nullptr;
 };

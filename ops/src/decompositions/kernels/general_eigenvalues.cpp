@@ -8,6 +8,8 @@
 #include <utility>
 #include <vector>
 
+#include "ops/src/common/complex_functions.h"
+
 namespace tapegrad::kernels {
 namespace {
 
@@ -142,7 +144,7 @@ Dense<Number> eigenvectors_of(const SchurForm& form) {
     x(j, j) = 1;
     for (int64_t i = j - 1; i >= 0; --i) {
       const Number gap = t(j, j) - t(i, i);
-      x(i, j) /= Eigen::numext::norm1(gap) < least_gap ? least_gap : gap;
+      x(i, j) = x(i, j) / (Eigen::numext::norm1(gap) < least_gap ? least_gap : gap);
       if (Eigen::numext::norm1(x(i, j)) > 1e50) scale_near_one(&x(0, j), j + 1);
       add_multiple({&x(0, j), i}, x(i, j), &t(0, i));
     }

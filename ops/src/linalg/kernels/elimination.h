@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "ops/src/common/complex_functions.h"
 #include "ops/src/linalg/kernels/gemm.h"
 #include "tensor/src/threads/parallel.h"
 
