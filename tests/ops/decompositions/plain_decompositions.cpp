@@ -4,10 +4,14 @@
 #include <cmath>
 #include <functional>
 
+#include "ops/src/common/complex_functions.h"
+
 namespace test {
 namespace {
 
 using Exact = std::complex<long double>;
+// NOLINTNEXTLINE(misc-unused-using-decls): it is used in place of libc++'s, which has less range.
+using tg::kernels::operator/;
 
 struct Grid {
   Grid(int64_t height, int64_t width) : m(height), n(width), values(height * width) {}
@@ -92,7 +96,7 @@ Exact shifted_determinant(Grid a, Exact z, Grid& x) {
   }
   for (int64_t k = a.n - 1; k >= 0; --k) {
     for (int64_t j = k + 1; j < a.n; ++j) x(k, 0) -= a(k, j) * x(j, 0);
-    x(k, 0) /= a(k, k);
+    x(k, 0) = x(k, 0) / a(k, k);
   }
   return determinant;
 }
@@ -109,7 +113,7 @@ Grid eigenvalues_of(const Grid& a) {
     moved = 0;
     for (Exact& z : roots.values) {
       Exact step = shifted_determinant(a, z, unused);
-      for (const Exact& other : roots.values) step /= &other == &z ? 1 : other - z;
+      for (const Exact& other : roots.values) step = step / (&other == &z ? 1 : other - z);
       z += step;
       moved += std::abs(step);
     }

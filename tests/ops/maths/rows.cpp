@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "ops/src/common/complex_functions.h"
 #include "tests/ops/maths/plain_special.h"
 #include "tests/ops/table/op_table.h"
 
@@ -18,6 +19,8 @@
 
 namespace test {
 namespace {
+
+namespace libm = tg::kernels::libm;
 
 constexpr double kInfinity = HUGE_VAL;
 
@@ -122,9 +125,9 @@ void add_function_rows() {
   unary(OF_ONE(tan), ANY(std::tan(x)), as_floating, -1.2, 1.2).excused(kSaturation);
   unary(OF_ONE(sinh), ANY(std::sinh(x)), as_floating);
   unary(OF_ONE(cosh), ANY(std::cosh(x)), as_floating);
-  unary(OF_ONE(asin), ANY(std::asin(x)), as_floating, -0.9, 0.9);
-  unary(OF_ONE(acos), ANY(std::acos(x)), as_floating, -0.9, 0.9);
-  unary(OF_ONE(atan), ANY(std::atan(x)), as_floating, -0.8, 0.8);
+  unary(OF_ONE(asin), ANY(libm::asin(x)), as_floating, -0.9, 0.9);
+  unary(OF_ONE(acos), ANY(libm::acos(x)), as_floating, -0.9, 0.9);
+  unary(OF_ONE(atan), ANY(libm::atan(x)), as_floating, -0.8, 0.8);
   unary(OF_ONE(floor), REAL(std::floor(x)));
   unary(OF_ONE(ceil), REAL(std::ceil(x)));
   unary(OF_ONE(round), ANY(Value(std::nearbyint(std::real(x)), std::nearbyint(std::imag(x)))));
@@ -147,9 +150,9 @@ Value plain_lerp(Value a, Value b, Value weight) {
 }
 
 void add_special_rows() {
-  unary(OF_ONE(asinh), ANY(std::asinh(x)), as_floating);
-  unary(OF_ONE(acosh), ANY(std::acosh(x)), as_floating, 1.2, 4);
-  unary(OF_ONE(atanh), ANY(std::atanh(x)), as_floating, -0.9, 0.9);
+  unary(OF_ONE(asinh), ANY(libm::asinh(x)), as_floating);
+  unary(OF_ONE(acosh), ANY(libm::acosh(x)), as_floating, 1.2, 4);
+  unary(OF_ONE(atanh), ANY(libm::atanh(x)), as_floating, -0.9, 0.9);
   unary(OF_ONE(erfc), REAL(std::erfc(x)), as_floating);
   unary(OF_ONE(erfinv), REAL(static_cast<double>(plain_erfinv(x))), as_floating, -0.9, 0.9);
   unary(OF_ONE(lgamma), REAL(std::lgamma(x)), as_floating, 0.2, 6)
