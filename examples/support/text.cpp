@@ -166,8 +166,10 @@ std::optional<double> parse_number(std::string_view text) {
   if (text.empty() || text.find_first_not_of("0123456789+-.eE") != text.npos) return std::nullopt;
   const std::string digits(text);
   char* end = nullptr;
+  errno = 0;
   const double value = std::strtod(digits.c_str(), &end);
-  return *end == '\0' && std::isfinite(value) ? std::optional(value) : std::nullopt;
+  const bool is_in_range = errno != ERANGE || (value != 0 && std::isfinite(value));
+  return *end == '\0' && is_in_range ? std::optional(value) : std::nullopt;
 }
 
 std::string in_quotes(std::string_view text) { return std::string("'").append(text) + "'"; }

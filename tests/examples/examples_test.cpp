@@ -101,6 +101,8 @@ TEST_F(EveryExample, HasHelpAndRefusesBadFlags) {
     EXPECT_TRUE(fails(run(name + " --sead 1"), {"unknown flag --sead", "--help"}, 2));
   }
   EXPECT_TRUE(fails(run("pinn --steps 1.5"), {"--steps is '1.5'"}, 2));
+  EXPECT_TRUE(fails(run("pinn --lr 1e-999"), {"--lr is '1e-999'"}, 2));
+  EXPECT_TRUE(fails(run("pinn --lr 1e999"), {"--lr is '1e999'"}, 2));
   EXPECT_TRUE(fails(run("pinn --lr"), {"--lr needs a value"}, 2));
   EXPECT_TRUE(fails(run("fashion_mnist --model=rnn"), {"mlp|cnn"}, 2));
   EXPECT_TRUE(fails(run("gcn"), {"DIR is missing"}, 2));
