@@ -5,7 +5,7 @@
 prepare_conda() {
   local prefix=$root/build-conda/env conda
   if [[ ! -d $prefix/conda-meta ]]; then
-    if ! conda=$(type -P micromamba mamba conda | head -n 1) && [[ -z $conda ]]; then
+    if ! conda=$(type -P micromamba || type -P mamba || type -P conda); then
       say "This needs micromamba, mamba or conda on the PATH"
       exit 2
     fi
