@@ -1,4 +1,4 @@
-// The loops that convert 16-bit floats in registers, on every bit pattern.
+// The loops that convert 16-bit floats in registers or look them up, on every bit pattern.
 #include <gtest/gtest.h>
 #include <tapegrad/tapegrad.h>
 
@@ -69,6 +69,25 @@ void expect_rounded_once() {
 
 TEST(HalfAccuracy, OfFloat16IsOneRoundingOfFloat32) { expect_rounded_once<tg::Float16>(); }
 TEST(HalfAccuracy, OfBFloat16IsOneRoundingOfFloat32) { expect_rounded_once<tg::BFloat16>(); }
+
+template <class Half>
+void expect_looked_up_in_any_layout() {
+  using Function = Tensor (*)(const Tensor&);
+  std::vector<Half> values(0x10000);
+  for (size_t i = 0; i < values.size(); ++i) values[i].bits = static_cast<uint16_t>(i);
+  const Tensor all = tg::from_vector(values, {256, 256});
+  for (const Function op : std::initializer_list<Function>{tg::exp, tg::silu, tg::lgamma}) {
+    for (const Tensor& x : {all, tg::transpose(all), all[{tg::Slice(), tg::Slice(1, 256, 3)}]}) {
+      const Tensor expected = op(x.to(tg::DType::Float32)).to(x.dtype());
+      EXPECT_TRUE(has_values(op(x), expected.to_vector<double>())) << x.dtype();
+    }
+  }
+}
+
+TEST(HalfAccuracy, OfCostlyFunctionsIsOneRoundingOfFloat32) {
+  expect_looked_up_in_any_layout<tg::Float16>();
+  expect_looked_up_in_any_layout<tg::BFloat16>();
+}
 
 }  // namespace
 }  // namespace test

@@ -4,6 +4,7 @@
 #include <cassert>
 
 #include "ops/src/fuse/loop_recorder.h"
+#include "ops/src/maths/kernels/half_table.h"
 #include "ops/src/maths/kernels/steps.h"
 #include "tensor/src/core/dtypes.h"
 #include "tensor/src/diagnostics/fail.h"
@@ -65,6 +66,39 @@ bool try_map_in_one_call(const ElementLoop& loop, const Tensor& out, Inputs inpu
     }
   }
   loop.run(result.data, contiguous, count);
+  return true;
+}
+
+/// If the op has loops for that: one input is a number or a column, and nothing needs a buffer.
+bool try_map_constant_rows(const ElementLoop& loop, const Tensor& out, Inputs inputs) {
+  constexpr int64_t kShortestConstantRow = 16;
+  const auto is_constant = [](const Input& x) {
+    return x.tensor == nullptr || x.tensor->ndim() == 0 || x.tensor->shape().end()[-1] == 1 ||
+           x.tensor->strides().end()[-1] == 0;
+  };
+  const auto needs_cast = [&](const Input& x) {
+    return x.tensor != nullptr && x.tensor->dtype() != loop.writes;
+  };
+  if (loop.constant_row_loops == nullptr || out.dtype() != loop.writes ||
+      std::count_if(inputs.begin(), inputs.end(), is_constant) != 1 ||
+      std::any_of(inputs.begin(), inputs.end(), needs_cast)) {
+    return false;
+  }
+  alignas(double) std::byte number[sizeof(double)];
+  const Layout single;
+  const auto operand = [&](const Input& x) -> LoopOperand {
+    if (x.tensor != nullptr) return *x.tensor;
+    repeat_number(number, 1, *x.number, loop.writes);
+    return {number, single.shape, single.strides, loop.writes};
+  };
+  StridedLoop rows(out.shape(), {out, operand(inputs.begin()[0]), operand(inputs.begin()[1])});
+  const int constant = is_constant(inputs.begin()[0]) ? 0 : 1;
+  if (rows.size(0) < kShortestConstantRow || rows.stride(0, 0) != 1 ||
+      rows.stride(1 + constant, 0) != 0 || rows.stride(2 - constant, 0) != 1) {
+    return false;
+  }
+  rows.run_parallel(loop.nanoseconds,
+                    [run = loop.constant_row_loops[constant]](const Tile& tile) { run(tile); });
   return true;
 }
 
@@ -152,7 +186,8 @@ class OneLoop {
   double nanoseconds_;
 };
 
-[[gnu::noinline]] void map_in_blocks(const ElementLoop& loop, const Tensor& out, Inputs inputs) {
+[[gnu::noinline]] void map_in_parts(const ElementLoop& loop, const Tensor& out, Inputs inputs) {
+  if (try_map_constant_rows(loop, out, inputs) || try_look_up(loop, out, inputs)) return;
   OneLoop(loop, out, inputs).run(out.shape());
 }
 
@@ -181,7 +216,7 @@ void map(const ElementLoop& general, const Tensor& out, Inputs inputs) {
   assert(general.run != nullptr && inputs.size() <= kMaxInputs && !out.is_read_only());
   const ElementLoop& loop = is_half(out.dtype()) ? variant_for(general, out, inputs) : general;
   if (is_lowering() && loop_recorder->record_loop(loop, out, inputs)) return;
-  if (!try_map_in_one_call(loop, out, inputs)) map_in_blocks(loop, out, inputs);
+  if (!try_map_in_one_call(loop, out, inputs)) map_in_parts(loop, out, inputs);
 }
 
 }  // namespace tapegrad::kernels

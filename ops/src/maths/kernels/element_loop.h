@@ -8,6 +8,7 @@
 #include <span>
 
 #include "tensor/src/core/dtypes.h"
+#include "tensor/src/loops/strided_loop.h"
 
 // Note [Element-wise kernels]
 // A kernel sees only contiguous arrays of the dtypes that it was written for. `map` alone deals
@@ -34,6 +35,9 @@ using Inputs = std::initializer_list<Input>;
 /// `out` may be one of the inputs.
 using ContiguousLoop = void (*)(void* out, const void* const* inputs, int64_t count);
 
+/// For a tile of the result and two inputs. One input has a step of 0, and the others of 1.
+using ConstantRowLoop = void (*)(const Tile& tile);
+
 /// How an op is computed for one dtype.
 struct ElementLoop {
   ContiguousLoop run = nullptr;
@@ -45,6 +49,8 @@ struct ElementLoop {
   /// the one that fits its operands, if any does. Clang 16 refuses a span of an incomplete type.
   const ElementLoop* half_loops = nullptr;
   size_t half_loop_count = 0;
+  /// Null, or for each of two inputs a loop with the same bits that takes it as the constant one.
+  const ConstantRowLoop* constant_row_loops = nullptr;
 };
 
 /// An op's loop for each dtype that it takes.
@@ -59,6 +65,10 @@ class ElementKernel {
 
   /// `loop` also serves the narrower dtypes of its kind that have none yet: add those first.
   void add(DType dtype, const ElementLoop& loop);
+
+  void add_constant_row_loops(DType dtype, const ConstantRowLoop* loops) {
+    loops_[static_cast<size_t>(dtype)].constant_row_loops = loops;
+  }
 
  private:
   [[noreturn]] void refuse(DType dtype) const;

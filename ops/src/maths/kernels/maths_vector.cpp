@@ -7,6 +7,7 @@
 
 #include "ops/src/maths/kernels/activations-inl.h"
 #include "ops/src/maths/kernels/complex_maths-inl.h"
+#include "ops/src/maths/kernels/constant_rows-inl.h"
 #include "ops/src/maths/kernels/half_loop-inl.h"
 #include "ops/src/maths/kernels/powers-inl.h"
 #include "ops/src/maths/kernels/trigonometry-inl.h"
@@ -31,13 +32,13 @@ HWY_INLINE V smaller_of(V a, V b) {
 void add_streaming_loops(MathsKernels& k) {
   using Two = Rounding<kHalf, kHalf>;
   using WithNumber = Rounding<kHalf, kNumber>;
-  define_with_halves<Two, WithNumber>(k.add,
-                                      [](auto, auto a, auto b) HWY_ATTR { return hn::Add(a, b); });
-  define_with_halves<Two, WithNumber>(k.subtract,
-                                      [](auto, auto a, auto b) HWY_ATTR { return hn::Sub(a, b); });
-  define_with_halves<Two, WithNumber>(k.multiply,
-                                      [](auto, auto a, auto b) HWY_ATTR { return hn::Mul(a, b); });
-  define_with_halves<Two, WithNumber, Rounding<kNumber, kHalf>>(
+  define_operator<Two, WithNumber>(k.add,
+                                   [](auto, auto a, auto b) HWY_ATTR { return hn::Add(a, b); });
+  define_operator<Two, WithNumber>(k.subtract,
+                                   [](auto, auto a, auto b) HWY_ATTR { return hn::Sub(a, b); });
+  define_operator<Two, WithNumber>(k.multiply,
+                                   [](auto, auto a, auto b) HWY_ATTR { return hn::Mul(a, b); });
+  define_operator<Two, WithNumber, Rounding<kNumber, kHalf>>(
       k.divide, [](auto, auto a, auto b) HWY_ATTR { return hn::Div(a, b); }, kOneDivision);
   define_with_halves<Rounding<kHalf>>(
       k.cube, [](auto, auto x) HWY_ATTR { return hn::Mul(hn::Mul(x, x), x); });
