@@ -124,6 +124,9 @@ const BinaryRule kXlogyRule{
     {[](In g, In x, In y) { return g * log(where((x == 0) & (y <= 0), 1, y)); }, ratio_slope}};
 const BinaryRule kCopysignRule{{[](In g, In a, In b) { return g * (sign(a) * copysign(1, b)); }}};
 const BinaryRule kNextafterRule{{[](In g, In, In) { return g; }}};
+const BinaryRule kHuberRule{{[](In g, In d, In delta) { return g * clip(d, -delta, delta); }}};
+const BinaryRule kSmoothL1Rule{
+    {[](In g, In d, In delta) { return g * (clip(d, -delta, delta) / delta); }}};
 
 void BinaryNode::backward(BackwardStep& step) {
   Tensor a = unpack_if_saved(saved.a);

@@ -10,6 +10,7 @@
 #include "nn/src/checks.h"
 #include "ops/src/common/scaling.h"
 #include "ops/src/fuse/formula.h"
+#include "ops/src/maths/special/huber.h"
 #include "ops/src/softmax/weighing.h"
 #include "tensor/src/core/dtypes.h"
 #include "tensor/src/core/layout.h"
@@ -156,12 +157,10 @@ Tensor squared_distance(In in, Care /*care*/) {
 
 Tensor distance(In in, Care /*care*/) { return abs(difference(in)); }
 
-/// The last operand is delta. If `kDivides` by that, it does so first, so that no square overflows.
-template <bool kDivides>
-Tensor huber(In in, Care /*care*/) {
-  const Tensor d = difference(in, 1);
-  const Tensor limited = clip(d, -in.back(), in.back());
-  return (kDivides ? limited / in.back() : limited) * (d - 0.5 * limited);
+/// The last operand is delta.
+template <Tensor (*kCurve)(const Operand&, const Operand&)>
+Tensor along_curve(In in, Care /*care*/) {
+  return kCurve(difference(in, 1), in.back());
 }
 
 Tensor distance_loss(Loss& loss, const Pair& pair, Reduction reduction) {
@@ -296,7 +295,7 @@ Tensor smooth_l1_loss(const Tensor& input, const Tensor& target,
   const double beta = check_not_negative("beta", options.beta);
   const Pair pair = checked_pair(input, target);
   if (beta == 0) return distance_loss(Loss::of<distance>(), pair, options.reduction);
-  return huber_of(Loss::of<huber<true>>(), pair, options.reduction, beta);
+  return huber_of(Loss::of<along_curve<smooth_l1>>(), pair, options.reduction, beta);
 }
 
 Tensor huber_loss(const Tensor& input, const Tensor& target, const HuberLossOptions& options) {
@@ -305,7 +304,7 @@ Tensor huber_loss(const Tensor& input, const Tensor& target, const HuberLossOpti
     fail<ValueError>("delta is 0; it needs a number above 0");
   }
   const Pair pair = checked_pair(input, target);
-  return huber_of(Loss::of<huber<false>>(), pair, options.reduction, options.delta);
+  return huber_of(Loss::of<along_curve<huber>>(), pair, options.reduction, options.delta);
 }
 
 Tensor nll_loss(const Tensor& input, const Tensor& target, const NllLossOptions& options) {

@@ -7,6 +7,7 @@
 #include "autograd/src/upcalls.h"
 #include "ops/src/maths/elementwise.h"
 #include "ops/src/maths/nodes.h"
+#include "ops/src/maths/special/huber.h"
 #include "tensor/src/loops/copy.h"
 
 namespace tapegrad {
@@ -213,6 +214,18 @@ Tensor xlogy(const Operand& x, const Operand& y) {
   if (is_tracing()) return trace_op(xlogy, x, y);
   const OpScope scope("xlogy", {x, y});
   return apply(maths().xlogy, kXlogyRule, float_if_integral(result_dtype(x, y)), x, y);
+}
+
+Tensor huber(const Operand& d, const Operand& delta) {
+  if (is_tracing()) return trace_op(huber, d, delta);
+  const OpScope scope("huber", {d, delta});
+  return apply(maths().huber, kHuberRule, result_dtype(d, delta), d, delta);
+}
+
+Tensor smooth_l1(const Operand& d, const Operand& delta) {
+  if (is_tracing()) return trace_op(smooth_l1, d, delta);
+  const OpScope scope("smooth_l1", {d, delta});
+  return apply(maths().smooth_l1, kSmoothL1Rule, result_dtype(d, delta), d, delta);
 }
 
 Tensor copysign(const Operand& a, const Operand& b) {

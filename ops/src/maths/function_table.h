@@ -30,7 +30,7 @@ struct MathsKernels {
   ElementKernel bitwise_and, bitwise_or, bitwise_xor, bitwise_not;
   ElementKernel left_shift, right_shift, signbit, copysign, nextafter;
   ElementKernel asinh, acosh, atanh, erfc, erfinv, lgamma, digamma;
-  ElementKernel hypot, logaddexp, xlogy, lerp, angle, make_complex;
+  ElementKernel hypot, logaddexp, xlogy, lerp, angle, make_complex, huber, smooth_l1;
   /// Takes x and two numbers: what replaces NaN, and a complex one whose parts replace +inf and
   /// -inf.
   ElementKernel nan_to_num;
@@ -98,6 +98,7 @@ extern const UnaryRule kAbsRule, kComplexSignRule, kSquareRule, kPowerRule, kPow
     kErfinvRule, kLgammaRule, kDigammaRule, kAngleRule, kNanToNumRule;
 
 extern const BinaryRule kDivideRule, kRemainderRule, kPowRule, kMaximumRule, kMinimumRule,
-    kAtan2Rule, kHypotRule, kLogaddexpRule, kXlogyRule, kCopysignRule, kNextafterRule;
+    kAtan2Rule, kHypotRule, kLogaddexpRule, kXlogyRule, kCopysignRule, kNextafterRule, kHuberRule,
+    kSmoothL1Rule;
 
 }  // namespace tapegrad

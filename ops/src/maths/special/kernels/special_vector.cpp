@@ -96,6 +96,17 @@ void add_shift_loops(MathsKernels& k) {
   k.right_shift.add(dtype_of<T>, uniform_loop<2, VectorStep<BitShift<false>, T>, T>(kCost));
 }
 
+template <bool kDivides>
+struct HuberCurve {
+  template <class D>
+  HWY_INLINE hn::Vec<D> operator()(D d, hn::Vec<D> x, hn::Vec<D> delta) const {
+    const auto size = hn::Abs(x);
+    const auto limited = vector_maths::clamp_max(size, delta);
+    return hn::Mul(kDivides ? hn::Div(limited, delta) : limited,
+                   hn::NegMulAdd(hn::Set(d, 0.5), limited, size));
+  }
+};
+
 #if HWY_NATIVE_FMA
 void add_fine_functions(MathsKernels& k) {
   constexpr float kCost = 2 * kPolynomial;
@@ -162,6 +173,8 @@ void add_special_vectors(MathsKernels& k) {
   add_replacing_loop<std::complex<double>, double>(k);
   define<2>(k.hypot, kPolynomial,
             [](auto d, auto a, auto b) HWY_ATTR { return hypot_of(d, a, b); });
+  define<2>(k.huber, kStreaming, HuberCurve<false>());
+  define<2>(k.smooth_l1, kOneDivision, HuberCurve<true>());
   define<1>(k.erfinv, 2 * kPolynomial, [](auto d, auto x) HWY_ATTR { return erfinv_of(d, x); });
 #if HWY_NATIVE_FMA
   add_fine_functions(k);
