@@ -268,6 +268,38 @@ TEST_F(Sequences, RecurrentGradientsAgreeInEveryDTypeAndWhenRecorded) {
   expect_all_ways_back_to_agree<nn::LSTM>();
 }
 
+/// With 70 hidden units, the rows end within a panel and backward sums in more than one block.
+template <class Layer>
+void expect_a_batch_to_match_its_sequences(DType dtype, double tolerance) {
+  constexpr int64_t kBatch = 13;
+  Layer layer(2, 70, {.bidirectional = true});
+  layer.to(dtype);
+  const Tensor x = tg::randn({8, kBatch, 2}, dtype), state = tg::randn({2, kBatch, 70}, dtype);
+  const auto run = [&](const Slice& rows) {
+    const Tensors in = {x[{Slice(), rows}].clone().requires_grad_(),
+                        state[{Slice(), rows}].clone().requires_grad_()};
+    Tensors results = results_of(layer, in[0], in[1]);
+    for (const Tensor& gradient : tg::grad(total_of(results), in)) results.push_back(gradient);
+    return results;
+  };
+  const auto whole_batch = [&](int threads) {
+    const ThreadCount count(threads);
+    return run(Slice());
+  };
+  const Tensors found = whole_batch(1), shared = whole_batch(3);
+  for (size_t i = 0; i < found.size(); ++i) EXPECT_TRUE(is_identical(shared[i], found[i]));
+  for (int64_t n = 0; n < kBatch; ++n) {
+    const Tensors alone = run(Slice(n, n + 1));
+    for (size_t i = 0; i < found.size(); ++i)
+      EXPECT_TRUE(is_close(found[i][{Slice(), Slice(n, n + 1)}], alone[i], tolerance));
+  }
+}
+
+TEST_F(Sequences, ThreadsShareABatchWithoutChangingABit) {
+  expect_a_batch_to_match_its_sequences<nn::LSTM>(DType::Float32, 1e-5);
+  expect_a_batch_to_match_its_sequences<nn::GRU>(DType::Float64, 1e-12);
+}
+
 TEST_F(Sequences, TheOutputAndTheBiasMayBeOverwrittenBeforeBackward) {
   nn::LSTM layer(2, kHidden);
   const Tensor x = tg::randn({4, 2}).requires_grad_();

@@ -4,8 +4,8 @@
 
 #include <cassert>
 
+#include "ops/src/fuse/kernels/step_product.h"
 #include "ops/src/fuse/program.h"
-#include "ops/src/linalg/kernels/gemm.h"
 #include "tensor/src/threads/thread_state.h"
 
 namespace tapegrad {
@@ -17,9 +17,6 @@ struct RecurrentCell::Lowered {
 };
 
 namespace {
-
-// From this many time steps on, a transposed copy of the weight pays for itself.
-constexpr int64_t kWorthTransposing = 8;
 
 std::vector<Tensor> each_as(TensorSpan tensors, DType dtype) {
   std::vector<Tensor> converted;
@@ -91,9 +88,10 @@ class TimeRows {
 /// A program's inputs and then its outputs: matrices [N, H] that move with the time.
 class StepOperands {
  public:
-  /// Starts with what a step reads.
-  StepOperands(const RecurrentCell& cell, const SequenceBuffers& buffers)
-      : shape_{buffers.states[0].size(1), buffers.states[0].size(2)} {
+  /// Starts with what a step reads, in a range of the batch.
+  StepOperands(const RecurrentCell& cell, const SequenceBuffers& buffers, int64_t first,
+               int64_t last)
+      : shape_{last - first, buffers.states[0].size(2)}, first_(first) {
     add(buffers.from_input);
     add(buffers.from_hidden);
     for (size_t i = 0; i < cell.states; ++i) add(buffers.states[i], buffers.before());
@@ -109,7 +107,7 @@ class StepOperands {
       header.numel = shape_.numel();
       header.contiguous = is_contiguous(header.layout);
       rows_[count_] = {buffer, shift};
-      offsets_[count_] = column * element_size(buffer.dtype());
+      offsets_[count_] = (first_ * buffer.size(2) + column) * element_size(buffer.dtype());
     }
   }
 
@@ -123,44 +121,11 @@ class StepOperands {
       4 * RecurrentCell::kMostGates + 3 * RecurrentCell::kMostStates + 1;
 
   Shape shape_;
+  int64_t first_;
   size_t count_ = 0;
   detail::TensorHeader headers_[kMost];
   TimeRows rows_[kMost];
   int64_t offsets_[kMost] = {};
-};
-
-/// Multiplies a row of one buffer by a matrix, into a row of another.
-class StepProduct {
- public:
-  /// With an undefined bias it adds to `to`, which then has the compute dtype.
-  StepProduct(const Tensor& to, const Tensor& matrix, const Tensor& bias)
-      : rows_(to.size(1)),
-        columns_(to.size(2)),
-        depth_(matrix.size(0)),
-        result_(to.dtype()),
-        matrix_(bytes_of(matrix), matrix.strides()[0], matrix.strides()[1], matrix.dtype()),
-        bias_(bias) {}
-
-  void run(std::byte* to, const std::byte* from) const {
-    if (result_ == DType::Float64) return kernels::gemm(product<double>(to, from));
-    if (result_ == DType::Float32) return kernels::gemm(product<float>(to, from));
-    kernels::gemm_rounded(product<float>(nullptr, from), to, result_);
-  }
-
- private:
-  template <class T>
-  kernels::Product<T> product(std::byte* to, const std::byte* from) const {
-    return {rows_,           columns_,
-            depth_,          {from, depth_, 1, matrix_.dtype},
-            matrix_,         reinterpret_cast<T*>(to),
-            columns_,        elements_or_null<T>(bias_),
-            !bias_.defined()};
-  }
-
-  int64_t rows_, columns_, depth_;
-  DType result_;
-  kernels::AnyMatrix matrix_;
-  Tensor bias_;
 };
 
 }  // namespace
@@ -168,19 +133,20 @@ class StepProduct {
 void step_forwards(const RecurrentCell& cell, const SequenceBuffers& buffers, const Tensor& weight,
                    const Tensor& bias) {
   const Program& program = step_program(cell, weight.dtype(), false);
-  StepOperands operands(cell, buffers);
-  for (const Tensor& state : buffers.states) operands.add(state, buffers.after());
-  Tensor transposed = alias(weight, permuted(layout_of(weight), {1, 0}));
-  if (buffers.length() >= kWorthTransposing) transposed = kernels::copy_of(transposed);
-  const StepProduct product(buffers.from_hidden, transposed,
-                            kernels::copy_of(bias, compute_dtype(bias.dtype())));
+  const kernels::StepProduct product(
+      buffers.from_hidden, alias(weight, permuted(layout_of(weight), {1, 0})),
+      kernels::copy_of(bias, compute_dtype(bias.dtype())), buffers.length());
   const TimeRows hidden(buffers.states[0], buffers.before());
   const TimeRows projected(buffers.from_hidden, 0);
-  for (int64_t i = 0; i < buffers.length(); ++i) {
-    const int64_t time = buffers.time(i);
-    product.run(projected.at(time), hidden.at(time));
-    operands.run(program, time);
-  }
+  product.share_rows([&](int64_t first, int64_t last) {
+    StepOperands operands(cell, buffers, first, last);
+    for (const Tensor& state : buffers.states) operands.add(state, buffers.after());
+    for (int64_t i = 0; i < buffers.length(); ++i) {
+      const int64_t time = buffers.time(i);
+      product.run(projected.at(time), hidden.at(time), first, last);
+      operands.run(program, time);
+    }
+  });
 }
 
 SequenceBuffers step_backwards(const RecurrentCell& cell, const SequenceBuffers& buffers,
@@ -202,20 +168,22 @@ SequenceBuffers step_backwards(const RecurrentCell& cell, const SequenceBuffers&
            : kernels::copy(last, rows_from(grad, length + i - 1, state_shape));
   }
 
-  StepOperands operands(cell, buffers);
-  for (const Tensor& state : out.states) operands.add(state, buffers.after());
-  operands.add(grad);
-  operands.add(out.from_input);
-  if (!cell.adds_projections) operands.add(out.from_hidden);
-  for (const Tensor& state : out.states) operands.add(state, buffers.before());
-  const StepProduct product(out.states[0], weight, {});
+  const kernels::StepProduct product(out.states[0], weight, {}, length);
   const TimeRows hidden(out.states[0], buffers.before());
   const TimeRows projected(out.from_hidden, 0);
-  for (int64_t i = length; i-- > 0;) {
-    const int64_t time = buffers.time(i);
-    operands.run(program, time);
-    product.run(hidden.at(time), projected.at(time));
-  }
+  product.share_rows([&](int64_t first, int64_t last) {
+    StepOperands operands(cell, buffers, first, last);
+    for (const Tensor& state : out.states) operands.add(state, buffers.after());
+    operands.add(grad);
+    operands.add(out.from_input);
+    if (!cell.adds_projections) operands.add(out.from_hidden);
+    for (const Tensor& state : out.states) operands.add(state, buffers.before());
+    for (int64_t i = length; i-- > 0;) {
+      const int64_t time = buffers.time(i);
+      operands.run(program, time);
+      product.run(hidden.at(time), projected.at(time), first, last);
+    }
+  });
   for (Tensor& state : out.states) state = rows_from(state, first_row, state_shape);
   return out;
 }
