@@ -38,7 +38,9 @@ def test_a_gradient_of_rows_stays_rows(duplicate):
 def test_two_handles_to_one_tensor_stay_one(duplicate):
     x = tg.ones(2, requires_grad=True)
     x.sum().backward()
-    twin, other = duplicate([x, x.contiguous()])
+    (handle,) = tg.optim.SGD([x], lr=1).parameters()
+    assert handle is not x
+    twin, other = duplicate([x, handle])
     other.sum().backward()
     assert twin.grad.tolist() == [2, 2]
     twin, grad = duplicate([x, x.grad])
@@ -185,3 +187,9 @@ def test_a_tensor_in_the_form_of_older_pickles():
 
     x = pickle.loads(pickle.dumps(Old()))
     assert (x.tolist(), x.dtype, x.requires_grad) == ([1.5], tg.bfloat16, True)
+
+
+def test_an_op_with_nothing_to_do_returns_the_same_object():
+    x = tg.ones((2, 3))
+    assert x.contiguous() is x and x.to(x.dtype) is x
+    assert x.T.contiguous() is not x and x.detach() is not x

@@ -126,6 +126,16 @@ nb::object Binder::define(Place place, const std::string& signature, const char*
   return method;
 }
 
+nb::object Target::result_of(const Call& call, Tensor result) {
+  const Tensor* const first = call.arguments.empty() ? nullptr : tensor_in(call.arguments[0]);
+  // Each tensor has a shape of its own.
+  if (first != nullptr && first->defined() && result.defined() &&
+      &first->shape() == &result.shape()) {
+    return nb::borrow(call.arguments[0]);
+  }
+  return to_python(std::move(result));
+}
+
 void Binder::function(const char* signature, const char* doc, const Target& target) const {
   define(Place::Module, signature, doc, target);
 }

@@ -56,10 +56,15 @@ class Target {
     if constexpr (std::is_void_v<Result>) {
       in_scope();
       return nb::none();
+    } else if constexpr (std::is_same_v<Result, Tensor>) {
+      return result_of(call, in_scope());
     } else {
       return to_python(in_scope());
     }
   }
+
+  /// The first argument itself, if the function returned that.
+  static nb::object result_of(const Call& call, Tensor result);
 
   static Argument argument_at(Call& call, size_t position) {
     return {call, position, position < call.arguments.size() ? call.arguments[position] : nullptr};
