@@ -120,7 +120,7 @@ void list_direct_casts(CastTable* casts) {
   list_plain_casts<int16_t, int32_t, float>(table);
   list_plain_casts<int32_t, bool, uint8_t, int16_t, int64_t, float, double>(table);
   list_plain_casts<int64_t, bool, int32_t>(table);
-  list_plain_casts<float, bool, double, Complex64>(table);
+  list_plain_casts<float, bool, double, Complex64, Complex128>(table);
   list_plain_casts<double, bool, float, Complex128>(table);
   list_plain_casts<Complex64, bool, float, Complex128>(table);
   list_plain_casts<Complex128, bool, double, Complex64>(table);
@@ -155,7 +155,7 @@ CastTable& direct_casts() {
 /// For a pair with no direct cast: a dtype on the way that does not change the result.
 DType stepping_stone(DType to, DType from) {
   if (is_complex(from)) return real_dtype(from);
-  if (is_complex(to)) return real_dtype(to);
+  if (is_complex(to) && !is_half(from)) return real_dtype(to);
   return is_half(from) || is_half(to) ? DType::Float32 : DType::Int32;
 }
 

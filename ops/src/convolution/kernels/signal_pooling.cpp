@@ -52,7 +52,7 @@ void max_pool_signals(const MaxPooled& out, const Tensor& x, const Windows& wind
   std::byte* const values = bytes_of(out.values);
   std::byte* const positions = out.positions.defined() ? bytes_of(out.positions) : nullptr;
   const std::byte* const source = bytes_of(x);
-  for_each_piece(x, windows, 0.15, [&](int64_t signal, int64_t first, int64_t last) {
+  for_each_piece(x, windows, 0.3, [&](int64_t signal, int64_t first, int64_t last) {
     loop({values + signal * result_bytes,
           positions != nullptr ? positions + signal * result_bytes : nullptr,
           source + signal * windows.input.width * size, first, last},
