@@ -20,6 +20,8 @@ include(CheckCXXCompilerFlag)
 check_cxx_compiler_flag(-march=native TAPEGRAD_HAS_MARCH_NATIVE)
 tapegrad_benchmark(bench_machine machine.cpp)
 target_compile_options(bench_machine PRIVATE $<$<BOOL:${TAPEGRAD_HAS_MARCH_NATIVE}>:-march=native>)
+# Highway 1.0.3 does not compile its dynamic targets for the newest CPUs.
+target_compile_definitions(bench_machine PRIVATE HWY_COMPILE_ONLY_STATIC)
 target_link_libraries(bench_machine PRIVATE hwy::hwy Threads::Threads)
 
 add_custom_target(benchmarks DEPENDS bench_tapegrad bench_machine)
