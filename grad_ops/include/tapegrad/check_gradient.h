@@ -3,10 +3,8 @@
 #include <tapegrad/creation.h>
 #include <tapegrad/gradcheck.h>
 
-#include <algorithm>
 #include <functional>
 #include <initializer_list>
-#include <iterator>
 #include <span>
 #include <type_traits>
 #include <vector>

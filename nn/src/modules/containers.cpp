@@ -52,6 +52,8 @@ Module& ModuleList::operator[](int64_t position) const {
   return item_at("ModuleList", items_, position);
 }
 
+int64_t ModuleDict::size() const { return std::ssize(named_children()); }
+
 bool ModuleDict::contains(const std::string& name) const {
   return detail::ModuleAccess::child_named(*this, name) != nullptr;
 }

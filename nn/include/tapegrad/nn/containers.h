@@ -66,7 +66,7 @@ class ModuleDict : public Module {
     return *added;
   }
 
-  int64_t size() const { return std::ssize(named_children()); }
+  int64_t size() const;
   bool contains(const std::string& name) const;
   std::vector<std::string> keys() const;
 

@@ -3,11 +3,9 @@
 #include <tapegrad/io.h>
 #include <tapegrad/tensor.h>
 
-#include <bit>
 #include <concepts>
 #include <map>
 #include <memory>
-#include <set>
 #include <string>
 #include <type_traits>
 #include <typeinfo>

@@ -63,7 +63,8 @@ class LBFGS : public Optimizer {
   void check_usable() const;
 
   LBFGSOptions options_;
-  std::unique_ptr<detail::InverseHessian> inverse_hessian_;
+  /// Never shared, but a unique_ptr takes longer to compile.
+  std::shared_ptr<detail::InverseHessian> inverse_hessian_;
   bool stepping_ = false;
 };
 

@@ -17,7 +17,7 @@ void check_count(const char* name, int64_t count) {
 LBFGS::LBFGS(const TensorList& parameters, const LBFGSOptions& options)
     : Optimizer("LBFGS"),
       options_(options),
-      inverse_hessian_(std::make_unique<detail::InverseHessian>(options.history_size)) {
+      inverse_hessian_(std::make_shared<detail::InverseHessian>(options.history_size)) {
   const OpScope scope("LBFGS", parameters.tensors());
   check_count("max_iter", options.max_iter);
   check_count("max_eval", options.max_eval.value_or(1));
@@ -70,7 +70,7 @@ void LBFGS::add_joint_state(TensorMap& state) const {
 void LBFGS::finish_load(detail::StateMatch& match) {
   check_usable();
   const detail::FlatParameters flat(parameters());
-  auto loaded = std::make_unique<detail::InverseHessian>(options_.history_size);
+  auto loaded = std::make_shared<detail::InverseHessian>(options_.history_size);
   loaded->take(match, flat.length(), flat.dtype());
   match.check("optimizer");
   inverse_hessian_ = std::move(loaded);
