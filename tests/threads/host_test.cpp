@@ -6,6 +6,7 @@
 
 #include <atomic>
 #include <cfenv>
+#include <cmath>
 #include <cstdlib>
 #include <thread>
 
@@ -97,6 +98,19 @@ TEST(Host, FloatingPointModesReachTheWorkers) {
 }
 
 #if HWY_ARCH_X86
+TEST(Host, FloatingPointModesLeaveNoTraceInLaterResults) {
+  in_new_process([] {
+    const tg::Tensor x = tg::full({1 << 16}, 0x1p-130, tg::DType::BFloat16);
+    const auto first_result = [&] { return tg::log2(x)[0].item<double>(); };
+    for (int round = 0; round < 2; ++round) {
+      _MM_SET_DENORMALS_ZERO_MODE(_MM_DENORMALS_ZERO_ON);
+      EXPECT_TRUE(std::isinf(first_result()));
+      _MM_SET_DENORMALS_ZERO_MODE(_MM_DENORMALS_ZERO_OFF);
+      EXPECT_EQ(first_result(), -130);
+    }
+  });
+}
+
 class HostHighway : public testing::Test {
   void SetUp() override {
     if (kSanitized) GTEST_SKIP() << "sanitizer builds have no SSE4 kernels";

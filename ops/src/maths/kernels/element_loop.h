@@ -14,7 +14,8 @@
 // A kernel sees only contiguous arrays of the dtypes that it was written for. `map` alone deals
 // with strides, broadcasting, numbers, other dtypes and threads: whatever is not already in that
 // form passes through a buffer that stays in the first-level cache. So an op costs one short loop
-// for each of a few dtypes, and every layout is vectorised.
+// for each of a few dtypes, and every layout is vectorised. Two shortcuts give the same bits
+// without the buffer: loops that keep a number in a register, and tables for 16-bit floats.
 namespace tapegrad::kernels {
 
 inline constexpr size_t kMaxInputs = 3;

@@ -1,5 +1,6 @@
 #include "ops/src/maths/kernels/half_table.h"
 
+#include <limits>
 #include <numeric>
 #include <vector>
 
@@ -31,6 +32,12 @@ struct HalfTable {
   std::vector<uint16_t> results;
 };
 
+/// Whether this thread rounds to nearest and keeps subnormal numbers. Only then do tables hold.
+bool has_default_arithmetic() {
+  const volatile float least = std::numeric_limits<float>::denorm_min();
+  return least * 0.75F > 0 && least * 0.25F == 0;
+}
+
 const uint16_t* table_for(ContiguousLoop run, DType dtype) {
   static constinit AppendOnly<HalfTable> tables;
   const HalfTable* known =
@@ -44,7 +51,8 @@ bool try_look_up(const ElementLoop& loop, const Tensor& out, Inputs inputs) {
   const Tensor* const x = inputs.size() == 1 ? inputs.begin()->tensor : nullptr;
   if (x == nullptr || !is_half(out.dtype()) || x->dtype() != out.dtype() ||
       loop.reads[0] != DType::Float32 || loop.writes != DType::Float32 ||
-      loop.nanoseconds < kLookUpNanoseconds || out.numel() < kWorthATable) {
+      loop.nanoseconds < kLookUpNanoseconds || out.numel() < kWorthATable ||
+      !has_default_arithmetic()) {
     return false;
   }
   const uint16_t* const results = table_for(loop.run, out.dtype());
