@@ -15,6 +15,7 @@ TEST(Api, SpecialFunctions) {
   }
   EXPECT_TRUE(has_values(tg::isclose(tg::digamma(zero + 1), -std::numbers::egamma), {1}));
   EXPECT_TRUE(has_values(tg::isclose(zero, 0.5, {.atol = 1}), {1}));
+  EXPECT_TRUE(has_values(tg::log10(zero + 1), {0}));
   EXPECT_TRUE(has_values(tg::hypot(zero + 3, 4), {5}));
   EXPECT_TRUE(has_values(tg::lerp(zero, 8, 0.25), {2}));
   EXPECT_TRUE(has_values(tg::imag(tg::make_complex(zero, 2)), {2}));
