@@ -75,11 +75,11 @@ HWY_INLINE hn::Vec<D> erfc_of(D d, hn::Vec<D> x) {
   const auto error = hn::Sub(lost, hn::MulSub(a, a, square));
   excess = hn::Add(excess, hn::MulAdd(error, excess, error));
   const auto y = times_exp(d, hn::MulAdd(inverse, excess, inverse), hn::Neg(square));
-  // Given a choice between the two sides, Clang would subtract the subnormal results too.
-  const auto is_negative = hn::Lt(x, hn::Zero(d));
-  const auto below =
-      hn::Sub(hn::IfThenElseZero(is_negative, two), hn::IfThenElseZero(is_negative, y));
-  return hn::Or(below, hn::IfThenZeroElse(is_negative, y));
+  // Every lane is subtracted, so subnormal ones are raised first. Clang would optimise a mask away.
+  const hn::RebindToSigned<D> di;
+  const auto least = hn::Set(d, std::numeric_limits<hn::TFromD<D>>::min());
+  const auto normal = hn::BitCast(d, hn::Max(hn::BitCast(di, y), hn::BitCast(di, least)));
+  return hn::IfThenElse(hn::Lt(x, hn::Zero(d)), hn::Sub(two, normal), y);
 }
 
 template <class D>
